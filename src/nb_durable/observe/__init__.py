@@ -1,0 +1,1 @@
+"""What a running cell touches outside the process."""

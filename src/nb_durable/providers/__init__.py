@@ -1,0 +1,1 @@
+"""Ready writes, with lookups, for GitHub and Linear."""

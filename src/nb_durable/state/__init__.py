@@ -1,0 +1,1 @@
+"""Python objects: what a cell reads, fingerprints, capture and restore."""

@@ -1,0 +1,1 @@
+"""The plan, drawn as text, HTML, Mermaid and a widget."""
