@@ -1,0 +1,55 @@
+"""Files on Linux and macOS."""
+
+from __future__ import annotations
+
+import errno
+import fcntl
+import os
+import sys
+
+# O_NONBLOCK keeps a FIFO in a file's place from hanging the open.
+OPEN_FLAGS = os.O_NOFOLLOW | os.O_NONBLOCK
+_UNSUPPORTED = (errno.EINVAL, errno.ENOTSUP, errno.ENOTTY)
+
+read_at = os.pread
+write_at = os.pwrite
+
+
+def read_into(fd: int, out: memoryview, offset: int) -> int:
+    return os.preadv(fd, [out], offset)
+
+
+def sync(fd: int) -> None:
+    if sys.platform == "darwin":
+        # There, fsync stops at the drive's cache. Network volumes offer nothing stronger.
+        try:
+            fcntl.fcntl(fd, fcntl.F_FULLFSYNC)
+        except OSError as error:
+            if error.errno not in _UNSUPPORTED:
+                raise
+            os.fsync(fd)
+    else:
+        os.fdatasync(fd)
+
+
+def sync_folder(path: str) -> None:
+    fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        os.fsync(fd)
+    except OSError as error:
+        if error.errno not in _UNSUPPORTED:  # some network and FUSE file systems cannot sync a folder
+            raise
+    finally:
+        os.close(fd)
+
+
+def try_lock(fd: int, *, shared: bool = False) -> bool:
+    try:
+        fcntl.flock(fd, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def unlock(fd: int) -> None:
+    fcntl.flock(fd, fcntl.LOCK_UN)

@@ -1,0 +1,59 @@
+"""Files on Windows, which has no positioned reads or writes and no folder sync."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+
+assert sys.platform == "win32"
+
+import msvcrt
+
+OPEN_FLAGS = os.O_BINARY | os.O_NOINHERIT
+# Locks are mandatory, so the locked byte lies far past the owner's name, which others must be able to read.
+_LOCKED_BYTE = 1 << 30
+_position = threading.Lock()
+
+sync = os.fsync
+
+
+def read_at(fd: int, size: int, offset: int) -> bytes:
+    with _position:
+        os.lseek(fd, offset, os.SEEK_SET)
+        return os.read(fd, size)
+
+
+def read_into(fd: int, out: memoryview, offset: int) -> int:
+    data = read_at(fd, len(out), offset)
+    out[: len(data)] = data
+    return len(data)
+
+
+def write_at(fd: int, data: bytes | memoryview, offset: int) -> int:
+    with _position:
+        os.lseek(fd, offset, os.SEEK_SET)
+        return os.write(fd, data)
+
+
+def sync_folder(path: str) -> None:
+    """NTFS logs changes to folders in order, and the next sync of a file flushes that log."""
+
+
+def try_lock(fd: int, *, shared: bool = False) -> bool:
+    """There are no shared locks: a prober holds it alone, for an instant."""
+    try:
+        _locking(fd, msvcrt.LK_NBLCK)
+    except PermissionError:
+        return False
+    return True
+
+
+def unlock(fd: int) -> None:
+    _locking(fd, msvcrt.LK_UNLCK)
+
+
+def _locking(fd: int, mode: int) -> None:
+    with _position:
+        os.lseek(fd, _LOCKED_BYTE, os.SEEK_SET)
+        msvcrt.locking(fd, mode, 1)

@@ -1,0 +1,195 @@
+"""What counts as a secret, and its removal from anything readable.
+
+Three kinds go: the values of secret environment variables, known token shapes, and values that stand after a
+secret-looking key. Every search starts from a literal, so long text that holds none is scanned at the speed of `in`.
+"""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+from collections.abc import Iterator
+from typing import Any, TypeVar, cast
+
+T = TypeVar("T")
+
+REDACTED = "[redacted]"
+MAX_DEPTH = 200
+# A shorter value is a flag or a count, and would be found in any text.
+MIN_SECRET = 6
+# A shorter secret may be an ordinary word, so it goes only where it stands alone.
+_DISTINCTIVE = 12
+
+_SECRET_NAME = re.compile(
+    r"(?:token|secrets?|passw(?:or)?d|passphrase|credentials?|authorization|(?:^|_)(?:auth|pass)|_(?:pwd|pat|cookie)"
+    r"|(?:api|access|secret|private|signing|encryption|master|account|license|subscription|auth|durable)_?keys?)"
+    r"(?:_(?:\d+|v\d+|value|base|b64|json|old|new|dev|test|staging|prod))?$"
+)
+_HARMLESS_NAME = re.compile(
+    r"(?:^|_)(?:(?:[be]os|pad|unk|sep|cls|mask|start|end|stop|next|first|last|per|page)_token"
+    r"|(?:forward|backward|first|second|single|one|two|low|high|band|n|num)_pass|is_secret)$|^pass$"
+)
+# In the environment a key is a secret unless it is known not to be; in data it is the other way round.
+_SECRET_VARIABLE = re.compile(r"(?:^|_)(?:secret|password)_|_key$")
+_HARMLESS_VARIABLE = re.compile(
+    r"(?:^|_)(?:(?:run|sort|partition|primary|foreign|cache|public|group|join|object|s3|gpg|project|issue)_key"
+    r"|file|path|dir|name|id|arn|url|length)$"
+)
+
+_START = r"(?<![A-Za-z0-9]{})"
+_SHAPES = [
+    (literal, re.compile(re.escape(literal) + _START.format(re.escape(literal)) + rest))
+    for literal, rest in {
+        "gh": r"[pousr]_[A-Za-z0-9]{20,}",
+        "github_pat_": r"\w{20,}",
+        "glpat-": r"[\w-]{20,}",
+        "sk-": r"(?=[\w-]{0,80}[A-Z0-9])[\w-]{20,}",
+        "sk_": r"(?:live|test)_[A-Za-z0-9]{16,}",
+        "xox": r"[abeprs]-[\w-]{10,}",
+        "hf_": r"[A-Za-z0-9]{30,}",
+        "lin_api_": r"[A-Za-z0-9]{20,}",
+        "npm_": r"[A-Za-z0-9]{36,}",
+        "pypi-": r"AgE[\w-]{40,}",
+        "AKIA": r"[A-Z0-9]{16}\b",
+        "ASIA": r"[A-Z0-9]{16}\b",
+        "AIza": r"[\w-]{35}",
+        "ya29.": r"[\w-]{20,}",
+        "eyJ": r"(?<![_-]eyJ)[\w-]{8,}+\.[\w-]{8,}+\.[\w-]{8,}",
+        "-----BEGIN ": r"[A-Z ]{0,20}PRIVATE KEY-----[\w\s+/=\\:,]*(?:-----END [A-Z ]+-----)?",
+    }.items()
+]
+# What stands before the secret is kept.
+_INTRODUCED = [
+    ("://", re.compile(r"(://[^\s:/@]{0,200}:)[^\s/@]{1,500}(?=@)")),
+    ("Bearer ", re.compile(r"(Bearer )(?=[A-Za-z]*[\d._-])[\w.~+/=-]{12,}")),
+]
+_KEY_ENDINGS = ("token", "secret", "pass", "pwd", "credential", "auth", "key", "cookie")
+_KEY = re.compile(rf"(?:{'|'.join(_KEY_ENDINGS)})\w{{0,12}}+(?=\\?[\"']?[ \t]?[:=])", re.IGNORECASE)
+_NAME_BEFORE = re.compile(r"[\w-]*")
+_VALUE = re.compile(
+    r"""\\?["']?[ \t]?[:=][ \t]{0,8}(?:b?\\?"([^"\n]{1,4096}?)\\?"|b?'([^'\n]{1,4096})'"""
+    r"""|(?:Bearer |Basic |token )?([^\s"'`,;&=()\[\]{}<>\\\x1b][^\s"'`,;&()\[\]{}<>\\\x1b]*+)(?![(\[]))"""
+)
+_NOT_A_VALUE = re.compile(r"none|null|true|false|str|bearer|basic|token", re.IGNORECASE)
+# Text about language is full of tokens that are words or numbers.
+_WORD = re.compile(r"\W*[^\W\d]{0,19}\W*|[\d.-]{0,12}")
+
+
+class _Environment:
+    """The secrets in os.environ, worked out again only when it has changed."""
+
+    def __init__(self) -> None:
+        self.raw: dict[Any, Any] = {}
+        self.secrets: dict[str, str] = {}
+        # A secret stays one after its variable was rotated or removed. Longest first, as one may hold another.
+        self.ever: list[str] = []
+
+    def refresh(self) -> _Environment:
+        # The mapping beneath os.environ compares in a microsecond, and looking at it is not a step's read.
+        raw = getattr(os.environ, "_data", os.environ)
+        if raw != self.raw:
+            raw = dict(raw)
+            variables = ((os.fsdecode(name), os.fsdecode(value)) for name, value in raw.items())
+            self.secrets = {name: value for name, value in variables if _is_secret_variable(name, value)}
+            forms = {form for value in self.secrets.values() for form in (value, value.strip(), repr(value)[1:-1])}
+            self.ever = sorted({*self.ever, *forms}, key=len, reverse=True)
+            self.raw = raw
+        return self
+
+
+_environment = _Environment()
+
+
+def secret_values() -> dict[str, str]:
+    """The secret environment variables, now. The same object is returned until the environment changes."""
+    return _environment.refresh().secrets
+
+
+@functools.lru_cache(maxsize=4096)
+def is_secret_name(name: str) -> bool:
+    """Whether a variable, parameter or key of this name holds a secret."""
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])|[-. ]", "_", name).lower()
+    if _SECRET_NAME.search(words):
+        return not _HARMLESS_NAME.search(words)
+    return name.isupper() and bool(_SECRET_VARIABLE.search(words)) and not _HARMLESS_VARIABLE.search(words)
+
+
+def redact(text: str) -> str:
+    return _redact(text, _environment.refresh().ever)
+
+
+def redact_data(value: T) -> T:
+    """A redacted copy of JSON-like data. What lies deeper than MAX_DEPTH is withheld unread."""
+    return cast(T, _redact_data(value, _environment.refresh().ever, MAX_DEPTH))
+
+
+def _is_secret_variable(name: str, value: str) -> bool:
+    if len(value.strip()) < MIN_SECRET:
+        return False
+    if is_secret_name(name):
+        return not (os.path.isabs(value) and os.path.exists(value))  # where a secret is kept is no secret
+    return _without_shapes(value) != value
+
+
+def _redact_data(value: object, secrets: list[str], depth: int) -> object:
+    if isinstance(value, str):
+        return _redact(value, secrets)
+    if not isinstance(value, dict | list | tuple):
+        return value
+    if not depth:
+        return REDACTED
+    if not isinstance(value, dict):
+        items = [_redact_data(item, secrets, depth - 1) for item in value]
+        return tuple(items) if isinstance(value, tuple) else items
+    result = {}
+    for key, item in value.items():
+        if isinstance(key, str):
+            if item and item is not True and is_secret_name(key[-80:]):
+                item = REDACTED
+            if len(key) >= _DISTINCTIVE:
+                key = _redact(key, secrets)
+        result[key] = _redact_data(item, secrets, depth - 1)
+    return result
+
+
+def _redact(text: str, secrets: list[str]) -> str:
+    if len(text) < MIN_SECRET:
+        return text
+    for secret in secrets:
+        if secret in text:
+            if len(secret) >= _DISTINCTIVE or not (secret.isalpha() or secret.isdigit()):
+                text = text.replace(secret, REDACTED)
+            else:
+                text = re.sub(rf"(?<![A-Za-z0-9]){secret}(?![A-Za-z0-9])", REDACTED, text)
+    text = _without_shapes(text)
+    if ("=" in text or ":" in text) and any(map(text.lower().__contains__, _KEY_ENDINGS)):
+        text = REDACTED.join(_around_keyed_values(text))
+    return text
+
+
+def _without_shapes(text: str) -> str:
+    for literal, shape in _SHAPES:
+        if literal in text:
+            text = shape.sub(REDACTED, text)
+    for literal, shape in _INTRODUCED:
+        if literal in text:
+            text = shape.sub(rf"\1{REDACTED}", text)
+    return text
+
+
+def _around_keyed_values(text: str) -> Iterator[str]:
+    """The pieces of text between the values of secret-looking keys."""
+    done = 0
+    for key in _KEY.finditer(text):
+        if key.start() < done:
+            continue
+        backwards = text[max(key.start() - 60, 0) : key.end()][::-1]
+        name = _NAME_BEFORE.findall(backwards)[0][::-1]
+        if is_secret_name(name) and (found := _VALUE.match(text, key.end())):
+            start, end = found.span(found.lastindex or 0)
+            value = text[start:end]
+            if not (_NOT_A_VALUE.fullmatch(value) or (name.lower() == "token" and _WORD.fullmatch(value))):
+                yield text[done:start]
+                done = end
+    yield text[done:]
