@@ -1,0 +1,85 @@
+"""The result of an analysis, and the vocabulary that source and byte code share."""
+
+from __future__ import annotations
+
+import marshal
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import xxhash
+
+# Attributes and modules that hand out the whole namespace.
+NAMESPACE_ATTRIBUTES = frozenset({"user_ns", "user_global_ns", "user_module", "f_globals", "__globals__"})
+NAMESPACE_MODULE = "__main__"
+
+words_in = re.compile(r"[^\W\d]\w*").findall
+
+
+@dataclass(frozen=True)
+class Code:
+    """Facts about a piece of code. Every set errs on the safe side."""
+
+    digest: str
+    """Equal for code that differs only in comments, layout, quotes and line ends."""
+    reads: frozenset[str]
+    """Globals that may be used before this code has certainly bound them."""
+    words: frozenset[str]
+    """Identifiers in its strings, which a library may look up: `df.query("a > @floor")`."""
+    binds: frozenset[str]
+    """Globals that it may bind or delete."""
+    always_binds: frozenset[str]
+    """Globals certainly bound or deleted once it has completed."""
+    mentions: frozenset[str]
+    """Every global or word that it, or a function in it, might ever use."""
+    imports: frozenset[str]
+    attributes: frozenset[str]
+    dynamic: bool
+    """It may read names that it does not spell."""
+    binds_unspelled: bool = False
+    """It may bind names that it does not spell: a star import, `globals()[k] = v`, `%run`."""
+    only_deleted: frozenset[str] = frozenset()
+    """Those of `reads` that it only deletes: they must exist, but their values do not matter."""
+    latent: Mapping[str, frozenset[str]] = field(default_factory=dict, compare=False)
+    """For each function or class defined here: what else is read if older code calls it by that name."""
+
+
+@dataclass
+class Facts:
+    """The facts that do not depend on the order of execution, as they are gathered."""
+
+    binds: set[str] = field(default_factory=set)
+    mentions: set[str] = field(default_factory=set)
+    imports: set[str] = field(default_factory=set)
+    attributes: set[str] = field(default_factory=set)
+    dynamic: bool = False
+    binds_unspelled: bool = False
+
+    def include(self, inner: Code) -> None:
+        self.binds |= inner.binds
+        self.mentions |= inner.mentions
+        self.imports |= inner.imports
+        self.attributes |= inner.attributes
+        self.dynamic |= inner.dynamic
+        self.binds_unspelled |= inner.binds_unspelled
+
+    def code(self, digest: str, reads: set[str], words: set[str], always_binds: set[str]) -> Code:
+        reaches_namespace = NAMESPACE_MODULE in self.imports or not NAMESPACE_ATTRIBUTES.isdisjoint(self.attributes)
+        return Code(
+            digest=digest,
+            reads=frozenset(reads),
+            words=frozenset(words),
+            binds=frozenset(self.binds),
+            always_binds=frozenset(always_binds),
+            mentions=frozenset(self.mentions | reads | words),
+            imports=frozenset(self.imports),
+            attributes=frozenset(self.attributes),
+            dynamic=self.dynamic or reaches_namespace,
+            binds_unspelled=self.binds_unspelled,
+        )
+
+
+def digest_of(constants: Any) -> str:
+    # Version 2 of marshal is the last that records neither identity nor interning.
+    return xxhash.xxh3_128_hexdigest(marshal.dumps(constants, 2))
