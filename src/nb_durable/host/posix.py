@@ -43,6 +43,11 @@ def sync_folder(path: str) -> None:
         os.close(fd)
 
 
+def is_foreign(status: os.stat_result) -> bool:
+    """Whether another user, root aside, could have put anything there."""
+    return status.st_uid not in (0, os.geteuid())
+
+
 def try_lock(fd: int, *, shared: bool = False) -> bool:
     try:
         fcntl.flock(fd, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)

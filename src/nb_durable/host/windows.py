@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
+import msvcrt
 import os
 import sys
 import threading
 
-assert sys.platform == "win32"
-
-import msvcrt
+assert sys.platform == "win32"  # type checkers on other platforms read no further
 
 OPEN_FLAGS = os.O_BINARY | os.O_NOINHERIT
 # Locks are mandatory, so the locked byte lies far past the owner's name, which others must be able to read.
@@ -38,6 +37,11 @@ def write_at(fd: int, data: bytes | memoryview, offset: int) -> int:
 
 def sync_folder(path: str) -> None:
     """NTFS logs changes to folders in order, and the next sync of a file flushes that log."""
+
+
+def is_foreign(status: os.stat_result) -> bool:
+    """Access lists, inherited from the user's profile, do this job."""
+    return False
 
 
 def try_lock(fd: int, *, shared: bool = False) -> bool:

@@ -1,1 +1,13 @@
-"""Bytes on disk. Knows no Python objects."""
+"""Bytes on disk: the chain of records, its head and lock, blobs, side logs, retention and the mirror."""
+
+from nb_durable.journal.blobs import Blobs
+from nb_durable.journal.chain import Record
+from nb_durable.journal.faults import NoRoom
+from nb_durable.journal.meta import Meta
+from nb_durable.journal.reader import Reader
+from nb_durable.journal.retention import Fate
+from nb_durable.journal.run import RunRef
+from nb_durable.journal.store import Store
+from nb_durable.journal.writer import Journal
+
+__all__ = ["Blobs", "Fate", "Journal", "Meta", "NoRoom", "Reader", "Record", "RunRef", "Store"]

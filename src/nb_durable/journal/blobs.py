@@ -1,0 +1,208 @@
+"""Blobs: bytes known by a keyed digest. A small one lies in the side log, a large one in chunks."""
+
+from __future__ import annotations
+
+import bisect
+import io
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+from nb_durable.errors import DurableError, Problem
+from nb_durable.journal.chunker import Chunker
+from nb_durable.journal.faults import DISK_FULL, NoRoom, refusal
+from nb_durable.journal.packs import Chunk, encode_chunks
+from nb_durable.journal.parallel import share
+from nb_durable.journal.sidelog import CHUNKED, FRAME_OVERHEAD, ID_SIZE, INLINE
+from nb_durable.journal.vault import Vault
+
+if TYPE_CHECKING:
+    from _typeshed import ReadableBuffer, WriteableBuffer
+
+_INLINE_SIZE = 8 << 10
+_BYTES_PER_THREAD = 4 << 20
+_THREADS = 4
+
+
+class Blobs:
+    def __init__(self, vault: Vault) -> None:
+        self.written = 0
+        self.progress: Callable[[int], None] | None = None
+        # What compaction must leave alone: puts under way, and blobs that no record can name yet.
+        self.putting: set[object] = set()
+        self.unrecorded: set[bytes] = set()
+        self._vault = vault
+        self._known: tuple[str, dict[bytes, Chunk]] = ("", {})
+        self._spoilt: set[Chunk] = set()
+
+    def put(self, parts: Iterable[ReadableBuffer]) -> str:
+        """Store the concatenation of the parts. Raises NoRoom rather than fill the disk."""
+        views, start = map(_as_bytes, parts), bytearray()
+        for view in views:
+            if len(start) + len(view) > _INLINE_SIZE:
+                return self._put_chunked(itertools.chain([memoryview(start), view], views))
+            start += view
+        name = self._vault.keys.mac("inline blob", data := bytes(start))[:ID_SIZE]
+        with self._vault.lock:
+            self._vault.check()
+            if name not in self._vault.log.index.inline:
+                self._vault.write(INLINE, name, data)
+                self.written += len(data) + FRAME_OVERHEAD
+            self.unrecorded.add(name)
+        return name.hex()
+
+    def size(self, ref: str) -> int:
+        found = self._find(ref)
+        return len(found) if isinstance(found, bytes) else sum(chunk.size for chunk in found)
+
+    def get(self, ref: str) -> bytes:
+        if isinstance(found := self._find(ref), bytes):
+            return found
+        # BytesIO hands over its buffer without a copy.
+        buffer = io.BytesIO(bytes(self.size(ref)))
+        with buffer.getbuffer() as out:
+            self._read(found, out, None)
+        return buffer.getvalue()
+
+    def open(self, ref: str) -> BinaryIO:
+        if isinstance(found := self._find(ref), bytes):
+            return io.BytesIO(found)
+        return io.BufferedReader(_Stream(found, lambda chunks, out: self._read(chunks, out, None)))
+
+    def read_into(self, ref: str, out: memoryview, *, held: bool = False) -> None:
+        """With `held`, `out` has old content, and the chunks that it holds already are not read."""
+        found, out = self._find(ref), _as_bytes(out)
+        if len(out) != self.size(ref):
+            raise ValueError(f"the blob has {self.size(ref)} bytes, not {len(out)}")
+        if isinstance(found, bytes):
+            out[:] = found
+        else:
+            self._read(found, out, out if held else None)
+
+    def check(self, ref: str, held: memoryview | None = None) -> None:
+        """Authenticate what read_into would read, writing nothing."""
+        if not isinstance(found := self._find(ref), bytes):
+            self._read(found, None, None if held is None else _as_bytes(held))
+
+    def check_all(self) -> None:
+        with self._vault.lock:
+            chunks = sorted(set(self._vault.all_chunks()), key=lambda chunk: (chunk.pack, chunk.offset))
+        self._read(chunks, None, None)
+
+    def _put_chunked(self, views: Iterator[memoryview]) -> str:
+        vault, ticket = self._vault, object()
+        try:
+            with vault.lock:
+                vault.check()
+                self.putting.add(ticket)
+                known = self._known_chunks()
+            chunker = Chunker(vault, known, self._report)
+            chunks = self._write(chunker, views)
+            name = vault.keys.mac("chunked blob", b"".join(chunk.name for chunk in chunks))[:ID_SIZE]
+            with vault.lock:
+                span = vault.log.index.chunked.get(name)
+                if span is None or vault.chunks(span) != chunks:
+                    vault.write(CHUNKED, name, encode_chunks(chunks))
+                known.update(chunker.fresh)
+                self.written += sum(chunk.stored for chunk in chunker.fresh.values())
+                self.unrecorded.add(name)
+            return name.hex()
+        finally:
+            self.putting.discard(ticket)
+
+    def _write(self, chunker: Chunker, views: Iterator[memoryview]) -> list[Chunk]:
+        try:
+            for view in views:
+                # Pickles and text are worth compressing. An array's memory is wanted at the speed of the disk.
+                self._guarded(chunker.add, view, compress=isinstance(view.obj, bytes | bytearray))
+            chunks: list[Chunk] = self._guarded(chunker.finish)
+            return chunks
+        except NoRoom:
+            chunker.discard()
+            raise NoRoom(chunker.needed + sum(map(len, views))) from None
+        except BaseException:
+            chunker.discard()
+            raise
+
+    def _guarded(self, call: Callable[..., Any], *args: object, **options: object) -> Any:
+        """An OSError from the caller's own iterator is not the disk's, so only these calls are guarded."""
+        try:
+            return call(*args, **options)
+        except OSError as error:
+            raise (NoRoom(0) if error.errno in DISK_FULL else self._vault.fail(error)) from error
+
+    def _known_chunks(self) -> dict[bytes, Chunk]:
+        if self._known[0] != self._vault.log.name:
+            sound = {chunk.name: chunk for chunk in self._vault.all_chunks() if chunk not in self._spoilt}
+            self._known = self._vault.log.name, sound
+        return self._known[1]
+
+    def _find(self, ref: str) -> bytes | list[Chunk]:
+        name = bytes.fromhex(ref)
+        with self._vault.lock:
+            log = self._vault.log
+            if span := log.index.inline.get(name):
+                return log.read(*span)
+            if span := log.index.chunked.get(name):
+                return self._vault.chunks(span)
+        raise refusal(Problem.DAMAGED, f"{self._vault.folder} has no blob {ref}")
+
+    def _read(self, chunks: list[Chunk], out: memoryview | None, held: memoryview | None) -> None:
+        offsets = [0, *itertools.accumulate(chunk.size for chunk in chunks)]
+        done: list[int] = []
+
+        def work(taken: Iterator[int]) -> None:
+            codec = self._vault.codec()
+            for number in taken:
+                chunk, place = chunks[number], slice(offsets[number], offsets[number + 1])
+                if held is None or self._vault.keys.chunk_name(held[place]) != chunk.name:
+                    try:
+                        codec.read(chunk, None if out is None else out[place])
+                    except DurableError:
+                        # The step will run again, and must not be deduplicated against this chunk.
+                        self._spoilt.add(chunk)
+                        self._known = ("", {})
+                        raise
+                done.append(chunk.size)
+
+        threads = min(_THREADS, 1 + offsets[-1] // _BYTES_PER_THREAD)
+        # Far-apart chunks in turn, so that two threads do not fault on the same huge page.
+        order = sorted(range(len(chunks)), key=lambda number: number % 4)
+        share(order, work, threads, lambda: self._report(sum(done.pop() for _ in range(len(done)))))
+
+    def _report(self, count: int) -> None:
+        if self.progress and count:
+            self.progress(count)
+
+
+class _Stream(io.RawIOBase):
+    """Whole chunks go straight into the caller's buffer; only a part of one goes through a copy."""
+
+    def __init__(self, chunks: list[Chunk], read: Callable[[list[Chunk], memoryview], None]) -> None:
+        self._chunks, self._read = chunks, read
+        self._offsets = [0, *itertools.accumulate(chunk.size for chunk in chunks)]
+        self._next = 0
+        self._rest = memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: WriteableBuffer) -> int:
+        out, first = _as_bytes(buffer), self._next
+        if not self._rest and first < len(self._chunks):
+            stop = bisect.bisect_right(self._offsets, self._offsets[first] + len(out)) - 1
+            self._next = max(stop, first + 1)
+            size = self._offsets[self._next] - self._offsets[first]
+            if stop > first:
+                self._read(self._chunks[first:stop], out[:size])
+                return size
+            self._rest = memoryview(bytearray(size))
+            self._read([self._chunks[first]], self._rest)
+        size = min(len(out), len(self._rest))
+        out[:size], self._rest = self._rest[:size], self._rest[size:]
+        return size
+
+
+def _as_bytes(buffer: ReadableBuffer) -> memoryview:
+    view = memoryview(buffer)
+    return view.cast("B") if view.nbytes else memoryview(bytearray())

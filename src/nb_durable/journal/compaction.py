@@ -1,0 +1,68 @@
+"""Giving back space: copy what is live to new files, switch with one record, and only then delete."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Set
+
+from nb_durable.journal.disk import Mode
+from nb_durable.journal.packs import PACK_SIZE, Chunk, Pack, encode_chunks
+from nb_durable.journal.sidelog import CHUNKED, SideLog, new_name, pairs
+from nb_durable.journal.vault import LOG, Vault
+
+_WORTHWHILE = 64 << 10
+# A file is copied once a quarter of it is dead, so copying stays in proportion to what was written.
+_DEAD_SHARE = 0.25
+
+
+class Compaction:
+    """What would be gained by keeping only these blobs. The caller holds the vault's lock throughout."""
+
+    def __init__(self, vault: Vault, live: Set[bytes]) -> None:
+        self._vault, index = vault, vault.log.index
+        self._inline = [span for name, span in index.inline.items() if name in live]
+        self._lists = {name: vault.chunks(span) for name, span in index.chunked.items() if name in live}
+        dead_frames = (
+            span for spans in (index.inline, index.chunked) for name, span in spans.items() if name not in live
+        )
+        log_gain = index.dropped + sum(size for _, size in dead_frames)
+        log_cost = index.end - log_gain
+
+        chunks = {chunk for listed in self._lists.values() for chunk in listed}
+        used: Counter[str] = Counter()
+        for chunk in chunks:
+            used[chunk.file] += chunk.stored
+        sizes = {name: vault.disk.status(vault.path(name)).st_size for name in vault.packs()}
+        room = vault.room(1 / 8) - log_cost
+        self._gain, emptied = log_gain, set()
+        for name in sorted(sizes, key=used.__getitem__):
+            if sizes[name] - used[name] >= sizes[name] * _DEAD_SHARE and used[name] <= room:
+                room -= used[name]
+                self._gain += sizes[name] - used[name]
+                emptied.add(name)
+        self._moving = sorted((chunk for chunk in chunks if chunk.file in emptied), key=lambda chunk: chunk[1:])
+        self.worthwhile = room >= 0 and self._gain >= max(_WORTHWHILE, log_cost * _DEAD_SHARE)
+
+    def write(self) -> SideLog:
+        """The new log, synced with its packs. Nothing refers to it yet."""
+        vault = self._vault
+        moved = self._move_chunks()
+        log = SideLog(vault.disk.open(vault.path(new_name(LOG)), Mode.CREATE), vault.keys)
+        entries = [span for spans in vault.log.index.logs.values() for span in pairs(spans)]
+        log.copy(vault.log, entries + self._inline)
+        for name, listed in self._lists.items():
+            log.append(CHUNKED, name, encode_chunks(moved.get(chunk, chunk) for chunk in listed))
+        log.file.sync()
+        vault.disk.sync_folder(vault.folder)
+        return log
+
+    def _move_chunks(self) -> dict[Chunk, Chunk]:
+        codec, moved = self._vault.codec(), {}
+        waiting = self._moving[::-1]
+        while waiting:
+            pack = Pack(self._vault.disk, self._vault.folder)
+            while waiting and pack.end < PACK_SIZE:
+                chunk = waiting.pop()
+                moved[chunk] = pack.add(chunk.name, chunk.size, codec.sealed(chunk))
+            pack.finish()
+        return moved

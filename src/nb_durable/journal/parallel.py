@@ -1,0 +1,57 @@
+"""A few threads over one list of jobs. Hashing, ciphers and file calls all release the interpreter's lock."""
+
+from __future__ import annotations
+
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+def share(jobs: Iterable[T], work: Callable[[Iterator[T]], object], threads: int, tick: Callable[[], object]) -> None:
+    """Each thread, the caller's among them, runs `work` on the jobs that it gets to first.
+
+    `tick` is called often, and only by the caller's thread. However this ends, no job is still running.
+    """
+    queue = deque(jobs)
+    errors: list[BaseException] = []
+
+    def take(after_each: Callable[[], object]) -> Iterator[T]:
+        while True:
+            try:
+                job = queue.popleft()
+            except IndexError:
+                return
+            yield job
+            after_each()
+
+    def help_out(busy: threading.Lock) -> None:
+        with busy:
+            try:
+                work(take(lambda: None))
+            except BaseException as error:
+                queue.clear()
+                errors.append(error)
+
+    # Locks rather than join(), which an interrupt can fool: a helper that has not yet taken its lock finds no job.
+    helpers = [threading.Lock() for _ in range(min(threads, len(queue)) - 1)]
+    try:
+        for busy in helpers:
+            threading.Thread(target=help_out, args=(busy,), name="nb_durable blobs", daemon=True).start()
+        work(take(tick))
+        _wait(helpers)
+    except BaseException:
+        queue.clear()
+        _wait(helpers)
+        raise
+    if errors:
+        raise errors[0]
+    tick()
+
+
+def _wait(locks: list[threading.Lock]) -> None:
+    for lock in locks:
+        with lock:
+            pass

@@ -1,0 +1,52 @@
+"""An authenticated view of one run."""
+
+from __future__ import annotations
+
+from array import array
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Self
+
+from nb_durable.journal.blobs import Blobs
+from nb_durable.journal.chain import Chain
+from nb_durable.journal.sidelog import ID_SIZE, pairs
+from nb_durable.journal.vault import Vault
+
+if TYPE_CHECKING:
+    from nb_durable.journal.run import RunRef
+
+
+class Reader:
+    def __init__(self, ref: RunRef, chain: Chain, vault: Vault) -> None:
+        self.ref, self.records, self.notes, self.blobs = ref, chain.records, chain.notes, Blobs(vault)
+        self._vault = vault
+        self._log_ids: dict[str, bytes] = {}
+
+    def digest(self, data: bytes) -> str:
+        """Keyed, so it tells nothing about a value that could be guessed."""
+        return self._vault.keys.mac("digest", data)[:16].hex()
+
+    def entries(self, log: str) -> Iterator[bytes]:
+        """The entries that this side log has now, oldest first."""
+        with self._vault.lock:
+            side, name = self._vault.log, self._log_id(log)
+            spans = pairs(side.index.logs.get(name, array("Q")))
+            pointers = side.index.pointers.get(name, ())
+        return (self.blobs.get(side.read(*span).decode()) if span in pointers else side.read(*span) for span in spans)
+
+    def verify(self) -> None:
+        """Opening authenticated the chain and the side log; this adds every chunk."""
+        self.blobs.check_all()
+
+    def close(self) -> None:
+        self._vault.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _log_id(self, log: str) -> bytes:
+        if log not in self._log_ids:
+            self._log_ids[log] = self._vault.keys.mac("log name", log.encode(errors="surrogatepass"))[:ID_SIZE]
+        return self._log_ids[log]

@@ -1,0 +1,144 @@
+"""The state dir: making, finding and pruning runs."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import re
+import time
+import uuid
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+
+from nb_durable.errors import DurableError, Problem, Refusal
+from nb_durable.journal.chain import HEAD, JOURNAL, Record, Seal, Tip, make_head, make_line
+from nb_durable.journal.disk import Disk
+from nb_durable.journal.faults import reading, symlinked, writing
+from nb_durable.journal.keys import KEY_SIZE, Keys
+from nb_durable.journal.lock import Lock
+from nb_durable.journal.meta import META, Meta, workspace_hash
+from nb_durable.journal.retention import Fate, surplus
+from nb_durable.journal.run import KEY, RunRef, check_outside
+from nb_durable.journal.sidelog import Index, new_name
+from nb_durable.journal.signed import encode
+from nb_durable.journal.staging import clear_leftovers, publish, staged, withdraw
+from nb_durable.journal.vault import BLOBS, LOG
+from nb_durable.journal.writer import Journal
+from nb_durable.settings import MAX_BYTES, Settings
+
+_RUN_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_JOIN_WAIT = 30.0
+
+
+class Store:
+    def __init__(self, settings: Settings, disk: Disk | None = None) -> None:
+        self._settings, self._disk = settings, disk or Disk()
+        self._root = os.path.abspath(settings.state_dir)
+
+    @contextlib.contextmanager
+    def exclusive(self, workspace: Path) -> Iterator[None]:
+        """Held from looking for a run to making one, so that two rivals do not each make their own."""
+        lock = Lock(self._disk, self._writable("locks", workspace) + ".lock")
+        with writing(self._root):
+            self._disk.ensure_folder(os.path.join(self._root, "locks"))
+            lock.acquire(_JOIN_WAIT)  # a rival that hangs must not stop this workspace for good
+        try:
+            yield
+        finally:
+            lock.close()
+
+    def create(self, workspace: Path, notebook: str, labels: Mapping[str, str], first: Record) -> Journal:
+        parent = self._writable("runs", workspace)
+        keys, tip = Keys(os.urandom(KEY_SIZE), str(uuid.uuid4())), Tip()
+        meta = Meta(notebook, workspace.resolve(), time.time(), dict(labels))
+        log = new_name(LOG)
+        line = make_line(keys, tip, Seal(log, 0, Index(log).hash.hexdigest()), first)
+        contents = {
+            KEY: keys.root,
+            META: meta.signed(keys),
+            os.path.join(BLOBS, log): b"",
+            HEAD: make_head(keys, tip, line, meta),
+            JOURNAL: line + b"\n",
+        }
+        with writing(self._root), staged(self._disk, parent) as folder:
+            for name, content in contents.items():
+                self._disk.write(os.path.join(folder, name), content)
+            publish(self._disk, folder, target := os.path.join(parent, keys.context))
+        return self._ref(target).own()
+
+    def runs(self, workspace: Path | None = None) -> list[RunRef]:
+        """Newest first."""
+        return sorted(map(self._ref, self._folders(workspace)), key=lambda ref: ref.meta.created, reverse=True)
+
+    def find(self, prefix: str) -> RunRef:
+        wanted = prefix.strip().lower()
+        found = [folder for folder in self._folders() if wanted and os.path.basename(folder).startswith(wanted)]
+        if not found:
+            raise DurableError(Problem.NO_SUCH_RUN, f"no run starts with {prefix!r}. List them with `nb-durable runs`.")
+        if len(found) > 1:
+            some = ", ".join(map(os.path.basename, found[:5]))
+            raise DurableError(Problem.AMBIGUOUS_RUN, f"{len(found)} runs start with {prefix!r}: {some}. Type more.")
+        return self._ref(found[0])
+
+    def prune(self, fate: Callable[[RunRef], Fate], *, gc: bool = False) -> list[RunRef]:
+        """Apply retention, and return the runs removed. One that is in use or will not go is left for next time."""
+        if not (parents := self._parents()):
+            return []
+        max_bytes = self._settings.max_bytes
+        if max_bytes is None:
+            with reading(self._root):
+                max_bytes = min(MAX_BYTES, self._disk.space(self._root)[0] // 10)
+        removed = []
+        for ref in surplus(self.runs(), fate, self._settings.keep_runs, max_bytes, gc=gc):
+            with contextlib.suppress(Refusal, OSError), contextlib.closing(ref.lock(0)):
+                withdraw(self._disk, ref.folder)
+                removed.append(ref)
+        for parent in parents:
+            clear_leftovers(self._disk, parent)
+        return removed
+
+    def complete_key(self, workspace: Path, notebook: str, key: str, run_id: str) -> None:
+        folder = self._writable("keys", workspace)
+        with writing(self._root):
+            self._disk.ensure_folder(folder)
+            self._disk.replace(os.path.join(folder, _key_name(notebook, key)), run_id.encode())
+
+    def completed_key(self, workspace: Path, notebook: str, key: str) -> str | None:
+        """The id of the run that completed under this key, even if it was pruned since."""
+        path = os.path.join(self._folder("keys", workspace), _key_name(notebook, key))
+        with reading(path):
+            return self._disk.read(path).decode(errors="replace") if os.path.lexists(path) else None
+
+    def _ref(self, folder: str) -> RunRef:
+        return RunRef(self._disk, folder, self._settings)
+
+    def _folder(self, area: str, workspace: Path) -> str:
+        return os.path.join(self._root, area, workspace_hash(workspace.resolve()))
+
+    def _writable(self, area: str, workspace: Path) -> str:
+        check_outside(self._settings, workspace)
+        folder = self._folder(area, workspace)
+        for path in (os.path.dirname(folder), folder):
+            if os.path.islink(path):
+                raise symlinked(path, str(workspace))
+        return folder
+
+    def _parents(self) -> list[str]:
+        runs = os.path.join(self._root, "runs")
+        return list(filter(os.path.isdir, (os.path.join(runs, name) for name in self._names(runs))))
+
+    def _folders(self, workspace: Path | None = None) -> list[str]:
+        parents = [self._folder("runs", workspace)] if workspace else self._parents()
+        return [
+            os.path.join(parent, name) for parent in parents for name in self._names(parent) if _RUN_ID.fullmatch(name)
+        ]
+
+    def _names(self, folder: str) -> list[str]:
+        # A state dir that cannot even be listed is of no use for writing either.
+        with writing(folder):
+            return self._disk.names(folder)
+
+
+def _key_name(notebook: str, key: str) -> str:
+    return hashlib.sha256(encode([notebook, key]).encode()).hexdigest()[:32]
