@@ -1,0 +1,31 @@
+"""Each library's special handling, in one file behind one interface.
+
+A file here is named for the module that it adapts (`numpy__random.py` for `numpy.random`) and defines `ADAPTER`. It is
+loaded only once the user has imported that module.
+"""
+
+from __future__ import annotations
+
+import importlib
+import pkgutil
+import sys
+from functools import cache
+
+from nb_durable.state.adapters.interface import Adapter
+
+_FILES = {
+    file.name.replace("__", "."): file.name for file in pkgutil.iter_modules(__path__) if file.name != "interface"
+}
+MODULES = tuple(_FILES)
+
+
+@cache
+def adapter_for(module: str) -> Adapter:
+    """The adapter of one of MODULES. This imports that module."""
+    adapter: Adapter = importlib.import_module(f"{__name__}.{_FILES[module]}").ADAPTER
+    return adapter
+
+
+def loaded() -> dict[str, Adapter]:
+    """The adapters of the modules that have been imported."""
+    return {module: adapter_for(module) for module in MODULES if sys.modules.get(module) is not None}

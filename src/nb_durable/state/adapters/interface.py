@@ -1,0 +1,18 @@
+"""What an adapter may say about its library."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from nb_durable.state.setting import Setting
+from nb_durable.state.stream import Stream
+
+
+@dataclass(frozen=True)
+class Adapter:
+    setting: type[Setting] | None = None
+    """Its options."""
+    stream: type[Stream] | None = None
+    """Its global random generator."""
+    brings: tuple[str, ...] = ()
+    """Other libraries whose options bear on code that uses this one."""

@@ -1,0 +1,43 @@
+"""NumPy."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from nb_durable.state.adapters.interface import Adapter
+from nb_durable.state.setting import Parts, Setting
+from nb_durable.state.spies import Spies
+
+_ERRORS = {"divide": "warn", "over": "warn", "under": "ignore", "invalid": "warn"}
+_PRINTING = {
+    "edgeitems": 3,
+    "threshold": 1000,
+    "floatmode": "maxprec",
+    "precision": 8,
+    "suppress": False,
+    "linewidth": 75,
+    "nanstr": "nan",
+    "infstr": "inf",
+    "sign": "-",
+    "formatter": None,
+    "legacy": False,
+}
+
+
+class Options(Setting):
+    def __init__(self, spies: Spies) -> None:
+        super().__init__(spies)
+        self.defaults = dict.fromkeys(self.read()) | _PRINTING | _ERRORS
+
+    def read(self) -> Parts:
+        return {**np.get_printoptions(), **np.geterr(), "errcall": np.geterrcall()}
+
+    def write(self, parts: Parts) -> None:
+        # All are given each time: set_printoptions resets the formatter if it is left out.
+        options = {**self.read(), **parts}
+        np.seterrcall(options.pop("errcall"))
+        np.seterr(**{name: options.pop(name) for name in _ERRORS})
+        np.set_printoptions(**options)
+
+
+ADAPTER = Adapter(setting=Options)

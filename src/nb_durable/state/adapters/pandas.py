@@ -1,0 +1,36 @@
+"""pandas."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+import pandas as pd
+from pandas._config import config
+
+from nb_durable.state.adapters.interface import Adapter
+from nb_durable.state.setting import GONE, Parts, Setting, differences
+from nb_durable.state.spies import Spies
+
+
+class Options(Setting):
+    """The options that are not at their defaults, from the tables behind `get_option`, which is slow and warns."""
+
+    def __init__(self, spies: Spies) -> None:
+        super().__init__(spies)
+        self._places: list[tuple[str, dict[str, Any], str]] = []
+        self._initial: Parts = {}
+
+    def read(self) -> Parts:
+        if len(self._places) != len(config._registered_options):  # other libraries register options too
+            self._places = [(name, *config._get_root(name)) for name in config._registered_options]
+            self._initial = {name: option.defval for name, option in config._registered_options.items()}
+        return differences(self._initial, {name: table[key] for name, table, key in self._places})
+
+    def write(self, parts: Parts) -> None:
+        with warnings.catch_warnings(action="ignore"):
+            for name, value in parts.items():
+                pd.set_option(name, config._registered_options[name].defval if value is GONE else value)
+
+
+ADAPTER = Adapter(setting=Options, brings=("numpy",))

@@ -1,0 +1,37 @@
+"""Polars."""
+
+from __future__ import annotations
+
+import json
+
+import polars as pl
+
+from nb_durable.state.adapters.interface import Adapter
+from nb_durable.state.setting import Parts, Setting
+from nb_durable.state.spies import Spies
+
+# The options that do not live in environment variables, where not None by default.
+_DIRECT = {
+    "set_fmt_float": "mixed",
+    "set_thousands_separator": "",
+    "set_decimal_separator": ".",
+    "set_trim_decimal_zeros": False,
+}
+
+
+class Config(Setting):
+    def __init__(self, spies: Spies) -> None:
+        super().__init__(spies)
+        self.defaults = {name: _DIRECT.get(name) for name in self.read()}
+
+    def read(self) -> Parts:
+        return dict(pl.Config.state())
+
+    def write(self, parts: Parts) -> None:
+        options = {**self.read(), **parts}  # load() resets what it is not given
+        environment = {name: value for name, value in options.items() if name.isupper()}
+        direct = {name: value for name, value in options.items() if not name.isupper()}
+        pl.Config.load(json.dumps({"environment": environment, "direct": direct}))
+
+
+ADAPTER = Adapter(setting=Config)

@@ -1,0 +1,71 @@
+"""Which version of a library an import would get, found without importing it."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+import re
+import site
+import sys
+from functools import lru_cache
+from pathlib import Path
+
+_INSTALLED = tuple(
+    os.path.join(folder, "")
+    for folder in (os.path.dirname(os.__file__), site.getusersitepackages(), *site.getsitepackages())
+)
+
+
+def is_installed(path: str) -> bool:
+    """Whether a path lies in the standard library or among the installed packages."""
+    is_zipped_library = path.endswith(".zip") and path.startswith(sys.base_prefix)
+    return is_zipped_library or os.path.join(path, "").startswith(_INSTALLED) or "site-packages" in path
+
+
+class Workspace:
+    """The folder that the kernel began in. Paths inside it are kept relative, so that it may move."""
+
+    def __init__(self) -> None:
+        self.root = os.getcwd()
+
+    def shorten(self, path: str) -> str:
+        return os.curdir if path == self.root else path.removeprefix(os.path.join(self.root, ""))
+
+
+class Libraries:
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+        self._imported: dict[str, str] = {}
+
+    def version(self, name: str) -> str:
+        """Of a top-level module: its distribution's version, or for a local one the place where it is found."""
+        if sys.modules.get(name) is None:
+            spec = importlib.util.find_spec(name)
+            return self._identify(name, spec) if spec else "not installed"
+        if name not in self._imported:  # an upgrade on disk does not change the code that is running
+            self._imported[name] = self._identify(name, getattr(sys.modules[name], "__spec__", None))
+        return self._imported[name]
+
+    def _identify(self, name: str, spec: object) -> str:
+        place = next(iter(getattr(spec, "submodule_search_locations", None) or ()), getattr(spec, "origin", None))
+        if place is None:
+            return "built in"
+        if not is_installed(place):
+            return self._workspace.shorten(place)
+        folder = os.path.dirname(place)
+        try:
+            return _distributions(folder, os.stat(folder).st_mtime_ns, name)
+        except OSError:
+            return "installed"
+
+
+@lru_cache(maxsize=1024)
+def _distributions(folder: str, modified: int, module: str) -> str:
+    """By folder names and RECORD files: importlib.metadata takes most of a second to say who owns a module."""
+    found = sorted(entry for entry in os.listdir(folder) if entry.endswith((".dist-info", ".egg-info")))
+    owners = [entry for entry in found if entry.partition("-")[0].lower() == module.lower()]
+    if not owners:
+        owns = re.compile(rb"\n%s[/.]" % re.escape(module.encode())).search
+        records = ((entry, Path(folder, entry, "RECORD")) for entry in found)
+        owners = [entry for entry, record in records if record.exists() and owns(b"\n" + record.read_bytes())]
+    return " ".join(entry.rpartition(".")[0].partition("-")[2] for entry in owners) or "installed"
