@@ -136,6 +136,8 @@ def test_words_are_those_that_a_library_could_look_up():
     code = cell("""n = 1\nprint(f"about {df.query('a > @floor + @n')}")""")
     assert code.words == {"a", "floor"}
     assert cell("row['total']").words == set()
+    assert cell("%%writefile job.py\nrows = 1").words == set()
+    assert function("def f():\n    print(f'loss {g(\"@x\")} epoch', 'done', end='y')\n    h('z')").words == {"x", "z"}
     assert "orders" in cell("%%sql\nselect * from orders").words
     assert function("def f(df):\n    'Doc.'\n    return df['k'].query('@floor', engine=e)").words == {"floor"}
 

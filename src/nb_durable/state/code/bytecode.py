@@ -27,6 +27,8 @@ _KIND_FLAGS = (
     | inspect.CO_ASYNC_GENERATOR
 )
 
+_Span = tuple[tuple[int, int], tuple[int, int]]
+
 
 @lru_cache(maxsize=4096)
 def analyse_function(code: CodeType) -> Code:
@@ -79,9 +81,12 @@ def analyse_function(code: CodeType) -> Code:
 
 
 def _strings(code: CodeType, instructions: Sequence[dis.Instruction]) -> Iterator[str]:
-    """The strings that the code loads. A docstring is not loaded, and a lone name used as a key is only a key."""
+    """The strings that the code loads, but for prose and lone names used as keys. A docstring is not loaded."""
+    prose = _printed(instructions)
     for each, following in zip(instructions, [*instructions[1:], instructions[0]], strict=True):
         if each.opcode not in dis.hasconst or each.opname == "KW_NAMES" or following.opname == "CALL_KW":
+            continue
+        if each.offset in prose:
             continue
         is_key = following.opname in ("BINARY_SUBSCR", "STORE_SUBSCR")
         pending = [_constant(code, each)]
@@ -91,6 +96,29 @@ def _strings(code: CodeType, instructions: Sequence[dis.Instruction]) -> Iterato
                 pending.extend(value)
             elif isinstance(value, str) and not (is_key and value.isidentifier() and value != NAMESPACE_MODULE):
                 yield value
+
+
+def _printed(instructions: Sequence[dis.Instruction]) -> set[int]:
+    """The offsets of instructions whose innermost enclosing call, in the source, is one of `print`."""
+    spans = {each.offset: span for each in instructions if (span := _span(each))}
+    prints = [each for each in instructions if each.opname == "LOAD_GLOBAL" and each.argval == "print"]
+    starts = {spans[each.offset][0] for each in prints if each.offset in spans}
+    printed: set[int] = set()
+    calls: list[_Span] = []
+    for each in reversed(instructions if starts else ()):
+        if span := spans.get(each.offset):
+            while calls and not (calls[-1][0] <= span[0] and span[1] <= calls[-1][1]):
+                calls.pop()
+            if each.opname in ("CALL", "CALL_KW", "CALL_FUNCTION_EX"):
+                calls.append(span)
+            elif calls and calls[-1][0] in starts:
+                printed.add(each.offset)
+    return printed
+
+
+def _span(instruction: dis.Instruction) -> _Span | None:
+    place: Any = instruction.positions
+    return None if None in place else ((place.lineno, place.col_offset), (place.end_lineno, place.end_col_offset))
 
 
 def _constant(code: CodeType, instruction: dis.Instruction) -> object:

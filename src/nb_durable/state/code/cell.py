@@ -57,7 +57,8 @@ class _Cell(Statements):
         self.facts.binds_unspelled |= magic.binds_unspelled
         if magic.binding is None:
             self._expand(magic.line)
-            self.names.read_words(words_in(f"{magic.line} {body}"))
+            if magic.may_name_variables:
+                self.names.read_words(words_in(f"{magic.line} {body}"))
             self.facts.binds.update(magic.outputs)
             return [magic.name, magic.line.strip(), body]
         options, statement = magic.split()

@@ -14,6 +14,7 @@ MAGIC_CALLS = frozenset({"run_line_magic", "run_cell_magic"})
 _READ_EVERYTHING = frozenset({"who", "whos", "who_ls", "psearch", "rerun", "debug", "reset", "reset_selective", "xdel"})
 _BIND_ANYTHING = frozenset({"run", "pylab", "store", "rerun", "reset", "reset_selective"})
 _RUNS_IN_THE_NAMESPACE = re.compile(r"(^|\s)-[a-z]*i|\.ipy(nb)?\b|[{$]")
+_TAKE_PLAIN_TEXT = re.compile(r"writefile|bash|sh|script|html|markdown|latex|svg|javascript|cd|pip|conda|run|load_ext")
 _EXPANDED = re.compile(r"\{(.*)\}|\$(\w+)", re.DOTALL)
 _OUTPUT_OPTION = re.compile(r"(?:^|\s)(?:--out|--err|--proc|-v)[\s=]+([^\W\d]\w*)")
 
@@ -68,6 +69,11 @@ class Magic:
         if self.name == "capture":
             return [word for word in self.line.split() if word.isidentifier()]
         return _OUTPUT_OPTION.findall(self.line)
+
+    @property
+    def may_name_variables(self) -> bool:
+        """Whether the words of its text can refer to variables, as in `%%sql` or `%store x`."""
+        return not _TAKE_PLAIN_TEXT.fullmatch(self.name)
 
     @property
     def dynamic(self) -> bool:
