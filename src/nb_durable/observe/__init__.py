@@ -1,1 +1,20 @@
-"""What a running cell touches outside the process."""
+"""What a running cell touches outside the process: files, modules, the environment, and undeclared writes."""
+
+from nb_durable.observe.inputs import current, file_version, holds
+from nb_durable.observe.observer import Observer
+from nb_durable.observe.sandbox import sandboxed
+from nb_durable.observe.versions import ABSENT, same_version
+from nb_durable.observe.watch import Command, Seen, Watch
+
+__all__ = [
+    "ABSENT",
+    "Command",
+    "Observer",
+    "Seen",
+    "Watch",
+    "current",
+    "file_version",
+    "holds",
+    "same_version",
+    "sandboxed",
+]

@@ -1,0 +1,149 @@
+"""What a command line will read, leave and do, as far as its text and the scripts that it names can tell."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from nb_durable.observe import shell
+from nb_durable.observe.listings import Listing
+from nb_durable.observe.modules import Modules
+from nb_durable.observe.places import absolute, within
+from nb_durable.observe.programs import PYTHON, SHELLS, Kind, kind_of, program, without_prefixes
+from nb_durable.observe.sandbox import unwrap
+
+_VARIABLE = re.compile(r"\$\{?([A-Za-z_]\w*)")
+_QUOTED = re.compile(r"""["']([^"'\n]+)["']""")
+_LONGEST_PATH, _LONGEST_SCRIPT = 1024, 1 << 20
+_DOWNLOADERS = frozenset({"wget", "curl", "gdown", "aria2c", "mkdir", "tee"})  # they read none of the files they name
+_REMOVERS = frozenset({"rm", "rmdir", "touch", "chmod", "chown"})
+
+
+@dataclass
+class Effects:
+    modules: Modules
+    cwd: str
+    kinds: set[Kind] = field(default_factory=set)
+    reads: set[str] = field(default_factory=set)  # files, and folders with all that is in them
+    checks: set[str] = field(default_factory=set)
+    listings: dict[str, Listing] = field(default_factory=dict)
+    replaces: set[str] = field(default_factory=set)
+    may_change: set[str] = field(default_factory=set)
+    folders: set[str] = field(default_factory=set)  # where it may leave files that it does not name
+    scripts: set[str] = field(default_factory=set)  # Python
+    variables: set[str] = field(default_factory=set)
+    outside_sandbox: bool = False
+    _followed: set[str] = field(default_factory=set)
+
+    def add_script(self, script: str) -> None:
+        self.variables.update(_VARIABLE.findall(script))
+        for command in shell.split(script):
+            self.reads.update(self._paths(command.reads))
+            self.replaces.update(self._paths(command.replaces))
+            appended = [path for path in self._paths(command.appends) if not within(path, "/dev")]
+            if appended:
+                self.kinds.add(Kind.OTHER)
+                self.may_change.update(appended)
+            if command.words:
+                self.add_command(command.words)
+
+    def add_command(self, words: list[str]) -> None:
+        if inner := unwrap(words):
+            outside = self.outside_sandbox
+            self.add_command(inner)
+            self.outside_sandbox = outside
+            return
+        self.outside_sandbox = True
+        words = without_prefixes(words)
+        name, kind = program(words), kind_of(words)
+        operands = [word.split("=", 1)[-1] if word.startswith("-") else word for word in words[1:]]
+        operands = [word for word in operands if not word.startswith("-")]
+        self.kinds.add(kind)
+        if name in ("cd", "pushd"):
+            self.cwd = next(self._paths(operands), self.cwd)
+        elif kind is Kind.LISTS:
+            self._lists(name, operands, words)
+        elif kind is Kind.LOOKS:
+            self.reads.update(self._existing(operands, here="-r" in words))
+        elif kind in (Kind.FETCHES, Kind.OTHER):
+            self._works(name, kind, words, operands)
+
+    def _lists(self, name: str, operands: list[str], words: list[str]) -> None:
+        if name == "find":
+            operands = operands[:1]
+        for path in self._paths(operands or ["."]):
+            if name in ("test", "[", "[[") or not os.path.isdir(path):
+                self.checks.add(path)
+            elif name in ("ls", "dir") and "-R" not in words:
+                self.listings[path] = Listing.FOLDER
+            else:
+                self.listings[os.path.join(glob.escape(path), "**")] = Listing.GLOB
+
+    def _works(self, name: str, kind: Kind, words: list[str], operands: list[str]) -> None:
+        paths = list(self._paths(operands))
+        self.may_change.update(paths)
+        if name not in ("mkdir", "tee"):
+            self.folders.update([self.cwd] if name not in _REMOVERS else [], paths)
+        if name == "mkdir":
+            self.replaces.update(paths)
+        if name in _DOWNLOADERS or name in _REMOVERS:
+            return
+        if name in ("cp", "mv", "rsync"):
+            operands = operands[:-1]
+        own_script = [words[0]] if os.sep in words[0] else []
+        for path in self._existing(own_script + operands):
+            if path.endswith(".py") and name not in ("cp", "mv"):
+                self._follow_python(path)
+            elif kind is Kind.OTHER or os.path.isfile(path):
+                self.reads.add(path)
+                if path.endswith(".sh"):
+                    self._follow_shell(path)
+        code = words[words.index("-c") + 1 :][:1] if "-c" in words else []
+        if name in SHELLS:
+            for script in code:
+                self.add_script(script)
+        elif PYTHON.fullmatch(name):
+            self.add_code(" ".join(code))
+            for module in words[words.index("-m") + 1 :][:1] if "-m" in words else ():
+                for path in self.modules.files(f"{module}.__main__", [self.cwd]):
+                    self._follow_python(path)
+
+    def add_code(self, code: str) -> None:
+        """A program in some other language: the files that it names in quotes."""
+        self.reads.update(filter(os.path.isfile, self._paths(_QUOTED.findall(code))))
+
+    def _follow_python(self, path: str) -> None:
+        self.scripts.add(path)
+        for file in self.modules.closure([path], [os.path.dirname(path)]):
+            if source := self.modules.on_disk(file):
+                self.reads.update(filter(os.path.isfile, self._paths(list(source.strings()))))
+
+    def _follow_shell(self, path: str) -> None:
+        if path not in self._followed and os.path.isfile(path) and os.access(path, os.R_OK):
+            self._followed.add(path)
+            cwd = self.cwd
+            if os.path.getsize(path) < _LONGEST_SCRIPT:
+                self.add_script(Path(path).read_text(errors="replace"))
+            self.cwd = cwd
+
+    def _existing(self, words: list[str], *, here: bool = False) -> Iterator[str]:
+        """A stray "." or "/" among the arguments is seldom a request to read everything."""
+        for path in self._paths(words):
+            if os.path.exists(path) and (not within(self.cwd, path) or (here and path == self.cwd)):
+                yield path
+
+    def _paths(self, words: list[str]) -> Iterator[str]:
+        for word in words:
+            if not word or len(word) > _LONGEST_PATH or "://" in word or "\n" in word or "\0" in word:
+                continue
+            word = os.path.expanduser(os.path.expandvars(word))
+            pattern = os.path.normpath(os.path.join(glob.escape(self.cwd), word))
+            if glob.has_magic(word) and "**" not in word and (matches := Listing.GLOB.paths(pattern)):
+                self.listings[pattern] = Listing.GLOB
+                yield from matches
+            elif path := absolute(os.path.join(self.cwd, word)):
+                yield path

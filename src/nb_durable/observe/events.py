@@ -1,0 +1,177 @@
+"""Where hooks report: decides what counts, and tells every watch."""
+
+from __future__ import annotations
+
+import glob
+import os
+import sys
+from collections.abc import Collection
+from contextvars import ContextVar
+from enum import Enum
+from pathlib import Path
+from typing import Any
+
+from nb_durable.observe.inputs import World
+from nb_durable.observe.listings import Listing, files_under
+from nb_durable.observe.places import BOOKKEEPERS, Packages, Place, absolute
+from nb_durable.observe.survey import Survey
+from nb_durable.observe.versions import ABSENT
+from nb_durable.observe.watch import Watch
+
+# Inside a declared call or write: the watches on this thread or task alone.
+DECLARED: ContextVar[tuple[Watch, ...] | None] = ContextVar("declared", default=None)
+
+# What stands between the user's code and a file when no library has chosen the path.
+FILE_CONDUITS = Packages(
+    "nb_durable.observe os posixpath ntpath genericpath pathlib glob shutil tempfile codecs gzip bz2 lzma zipfile "
+    "tarfile fileinput configparser contextlib IPython.core.interactiveshell"
+)
+_BOOKKEEPERS = Packages(BOOKKEEPERS)
+
+
+class Access(Enum):
+    READ = "depends on the content"
+    REPLACE = "leaves content that owes nothing to the old"
+    UPDATE = "depends on the content, and may change it"
+    APPEND = "an update that another execution would add again"
+    REMOVE = "leaves nothing"
+
+    @classmethod
+    def of_mode(cls, mode: object) -> Access:
+        if not isinstance(mode, str):
+            return cls.READ
+        if "w" in mode or "x" in mode:
+            return cls.REPLACE
+        return cls.APPEND if "a" in mode else cls.UPDATE if "+" in mode else cls.READ
+
+
+class Events(World):
+    def __init__(self, namespace: dict[str, Any], ignore: Collection[Path]) -> None:
+        super().__init__(namespace, ignore)
+        self._on_all_threads: set[Watch] = set()
+        self.active: set[Watch] = set()  # never rebound: every wrapper tests it
+
+    @property
+    def watches(self) -> tuple[Watch, ...]:
+        return (*self._on_all_threads, *(DECLARED.get() or ()))
+
+    def start(self, watch: Watch) -> None:
+        self._on_all_threads.add(watch)
+        self.active.add(watch)
+
+    def stop(self, watch: Watch) -> None:
+        self._on_all_threads.discard(watch)
+        self.active.discard(watch)
+
+    def mark(self, text: str) -> None:
+        if DECLARED.get() is None:
+            watches = [watch for watch in self.watches if watch.wants_mark(text)]
+            if watches and not self.places.inside(_BOOKKEEPERS):
+                for watch in watches:
+                    watch.mark(text)
+
+    def file(self, path: str, access: Access) -> None:
+        """The file is about to be used."""
+        if access is Access.READ:
+            watches = [watch for watch in self.watches if watch.tracks(path) and not watch.files.knows(path)]
+            if watches and self._counts(path, self.places.of(path)):
+                for watch in watches:
+                    watch.read(path)
+            return
+        watches = [watch for watch in self.watches if watch.tracks(path)]
+        if not (watches or access is Access.APPEND) or not self._counts(path, place := self.places.of(path)):
+            return
+        reported = place is not Place.TEMP or self._named(path)
+        if access is Access.APPEND and reported and self.lasts(path):
+            self.mark(f"appended to {shown(path)}")
+        for watch in watches:
+            if access in (Access.UPDATE, Access.APPEND) and reported:
+                watch.read(path)
+            # "Write the header unless the file is there" does not start afresh the second time.
+            unconditional = access is Access.REPLACE and path not in watch.files.checks and not watch.files.knows(path)
+            change = watch.files.change(path, certain=access is Access.REPLACE, reported=reported)
+            change.afresh |= unconditional or access is Access.REMOVE
+
+    def tree(self, path: str, access: Access) -> None:
+        """A file, or a folder with all that is in it, is about to be used."""
+        if not os.path.isdir(path):
+            return self.file(path, access)
+        if access is Access.READ:
+            self.listing(os.path.join(glob.escape(path), "**"), Listing.GLOB)
+        for file in files_under(path):
+            self.file(file, access)
+
+    def source(self, name: object) -> None:
+        """A native reader was given this: a file, a folder, a pattern, a list of those, or no local path at all."""
+        if isinstance(name, list | tuple):
+            for each in name:
+                self.source(each)
+        if (path := local_path(name)) is None:
+            return
+        if glob.has_magic(path) and not os.path.lexists(path):
+            self.listing(path, Listing.GLOB)
+            for match in Listing.GLOB.paths(path):
+                self.tree(match, Access.READ)
+        else:
+            self.tree(path, Access.READ)
+
+    def target(self, name: object) -> None:
+        """A native writer was given this: a file, or a folder to fill."""
+        if (path := local_path(name)) and self._counts(path, self.places.of(path)):
+            self.file(path, Access.REPLACE)
+            for watch in self.watches:
+                if path in watch.files.changes:
+                    watch.files.fill(path)
+
+    def survey(self, folders: list[str]) -> list[Survey]:
+        """Something out of sight is about to write in these folders."""
+        surveys = []
+        for watch in self.watches:
+            if watch.only is None:
+                watch.survey = watch.survey or Survey(self.places, self.versions)
+                watch.survey.begin([folder for folder in folders if self.places.of_folder(folder) is not Place.NEVER])
+                surveys.append(watch.survey)
+        return surveys
+
+    def listing(self, name: str, kind: Listing) -> None:
+        watches = [watch for watch in self.watches if watch.only is None and name not in watch.files.listings]
+        folder = name if kind is Listing.FOLDER else os.path.dirname(name)
+        place = self.places.of_folder(folder)
+        # Libraries search the import path, and so the workspace, for plug-ins and metadata.
+        if place is not Place.NEVER and watches and folder in map(os.path.abspath, sys.path):
+            place = Place.LIBRARY
+        if watches and self._counts(name, place):
+            for watch in watches:
+                watch.files.listing(name, kind)
+
+    def _counts(self, path: str, place: Place) -> bool:
+        if place is Place.NEVER:
+            return False
+        if self.places.only_through(FILE_CONDUITS):
+            return True
+        return not self.places.inside(_BOOKKEEPERS) and (place is not Place.LIBRARY or self.places.handed_over(path))
+
+    def lasts(self, path: str) -> bool:
+        """Would another execution find what this one does to the file, and is that the user's concern?"""
+        if all(self._starts_afresh(watch, path) for watch in self.watches):
+            return False
+        return self._counts(path, self.places.of(path))
+
+    def _named(self, path: str) -> bool:
+        return self.places.only_through(FILE_CONDUITS) or self.places.handed_over(path)
+
+    def _starts_afresh(self, watch: Watch, path: str) -> bool:
+        change, folder = watch.files.changes.get(path), watch.files.changes.get(os.path.dirname(path))
+        return bool((change and change.afresh) or (folder and folder.afresh and folder.before == ABSENT))
+
+
+def local_path(name: object) -> str | None:
+    """The absolute path that a library would take this argument for."""
+    if not isinstance(name, str | os.PathLike):
+        return None
+    text = os.fsdecode(name).removeprefix("file://")
+    return absolute(os.path.expanduser(text)) if text and "://" not in text and "\n" not in text else None
+
+
+def shown(path: str) -> str:
+    return path.removeprefix((absolute(".") or "") + os.sep)

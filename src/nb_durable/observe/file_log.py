@@ -1,0 +1,117 @@
+"""The files that one watch saw. A read costs one stat; hashing waits for the end, or for the file's first change."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass
+
+from nb_durable.observe.listings import Listing, describe, files_under
+from nb_durable.observe.versions import ABSENT, ALLOWANCE, SMALL, Stamp, State, Versions, same_version
+
+_BYTES_PER_SECOND = 200e6  # a longer step is worth more hashing
+
+
+@dataclass(slots=True)
+class Change:
+    before: State
+    certain: bool  # else it counts only if the file turns out to differ
+    reported: bool = True  # else it is a library's scratch file, known only so that it is no input
+    afresh: bool = False  # another execution would start it from nothing again
+
+
+class FileLog:
+    def __init__(self, versions: Versions) -> None:
+        self._versions = versions
+        self._began = time.monotonic()
+        self._hashed = 0
+        self._unhashed: list[str] = []
+        self._first_read: dict[str, State] = {}
+        self._filled: dict[str, dict[str, State]] = {}
+        self.reads: dict[str, State] = {}  # a stamp until it is hashed, then a token
+        self.changes: dict[str, Change] = {}
+        self.checks: dict[str, tuple[State, int]] = {}
+        self.listings: dict[str, tuple[Listing, set[str]]] = {}
+
+    def knows(self, path: str) -> bool:
+        return path in self.reads or path in self.changes
+
+    def read(self, path: str) -> None:
+        self.reads[path] = self._first_read[path] = self._versions.state(path)
+        self._unhashed.append(path)
+
+    def settle(self, path: str) -> None:
+        """Hash a file that was read, while it is still as it was."""
+        if isinstance(state := self.reads.get(path), Stamp):
+            self.reads[path] = self._version(path, state)
+
+    def settle_all(self) -> None:
+        while self._unhashed:
+            self.settle(self._unhashed.pop())
+
+    def change(self, path: str, *, certain: bool, reported: bool = True) -> Change:
+        self.settle(path)
+        if (change := self.changes.get(path)) is None:
+            change = self.changes[path] = Change(self._versions.state(path), certain, reported)
+        change.certain |= certain
+        change.reported |= reported
+        return change
+
+    def found_change(self, path: str, before: State, reported: bool = True) -> None:
+        """Learnt afterwards: something out of sight may have changed a file that stood at `before`."""
+        self.changes.setdefault(path, Change(before, certain=False, reported=reported))
+        if self._first_read.get(path, before) != before:
+            del self._first_read[path]
+            del self.reads[path]  # the step read its own work
+
+    def fill(self, folder: str) -> None:
+        """If this turns out to be a folder, what is new in it is the step's work."""
+        if folder not in self._filled:
+            self._filled[folder] = {path: self._versions.state(path) for path in files_under(folder)}
+
+    def check(self, path: str, detail: int) -> None:
+        state, known = self.checks.get(path, ("", -1))
+        if detail > known and path not in self.changes:
+            self.checks[path] = state or self._versions.state(path), detail
+
+    def listing(self, name: str, kind: Listing) -> None:
+        if name not in self.listings:
+            self.listings[name] = kind, kind.paths(name)
+
+    def wrote(self) -> dict[str, str]:
+        for folder, before in self._filled.copy().items():
+            for path in {*before, *files_under(folder)}:
+                self.found_change(path, before.get(path, ABSENT), self.changes[folder].reported)
+        left = {}
+        for path, change in self.changes.copy().items():
+            state = self._versions.state(path)
+            if not change.reported or (state == change.before and (state == ABSENT or not change.certain)):
+                continue
+            version, read = self._version(path, state), self.reads.get(path)
+            if change.certain or not isinstance(read, str) or not same_version(read, version):
+                left[path] = version
+        return left
+
+    def inputs(self, wrote: dict[str, str]) -> dict[str, str]:
+        """A file that was missing until the step made it is no input: `wrote` already demands that it is there."""
+        self.settle_all()
+        found = {
+            f"file:{path}": token
+            for path, token in self.reads.copy().items()
+            if isinstance(token, str) and not (token == ABSENT and path in self.changes)
+        }
+        for path, (state, detail) in self.checks.copy().items():
+            if path not in wrote and (detail == 2 or path not in self.reads):
+                found[f"exists:{path}"] = describe(state, detail)
+        for name, (kind, paths) in self.listings.copy().items():
+            if self.changes:  # as the step left it, had nobody else touched it
+                paths = paths ^ {path for path in paths ^ kind.paths(name) if path in self.changes}
+            if name not in self.changes or self.changes[name].before != ABSENT:
+                found[f"folder:{name}"] = kind.token(paths)
+        return found
+
+    def _version(self, path: str, state: State) -> str:
+        if not isinstance(state, Stamp) or state.size <= SMALL:
+            return self._versions.version(path, state)
+        left = ALLOWANCE + (time.monotonic() - self._began) * _BYTES_PER_SECOND - self._hashed
+        self._hashed += state.size if state.size <= left else 0
+        return self._versions.version(path, state, left)

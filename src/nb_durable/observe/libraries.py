@@ -1,0 +1,151 @@
+"""Libraries that open files in native code. One that goes through Python's `open` needs no entry."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from collections.abc import Callable
+from fnmatch import fnmatch
+from functools import partial
+from types import ModuleType
+from typing import Any
+
+from nb_durable.observe.duck import Duck
+from nb_durable.observe.events import Access, Events, local_path
+from nb_durable.observe.patches import Args, Patches, argument, from_callers_frame
+from nb_durable.observe.places import within
+
+# module: functions whose first argument (after self; or the one numbered) is a path, a folder, a pattern or a list.
+_READERS = {
+    "pyarrow": "input_stream",
+    "pyarrow.parquet": "read_table read_metadata read_schema ParquetFile.__init__ ParquetDataset.__init__",
+    "pyarrow.csv": "read_csv open_csv",
+    "pyarrow.json": "read_json open_json",
+    "pyarrow.feather": "read_table read_feather",
+    "pyarrow.orc": "ORCFile.__init__",
+    "pyarrow.ipc": "open_file open_stream",
+    "pyarrow.dataset": "dataset",
+    "polars": "read_csv read_parquet read_ipc read_ipc_stream read_json read_ndjson read_avro read_excel read_ods "
+    "read_delta read_lines read_parquet_schema read_parquet_metadata read_ipc_schema",
+    "scipy.io": "mmread",
+    "cv2": "imread imreadmulti VideoCapture.__init__",
+    "safetensors.torch": "load_file",
+    "safetensors.numpy": "load_file",
+    "xarray": "open_dataset open_mfdataset open_dataarray open_zarr",
+    "pyogrio": "read_dataframe read_info",
+    "lxml.etree": "parse",
+    "python_calamine": "load_workbook",
+    "fastexcel": "read_excel",
+    "pyreadstat": "read_sav read_dta read_sas7bdat read_xport",
+    "pymupdf": "Document.__init__",
+    "torchvision.io": "read_file read_image decode_image read_video",
+    "torchaudio": "load",
+    "xgboost": "Booster.load_model XGBModel.load_model",
+    "catboost": "CatBoost.load_model",
+    "onnxruntime": "InferenceSession.__init__",
+    "sentencepiece": "SentencePieceProcessor.Load",
+    "faiss": "read_index",
+    "deltalake": "DeltaTable.__init__",
+    "transformers.modeling_utils": "load_state_dict",
+    "datasets": "load_from_disk",
+}
+_WRITERS = {
+    "pyarrow": "output_stream",
+    "pyarrow.parquet": "ParquetWriter.__init__ write_to_dataset:1",
+    "pyarrow.csv": "write_csv:1",
+    "pyarrow.feather": "write_feather:1",
+    "pyarrow.orc": "ORCWriter.__init__",
+    "pyarrow.ipc": "new_file new_stream",
+    "pyarrow.dataset": "write_dataset:1",
+    "polars": "DataFrame.write_csv DataFrame.write_parquet DataFrame.write_ipc DataFrame.write_ipc_stream "
+    "DataFrame.write_json DataFrame.write_ndjson DataFrame.write_avro LazyFrame.sink_csv LazyFrame.sink_parquet "
+    "LazyFrame.sink_ipc LazyFrame.sink_ndjson",
+    "torch": "save:1",
+    "scipy.io": "mmwrite",
+    "cv2": "imwrite",
+    "safetensors.torch": "save_file:1",
+    "safetensors.numpy": "save_file:1",
+    "xarray": "Dataset.to_netcdf",
+    "pyogrio": "write_dataframe:1",
+    "xgboost": "Booster.save_model",
+    "lightgbm": "Booster.save_model",
+    "catboost": "CatBoost.save_model",
+    "faiss": "write_index:1",
+}
+# The path is followed by a mode, as for `open`. For these "a" opens a container for update.
+_OPENERS = {
+    "numpy.lib._datasource": "open",  # binds the real `open` when numpy is imported
+    "pyarrow": "memory_map",
+    "h5py": "File.__init__",
+    "tables": "open_file",
+    "rasterio": "open",
+    "fiona": "open",
+    "soundfile": "SoundFile.__init__",
+}
+_PATH_NAMES = (
+    *("source", "path", "file", "filename", "fname", "name", "f", "fp", "where", "sink", "dest", "input_file"),
+    *("output_file", "base_dir", "root_path", "path_or_paths", "path_or_buffer", "filename_or_obj", "paths"),
+)
+_SCANS = ("scan_csv", "scan_parquet", "scan_ipc", "scan_ndjson", "scan_delta", "scan_lines")
+_COLLECTS = "collect collect_async collect_batches collect_schema profile sink_csv sink_parquet sink_ipc sink_ndjson"
+_SCANNED = re.compile(r"SCAN \[(.*?)(, \.\.\. \d+ other sources)?\]$", re.MULTILINE)
+
+
+def install(patches: Patches, events: Events) -> None:
+    def reading(index: int, args: Args, kwargs: dict[str, Any]) -> None:
+        events.source(argument(args, kwargs, index, *_PATH_NAMES))
+
+    def writing(index: int, args: Args, kwargs: dict[str, Any]) -> None:
+        events.target(argument(args, kwargs, index, *_PATH_NAMES))
+
+    def opening(index: int, args: Args, kwargs: dict[str, Any]) -> None:
+        if path := local_path(argument(args, kwargs, index, *_PATH_NAMES)):
+            access = Access.of_mode(argument(args, kwargs, index + 1, "mode"))
+            events.file(path, Access.UPDATE if access is Access.APPEND else access)
+
+    def wrap_all(hook: Callable[..., None], names: str, module: ModuleType) -> None:
+        for entry in names.split():
+            name, _, index = entry.partition(":")
+            patches.wrap(module, name, partial(hook, int(index or 0) + ("." in name)), through=from_callers_frame)
+
+    for table, hook in ((_READERS, reading), (_WRITERS, writing), (_OPENERS, opening)):
+        for module, names in table.items():
+            patches.on_import(module, partial(wrap_all, hook, names))
+    patches.on_import("polars", partial(_install_lazy_polars, patches, events))
+    patches.on_import("duckdb", partial(Duck(events).install, patches))
+
+
+def _install_lazy_polars(patches: Patches, events: Events, module: ModuleType) -> None:
+    """A scan reads nothing until it is collected, which may be in a later cell."""
+    scans: set[tuple[str, ...]] = set()
+
+    def scanning(args: Args, kwargs: dict[str, Any]) -> None:
+        source = argument(args, kwargs, 0, "source")
+        if paths := tuple(filter(None, map(local_path, source if isinstance(source, list) else [source]))):
+            scans.add(paths)
+        events.source(source)
+
+    def collecting(args: Args, kwargs: dict[str, Any]) -> None:
+        caller = sys._getframe(2)
+        if caller.f_globals.get("__name__", "").startswith(("polars.dataframe", "polars.series")):
+            return  # an eager operation
+        for frame in args[0] if args and isinstance(args[0], list | tuple) else args[:1]:
+            try:
+                plan = frame.explain(optimized=False)
+            except Exception:  # collecting will say what is wrong
+                continue
+            for names, more in _SCANNED.findall(plan):
+                events.source(names.split(", "))
+                # The plan names only the first of many files.
+                if more and (first := local_path(names)):
+                    events.source([scan for scan in scans if _begins_with(scan, first)] or os.path.dirname(first))
+
+    for name in _SCANS:
+        patches.wrap(module, name, scanning, always=True, through=from_callers_frame)
+    for name in (*(f"LazyFrame.{name}" for name in _COLLECTS.split()), "collect_all"):
+        patches.wrap(module, name, collecting, through=from_callers_frame)
+
+
+def _begins_with(scan: tuple[str, ...], first: str) -> bool:
+    return within(first, scan[0]) or fnmatch(first, scan[0].replace("**/", "*"))

@@ -1,0 +1,127 @@
+"""Local modules: which ones a module imports, and the version of the code that would run."""
+
+from __future__ import annotations
+
+import ast
+import os
+import sys
+import warnings
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from importlib.machinery import PathFinder
+from pathlib import Path
+from types import CodeType
+
+import xxhash
+
+from nb_durable.observe.places import Places
+from nb_durable.observe.versions import ABSENT, Versions
+
+_LOADS = " loaded by the step"
+
+
+@dataclass
+class Source:
+    path: str
+    text: bytes
+    code: CodeType | None = None  # what the loader made of it, which a stale .pyc can make something else
+
+    @cached_property
+    def tree(self) -> ast.Module | None:
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                return ast.parse(self.text)
+        except (SyntaxError, ValueError):
+            return None
+
+    @cached_property
+    def digest(self) -> str:
+        if self.tree is None:
+            return xxhash.xxh3_128_hexdigest(self.text)
+        with warnings.catch_warnings(action="ignore"):
+            stale = self.code and self.code != compile(self.text, self.path, "exec", dont_inherit=True)
+        return xxhash.xxh3_128_hexdigest(ast.dump(self.tree).encode()) + ("-stale" if stale else "")
+
+    @cached_property
+    def imports(self) -> list[tuple[int, str]]:
+        """The level and dotted name of all that it may import, inside functions too."""
+        found = []
+        for node in ast.walk(self.tree) if self.tree else ():
+            match node:
+                case ast.Import(names):
+                    found += [(0, alias.name) for alias in names]
+                case ast.ImportFrom(module, names, level):
+                    found += [(level, f"{module or ''}.{alias.name}".lstrip(".")) for alias in names]
+                case ast.Call(ast.Attribute(attr="import_module") | ast.Name("import_module"), [ast.Constant(name)]):
+                    found.append((0, str(name)))
+        return found
+
+    def strings(self) -> Iterator[str]:
+        for node in ast.walk(self.tree) if self.tree else ():
+            if isinstance(node, ast.Constant) and isinstance(node.value, str):
+                yield node.value
+
+
+class Modules:
+    def __init__(self, places: Places, versions: Versions) -> None:
+        self._places, self._versions = places, versions
+        self._loaded: dict[str, tuple[str, Source]] = {}
+        self._on_disk: dict[str, tuple[str, Source]] = {}
+        for path, module in places.local_modules():
+            self.note_loaded(path, module.__name__)
+
+    def note_loaded(self, path: str, name: str, code: CodeType | None = None) -> None:
+        if source := self.on_disk(path):
+            self._loaded[path] = name, Source(path, source.text, code)
+
+    def on_disk(self, path: str) -> Source | None:
+        version = self._versions.version(path)
+        if path not in self._on_disk or self._on_disk[path][0] != version:
+            try:
+                self._on_disk[path] = version, Source(path, Path(path).read_bytes())
+            except OSError:
+                return None
+        return self._on_disk[path][1]
+
+    def token(self, path: str, *, loads: bool = False) -> str:
+        """Of the code that is loaded, else the file's. A step that `loads` the module depends on both."""
+        name, loaded = self._loaded.get(path, ("", None))
+        if loaded and name in sys.modules and not loads:
+            return loaded.digest
+        source = self.on_disk(path)
+        digest = source.digest if source else ABSENT
+        both = digest if not loaded or loaded.digest == digest else f"{loaded.digest}+{digest}"
+        return both + _LOADS * loads
+
+    def holds(self, path: str, token: str) -> bool:
+        return self.token(path, loads=token.endswith(_LOADS)) == token
+
+    def closure(self, paths: Iterable[str], search: Iterable[str] = ()) -> set[str]:
+        """Those modules and every local one that they import. `search` comes before sys.path."""
+        found: set[str] = set()
+        pending, folders = list(paths), [*search, *sys.path]
+        while pending:
+            if (path := pending.pop()) in found:
+                continue
+            found.add(path)
+            source = self._loaded[path][1] if path in self._loaded else self.on_disk(path)
+            for level, name in set(source.imports) if source else ():
+                package = os.path.normpath(os.path.join(path, *[os.pardir] * level))
+                pending += self.files(name, [package] if level else folders, relative=level > 0)
+        return found
+
+    def files(self, name: str, folders: list[str], *, relative: bool = False) -> Iterator[str]:
+        """The local files that importing a dotted name executes. Nothing is imported."""
+        if relative and os.path.isfile(start := os.path.join(folders[0], "__init__.py")):
+            yield start
+        parts = name.split(".")
+        loaded = None if relative else sys.modules.get(parts[0])
+        for index, part in enumerate(parts):
+            spec = (index == 0 and getattr(loaded, "__spec__", None)) or PathFinder.find_spec(part, folders)
+            if not spec or (spec.origin and not (spec.has_location and self._places.is_local(spec.origin))):
+                return
+            if spec.origin:
+                yield os.path.abspath(spec.origin)
+            if not (folders := list(spec.submodule_search_locations or ())):
+                return

@@ -1,0 +1,85 @@
+"""The layer's front: installs the hooks and starts watches."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Collection, Container, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from nb_durable.observe import commands, environment, file_hooks, inputs, libraries, network, sql
+from nb_durable.observe.events import DECLARED, Events
+from nb_durable.observe.patches import Patches, names_in, quiet
+from nb_durable.observe.watch import Watch
+
+
+class Observer:
+    """One for each kernel."""
+
+    holds = staticmethod(inputs.holds)
+    file_version = staticmethod(inputs.file_version)
+    quiet = staticmethod(quiet)
+
+    def __init__(self, namespace: dict[str, Any], *, ignore: Collection[Path]) -> None:
+        events = self._events = Events(namespace, ignore)
+        self._patches = Patches(
+            events.active, lambda: [namespace, *(names_in(module) for _, module in events.places.local_modules())]
+        )
+        with quiet():
+            for hooks in (file_hooks, environment, commands, network, sql, libraries):
+                hooks.install(self._patches, events)
+            self._patches.rebind_users()
+        inputs.observed.append(events)
+        self._patches.on_close(lambda: inputs.observed.remove(events))
+        if hasattr(os, "register_at_fork"):  # a worker must not write to the kernel's journal
+            os.register_at_fork(after_in_child=events.active.clear)
+
+    def watch(
+        self,
+        *,
+        digest: inputs.Digest | None,
+        on_mark: Callable[[str], None],
+        on_read: Callable[[str], None] | None = None,
+        only: Container[str] | None = None,
+    ) -> Watch:
+        """Start watching every thread. The callbacks come before the act, and may raise to prevent it.
+
+        With `only`, marks and commands are seen as usual, but just those paths are tracked, and reads are not hashed.
+        """
+        watch = Watch(self._events, digest, on_mark, on_read, only)
+        self._events.start(watch)
+        return watch
+
+    def call(self, digest: inputs.Digest | None) -> _Call:
+        """Like `declared`, and gives a watch on this thread or task alone."""
+        return _Call(Watch(self._events, digest), self._events.active)
+
+    @contextmanager
+    def declared(self) -> Iterator[None]:
+        """This thread or task is inside a `durable.write` or `durable.step` call: mark nothing."""
+        token = DECLARED.set(DECLARED.get() or ())
+        try:
+            yield
+        finally:
+            DECLARED.reset(token)
+
+    def close(self) -> None:
+        self._events.active.clear()
+        self._patches.close()
+
+
+class _Call:
+    __slots__ = ("_active", "_token", "_watch")
+
+    def __init__(self, watch: Watch, active: set[Watch]) -> None:
+        self._watch, self._active = watch, active
+
+    def __enter__(self) -> Watch:
+        self._token = DECLARED.set((*(DECLARED.get() or ()), self._watch))
+        self._active.add(self._watch)
+        return self._watch
+
+    def __exit__(self, *error: object) -> None:
+        self._active.discard(self._watch)
+        DECLARED.reset(self._token)

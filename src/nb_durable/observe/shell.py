@@ -1,0 +1,67 @@
+"""Splitting a shell script into simple commands, well enough to say which programs it runs on which words."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from dataclasses import dataclass, field
+
+_HERE_DOCUMENT = re.compile(r"(?<!<)<<-?[ \t]*(['\"]?)(\w+)\1([^\n]*\n).*?^\s*\2$", re.DOTALL | re.MULTILINE)
+_SUBSTITUTION = re.compile(r"^'[^']*'$|\\.|\$\(\([^()]*\)\)|\$\(((?:[^()]|\([^()]*\))*)\)|`([^`]*)`")
+_TOKEN = re.compile(
+    r"""(?P<comment>\#[^\n]*)
+      | (?P<redirect>[0-9&]?(?:>>|>&|>\||>|<<<|<&|<))
+      | (?P<operator>[;&|()\n])
+      | (?P<word>(?:\$\((?:[^()]|\([^()]*\))*\)|`[^`]*`|"(?:\\.|[^"\\])*"|'[^']*'|\\.|[^\s;&|()<>])+)""",
+    re.VERBOSE | re.DOTALL,
+)
+_KEYWORDS = frozenset({"if", "then", "elif", "else", "fi", "while", "until", "do", "done", "{", "}", "!"})
+ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
+
+
+@dataclass
+class Simple:
+    words: list[str] = field(default_factory=list)
+    reads: list[str] = field(default_factory=list)
+    replaces: list[str] = field(default_factory=list)
+    appends: list[str] = field(default_factory=list)
+
+
+def split(script: str) -> list[Simple]:
+    script = _HERE_DOCUMENT.sub(r"\3", script.replace("\\\n", " "))
+    commands: list[Simple] = []
+    current, redirect = Simple(), ""
+    for token in _TOKEN.finditer(script + "\n"):
+        if token["redirect"]:
+            redirect = token[0]
+        elif token["operator"]:
+            commands.append(current)
+            current = Simple()
+        elif token["word"]:
+            for inner in _substitutions(token[0]):
+                commands += split(inner)
+            _add(current, redirect, _unquoted(token[0]))
+            redirect = ""
+    return [command for command in commands if command != Simple()]
+
+
+def _substitutions(word: str) -> list[str]:
+    return [inner for match in _SUBSTITUTION.finditer(word) if (inner := match[1] or match[2])]
+
+
+def _unquoted(word: str) -> str:
+    try:
+        return "".join(shlex.split(word))
+    except ValueError:  # the shell will refuse it too
+        return word
+
+
+def _add(command: Simple, redirect: str, word: str) -> None:
+    if redirect.endswith(">>"):
+        command.appends.append(word)
+    elif redirect.endswith((">", ">|")):
+        command.replaces.append(word)
+    elif redirect == "<":
+        command.reads.append(word)
+    elif not redirect and (command.words or not (word in _KEYWORDS or ASSIGNMENT.match(word))):
+        command.words.append(word)
