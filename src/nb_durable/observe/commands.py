@@ -16,7 +16,7 @@ from typing import Any
 from nb_durable.observe.command_effects import Effects
 from nb_durable.observe.environment import read_variable
 from nb_durable.observe.events import Access, Events
-from nb_durable.observe.patches import After, Args, Patches, argument
+from nb_durable.observe.patches import ALWAYS, After, Args, Patches, argument
 from nb_durable.observe.places import Packages, Place, absolute
 from nb_durable.observe.programs import SHELLS, Kind, program
 from nb_durable.observe.sandbox import unwrap
@@ -36,16 +36,16 @@ _LONGEST_TEXT = 200
 def install(patches: Patches, events: Events) -> None:
     hooks = _Hooks(events)
     patches.wrap(subprocess, "Popen.__init__", hooks.popen)
-    patches.wrap(subprocess, "Popen.wait", hooks.waiting, always=True)
-    patches.wrap(subprocess, "Popen.poll", hooks.waiting, always=True)
-    patches.wrap(asyncio.base_subprocess, "BaseSubprocessTransport._process_exited", hooks.exited, always=True)
+    patches.wrap(subprocess, "Popen.wait", hooks.waiting, when=ALWAYS)
+    patches.wrap(subprocess, "Popen.poll", hooks.waiting, when=ALWAYS)
+    patches.wrap(asyncio.base_subprocess, "BaseSubprocessTransport._process_exited", hooks.exited, when=ALWAYS)
     patches.wrap(os, "system", hooks.system)
     for name, index in {"posix_spawn": 1, "posix_spawnp": 1, "_spawnvef": 2}.items():
         patches.wrap(os, name, lambda args, kwargs, index=index: hooks.spawn(args[index : index + 1]))  # type: ignore[misc]
 
     def install_pexpect(module: ModuleType) -> None:
         patches.wrap(module, "spawn._spawnpty", hooks.pexpect)
-        patches.wrap(module, "spawn.isalive", hooks.pexpect_alive, always=True)
+        patches.wrap(module, "spawn.isalive", hooks.pexpect_alive, when=ALWAYS)
 
     patches.on_import("pexpect.pty_spawn", install_pexpect)
 
@@ -139,9 +139,8 @@ class _Hooks:
         for watch in events.watches:
             for script in filter(events.places.is_local, effects.scripts):
                 watch.add_script(script)
-            for path in effects.checks if watch.only is None else ():
-                if events.places.of(path) is not Place.NEVER:
-                    watch.files.check(path, 0)
+        for path in effects.checks:
+            events.check(path, 0)
         for path in effects.reads - effects.replaces:
             events.tree(path, Access.READ)
 

@@ -5,13 +5,24 @@ from __future__ import annotations
 import os
 import struct
 import threading
+import weakref
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 _SQLITE = b"SQLite format 3\0"
 _LOG_HEADER, _FRAME_HEADER = struct.Struct(">8xI4x8s8x"), struct.Struct(">II8s8x")
 _CHUNK = 1 << 20
+_DEFINITIONS = """
+    select printf('"%s"."%s"', replace(schema_name, '"', '""'), replace(table_name, '"', '""')), sql
+    from duckdb_tables() where database_name = current_database()
+    union all select null, sql from duckdb_views() where database_name = current_database() and not internal
+    union all select null, function_name || macro_definition from duckdb_functions() where not internal
+    order by all
+"""
+_ROWS = "select sum(hash(_nbd_row)::hugeint) from (select row_number() over (), * from {}) as _nbd_row"
+
+duckdb_connections: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
 _held: dict[tuple[int, int], int] = {}
 _holding = threading.Lock()
 
@@ -31,7 +42,9 @@ def log_stamp(path: str) -> tuple[int, int, int] | None:
 def content(path: str, descriptor: int, head: bytes) -> Iterator[bytes]:
     with open(descriptor, "rb", closefd=False) as file:
         file.seek(0)
-        if not log_stamp(path):
+        if not head.startswith(_SQLITE) and (tables := _duckdb_content(path, descriptor)):
+            yield tables
+        elif not log_stamp(path):
             yield from iter(lambda: file.read(_CHUNK), b"")
         elif head.startswith(_SQLITE):
             with open(path + "-wal", "rb") as log:
@@ -64,6 +77,23 @@ def _checkpointed(file: BinaryIO, log: BinaryIO) -> Iterator[bytes]:
         yield source.read(page_size)
 
 
+def _duckdb_content(path: str, descriptor: int) -> bytes | None:
+    """Its definitions and a hash of each table's rows, since a checkpoint rewrites the file at any time."""
+    try:
+        import duckdb
+    except ImportError:
+        return None
+    ways = [connection.cursor for connection, file in list(duckdb_connections.items()) if file == path]
+    if _identity(descriptor) not in _open_files(besides={descriptor}):  # a second instance would drop the locks
+        ways = [lambda: duckdb.connect(path, read_only=True)]
+    for connect in ways:
+        with suppress(duckdb.Error), connect() as cursor:
+            found = cursor.execute(_DEFINITIONS).fetchall()
+            tables = [name for name, _ in found if name]
+            return repr((found, [cursor.execute(_ROWS.format(name)).fetchall() for name in tables])).encode()
+    return None
+
+
 def reopen(path: str) -> int | None:
     """The descriptor that is being kept open for this file, rewound; the caller gives it back by `close_when_safe`."""
     if not _held:
@@ -82,12 +112,16 @@ def close_when_safe(descriptor: int) -> None:
         return os.close(descriptor)
     with _holding:
         _held[_identity(descriptor)] = descriptor
-        in_use = set()
-        for other in set(map(int, os.listdir("/dev/fd"))) - set(_held.values()):
-            with suppress(OSError):
-                in_use.add(_identity(other))
-        for identity in _held.keys() - in_use:
+        for identity in _held.keys() - _open_files(besides=set(_held.values())):
             os.close(_held.pop(identity))
+
+
+def _open_files(besides: set[int]) -> set[tuple[int, int]]:
+    found = set()
+    for descriptor in set(map(int, os.listdir("/dev/fd"))) - besides:
+        with suppress(OSError):
+            found.add(_identity(descriptor))
+    return found
 
 
 def _identity(descriptor: int) -> tuple[int, int]:

@@ -48,12 +48,13 @@ def read_variable(events: Events, name: str) -> None:
 
 def install(patches: Patches, events: Events) -> None:
     def name_in(args: Args) -> str | None:
-        valid = isinstance(args[1], str if args[0] is os.environ else bytes)
-        return os.fsdecode(args[1]) if valid else None
+        name = args[1]
+        return name if type(name) is str else os.fsdecode(name) if isinstance(name, str | bytes) else None
 
     def reading(args: Args, kwargs: dict[str, Any]) -> None:
-        if events.places.only_through(_CONDUITS) and (name := name_in(args)):
-            read_variable(events, name)
+        for watch in events.watches:
+            if (name := name_in(args)) and name not in watch.variables and events.places.only_through(_CONDUITS):
+                return read_variable(events, name)
 
     def going_through(args: Args, kwargs: dict[str, Any]) -> None:
         if events.places.only_through(_CONDUITS):
@@ -62,9 +63,9 @@ def install(patches: Patches, events: Events) -> None:
     def setting(args: Args, kwargs: dict[str, Any]) -> None:
         if name := name_in(args):
             for watch in events.watches:
-                watch.set_variables.add(name)
+                watch.variables.add(name)
 
-    patches.wrap(os, "_Environ.__getitem__", reading)
-    patches.wrap(os, "_Environ.__iter__", going_through)
-    patches.wrap(os, "_Environ.__setitem__", setting)
-    patches.wrap(os, "_Environ.__delitem__", setting)
+    patches.wrap(os, "_Environ.__getitem__", reading, when=events.thorough)
+    patches.wrap(os, "_Environ.__iter__", going_through, when=events.thorough)
+    patches.wrap(os, "_Environ.__setitem__", setting, when=events.thorough)
+    patches.wrap(os, "_Environ.__delitem__", setting, when=events.thorough)

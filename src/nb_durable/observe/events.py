@@ -48,19 +48,30 @@ class Access(Enum):
 class Events(World):
     def __init__(self, namespace: dict[str, Any], ignore: Collection[Path]) -> None:
         super().__init__(namespace, ignore)
-        self._on_all_threads: set[Watch] = set()
-        self.active: set[Watch] = set()  # never rebound: every wrapper tests it
+        self._on_all_threads: tuple[Watch, ...] = ()
+        # Never rebound: the wrappers test them.
+        self.active: set[Watch] = set()
+        self.thorough: set[Watch] = set()  # those that keep inputs
 
     @property
     def watches(self) -> tuple[Watch, ...]:
-        return (*self._on_all_threads, *(DECLARED.get() or ()))
+        return self._on_all_threads + (DECLARED.get() or ())
 
-    def start(self, watch: Watch) -> None:
-        self._on_all_threads.add(watch)
+    def start(self, watch: Watch, *, all_threads: bool) -> None:
+        if all_threads:
+            self._on_all_threads += (watch,)
+        if watch.only is None:
+            self.thorough.add(watch)
         self.active.add(watch)
 
+    def stop_all(self) -> None:
+        for watch in tuple(self.active):
+            self.stop(watch)
+
     def stop(self, watch: Watch) -> None:
-        self._on_all_threads.discard(watch)
+        if watch in self._on_all_threads:
+            self._on_all_threads = tuple(other for other in self._on_all_threads if other is not watch)
+        self.thorough.discard(watch)
         self.active.discard(watch)
 
     def mark(self, text: str) -> None:
@@ -70,14 +81,24 @@ class Events(World):
                 for watch in watches:
                     watch.mark(text)
 
+    def tracks_files(self) -> bool:
+        return bool(self.thorough) or any(watch.only for watch in self._on_all_threads)
+
+    def check(self, path: str, detail: int) -> None:
+        if self.places.of(path) is not Place.NEVER:
+            for watch in self.watches:
+                if watch.only is None:
+                    watch.files.check(path, detail)
+
+    def read(self, path: str) -> None:
+        for watch in self.watches:
+            if watch.tracks(path) and not watch.files.knows(path) and self._counts(path, self.places.of(path)):
+                watch.read(path)
+
     def file(self, path: str, access: Access) -> None:
         """The file is about to be used."""
         if access is Access.READ:
-            watches = [watch for watch in self.watches if watch.tracks(path) and not watch.files.knows(path)]
-            if watches and self._counts(path, self.places.of(path)):
-                for watch in watches:
-                    watch.read(path)
-            return
+            return self.read(path)
         watches = [watch for watch in self.watches if watch.tracks(path)]
         if not (watches or access is Access.APPEND) or not self._counts(path, place := self.places.of(path)):
             return
@@ -106,7 +127,7 @@ class Events(World):
         if isinstance(name, list | tuple):
             for each in name:
                 self.source(each)
-        if (path := local_path(name)) is None:
+        if not self.active or (path := local_path(name)) is None:
             return
         if glob.has_magic(path) and not os.path.lexists(path):
             self.listing(path, Listing.GLOB)
@@ -147,9 +168,9 @@ class Events(World):
     def _counts(self, path: str, place: Place) -> bool:
         if place is Place.NEVER:
             return False
-        if self.places.only_through(FILE_CONDUITS):
-            return True
-        return not self.places.inside(_BOOKKEEPERS) and (place is not Place.LIBRARY or self.places.handed_over(path))
+        if self.places.inside(_BOOKKEEPERS):
+            return False
+        return place is not Place.LIBRARY or self._named(path)
 
     def lasts(self, path: str) -> bool:
         """Would another execution find what this one does to the file, and is that the user's concern?"""

@@ -16,13 +16,12 @@ from typing import Any
 
 from nb_durable.observe.events import FILE_CONDUITS, Access, Events
 from nb_durable.observe.listings import Listing, files_under
-from nb_durable.observe.patches import After, Args, Patches, argument, quiet
-from nb_durable.observe.places import Packages, Place, absolute
+from nb_durable.observe.patches import ALWAYS, After, Args, Hook, Patches, argument, quiet
+from nb_durable.observe.places import absolute
 
 # How much of stat's answer each function passes on: whether it is there, its size too, its time too.
 _DETAIL = dict.fromkeys(("exists", "lexists", "isfile", "isdir", "is_file", "is_dir"), 0)
 _DETAIL |= {"getsize": 1, "getmtime": 2, "stat": 2, "lstat": 2}
-_OURS = Packages("nb_durable.observe")
 _GLOBBING = frozenset({"glob", "rglob", "iglob", "_iglob"})
 _BOUND_EARLY = ("bz2", "tarfile", "IPython.core.interactiveshell")  # these keep `open` under another name
 
@@ -34,13 +33,12 @@ def install(patches: Patches, events: Events) -> None:
     for name in _BOUND_EARLY:
         if name in sys.modules:
             patches.rebind(vars(sys.modules[name]))
-    for name, hook in {
+    for name, detail in {"stat": 2, "lstat": 2, "access": 0}.items():
+        patches.wrap(os, name, partial(hooks.stat, detail), when=events.thorough)
+    for name in ("listdir", "scandir"):
+        patches.wrap(os, name, hooks.listing, when=events.thorough)
+    changes: dict[str, Hook] = {
         "open": hooks.open_descriptor,
-        "stat": partial(hooks.stat, 2),
-        "lstat": partial(hooks.stat, 2),
-        "access": partial(hooks.stat, 0),
-        "listdir": hooks.listing,
-        "scandir": hooks.listing,
         "mkdir": hooks.make_folder,
         "remove": partial(hooks.change, Access.REMOVE, 0, "path"),
         "unlink": partial(hooks.change, Access.REMOVE, 0, "path"),
@@ -50,16 +48,17 @@ def install(patches: Patches, events: Events) -> None:
         "symlink": partial(hooks.change, Access.REPLACE, 1, "dst"),
         "rename": hooks.rename,
         "replace": hooks.rename,
-    }.items():
+    }
+    for name, hook in changes.items():
         patches.wrap(os, name, hook)
     patches.wrap(shutil, "rmtree", hooks.remove_tree)
     patches.wrap(tempfile, "mkdtemp", hooks.make_scratch_folder)
     patches.wrap(glob, "iglob", hooks.glob)
     patches.wrap(pathlib, "Path.glob", partial(hooks.path_glob, ""))
     patches.wrap(pathlib, "Path.rglob", partial(hooks.path_glob, "**"))
-    patches.wrap(importlib.machinery, "SourceFileLoader.get_code", hooks.load_module, always=True)
+    patches.wrap(importlib.machinery, "SourceFileLoader.get_code", hooks.load_module, when=ALWAYS)
     autoreload = "IPython.extensions.deduperreload.deduperreload"  # patches functions without the loader
-    patches.wrap_on_import(autoreload, "DeduperReloader.maybe_reload_module", hooks.patch_module, always=True)
+    patches.wrap_on_import(autoreload, "DeduperReloader.maybe_reload_module", hooks.patch_module, when=ALWAYS)
 
 
 class _Hooks:
@@ -67,9 +66,12 @@ class _Hooks:
         self._events, self._places = events, events.places
 
     def open(self, args: Args, kwargs: dict[str, Any]) -> None:
+        mode = args[1] if len(args) > 1 else kwargs.get("mode", "r")
+        if not isinstance(mode, str) or ("a" not in mode and not self._events.tracks_files()):
+            return
         # An opener chooses the real path and goes through os.open.
         if not kwargs.get("opener") and (path := absolute(args[0] if args else kwargs.get("file"))):
-            self._events.file(path, Access.of_mode(args[1] if len(args) > 1 else kwargs.get("mode")))
+            self._events.file(path, Access.of_mode(mode))
 
     def open_descriptor(self, args: Args, kwargs: dict[str, Any]) -> None:
         path, flags = _path(args, kwargs), argument(args, kwargs, 1, "flags")
@@ -84,15 +86,13 @@ class _Hooks:
         self._events.file(path, access)
 
     def stat(self, detail: int | None, args: Args, kwargs: dict[str, Any]) -> None:
-        watches = [watch for watch in self._events.watches if watch.only is None]
-        if not watches or not self._places.only_through(FILE_CONDUITS):
-            return
-        between = [frame for frame in self._places.library_frames() if not _OURS.has(frame)]
-        if between:
-            detail = _DETAIL.get(between[-1].f_code.co_name)
-        if detail is not None and (path := _path(args, kwargs)) and self._places.of(path) is not Place.NEVER:
-            for watch in watches:
-                watch.files.check(path, detail)
+        """Only the user's own checks count: libraries probe for files all the time."""
+        frame = sys._getframe(1).f_back
+        while frame and FILE_CONDUITS.has(frame):
+            detail = _DETAIL.get(frame.f_code.co_name)
+            frame = frame.f_back
+        if detail is not None and frame and self._places.is_users(frame) and (path := _path(args, kwargs)):
+            self._events.check(path, detail)
 
     def listing(self, args: Args, kwargs: dict[str, Any]) -> None:
         name = argument(args, kwargs, 0, "path")

@@ -6,6 +6,7 @@ import os
 import re
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from fnmatch import fnmatch
 from functools import partial
 from types import ModuleType
@@ -13,7 +14,7 @@ from typing import Any
 
 from nb_durable.observe.duck import Duck
 from nb_durable.observe.events import Access, Events, local_path
-from nb_durable.observe.patches import Args, Patches, argument, from_callers_frame
+from nb_durable.observe.patches import ALWAYS, Args, Patches, argument, from_callers_frame
 from nb_durable.observe.places import within
 
 # module: functions whose first argument (after self; or the one numbered) is a path, a folder, a pattern or a list.
@@ -61,6 +62,7 @@ _WRITERS = {
     "polars": "DataFrame.write_csv DataFrame.write_parquet DataFrame.write_ipc DataFrame.write_ipc_stream "
     "DataFrame.write_json DataFrame.write_ndjson DataFrame.write_avro LazyFrame.sink_csv LazyFrame.sink_parquet "
     "LazyFrame.sink_ipc LazyFrame.sink_ndjson",
+    "pandas.io.parquet": "to_parquet:1",
     "torch": "save:1",
     "scipy.io": "mmwrite",
     "cv2": "imwrite",
@@ -94,13 +96,13 @@ _SCANNED = re.compile(r"SCAN \[(.*?)(, \.\.\. \d+ other sources)?\]$", re.MULTIL
 
 def install(patches: Patches, events: Events) -> None:
     def reading(index: int, args: Args, kwargs: dict[str, Any]) -> None:
-        events.source(argument(args, kwargs, index, *_PATH_NAMES))
+        events.source(_path_argument(args, kwargs, index))
 
     def writing(index: int, args: Args, kwargs: dict[str, Any]) -> None:
-        events.target(argument(args, kwargs, index, *_PATH_NAMES))
+        events.target(_path_argument(args, kwargs, index))
 
     def opening(index: int, args: Args, kwargs: dict[str, Any]) -> None:
-        if path := local_path(argument(args, kwargs, index, *_PATH_NAMES)):
+        if path := local_path(_path_argument(args, kwargs, index)):
             access = Access.of_mode(argument(args, kwargs, index + 1, "mode"))
             events.file(path, Access.UPDATE if access is Access.APPEND else access)
 
@@ -113,7 +115,15 @@ def install(patches: Patches, events: Events) -> None:
         for module, names in table.items():
             patches.on_import(module, partial(wrap_all, hook, names))
     patches.on_import("polars", partial(_install_lazy_polars, patches, events))
-    patches.on_import("duckdb", partial(Duck(events).install, patches))
+    patches.on_import("duckdb", partial(Duck, patches, events))
+
+
+def _path_argument(args: Args, kwargs: dict[str, Any], index: int) -> object:
+    value = argument(args, kwargs, index, *_PATH_NAMES)
+    if type(value).__name__ == "OSFile":  # pyarrow's cannot be wrapped, and does not keep its name
+        with suppress(OSError, ValueError):
+            return os.readlink(f"/proc/self/fd/{value.fileno()}")
+    return value
 
 
 def _install_lazy_polars(patches: Patches, events: Events, module: ModuleType) -> None:
@@ -142,7 +152,7 @@ def _install_lazy_polars(patches: Patches, events: Events, module: ModuleType) -
                     events.source([scan for scan in scans if _begins_with(scan, first)] or os.path.dirname(first))
 
     for name in _SCANS:
-        patches.wrap(module, name, scanning, always=True, through=from_callers_frame)
+        patches.wrap(module, name, scanning, when=ALWAYS, through=from_callers_frame)
     for name in (*(f"LazyFrame.{name}" for name in _COLLECTS.split()), "collect_all"):
         patches.wrap(module, name, collecting, through=from_callers_frame)
 

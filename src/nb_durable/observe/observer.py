@@ -33,7 +33,7 @@ class Observer:
         inputs.observed.append(events)
         self._patches.on_close(lambda: inputs.observed.remove(events))
         if hasattr(os, "register_at_fork"):  # a worker must not write to the kernel's journal
-            os.register_at_fork(after_in_child=events.active.clear)
+            os.register_at_fork(after_in_child=events.stop_all)
 
     def watch(
         self,
@@ -48,12 +48,12 @@ class Observer:
         With `only`, marks and commands are seen as usual, but just those paths are tracked, and reads are not hashed.
         """
         watch = Watch(self._events, digest, on_mark, on_read, only)
-        self._events.start(watch)
+        self._events.start(watch, all_threads=True)
         return watch
 
     def call(self, digest: inputs.Digest | None) -> _Call:
         """Like `declared`, and gives a watch on this thread or task alone."""
-        return _Call(Watch(self._events, digest), self._events.active)
+        return _Call(Watch(self._events, digest), self._events)
 
     @contextmanager
     def declared(self) -> Iterator[None]:
@@ -65,21 +65,21 @@ class Observer:
             DECLARED.reset(token)
 
     def close(self) -> None:
-        self._events.active.clear()
+        self._events.stop_all()
         self._patches.close()
 
 
 class _Call:
-    __slots__ = ("_active", "_token", "_watch")
+    __slots__ = ("_events", "_token", "_watch")
 
-    def __init__(self, watch: Watch, active: set[Watch]) -> None:
-        self._watch, self._active = watch, active
+    def __init__(self, watch: Watch, events: Events) -> None:
+        self._watch, self._events = watch, events
 
     def __enter__(self) -> Watch:
         self._token = DECLARED.set((*(DECLARED.get() or ()), self._watch))
-        self._active.add(self._watch)
+        self._events.start(self._watch, all_threads=False)
         return self._watch
 
     def __exit__(self, *error: object) -> None:
-        self._active.discard(self._watch)
+        self._events.stop(self._watch)
         DECLARED.reset(self._token)

@@ -132,14 +132,14 @@ class Patches:
         name: str,
         hook: Hook,
         *,
-        always: bool = False,
+        when: Sized | None = None,
         through: Callable[[Any], Callable[..., Any]] = lambda real: real,
     ) -> None:
-        """Hook `function` or `Class.method`, if this version of the module has it."""
-        self._replace(module, name, lambda real: hooked(through(real), hook, ALWAYS if always else self._watching))
+        """Hook `function` or `Class.method`, if this version of the module has it; by default while any watch is on."""
+        self._replace(module, name, lambda real: hooked(through(real), hook, self._watching if when is None else when))
 
-    def wrap_on_import(self, module: str, name: str, hook: Hook, *, always: bool = False) -> None:
-        self.on_import(module, lambda loaded: self.wrap(loaded, name, hook, always=always))
+    def wrap_on_import(self, module: str, name: str, hook: Hook, *, when: Sized | None = None) -> None:
+        self.on_import(module, lambda loaded: self.wrap(loaded, name, hook, when=when))
 
     def _replace(self, module: ModuleType, name: str, make: Callable[[Any], Callable[..., Any]]) -> None:
         class_name, _, attribute = name.rpartition(".")

@@ -47,7 +47,11 @@ BOOKKEEPERS = f"{_LOGGERS} {_TRACKERS}"
 def absolute(path: object) -> str | None:
     """The absolute form of whatever names a path; None for a descriptor, a buffer or a bad argument."""
     try:
-        return os.path.abspath(path if type(path) is str else os.fsdecode(path))  # type: ignore[arg-type]
+        name = path if type(path) is str else os.fsdecode(path)  # type: ignore[arg-type]
+        if os.sep != "/":
+            return os.path.abspath(name)
+        # As abspath, in a third of the time: every `open` comes through here.
+        return os.path.normpath(name if name[:1] == "/" else f"{os.getcwd().rstrip('/')}/{name}")
     except (TypeError, ValueError, OSError):
         return None
 
@@ -79,14 +83,14 @@ class Places:
         caches = [os.path.join(self._home, name) for name in _HOME_CACHES]
         caches += filter(None, map(os.environ.get, _CACHE_VARIABLES.split()))
         caches += [os.path.join(sys.prefix, name) for name in ("share", "etc", "lib", "ssl")]
-        roots = [
+        roots: list[tuple[Place, list[str | Path]]] = [
             (Place.TEMP, [tempfile.gettempdir(), "/dev/shm"]),
             (Place.LIBRARY, [*_SYSTEM, *caches]),
             (Place.USER, [os.getcwd(), "/run/media"]),
             (Place.NEVER, [*_DEVICES, *code, *ignore, Path(__file__).parents[1]]),
         ]
         forms = (os.path.abspath, os.path.realpath)
-        self._folders = {form(root): place for place, group in roots for root in group for form in forms}  # type: ignore[operator]
+        self._folders = {form(root): place for place, group in roots for root in group for form in forms}
         self._local: dict[str, bool] = {}
 
     def of(self, path: str) -> Place:
@@ -126,7 +130,7 @@ class Places:
             return True
         if file := names.get("__file__"):
             return self.is_local(file)
-        return names.get("__name__", "__main__") == "__main__"
+        return bool(names.get("__name__", "__main__") == "__main__")
 
     def library_frames(self) -> list[FrameType]:
         """The frames from here up to the user's nearest one, or to the thread's start."""
@@ -139,12 +143,20 @@ class Places:
 
     def inside(self, packages: Packages) -> bool:
         """Is this the doing of one of those packages, rather than of the user's code that it called back?"""
-        return any(map(packages.has, self.library_frames()))
+        frame: FrameType | None = sys._getframe(1)
+        while frame and (names := frame.f_globals) is not self._namespace:
+            if names.get("__package__") != __package__:
+                if self.is_users(frame):
+                    return False
+                if packages.has(frame):
+                    return True
+            frame = frame.f_back
+        return False
 
     def only_through(self, conduits: Packages) -> bool:
         """Does nothing but those packages stand between here and the user's code?"""
         frame: FrameType | None = sys._getframe(1)
-        while frame and conduits.has(frame):
+        while frame and conduits[frame.f_globals.get("__name__") or ""]:
             frame = frame.f_back
         return frame is None or self.is_users(frame)
 

@@ -10,9 +10,9 @@ from types import ModuleType
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from nb_durable.observe.events import Access, Events, shown
-from nb_durable.observe.patches import QUIET, Args, Patches, argument, hooked, quiet
-from nb_durable.observe.places import Place, absolute
+from nb_durable.observe.events import DECLARED, Access, Events, shown
+from nb_durable.observe.patches import ALWAYS, QUIET, Args, Patches, argument, hooked, quiet
+from nb_durable.observe.places import absolute
 from nb_durable.observe.statements import change_made_by
 
 _DRIVERS = {
@@ -35,13 +35,18 @@ _EXECUTES = ("execute", "executemany", "executescript")
 
 def use_database(events: Events, path: str, verb: str | None) -> None:
     """A statement is about to run on that file; `verb` is None for a query."""
-    if events.places.of(path) is Place.NEVER:
+    use = path, verb, DECLARED.get() is None
+    for watch in events.watches:
+        if use not in watch.statements:
+            break
+    else:
         return
     events.versions.databases.add(path)
-    if not all(watch.files.knows(path) or not watch.tracks(path) for watch in events.watches):
-        events.file(path, Access.UPDATE)
+    events.file(path, Access.UPDATE)
     if verb and events.lasts(path):
         events.mark(f"ran {verb} on {shown(path)}")
+    for watch in events.watches:
+        watch.statements.add(use)
 
 
 def install(patches: Patches, events: Events) -> None:
@@ -71,7 +76,7 @@ def install(patches: Patches, events: Events) -> None:
             if len(args) < 3 and not (kwargs.get("cursor_factory") or kwargs.get("connection_factory")):
                 kwargs["cursor_factory"] = cursor
 
-        patches.wrap(module, "connect", connecting, always=True)
+        patches.wrap(module, "connect", connecting, when=ALWAYS)
 
     for module, names in _DRIVERS.items():
         for name in names.split():
@@ -109,7 +114,7 @@ def _install_sqlite(patches: Patches, events: Events, module: ModuleType) -> Non
         kwargs["factory"] = connection_class(factory)
         return lambda connection: setattr(connection, "_nbd_path", path)
 
-    patches.wrap(module, "connect", connecting, always=True)
+    patches.wrap(module, "connect", connecting, when=ALWAYS)
     patches.rebind(vars(sys.modules["sqlite3.dbapi2"]))
 
 

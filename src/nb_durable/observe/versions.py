@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from os import open as open_descriptor
 from os import stat
 from stat import S_ISDIR, S_ISREG
@@ -118,7 +118,7 @@ class Versions:
     def _content(self, path: str, size: int) -> Iterator[bytes]:
         kept = database_files.reopen(path) if path in self.databases else None
         descriptor = kept or open_descriptor(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
-        close = os.close
+        close: Callable[[int], None] = os.close
         try:
             chunk = os.read(descriptor, min(size, SMALL))
             if database_files.is_database(chunk):

@@ -52,7 +52,8 @@ class Watch:
         self.only = only
         self.files = FileLog(events.versions)
         self.commands: list[Command] = []
-        self.set_variables: set[str] = set()
+        self.variables: set[str] = set()  # read already, or set by the step itself
+        self.statements: set[tuple[str, str | None, bool]] = set()  # kinds of database use that need no second look
         self.survey: Survey | None = None
 
     def add_file(self, path: str | os.PathLike[str]) -> None:
@@ -115,7 +116,8 @@ class Watch:
                 self.files.reads[path] = UNSETTLED
 
     def read_variable(self, name: str) -> None:
-        if self._digest and self.only is None and name not in self.set_variables and f"env:{name}" not in self._inputs:
+        if self._digest and self.only is None and name not in self.variables:
+            self.variables.add(name)
             self._inputs[f"env:{name}"] = variable_token(name, self._digest)
 
     def loaded_module(self, path: str) -> None:

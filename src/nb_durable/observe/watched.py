@@ -45,7 +45,7 @@ class Watched:
         path = os.path.expanduser(spec)
         literal = os.path.lexists(path) or not glob.has_magic(path)
         whole = os.path.abspath(path) if literal else os.path.join(glob.escape(os.getcwd()), path)
-        files = set()
+        files: set[str] = set()
         for match in [whole] if literal else Listing.GLOB.paths(whole):
             if os.path.isdir(match):
                 inside = self._places.of_folder(match) is Place.NEVER  # then the user has asked for just that

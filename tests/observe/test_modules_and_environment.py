@@ -1,0 +1,80 @@
+import os
+
+import pytest
+
+FILES = {
+    "helpers.py": "import json, pkg.a\ndef f():\n    import late\n",
+    "late.py": "X = 1\n",
+    "pkg/__init__.py": "",
+    "pkg/a.py": "from . import b\nfrom .sub.c import K\n",
+    "pkg/b.py": "import helpers\n",
+    "pkg/sub/c.py": "K = 1\n",
+}
+
+
+def test_a_local_module_counts_with_all_that_it_imports(notebook):
+    notebook.write(FILES | {"unused.py": ""})
+    seen = notebook.step("watch.add_imports(['helpers', 'json', 'pytest', 'missing'])")
+    assert notebook.short(seen.inputs) == {f"module:{name}" for name in FILES}
+    notebook.write({"late.py": "# a comment\r\nX = (\r\n  1)\r\n"})
+    assert notebook.changed(seen) == set()
+    notebook.write({"pkg/sub/c.py": "K = 2\n"})
+    assert notebook.changed(seen) == {"module:pkg/sub/c.py"}
+
+
+def test_a_module_is_judged_by_the_code_that_is_loaded(notebook):
+    notebook.write({"late.py": "X = 1\n"})
+    notebook.plain("import importlib, late")
+    notebook.write({"late.py": "X = 22\n"})
+    seen = notebook.step("watch.add_module(late.__file__)")
+    assert notebook.changed(seen) == set()
+    notebook.plain("importlib.reload(late)")
+    assert notebook.changed(seen) == {"module:late.py"}
+
+
+def test_a_step_that_loads_a_module_depends_on_its_file(notebook):
+    notebook.write({"late.py": "X = 1\n"})
+    seen = notebook.step("__import__('la' + 'te')")
+    assert notebook.changed(seen) == set()
+    notebook.write({"late.py": "X = 22\n"})
+    assert notebook.changed(seen) == {"module:late.py"}
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "os.environ['SIZE']",
+        "os.getenv('SIZE')",
+        "os.environb[b'SIZE']",
+        "os.path.expandvars('$SIZE')",
+        "dict(os.environ)",
+        "os.system('echo $SIZE')",
+    ],
+)
+def test_a_variable_that_was_read_is_an_input_kept_as_a_digest(notebook, monkeypatch, code):
+    monkeypatch.setenv("SIZE", "thirteen")
+    seen = notebook.step(f"import os; {code}")
+    monkeypatch.setenv("JPY_PARENT_PID", "77")
+    assert notebook.changed(seen) == set() and "thirteen" not in str(seen.inputs)
+    monkeypatch.setenv("SIZE", "12")
+    assert notebook.changed(seen) == {"env:SIZE"}
+
+
+def test_a_secret_counts_only_as_present_or_absent(notebook, monkeypatch):
+    monkeypatch.setenv("API_TOKEN", "first-7f3a9c1e")
+    monkeypatch.setenv("DATABASE_URL", "postgresql://me:first@one/db")
+    seen = notebook.step("import os; os.getenv('API_TOKEN'), os.getenv('DATABASE_URL')")
+    monkeypatch.setenv("API_TOKEN", "second-1b8e6d2a")
+    monkeypatch.setenv("DATABASE_URL", "postgresql://me:second@one/db")
+    assert notebook.changed(seen) == set()
+    monkeypatch.delenv("API_TOKEN")
+    monkeypatch.setenv("DATABASE_URL", "postgresql://me:second@two/db")
+    assert notebook.changed(seen) == {"env:API_TOKEN", "env:DATABASE_URL"}
+
+
+def test_what_a_library_reads_or_the_step_set_is_no_input(notebook, monkeypatch):
+    monkeypatch.setenv("SIZE", "1")
+    seen = notebook.step(
+        "import os, urllib.request; urllib.request.getproxies(); os.environ['SIZE'] = '2'; os.environ['SIZE']"
+    )
+    assert seen.inputs == {} and os.environ["SIZE"] == "2"
