@@ -54,6 +54,15 @@ class Settings:
     costly_after: float = 600.0
     notes: tuple[str, ...] = ()
 
+    @property
+    def mirror_folder(self) -> Path | None:
+        """The mirror, if it is a folder rather than an object store."""
+        if self.mirror and self.mirror.startswith("file://"):
+            from urllib.request import url2pathname
+
+            return Path(url2pathname(self.mirror.removeprefix("file://")))
+        return Path(self.mirror) if self.mirror and "://" not in self.mirror else None
+
 
 def load_settings(workspace: Path) -> Settings:
     values, notes = _from_project(workspace)
@@ -61,8 +70,10 @@ def load_settings(workspace: Path) -> Settings:
         variable = f"NB_DURABLE_{name.upper()}"
         if text := os.environ.get(variable, "").strip():
             values[name] = text if name in _TEXTS else _parse(name, text, variable)
+    if "://" not in values.get("mirror", "://"):
+        values["mirror"] = _absolute(values["mirror"])
     if chosen := values.pop("state_dir", None):
-        return Settings(Path(os.path.abspath(os.path.expanduser(chosen))), notes=notes, **values)
+        return Settings(Path(_absolute(chosen)), notes=notes, **values)
     import platformdirs
 
     return Settings(platformdirs.user_state_path("nb_durable", appauthor=False), True, notes=notes, **values)
@@ -76,6 +87,10 @@ def parse_duration(text: str) -> float:
     if not re.fullmatch(f"(?:{_TERM})+", plain):
         raise ValueError(f"{text!r} is not {_DURATION}")
     return sum(float(number) * _UNITS[unit] for number, unit in re.findall(_TERM, plain))
+
+
+def _absolute(path: str) -> str:
+    return os.path.abspath(os.path.expanduser(path))
 
 
 def _from_project(workspace: Path) -> tuple[dict[str, Any], tuple[str, ...]]:

@@ -2,11 +2,11 @@
 
 import sys
 
-from nb_durable.host.identity import machine_id, started_at
+from nb_durable.host.identity import machine_id, pid_space, started_at
 
 if sys.platform == "win32":
     from nb_durable.host import windows as files
 else:
     from nb_durable.host import posix as files
 
-__all__ = ["files", "machine_id", "started_at"]
+__all__ = ["files", "machine_id", "pid_space", "started_at"]

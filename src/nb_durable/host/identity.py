@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import os
 import socket
 from pathlib import Path
 
@@ -16,6 +17,16 @@ def machine_id() -> str:
     except OSError:
         installation = b""
     return hashlib.sha256(b"nb_durable machine" + installation + socket.gethostname().encode()).hexdigest()[:16]
+
+
+@functools.cache
+def pid_space() -> str:
+    """Equal for two processes only if a pid means the same to both: not so for cloned machines, or containers."""
+    try:
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text() + os.readlink("/proc/self/ns/pid")
+    except OSError:
+        boot = ""
+    return hashlib.sha256((machine_id() + boot).encode()).hexdigest()[:16]
 
 
 def started_at(pid: int) -> float | None:

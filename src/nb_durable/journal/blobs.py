@@ -166,8 +166,8 @@ class Blobs:
                 done.append(chunk.size)
 
         threads = min(_THREADS, 1 + offsets[-1] // _BYTES_PER_THREAD)
-        # Far-apart chunks in turn, so that two threads do not fault on the same huge page.
-        order = sorted(range(len(chunks)), key=lambda number: number % 4)
+        # Not neighbours in turn, or two threads would each fault on the same huge page.
+        order = sorted(range(len(chunks)), key=lambda number: (number // 8, number % 2))
         share(order, work, threads, lambda: self._report(sum(done.pop() for _ in range(len(done)))))
 
     def _report(self, count: int) -> None:

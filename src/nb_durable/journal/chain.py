@@ -70,12 +70,12 @@ def make_line(keys: Keys, tip: Tip, seal: Seal, record: Record, *, again: bool =
     return line
 
 
-def make_head(keys: Keys, tip: Tip, line: bytes, meta: Meta) -> bytes:
+def make_head(keys: Keys, seq: int, line: bytes, meta: Meta) -> bytes:
     """It has a key of its own, or a cut journal's last line would do as its head.
 
     The copy of meta lets a run whose meta.json was spoilt be found, and refused, by its notebook.
     """
-    return sign(keys, "head", {"seq": tip.seq, "line": line.decode(), "meta": meta.fields()})
+    return sign(keys, "head", {"seq": seq, "line": line.decode(), "meta": meta.fields()})
 
 
 def read_head(keys: Keys, head: bytes | None, folder: str) -> tuple[int, bytes]:

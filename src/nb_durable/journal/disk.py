@@ -20,6 +20,7 @@ class Mode(Enum):
     UPDATE = os.O_RDWR
     CREATE = os.O_RDWR | os.O_CREAT | os.O_TRUNC
     ENSURE = os.O_RDWR | os.O_CREAT
+    EXCLUSIVE = os.O_RDWR | os.O_CREAT | os.O_EXCL
 
 
 class File:
@@ -118,12 +119,18 @@ class Disk:
 
     # What follows is made of the operations above.
 
+    def exists(self, path: str) -> bool:
+        try:
+            return bool(self.status(path))
+        except (FileNotFoundError, NotADirectoryError):
+            return False
+
     def read(self, path: str) -> bytes:
         with self.open(path) as file:
             return file.read()
 
-    def write(self, path: str, data: bytes) -> None:
-        with self.open(path, Mode.CREATE) as file:
+    def write(self, path: str, data: bytes, mode: Mode = Mode.CREATE) -> None:
+        with self.open(path, mode) as file:
             file.write_at(0, data)
             file.sync()
 

@@ -28,10 +28,13 @@ class Owner(NamedTuple):
 
     @classmethod
     def me(cls) -> Owner:
-        return cls(os.getpid(), host.started_at(os.getpid()) or 0.0, host.machine_id())
+        return cls(os.getpid(), host.started_at(os.getpid()) or 0.0, host.pid_space())
+
+    def is_here(self) -> bool:
+        return self.machine == host.pid_space()
 
     def is_alive_here(self) -> bool:
-        started = host.started_at(self.pid) if self.machine == host.machine_id() else None
+        started = host.started_at(self.pid) if self.is_here() else None
         return started is not None and abs(started - self.started) < _CLOCK_SLACK
 
 
@@ -46,7 +49,7 @@ class Lock:
     def acquire(self, wait: float) -> bool:
         deadline = time.monotonic() + wait
         while True:
-            made = not os.path.lexists(self._path)
+            made = not self._disk.exists(self._path)
             _open_locks.add(file := self._disk.open(self._path, Mode.ENSURE))
             if host.files.try_lock(file.fd) and self._is_at_path(file):
                 self._file, self._made = file, made

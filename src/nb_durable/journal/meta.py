@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -28,12 +28,23 @@ class Meta:
     def signed(self, keys: Keys) -> bytes:
         return sign(keys, "meta", {"id": keys.context, **self.fields()})
 
+    def moved(self, workspace: Path) -> Meta:
+        """The same run, as seen from another folder, perhaps on another machine."""
+        name = portable_name(self.workspace, self.notebook)
+        return replace(self, workspace=workspace, notebook=name if name == self.notebook else str(workspace / name))
+
     @classmethod
     def parse(cls, fields: Any) -> Meta | None:
         match fields:
             case {"notebook": str(name), "workspace": str(folder), "created": float(created), "labels": dict(labels)}:
                 return cls(name, Path(folder), created, labels)
         return None
+
+
+def portable_name(workspace: Path, notebook: str) -> str:
+    """A notebook's name without the part that says where the workspace is."""
+    inside = notebook.startswith((f"{workspace}/", f"{workspace}\\"))
+    return notebook[len(str(workspace)) + 1 :] if inside else notebook
 
 
 def workspace_hash(workspace: Path) -> str:

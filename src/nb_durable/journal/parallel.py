@@ -10,7 +10,9 @@ from typing import TypeVar
 T = TypeVar("T")
 
 
-def share(jobs: Iterable[T], work: Callable[[Iterator[T]], object], threads: int, tick: Callable[[], object]) -> None:
+def share(
+    jobs: Iterable[T], work: Callable[[Iterator[T]], object], threads: int, tick: Callable[[], object] = lambda: None
+) -> None:
     """Each thread, the caller's among them, runs `work` on the jobs that it gets to first.
 
     `tick` is called often, and only by the caller's thread. However this ends, no job is still running.

@@ -4,21 +4,36 @@ from __future__ import annotations
 
 from array import array
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 from nb_durable.journal.blobs import Blobs
-from nb_durable.journal.chain import Chain
+from nb_durable.journal.chain import JOURNAL, Chain
+from nb_durable.journal.disk import Disk
+from nb_durable.journal.keys import Keys
+from nb_durable.journal.meta import Meta
 from nb_durable.journal.sidelog import ID_SIZE, pairs
-from nb_durable.journal.vault import Vault
+from nb_durable.journal.vault import BLOBS, Vault
 
 if TYPE_CHECKING:
     from nb_durable.journal.run import RunRef
 
 
+class Extent(NamedTuple):
+    """A run at one moment, for copying. Files only grow, so the start of each and the last line describe it."""
+
+    disk: Disk
+    folder: str
+    keys: Keys
+    meta: Meta
+    seq: int
+    last_line: bytes
+    sizes: dict[str, int]  # the journal's leaves out the last line
+
+
 class Reader:
     def __init__(self, ref: RunRef, chain: Chain, vault: Vault) -> None:
         self.ref, self.records, self.notes, self.blobs = ref, chain.records, chain.notes, Blobs(vault)
-        self._vault = vault
+        self._chain, self._vault = chain, vault
         self._log_ids: dict[str, bytes] = {}
 
     def digest(self, data: bytes) -> str:
@@ -36,6 +51,13 @@ class Reader:
     def verify(self) -> None:
         """Opening authenticated the chain and the side log; this adds every chunk."""
         self.blobs.check_all()
+
+    def extent(self) -> Extent:
+        with self._vault.lock:
+            log, tip, last = self._vault.log, self._chain.tip, self._chain.last_line
+            blobs = {log.name: log.index.end, **self._vault.packs()}
+            sizes = {JOURNAL: tip.offset - len(last) - 1, **{f"{BLOBS}/{name}": size for name, size in blobs.items()}}
+            return Extent(self._vault.disk, self.ref.folder, self._vault.keys, self.ref.meta, tip.seq - 1, last, sizes)
 
     def close(self) -> None:
         self._vault.close()

@@ -8,6 +8,7 @@ import os
 import stat
 from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 from nb_durable import host
 from nb_durable.errors import DurableError, Problem
@@ -19,9 +20,13 @@ from nb_durable.journal.lock import LOCK, Lock, holder
 from nb_durable.journal.meta import META, Meta, workspace_hash
 from nb_durable.journal.reader import Reader
 from nb_durable.journal.signed import unverified, verified
+from nb_durable.journal.staging import withdraw
 from nb_durable.journal.vault import BLOBS, Vault
 from nb_durable.journal.writer import Journal
 from nb_durable.settings import Settings
+
+Accept = Callable[[Reader], object]
+J = TypeVar("J", bound=Journal)
 
 KEY = "key"
 _READ_TRIES = 20
@@ -82,16 +87,13 @@ class RunRef:
             chain.notes.clear()  # an append under way is not a crash
         return Reader(self, chain, vault)
 
-    def own(self, wait: float = 3.0, accept: Callable[[Reader], object] | None = None) -> Journal:
+    def own(self, wait: float = 3.0, accept: Accept | None = None) -> Journal:
         """Lock, verify, let `accept` refuse by raising, and only then repair."""
-        self._identify()
-        check_outside(self._settings, self.meta.workspace)
-        lock = self.lock(wait)
-        try:
-            return self._own(lock, wait, accept)
-        except BaseException:
-            lock.close()
-            raise
+        return self._own(wait, accept, Journal)
+
+    def remove(self) -> None:
+        with contextlib.closing(self.lock(0)), writing(self.folder):
+            withdraw(self._disk, self.folder)
 
     def lock(self, wait: float) -> Lock:
         self._check_links(self.file(LOCK))
@@ -107,14 +109,17 @@ class RunRef:
             "Shut that kernel down, or start a fresh run with `%durable new` or `--new`.",
         )
 
-    def _own(self, lock: Lock, wait: float, accept: Callable[[Reader], object] | None) -> Journal:
-        return Journal(self, *self._accepted(accept), lock)
-
-    def _accepted(self, accept: Callable[[Reader], object] | None) -> tuple[Chain, Vault]:
-        chain, vault = self._load()
-        if accept:
-            accept(Reader(self, chain, vault))
-        return chain, vault
+    def _own(self, wait: float, accept: Accept | None, make: Callable[[RunRef, Chain, Vault, Lock], J]) -> J:
+        check_outside(self._settings, self._identify()[1].workspace)
+        lock = self.lock(wait)
+        try:
+            chain, vault = self._load()
+            if accept:
+                accept(Reader(self, chain, vault))
+            return make(self, chain, vault, lock)
+        except BaseException:
+            lock.close()
+            raise
 
     def _load(self) -> tuple[Chain, Vault]:
         self._keys, self.meta = self._identify()
@@ -156,7 +161,8 @@ class RunRef:
         return Meta("", self.path, 0.0, {})
 
     def _head(self) -> bytes | None:
-        return self._read(HEAD, Problem.ROLLED_BACK) if os.path.lexists(self.file(HEAD)) else None
+        with reading(self.file(HEAD)):
+            return self._read(HEAD, Problem.ROLLED_BACK) if self._disk.exists(self.file(HEAD)) else None
 
     def _read(self, name: str, missing: Problem = Problem.DAMAGED) -> bytes:
         self._check_links(path := self.file(name))

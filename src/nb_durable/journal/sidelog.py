@@ -46,38 +46,30 @@ class Index:
         self.chunked: dict[bytes, Span] = {}
         self.dropped = 0
 
-    def add(self, size: int, kind: int, name: bytes) -> None:
-        span = (self.end, size)
+    def add(self, offset: int, size: int, kind: int, name: bytes) -> None:
+        """Adding the last frame a second time changes nothing."""
+        span, self.end = (offset, size), offset + size
         if kind <= POINTER:
-            if name not in self.logs:
-                self.logs[name] = array("Q")
-            self.logs[name].extend(span)
+            spans = self.logs.get(name)
+            if spans is None:
+                self.logs[name] = array("Q", span)
+            elif spans[-2] != offset:
+                spans.extend(span)
             if kind == POINTER:
                 self.pointers.setdefault(name, set()).add(span)
         elif kind == DROP:
             self.pointers.pop(name, None)
-            self.dropped += size + sum(self.logs.pop(name, array("Q"))[1::2])
+            self.dropped += sum(self.logs.pop(name, array("Q"))[1::2])
         else:
             (self.inline if kind == INLINE else self.chunked)[name] = span
-        self.end += size
 
 
 class SideLog:
-    """The caller lets one thread at a time append or take the index."""
+    """The caller lets one thread at a time append or use the index."""
 
     def __init__(self, file: File, keys: Keys) -> None:
         self.file, self.name, self._cipher = file, os.path.basename(file.path), keys.frames
-        self._index = Index(self.name)
-        self._whole_up_to: int | None = None
-
-    @property
-    def index(self) -> Index:
-        if self._whole_up_to is not None:
-            # An interrupt fell inside an append: leave that frame out.
-            self._index = self._scan(self._whole_up_to)
-            self.file.truncate(self._whole_up_to)
-            self._whole_up_to = None
-        return self._index
+        self.index = Index(self.name)
 
     def seal(self) -> Seal:
         return Seal(self.name, self.index.end, self.index.hash.hexdigest())
@@ -87,7 +79,7 @@ class SideLog:
         size = self.file.status().st_size
         if size < seal.size:
             raise refusal(Problem.DAMAGED, f"{self.file.path} is cut short: {size} bytes of {seal.size}")
-        self._index = index = self._scan(seal.size, seal.sha256)
+        self.index = index = self._scan(seal.size, seal.sha256)
         while len(header := self.file.read_at(index.end, _HEADER.size)) == _HEADER.size:
             length, kind, name, link = _HEADER.unpack(header)
             if link != index.hash.digest()[:_LINK_SIZE] or index.end + length > size:
@@ -97,7 +89,7 @@ class SideLog:
             if plain is None or (kind == CHUNKED and not has_chunks(plain)):
                 break
             index.hash.update(frame)
-            index.add(length, kind, name)
+            index.add(index.end, length, kind, name)
         return size - index.end
 
     def append(self, kind: int, name: bytes, plain: bytes) -> None:
@@ -105,11 +97,20 @@ class SideLog:
         size = len(plain) + FRAME_OVERHEAD
         header = _HEADER.pack(size, kind, name, index.hash.digest())
         frame = header + self._cipher.seal(plain, header)
-        self._whole_up_to = index.end
-        self.file.write_at(index.end, frame)
-        index.hash.update(frame)
-        index.add(size, kind, name)
-        self._whole_up_to = None
+        offset, hashed = index.end, index.hash.copy()
+        hashed.update(frame)
+        try:
+            self._put(offset, frame, kind, name, hashed)
+        except OSError:
+            raise
+        except BaseException:  # an interrupt must not leave the file and the index apart
+            self._put(offset, frame, kind, name, hashed)
+            raise
+
+    def _put(self, offset: int, frame: bytes, kind: int, name: bytes, hashed: hashlib._Hash) -> None:
+        self.file.write_at(offset, frame)
+        self.index.hash = hashed
+        self.index.add(offset, len(frame), kind, name)
 
     def read(self, offset: int, size: int) -> bytes:
         try:
@@ -136,7 +137,7 @@ class SideLog:
                 end += len(block)
         # Checked afterwards, so that a new seal never vouches for bytes edited while the run was open.
         source._hash(Index(source.name), source.index.end, source.seal().sha256)
-        self._index = self._scan(end)
+        self.index = self._scan(end)
 
     def _scan(self, end: int, sha256: str | None = None) -> Index:
         index = Index(self.name)
@@ -145,7 +146,7 @@ class SideLog:
             start, block = index.end, self.file.read_at(index.end, _BLOCK)
             while True:
                 size, kind, name, _ = _HEADER.unpack_from(block, index.end - start)
-                index.add(size, kind, name)
+                index.add(index.end, size, kind, name)
                 if index.end >= end or index.end + _HEADER.size > start + len(block):
                     break
         return index

@@ -8,7 +8,7 @@ import os
 import re
 import time
 import uuid
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
 from nb_durable.errors import DurableError, Problem, Refusal
@@ -22,16 +22,24 @@ from nb_durable.journal.retention import Fate, surplus
 from nb_durable.journal.run import KEY, RunRef, check_outside
 from nb_durable.journal.sidelog import Index, new_name
 from nb_durable.journal.signed import encode
-from nb_durable.journal.staging import clear_leftovers, publish, staged, withdraw
+from nb_durable.journal.staging import clear_leftovers, publish, staged
 from nb_durable.journal.vault import BLOBS, LOG
 from nb_durable.journal.writer import Journal
 from nb_durable.settings import MAX_BYTES, Settings
 
-_RUN_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+RUN_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _JOIN_WAIT = 30.0
 
 
 class Store:
+    def __new__(cls, settings: Settings, disk: Disk | None = None) -> Store:
+        """With a mirror set, the store is a mirrored one. Without, none of that code is even imported."""
+        if settings.mirror:
+            from nb_durable.journal.mirror.store import MirroredStore
+
+            return super().__new__(MirroredStore)
+        return super().__new__(cls)
+
     def __init__(self, settings: Settings, disk: Disk | None = None) -> None:
         self._settings, self._disk = settings, disk or Disk()
         self._root = os.path.abspath(settings.state_dir)
@@ -49,6 +57,9 @@ class Store:
             lock.close()
 
     def create(self, workspace: Path, notebook: str, labels: Mapping[str, str], first: Record) -> Journal:
+        return self._make(workspace, notebook, labels, first).own()
+
+    def _make(self, workspace: Path, notebook: str, labels: Mapping[str, str], first: Record) -> RunRef:
         parent = self._writable("runs", workspace)
         keys, tip = Keys(os.urandom(KEY_SIZE), str(uuid.uuid4())), Tip()
         meta = Meta(notebook, workspace.resolve(), time.time(), dict(labels))
@@ -58,32 +69,25 @@ class Store:
             KEY: keys.root,
             META: meta.signed(keys),
             os.path.join(BLOBS, log): b"",
-            HEAD: make_head(keys, tip, line, meta),
+            HEAD: make_head(keys, tip.seq, line, meta),
             JOURNAL: line + b"\n",
         }
         with writing(self._root), staged(self._disk, parent) as folder:
             for name, content in contents.items():
                 self._disk.write(os.path.join(folder, name), content)
             publish(self._disk, folder, target := os.path.join(parent, keys.context))
-        return self._ref(target).own()
+        return self._ref(target)
 
     def runs(self, workspace: Path | None = None) -> list[RunRef]:
-        """Newest first."""
-        return sorted(map(self._ref, self._folders(workspace)), key=lambda ref: ref.meta.created, reverse=True)
+        return newest_first(map(self._ref, self._folders(workspace).values()))
 
     def find(self, prefix: str) -> RunRef:
-        wanted = prefix.strip().lower()
-        found = [folder for folder in self._folders() if wanted and os.path.basename(folder).startswith(wanted)]
-        if not found:
-            raise DurableError(Problem.NO_SUCH_RUN, f"no run starts with {prefix!r}. List them with `nb-durable runs`.")
-        if len(found) > 1:
-            some = ", ".join(map(os.path.basename, found[:5]))
-            raise DurableError(Problem.AMBIGUOUS_RUN, f"{len(found)} runs start with {prefix!r}: {some}. Type more.")
-        return self._ref(found[0])
+        folders = self._folders()
+        return self._ref(folders[only_match(folders, prefix)])
 
     def prune(self, fate: Callable[[RunRef], Fate], *, gc: bool = False) -> list[RunRef]:
         """Apply retention, and return the runs removed. One that is in use or will not go is left for next time."""
-        if not (parents := self._parents()):
+        if not os.path.isdir(self._root):
             return []
         max_bytes = self._settings.max_bytes
         if max_bytes is None:
@@ -91,10 +95,10 @@ class Store:
                 max_bytes = min(MAX_BYTES, self._disk.space(self._root)[0] // 10)
         removed = []
         for ref in surplus(self.runs(), fate, self._settings.keep_runs, max_bytes, gc=gc):
-            with contextlib.suppress(Refusal, OSError), contextlib.closing(ref.lock(0)):
-                withdraw(self._disk, ref.folder)
+            with contextlib.suppress(Refusal):
+                ref.remove()
                 removed.append(ref)
-        for parent in parents:
+        for parent in self._parents():
             clear_leftovers(self._disk, parent)
         return removed
 
@@ -108,7 +112,29 @@ class Store:
         """The id of the run that completed under this key, even if it was pruned since."""
         path = os.path.join(self._folder("keys", workspace), _key_name(notebook, key))
         with reading(path):
-            return self._disk.read(path).decode(errors="replace") if os.path.lexists(path) else None
+            return self._disk.read(path).decode(errors="replace") if self._disk.exists(path) else None
+
+    def export(self, ref: RunRef, file: Path) -> None:
+        """Write the run as one file, encrypted with the user's secret."""
+        from nb_durable.journal.mirror.archive import export
+
+        export(ref, file, self._settings)
+
+    def import_(self, file: Path) -> RunRef:
+        """Take in an exported run, unless the state dir has it already, as far or further on."""
+        from nb_durable.journal.mirror.archive import import_
+
+        return self._ref(import_(file, self._settings, self._disk, self._home))
+
+    def _home(self, run_id: str, meta: Meta) -> tuple[str, Path]:
+        """The folder and workspace for a run from elsewhere: where it already is, else where its notebook is."""
+        for parent in self._parents():
+            if self._disk.exists(folder := os.path.join(parent, run_id)):
+                return folder, RunRef(self._disk, folder, self._settings).meta.workspace
+        here = Path.cwd().resolve()
+        stays = os.path.isdir(meta.workspace) and not os.path.isfile(meta.moved(here).notebook)
+        workspace = meta.workspace.resolve() if stays else here
+        return os.path.join(self._folder("runs", workspace), run_id), workspace
 
     def _ref(self, folder: str) -> RunRef:
         return RunRef(self._disk, folder, self._settings)
@@ -128,16 +154,31 @@ class Store:
         runs = os.path.join(self._root, "runs")
         return list(filter(os.path.isdir, (os.path.join(runs, name) for name in self._names(runs))))
 
-    def _folders(self, workspace: Path | None = None) -> list[str]:
+    def _folders(self, workspace: Path | None = None) -> dict[str, str]:
+        """By run id."""
         parents = [self._folder("runs", workspace)] if workspace else self._parents()
-        return [
-            os.path.join(parent, name) for parent in parents for name in self._names(parent) if _RUN_ID.fullmatch(name)
-        ]
+        names = ((parent, name) for parent in parents for name in self._names(parent))
+        return {name: os.path.join(parent, name) for parent, name in names if RUN_ID.fullmatch(name)}
 
     def _names(self, folder: str) -> list[str]:
         # A state dir that cannot even be listed is of no use for writing either.
         with writing(folder):
             return self._disk.names(folder)
+
+
+def newest_first(refs: Iterable[RunRef]) -> list[RunRef]:
+    return sorted(refs, key=lambda ref: ref.meta.created, reverse=True)
+
+
+def only_match(ids: Iterable[str], prefix: str) -> str:
+    wanted = prefix.strip().lower()
+    found = sorted(run_id for run_id in ids if wanted and run_id.startswith(wanted))
+    if not found:
+        raise DurableError(Problem.NO_SUCH_RUN, f"no run starts with {prefix!r}. List them with `nb-durable runs`.")
+    if len(found) > 1:
+        some = ", ".join(found[:5])
+        raise DurableError(Problem.AMBIGUOUS_RUN, f"{len(found)} runs start with {prefix!r}: {some}. Type more of it.")
+    return found[0]
 
 
 def _key_name(notebook: str, key: str) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from nb_durable.errors import DurableError, DurableStop, Problem, Refusal
 from nb_durable.journal.chain import Seal
@@ -31,8 +31,6 @@ class Vault:
         self.lock = threading.RLock()
         # Why nothing may be written. After a failed sync the page cache no longer says what is on disk.
         self.failure: Refusal | None = unwritable(folder, "the run is open for reading only")
-        # Called from the timer's thread, soon after frames were written.
-        self.on_sync: Callable[[], object] = lambda: None
         self._sync_lock = threading.RLock()
         self._timer: threading.Timer | None = None
         self._shared: Pack | None = None
@@ -162,9 +160,8 @@ class Vault:
     def _sync_later(self) -> None:
         with self.lock:
             self._timer = None
-        with contextlib.suppress(Refusal, OSError):  # the next write reports it
+        with contextlib.suppress(Refusal):  # the next write reports it
             self.sync()
-            self.on_sync()
 
     def _has_chunks(self, listed: bytes) -> bool:
         """An unsealed list may have reached the disk before its chunks did."""

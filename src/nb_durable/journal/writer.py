@@ -36,7 +36,7 @@ class Journal(Reader):
     def __init__(self, ref: RunRef, chain: Chain, vault: Vault, lock: Lock) -> None:
         """Takes a verified run under its lock, and repairs what a crash left."""
         super().__init__(ref, chain, vault)
-        self._lock, self._tip, self._disk = lock, chain.tip, vault.disk
+        self._lock, self._disk = lock, vault.disk
         self._last_compaction: object = None
         with writing(ref.folder):
             # A killed owner may not have synced the head's new name, and the journal must never get ahead of it.
@@ -66,7 +66,7 @@ class Journal(Reader):
         If this is interrupted, `records` tells whether the record was made.
         """
         with self._vault.lock:
-            self._commit(make_line(self._vault.keys, self._tip, self._vault.sync(), record))
+            self._commit(make_line(self._vault.keys, self._chain.tip, self._vault.sync(), record))
             self.blobs.unrecorded.clear()
 
     def log(self, log: str, entry: bytes) -> None:
@@ -119,7 +119,7 @@ class Journal(Reader):
             except OSError:  # nothing in use was touched, and space can be given back another time
                 vault.sweep()
                 return 0
-            self._commit(make_line(vault.keys, self._tip, log.seal(), self.records[-1], again=True), log)
+            self._commit(make_line(vault.keys, self._chain.tip, log.seal(), self.records[-1], again=True), log)
             vault.sweep()
             return max(before - self.ref.size(), 0)
 
@@ -140,18 +140,18 @@ class Journal(Reader):
             raise self._vault.fail("No space left on device") from None
 
     def _commit(self, line: bytes, compacted: SideLog | None = None) -> None:
-        vault, tip, count = self._vault, self._tip, len(self.records)
+        vault, tip, count = self._vault, self._chain.tip, len(self.records)
 
         def write() -> None:
             try:
                 if not self._lock.is_held():
                     raise vault.fail("the run's folder or its lock was removed")
-                self._disk.replace(self.ref.file(HEAD), make_head(vault.keys, tip, line, self.ref.meta))
+                self._disk.replace(self.ref.file(HEAD), make_head(vault.keys, tip.seq, line, self.ref.meta))
                 self._file.write_at(tip.offset, line + b"\n")
                 self._file.sync()
             except OSError as error:
                 raise vault.fail(error) from error
-            self._tip = tip.after(line)
+            self._chain.tip, self._chain.last_line = tip.after(line), line
             if compacted:
                 vault.switch(compacted)
             else:

@@ -1,0 +1,104 @@
+"""A run that may be in the state dir, on the mirror, or both. It shows whichever copy is further on."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from pathlib import Path
+
+from nb_durable.errors import DurableError
+from nb_durable.journal.disk import Disk
+from nb_durable.journal.meta import Meta
+from nb_durable.journal.mirror.lease import Lease, is_held
+from nb_durable.journal.mirror.remote import Remote, Standing, run_name
+from nb_durable.journal.mirror.view import View
+from nb_durable.journal.mirror.writer import MirroredJournal
+from nb_durable.journal.reader import Reader
+from nb_durable.journal.run import Accept, RunRef, check_outside
+from nb_durable.journal.writer import Journal
+from nb_durable.settings import Settings
+
+_READ_TRIES = 5
+
+
+class MirroredRef(RunRef):
+    def __init__(
+        self, disk: Disk, folder: str, settings: Settings, remote: Remote, workspace: Path, standing: Standing | None
+    ) -> None:
+        self._state_disk, self._remote, self._workspace = disk, remote, workspace
+        self._show(folder, settings, standing)
+
+    def owner(self) -> int | None:
+        if pid := self._local().owner():
+            return pid
+        if self._standing and is_held(self._standing):
+            standing = self._remote.look(self._standing.name)
+            return standing.owner.pid if standing.owner and is_held(standing) else None
+        return None
+
+    def local_owner(self) -> int | None:
+        return self._local().local_owner()
+
+    def read(self) -> Reader:
+        for _ in range(_READ_TRIES):
+            try:
+                return super().read()
+            except DurableError:
+                # A live owner may have replaced the pieces meanwhile.
+                before = self._standing
+                if not isinstance(self._disk, View) or self._refresh() == before:
+                    raise
+        return super().read()
+
+    def own(self, wait: float = 3.0, accept: Accept | None = None) -> Journal:
+        """`accept` sees the run before the mirror is touched, and again once it can no longer change."""
+        self._refresh()
+        check_outside(self._settings, self.meta.workspace)
+        if self._state_disk.exists(self.folder):
+            self._local().lock(wait).close()
+        with self.read() as reader:
+            if accept:
+                accept(reader)
+        lease = Lease(self._remote, self._name(), self.meta, wait)
+        try:
+            self._show(self.folder, self._settings, Standing(self._name(), snapshot=lease.snapshot))
+            if isinstance(self._disk, View):
+                self._disk.copy_to(self._state_disk, self._local().remove)
+                self._disk = self._state_disk
+            return self._own(wait, accept, functools.partial(MirroredJournal, remote=self._remote, lease=lease))
+        except BaseException:
+            lease.close()
+            raise
+
+    def remove(self) -> None:
+        """From both places, or the mirror's copy would be listed again."""
+        with contextlib.closing(Lease(self._remote, self._name(), self.meta, 0, patient=False)) as lease:
+            if self._state_disk.exists(self.folder):
+                self._local().remove()
+            lease.erase()
+
+    def _name(self) -> str:
+        return self._standing.name if self._standing else run_name(self.id, self.meta)
+
+    def _local(self) -> RunRef:
+        return RunRef(self._state_disk, self.folder, self._settings)
+
+    def _refresh(self) -> Standing:
+        standing = self._remote.look(self._name())
+        self._show(self.folder, self._settings, standing)
+        if self.fault:
+            raise self.fault
+        return standing
+
+    def _show(self, folder: str, settings: Settings, standing: Standing | None) -> None:
+        self._standing, disk = standing, self._state_disk
+        super().__init__(disk, folder, settings)
+        present = disk.exists(folder)
+        if standing is None or (present and self.fault):
+            return
+        if standing.fault:
+            created = int(standing.name.partition("-")[0]) / 1000
+            meta = standing.meta or Meta("(unknown)", self._workspace, created, {})
+            self.fault, self.meta = standing.fault, self.meta if present else meta.moved(self._workspace)
+        elif standing.snapshot and not standing.snapshot.is_held_by(disk, folder):
+            super().__init__(View(standing.snapshot, self._remote.fetch, folder, self._workspace), folder, settings)

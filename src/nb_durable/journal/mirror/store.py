@@ -1,0 +1,124 @@
+"""The state dir and the mirror as one store. Across machines a notebook is known by its name within its folder."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from pathlib import Path
+
+from nb_durable.errors import DurableError, Problem, Refusal
+from nb_durable.journal.chain import Record
+from nb_durable.journal.meta import Meta, portable_name
+from nb_durable.journal.mirror.remote import Remote, Standing
+from nb_durable.journal.mirror.run import MirroredRef
+from nb_durable.journal.run import RunRef
+from nb_durable.journal.store import Store, newest_first, only_match
+from nb_durable.journal.writer import Journal
+
+
+class MirroredStore(Store):
+    # The claims that stood when exclusive() began.
+    _claims: list[str] | None = None
+
+    @cached_property
+    def _remote(self) -> Remote:
+        return Remote(self._settings)
+
+    @contextlib.contextmanager
+    def exclusive(self, workspace: Path) -> Iterator[None]:
+        with super().exclusive(workspace):
+            with self._remote.reaching():
+                self._claims = self._remote.bucket.names("claims")
+            try:
+                yield
+            finally:
+                self._claims = None
+
+    def create(self, workspace: Path, notebook: str, labels: Mapping[str, str], first: Record) -> Journal:
+        remote = self._remote
+        ref = self._make(workspace, notebook, labels, first)
+        try:
+            journal = ref.own()
+        except BaseException:
+            with contextlib.suppress(Refusal):
+                super()._ref(ref.folder).remove()
+            raise
+        try:
+            self._claim(remote.secret.name(portable_name(ref.meta.workspace, notebook), sorted(labels.items())))
+        except BaseException:
+            journal.close()
+            with contextlib.suppress(Refusal):
+                ref.remove()
+            raise
+        return journal
+
+    def runs(self, workspace: Path | None = None) -> list[RunRef]:
+        local = self._folders()
+        refs = self._folders(workspace)
+        standings = self._remote.everything()
+        if workspace and standings and standings[0].fault and not standings[0].meta:
+            raise standings[0].fault  # it may be this notebook's, and starting afresh could repeat its writes
+        found: list[RunRef] = []
+        for standing in standings:
+            if standing.id in refs:
+                found.append(self._ref(refs.pop(standing.id), standing))
+            elif not workspace:
+                found.append(self._adopted(standing))
+            elif standing.id not in local or not super()._ref(local[standing.id]).meta.workspace.is_dir():
+                found.append(self._adopted(standing, workspace.resolve()))
+        return newest_first([*found, *map(self._ref, refs.values())])
+
+    def find(self, prefix: str) -> RunRef:
+        local = self._folders()
+        mirrored = {Standing(name).id: name for name in self._remote.listing()}
+        run_id = only_match({*local, *mirrored}, prefix)
+        if run_id not in mirrored:
+            return self._ref(local[run_id])
+        return self._adopted(self._remote.look(mirrored[run_id]))
+
+    def complete_key(self, workspace: Path, notebook: str, key: str, run_id: str) -> None:
+        super().complete_key(workspace, notebook, key, run_id)
+        name, remote = self._key_object(workspace, notebook, key), self._remote
+        with remote.reaching():
+            remote.bucket.put(name, remote.secret.seal_json(name, [run_id, str(workspace.resolve()), notebook]))
+
+    def completed_key(self, workspace: Path, notebook: str, key: str) -> str | None:
+        if run_id := super().completed_key(workspace, notebook, key):
+            return run_id
+        name, remote = self._key_object(workspace, notebook, key), self._remote
+        with remote.reaching():
+            if remote.bucket.get(name) is None:
+                return None
+            run_id, folder, theirs = remote.secret.fetch_json(remote.bucket, name)
+        # A namesake in another folder of this machine is another notebook.
+        return None if os.path.isdir(folder) and super().completed_key(Path(folder), theirs, key) else run_id
+
+    def _key_object(self, workspace: Path, notebook: str, key: str) -> str:
+        return f"keys/{self._remote.secret.name(portable_name(workspace.resolve(), notebook), key)}"
+
+    def _claim(self, lane: str) -> None:
+        """Of two machines that both found no run and made one, the second to say so gives its own up."""
+        if self._claims is None:
+            return
+        earlier = sorted(name for name in self._claims if name.startswith(lane) and name[len(lane) :].isdigit())
+        name = f"{lane}{int(earlier[-1].removeprefix(lane)) + 1 if earlier else 0:08}"
+        bucket, token = self._remote.bucket, os.urandom(16)
+        with self._remote.reaching():
+            if not bucket.create(f"claims/{name}", token) and bucket.get(f"claims/{name}") != token:
+                message = "another machine started this run at the same moment. Run again to join it, once it is free."
+                raise DurableError(Problem.IN_USE, message)
+            bucket.delete([f"claims/{old}" for old in earlier[:-1]])
+        self._claims.append(name)
+
+    def _adopted(self, standing: Standing, workspace: Path | None = None) -> RunRef:
+        if workspace:
+            folder = os.path.join(self._folder("runs", workspace), standing.id)
+        else:
+            folder, workspace = self._home(standing.id, standing.meta or Meta("", Path.cwd(), 0.0, {}))
+        return MirroredRef(self._disk, folder, self._settings, self._remote, workspace, standing)
+
+    def _ref(self, folder: str, standing: Standing | None = None) -> RunRef:
+        workspace = super()._ref(folder).meta.workspace
+        return MirroredRef(self._disk, folder, self._settings, self._remote, workspace, standing)

@@ -1,0 +1,106 @@
+"""A journal whose every record is on the mirror before the run moves on."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+import time
+from collections.abc import Collection
+
+from nb_durable.errors import DurableStop, Refusal
+from nb_durable.journal.chain import Chain, Record
+from nb_durable.journal.lock import Lock
+from nb_durable.journal.mirror.lease import Lease
+from nb_durable.journal.mirror.remote import Remote
+from nb_durable.journal.mirror.snapshot import upload
+from nb_durable.journal.reader import Extent
+from nb_durable.journal.run import RunRef
+from nb_durable.journal.vault import Vault
+from nb_durable.journal.writer import Journal
+
+# How long a record waits for a mirror that does not answer, and how often the side logs follow.
+PATIENCE = 30.0
+FOLLOW = 1.0
+
+
+class MirroredJournal(Journal):
+    def __init__(self, ref: RunRef, chain: Chain, vault: Vault, lock: Lock, remote: Remote, lease: Lease) -> None:
+        super().__init__(ref, chain, vault, lock)
+        self._remote, self._lease, self._pid = remote, lease, os.getpid()
+        self._pushing, self._closed = threading.RLock(), threading.Event()
+        self._pushed: Extent | None = None
+        held = lease.snapshot and lease.snapshot.is_held_by(vault.disk, ref.folder)
+        self._base = lease.snapshot if held else None
+        self._push_or_stop()
+        threading.Thread(target=self._follow, name="nb_durable mirror", daemon=True).start()
+
+    def append(self, record: Record) -> None:
+        self._heed_fence()
+        super().append(record)
+        self._push_or_stop()
+
+    def rename(self, notebook: str) -> None:
+        super().rename(notebook)
+        self._push_or_stop()
+
+    def compact(self, live: Collection[str]) -> int:
+        self._heed_fence()
+        with self._pushing:  # an upload may be reading the files that are about to go
+            return super().compact(live)
+
+    def close(self) -> None:
+        if os.getpid() != self._pid or self._closed.is_set():
+            return super().close()
+        self._closed.set()
+        try:
+            self._push_and_sweep()
+        finally:
+            super().close()
+            self._lease.close()
+
+    def _heed_fence(self) -> None:
+        if self._lease.fenced:
+            self._vault.failure = self._lease.fenced
+        self._vault.check()
+
+    def _push(self) -> None:
+        with self._pushing:
+            self._heed_fence()
+            with self._vault.lock:
+                self._vault.sync()
+                extent = self.extent()
+            if extent != self._pushed:
+                lease, remote = self._lease, self._remote
+                # Kept even if the state then fails, so that a retry does not upload the pieces again.
+                self._base = upload(extent, self._base, remote.bucket, remote.secret, lease.piece_name)
+                lease.publish(self._base)
+                self._pushed = extent
+
+    def _push_or_stop(self) -> None:
+        """The record stays in the state dir either way, and the next owner here mirrors it."""
+        deadline = None
+        try:
+            with self._remote.reaching():
+                while True:
+                    try:
+                        return self._push()
+                    except OSError:
+                        deadline = deadline or time.monotonic() + PATIENCE
+                        if time.monotonic() >= deadline:
+                            raise
+                        time.sleep(FOLLOW)
+        except Refusal as error:
+            self._vault.failure = DurableStop(error.problem, error.message)
+            raise self._vault.failure from None
+
+    def _push_and_sweep(self) -> None:
+        with self._pushing, contextlib.suppress(OSError, Refusal):
+            self._push()
+            self._lease.sweep()
+
+    def _follow(self) -> None:
+        self._push_and_sweep()
+        while not self._closed.wait(FOLLOW) and not self.failure:
+            with contextlib.suppress(OSError, Refusal):  # the next record reports it
+                self._push()

@@ -1,0 +1,19 @@
+import pytest
+from support import sweeps
+
+
+@pytest.mark.parametrize("sweep", sweeps.SWEEPS, ids=lambda sweep: sweep.__name__)
+def test_only_a_true_prefix_is_accepted_and_nothing_acknowledged_is_lost(sweep):
+    with sweeps.miniature():
+        assert sweep(1, sweeps.SWEEPS[sweep][0]) >= 10
+
+
+@pytest.mark.parametrize("skipped", ["head.json.tmp", "journal.ndjson", ".log", ".pack", "blobs"])
+def test_the_sweep_notices_a_missing_sync(skipped, monkeypatch):
+    from support.disks import WatchedDisk, WatchedFile
+
+    sync, sync_folder = WatchedFile.sync, WatchedDisk.sync_folder
+    monkeypatch.setattr(WatchedFile, "sync", lambda file: file.path.endswith(skipped) or sync(file))
+    monkeypatch.setattr(WatchedDisk, "sync_folder", lambda disk, at: at.endswith(skipped) or sync_folder(disk, at))
+    with sweeps.miniature(), pytest.raises((AssertionError, sweeps.DurableError)):
+        sweeps.power_cuts(1, 5)
