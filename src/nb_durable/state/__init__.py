@@ -1,1 +1,22 @@
-"""Python objects: what a cell reads, fingerprints, capture and restore."""
+"""Python objects: what a cell reads, fingerprints, capture and restore. It knows neither the disk nor IPython."""
+
+from nb_durable.state.changes import Changes, Saved
+from nb_durable.state.code import Code, analyse, analyse_function
+from nb_durable.state.reading import Reading
+from nb_durable.state.scope import Scope
+from nb_durable.state.shape import Unrestorable, Unsaveable
+from nb_durable.state.table import Sink, Source
+
+__all__ = [
+    "Changes",
+    "Code",
+    "Reading",
+    "Saved",
+    "Scope",
+    "Sink",
+    "Source",
+    "Unrestorable",
+    "Unsaveable",
+    "analyse",
+    "analyse_function",
+]

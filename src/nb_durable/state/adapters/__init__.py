@@ -1,7 +1,7 @@
 """Each library's special handling, in one file behind one interface.
 
 A file here is named for the module that it adapts (`numpy__random.py` for `numpy.random`) and defines `ADAPTER`. It is
-loaded only once the user has imported that module.
+loaded only once the user has imported that module. A file whose name starts with `_` is part of such an adapter.
 """
 
 from __future__ import annotations
@@ -14,7 +14,9 @@ from functools import cache
 from nb_durable.state.adapters.interface import Adapter
 
 _FILES = {
-    file.name.replace("__", "."): file.name for file in pkgutil.iter_modules(__path__) if file.name != "interface"
+    file.name.replace("__", "."): file.name
+    for file in pkgutil.iter_modules(__path__)
+    if file.name != "interface" and not file.name.startswith("_")
 }
 MODULES = tuple(_FILES)
 

@@ -10,6 +10,7 @@ import matplotlib as mpl
 import matplotlib.colors
 import wrapt
 
+from nb_durable.state.adapters import _figures
 from nb_durable.state.adapters.interface import Adapter
 from nb_durable.state.setting import GONE, Parts, Setting, differences, same
 from nb_durable.state.spies import Spies
@@ -123,4 +124,4 @@ class Style(Setting):
             mpl.interactive(_interactive_by_itself() if parts[_INTERACTIVE] is GONE else parts[_INTERACTIVE])
 
 
-ADAPTER = Adapter(setting=Style)
+ADAPTER = Adapter(setting=Style, values=_figures.VALUES)

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
+from nb_durable.state.adapters import _arrays
 from nb_durable.state.adapters.interface import Adapter
+from nb_durable.state.kinds import objects
 from nb_durable.state.setting import Parts, Setting
+from nb_durable.state.shape import atom
 from nb_durable.state.spies import Spies
 
 _ERRORS = {"divide": "warn", "over": "warn", "under": "ignore", "invalid": "warn"}
@@ -40,4 +43,13 @@ class Options(Setting):
         np.set_printoptions(**options)
 
 
-ADAPTER = Adapter(setting=Options)
+ADAPTER = Adapter(
+    setting=Options,
+    values={
+        "ndarray": _arrays.describe,
+        "memmap": _arrays.describe_mapped,
+        "void": objects.by_pickling,
+        "generic": atom,
+        "dtype": atom,
+    },
+)

@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 from pandas._config import config
 
+from nb_durable.state.adapters import _frames
 from nb_durable.state.adapters.interface import Adapter
 from nb_durable.state.setting import GONE, Parts, Setting, differences
 from nb_durable.state.spies import Spies
@@ -33,4 +34,4 @@ class Options(Setting):
                 pd.set_option(name, config._registered_options[name].defval if value is GONE else value)
 
 
-ADAPTER = Adapter(setting=Options, brings=("numpy",))
+ADAPTER = Adapter(setting=Options, brings=("numpy",), values=_frames.VALUES)

@@ -6,6 +6,7 @@ import json
 
 import polars as pl
 
+from nb_durable.state.adapters import _columns
 from nb_durable.state.adapters.interface import Adapter
 from nb_durable.state.setting import Parts, Setting
 from nb_durable.state.spies import Spies
@@ -34,4 +35,4 @@ class Config(Setting):
         pl.Config.load(json.dumps({"environment": environment, "direct": direct}))
 
 
-ADAPTER = Adapter(setting=Config)
+ADAPTER = Adapter(setting=Config, values=_columns.VALUES)

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from nb_durable.state.adapters import _tensors
 from nb_durable.state.adapters.interface import Adapter
 from nb_durable.state.setting import Parts, Setting
 from nb_durable.state.spies import Spies
@@ -81,4 +82,4 @@ class Generator(Stream):
         return bool(torch.initial_seed() < 2**32)  # a seed that torch picks for itself is far longer
 
 
-ADAPTER = Adapter(setting=Options, stream=Generator)
+ADAPTER = Adapter(setting=Options, stream=Generator, values=_tensors.VALUES)

@@ -1,0 +1,166 @@
+"""NumPy's arrays. One that owns its memory holds the data; a view is a way of looking at its owner."""
+
+from __future__ import annotations
+
+import sys
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import numpy as np
+
+from nb_durable.state import atoms, library
+from nb_durable.state.kinds import handles
+from nb_durable.state.leaves import LARGE, Data
+from nb_durable.state.shape import UNKNOWN, Handle, Origin, Shape
+
+# A matrix of few, long rows is usually a frame's block of columns, and each is hashed and stored by itself.
+_MOST_ROWS = 256
+# The arrays last described, by address, for the tensors that borrow their memory.
+OWNERS: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+
+
+def address(array: Any) -> int:
+    return int(array.__array_interface__["data"][0])
+
+
+def _plain(array: Any) -> Any:
+    return array if type(array) is np.ndarray else np.ndarray.view(array, np.ndarray)
+
+
+def _dense(array: Any) -> Any:
+    """The array with its axes in the order of memory, or None if there are gaps."""
+    array = _plain(array)
+    if not array.flags.c_contiguous:
+        array = array.transpose(sorted(range(array.ndim), key=lambda axis: -array.strides[axis]))
+    return array if array.flags.c_contiguous else None
+
+
+def data_of(array: Any) -> Data:
+    """Of a C-contiguous array."""
+    flat = array.reshape(-1).view(np.uint8) if array.nbytes else np.empty(0, np.uint8)
+    return Data(flat, address(flat) if array.nbytes >= LARGE else None)
+
+
+def bytes_of(array: Any) -> Any:
+    return data_of(_dense(array)).buffer
+
+
+def _pieces(dense: Any) -> list[Data]:
+    if dense.ndim == 2 and 1 < len(dense) <= _MOST_ROWS and dense.strides[0] >= LARGE:
+        return [data_of(row) for row in dense]
+    return [data_of(dense)]
+
+
+def _owner(array: Any) -> Any:
+    """The last array in the chain of bases, or the tensor beyond it."""
+    owner, base = array, array.base
+    while base is not None:
+        if isinstance(base, np.ndarray):
+            owner = base
+        elif type(base).__name__ != "DummyArray":  # as_strided puts one between
+            return base if type(base).__module__.startswith("torch") else owner
+        base = base.base
+    return owner
+
+
+@contextmanager
+def _writing(array: Any) -> Iterator[None]:
+    locked = not array.flags.writeable
+    if locked:
+        array.flags.writeable = True
+    try:
+        yield
+    finally:
+        if locked:
+            array.flags.writeable = False
+
+
+def make_array(cls: type, dtype: Any, shape: Any, strides: Any) -> Any:
+    return np.ndarray.__new__(cls, shape, dtype, strides=strides)
+
+
+def make_view(cls: type, dtype: Any, shape: Any, strides: Any, owner: Any, offset: int) -> Any:
+    if not isinstance(owner, np.ndarray):
+        owner = library.find("nb_durable.state.adapters._tensors", "bytes_of")(owner).numpy()
+    with suppress(ValueError), _writing(owner):
+        return np.ndarray.__new__(cls, shape, dtype, _dense(owner), offset, strides)
+    return np.ndarray.__new__(cls, shape, dtype, _dense(owner), offset, strides)
+
+
+def fill_view(array: Any, writeable: bool, attributes: dict[str, Any] | None) -> None:
+    if array.flags.writeable != writeable:
+        array.flags.writeable = writeable
+    if attributes is not None:
+        array.__dict__ = attributes
+
+
+def fill_array(array: Any, writeable: bool, attributes: dict[str, Any] | None, *stored: Any) -> None:
+    with _writing(array):
+        for piece, target in zip(stored, _pieces(_dense(array)), strict=True):
+            piece.into(target)
+    fill_view(array, writeable, attributes)
+
+
+def fill_items(array: Any, writeable: bool, attributes: dict[str, Any] | None, *items: Any) -> None:
+    with _writing(array):
+        dense = _dense(array)
+        flat = np.fromiter(items, object, len(items)) if array.dtype == object else np.array(list(items), array.dtype)
+        if dense is None:
+            _plain(array)[...] = flat.reshape(array.shape)
+        else:
+            dense.reshape(-1)[:] = flat
+    fill_view(array, writeable, attributes)
+
+
+def fill_copy(array: Any, writeable: bool, attributes: dict[str, Any] | None, copy: Any) -> None:
+    with _writing(array):
+        _plain(array)[...] = copy
+    fill_view(array, writeable, attributes)
+
+
+def make_texts(kind: str, items: Any) -> Any:
+    return np.array(items, kind)
+
+
+def describe(array: Any) -> Shape:
+    dtype, cls = array.dtype, type(array)
+    spelt = dtype.str if dtype.isbuiltin == 1 else dtype
+    state = (array.flags.writeable, None if cls is np.ndarray else getattr(array, "__dict__", None))
+    owner = _owner(array) if array.size and dtype.kind != "T" else array
+    if owner is not array:
+        is_tensor = not isinstance(owner, np.ndarray)
+        owner = owner.untyped_storage() if is_tensor else owner
+        if is_tensor or (_dense(owner) is not None and not _tells_secret(owner)):
+            offset = address(array) - (owner.data_ptr() if is_tensor else address(owner))
+            return Shape(make_view, (cls, spelt, array.shape, array.strides, owner, offset), fill_view, state)
+    dense = _dense(array)
+    if _tells_secret(array):  # another secret may need another width
+        return Shape(make_texts, (dtype.kind, array.tolist()))
+    strides = None if dense is None or array.flags.c_contiguous else array.strides
+    args = (cls, spelt, array.shape, strides)
+    if dtype.hasobject:
+        items = (_plain(array) if dense is None else dense).reshape(-1).tolist()
+        return Shape(make_array, args, fill_items, (*state, *items), holds=dtype.kind == "O")
+    if dense is None:
+        return Shape(make_array, args, fill_copy, (*state, np.ascontiguousarray(array)))
+    if "torch" in sys.modules:
+        OWNERS[address(array)] = array
+    return Shape(make_array, args, fill_array, (*state, *_pieces(dense)))
+
+
+def _tells_secret(array: Any) -> bool:
+    if array.dtype.kind not in "SU" or not array.nbytes or not atoms.secret_bytes():
+        return False
+    encoding = f"utf-32-{sys.byteorder[0]}e" if array.dtype.kind == "U" else None
+    return atoms.holds_secret(data_of(np.ascontiguousarray(array)).buffer, encoding)
+
+
+def describe_mapped(array: Any) -> Shape:
+    if array._mmap is None:  # the result of arithmetic on one
+        return describe(array)
+    layout = (array.offset, address(array) - address(_owner(array)), array.shape, array.strides, array.dtype.str)
+    probe = None if array.mode == "r" else UNKNOWN
+    files = [str(array.filename)] if array.filename else []
+    return Handle(handles.a(array), layout, probe=probe, origin=Origin.MADE, files=files)

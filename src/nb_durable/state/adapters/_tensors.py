@@ -1,0 +1,164 @@
+"""PyTorch's tensors. The data is in the storage, which views and parameters share."""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+from collections.abc import Iterator
+from functools import cache
+from typing import Any
+
+import torch
+
+from nb_durable.state.kinds import objects
+from nb_durable.state.leaves import Data, Produced
+from nb_durable.state.shape import Describer, Description, Handle, Origin, Shape, atom
+
+
+def bytes_of(storage: Any) -> Any:
+    return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
+
+
+def _data(storage: Any) -> Data:
+    if not storage.nbytes():
+        return Data(b"")
+    memory: Any = (ctypes.c_ubyte * storage.nbytes()).from_address(storage.data_ptr())
+    memory.keep = storage
+    return Data(memory, storage.data_ptr())
+
+
+def make_storage(size: int, device: str) -> Any:
+    return torch.UntypedStorage(size, device=device)
+
+
+def make_borrowed(array: Any) -> Any:
+    return torch.from_numpy(sys.modules["nb_durable.state.adapters._arrays"].bytes_of(array)).untyped_storage()
+
+
+def fill_storage(storage: Any, stored: Any) -> None:
+    if storage.device.type == "cpu":
+        stored.into(_data(storage))
+    elif storage.nbytes():
+        storage.copy_(torch.frombuffer(bytearray(stored.read()), dtype=torch.uint8).untyped_storage())
+
+
+def _describe_storage(storage: Any) -> Shape:
+    size, device = storage.nbytes(), storage.device
+    if device.type == "meta":
+        return Shape(make_storage, (size, "meta"), lasting=True)
+    data = _data(storage) if device.type == "cpu" else Produced(lambda: _data(storage.cpu()).buffer)
+    arrays = sys.modules.get("nb_durable.state.adapters._arrays")
+    lender = arrays.OWNERS.get(storage.data_ptr()) if arrays and not storage.resizable() else None
+    if lender is not None and lender.nbytes == size:
+        return Shape(make_borrowed, (lender,), key=(data,), lasting=True)
+    return Shape(make_storage, (size, str(device)), fill_storage, (data,), key=(data,), lasting=True)
+
+
+def _graph(tensor: Any) -> Iterator[Any]:
+    seen, pending = set(), [tensor.grad_fn]
+    while pending:
+        node = pending.pop()
+        if node is not None and node not in seen:
+            seen.add(node)
+            yield node
+            pending += (each for each, _ in node.next_functions)
+
+
+def _is_spent(node: Any) -> bool:
+    """Whether backward has been through this node, and freed what it had saved."""
+    try:
+        for name in _saved_by(type(node)):
+            getattr(node, name)
+    except RuntimeError:
+        return True
+    return hasattr(node, "stands_in")
+
+
+@cache
+def _saved_by(cls: type) -> list[str]:
+    return [name for name in dir(cls) if name.startswith("_saved_") or name == "saved_tensors"]
+
+
+@cache
+def _stand_in(name: str) -> Any:
+    """A finished graph shows only its name, and cannot be gone through again."""
+
+    def forward(context: Any, anchor: Any, values: Any) -> Any:
+        context.stands_in = True
+        return values.detach()
+
+    def backward(context: Any, gradient: Any) -> Any:
+        raise RuntimeError("Trying to backward through the graph a second time")
+
+    methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
+    function: Any = type(name, (torch.autograd.Function,), methods)
+    function._backward_cls.__name__ = name
+    return function
+
+
+def _look(storage: Any, dtype: Any, offset: int, size: Any, stride: Any, conjugate: bool) -> Any:
+    tensor = torch.empty(0, dtype=dtype, device=storage.device).set_(storage, offset, size, stride)
+    return tensor.conj() if conjugate else tensor
+
+
+def make_tensor(cls: Any) -> Any:
+    return torch.empty(0) if cls is torch.Tensor else torch.Tensor._make_subclass(cls, torch.empty(0))
+
+
+def make_result(name: str, *look: Any) -> Any:
+    with torch.enable_grad():
+        return _stand_in(name).apply(torch.empty(0, requires_grad=True), _look(*look))
+
+
+def fill_tensor(tensor: Any, requires_grad: bool, grad: Any, attributes: Any, hooks: Any, *look: Any) -> None:
+    tensor.grad = None
+    tensor.requires_grad_(False)
+    tensor.data = _look(*look)
+    tensor.requires_grad_(requires_grad)
+    tensor.grad = grad
+    tensor.__dict__ = {} if attributes is None else attributes
+    if hooks is not None or tensor._backward_hooks:
+        tensor._backward_hooks = hooks
+
+
+def _describe_tensor(tensor: Any) -> Description:
+    if tensor.layout != torch.strided or tensor.is_quantized or tensor.is_nested:
+        return objects.by_pickling(tensor)
+    storage = tensor.untyped_storage()
+    look = (storage, tensor.dtype, tensor.storage_offset(), tuple(tensor.shape), tensor.stride(), tensor.is_conj())
+    if tensor.grad_fn is None:
+        state = (tensor.requires_grad, tensor.grad, tensor.__dict__ or None, tensor._backward_hooks, *look)
+        return Shape(make_tensor, (type(tensor),), fill_tensor, state, lasting=True)
+    if any(map(_is_spent, _graph(tensor))):
+        return Shape(make_result, (type(tensor.grad_fn).__name__, *look), lasting=True)
+    leaves = [node.variable for node in _graph(tensor) if hasattr(node, "variable")]
+    return Handle("a tensor that backward has yet to go through", (*look, *leaves), origin=Origin.MADE)
+
+
+def make_typed(storage: Any, dtype: Any) -> Any:
+    return torch.storage.TypedStorage(wrap_storage=storage, dtype=dtype, _internal=True)
+
+
+def fill_optimizer(optimizer: Any, *state: Any) -> None:
+    objects.fill_instance(optimizer, *state)
+    optimizer._patch_step_function()
+
+
+@cache
+def _by_attributes(cls: type) -> Describer:
+    return objects.by_attributes(cls)
+
+
+def _describe_optimizer(optimizer: Any) -> Description:
+    # Its own pickling forgets hooks, and the scheduler's watch on step().
+    shape: Any = _by_attributes(type(optimizer))(optimizer)
+    return Shape(shape.make, shape.args, fill_optimizer, shape.state, holds=True)
+
+
+VALUES: dict[str, Describer] = {
+    "Tensor": _describe_tensor,
+    "UntypedStorage": _describe_storage,
+    "TypedStorage": lambda typed: Shape(make_typed, (typed._untyped_storage, typed.dtype), value=True),
+    "Optimizer": _describe_optimizer,
+    **dict.fromkeys(("dtype", "device", "Size", "layout", "memory_format"), atom),
+}

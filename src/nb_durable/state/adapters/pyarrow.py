@@ -1,0 +1,54 @@
+"""Arrow. Its values never change, so none is looked at again after a step."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import pyarrow as pa
+
+from nb_durable.state import atoms
+from nb_durable.state.adapters.interface import Adapter
+from nb_durable.state.kinds import handles
+from nb_durable.state.leaves import Data
+from nb_durable.state.shape import Handle, Origin, Shape, atom, call
+
+
+def make_buffer(size: int, stored: Any) -> Any:
+    buffer = pa.allocate_buffer(size)
+    stored.into(Data(buffer, buffer.address))
+    return buffer
+
+
+def _describe_buffer(buffer: Any) -> Shape:
+    return Shape(make_buffer, (buffer.size, Data(buffer, buffer.address)), value=True)
+
+
+def _describe_value(value: Any) -> Shape:
+    function, args = value.__reduce__()
+    return Shape(call, (function, *args), value=True)
+
+
+def _describe_array(array: Any) -> Shape:
+    if not pa.types.is_primitive(array.type) and any(each and atoms.holds_secret(each) for each in array.buffers()):
+        return Shape(call, (pa.array, array.to_pylist(), array.type), value=True)
+    if array.offset or array.get_total_buffer_size() > array.nbytes + 64:  # a slice holds all of its parent's buffers
+        array = pa.concat_arrays([array])
+    return _describe_value(array)
+
+
+def _describe_dataset(dataset: Any) -> Shape:
+    files = tuple(getattr(dataset, "files", ()))
+    local = isinstance(getattr(dataset, "filesystem", None), pa.fs.LocalFileSystem) if files else False
+    return Handle(handles.a(dataset), files, origin=Origin.MADE, files=files if local else ())
+
+
+ADAPTER = Adapter(
+    values={
+        "Buffer": _describe_buffer,
+        "Array": _describe_array,
+        **dict.fromkeys(("ChunkedArray", "Table", "RecordBatch"), _describe_value),
+        **dict.fromkeys(("DataType", "Field", "Schema"), atom),
+        "Dataset": _describe_dataset,
+        "ParquetFile": lambda file: Handle(handles.a(file), origin=Origin.MADE),
+    }
+)

@@ -1,0 +1,63 @@
+"""SQLite. A database in a file is an input as a file; one in memory is known by its content."""
+
+from __future__ import annotations
+
+import sqlite3
+from typing import Any
+
+from nb_durable.state.adapters.interface import Adapter
+from nb_durable.state.kinds import handles
+from nb_durable.state.shape import Handle, Origin, Shape
+
+
+def _ask(connection: Any, query: str) -> list[Any]:
+    cursor = sqlite3.Cursor(connection)  # one of our own has no row factory, and disturbs no result
+    cursor.row_factory = None
+    return sqlite3.Cursor.execute(cursor, query).fetchall()
+
+
+def _describe_connection(connection: Any) -> Shape:
+    try:
+        changes = connection.total_changes
+        databases = [(_text(name), _text(file)) for _, name, file in _ask(connection, "pragma database_list")]
+    except sqlite3.ProgrammingError as error:  # closed, or another thread's
+        return handles.leftover("a closed connection") if "closed" in str(error) else handles.unknown(connection)
+    state: list[Any] = [connection.row_factory, connection.text_factory, connection.isolation_level]
+    for name, file in databases:
+        if file:
+            state += name, file
+        elif _ask(connection, f'select 1 from "{name}".sqlite_master limit 1'):
+            state += name, connection.serialize(name=name)
+    # What is not committed to a file dies with the connection.
+    uncommitted = changes if connection.in_transaction else None
+    files = [file for _, file in databases if file]
+    what = "a connection to a database" if files else "a database in memory"
+    return Handle(what, (*state, uncommitted), origin=Origin.MADE if files else Origin.NONE, files=files)
+
+
+def _text(value: str | bytes) -> str:
+    return value if isinstance(value, str) else value.decode()
+
+
+def _describe_cursor(cursor: Any) -> Shape:
+    if not isinstance(_describe_connection(cursor.connection), Handle):
+        return handles.leftover("a closed connection")
+    return Handle("a database cursor", (cursor.connection,))
+
+
+def make_row(names: tuple[str, ...], values: tuple[Any, ...]) -> Any:
+    columns = ", ".join('null as "{}"'.format(name.replace('"', '""')) for name in names)
+    connection = sqlite3.Connection(":memory:")
+    try:
+        return sqlite3.Row(connection.execute(f"select {columns}"), values)
+    finally:
+        connection.close()
+
+
+ADAPTER = Adapter(
+    values={
+        "Connection": _describe_connection,
+        "Cursor": _describe_cursor,
+        "Row": lambda row: Shape(make_row, (tuple(row.keys()), tuple(row)), value=True),
+    }
+)

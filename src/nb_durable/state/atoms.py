@@ -1,0 +1,140 @@
+"""Atoms, the values with neither identity nor parts, and the bytes that stand for plain data made of them.
+
+Every byte that this layer hashes or stores of a str or a bytes passes through here, so here secrets are taken out.
+"""
+
+from __future__ import annotations
+
+import datetime
+import decimal
+import io
+import os
+import pickle
+import re
+from collections.abc import Callable
+from functools import lru_cache
+from typing import IO, Any
+
+import xxhash
+
+from nb_durable.redact import secret_values
+from nb_durable.state.shape import Unrestorable
+
+# Libraries' scalar types are added as they are met.
+ATOMS: set[type] = {
+    *(type(None), bool, int, float, complex, str, bytes, range, type(...), type(NotImplemented), re.Pattern),
+    *(datetime.date, datetime.time, datetime.datetime, datetime.timedelta, datetime.timezone, decimal.Decimal),
+}
+_PIECE = 1 << 18
+
+
+class _Writer:
+    """Hands a pickle's pieces on as they come, and notices a secret among them."""
+
+    def __init__(self, take: Callable[[bytes], object]) -> None:
+        self.take, self.secrets, self.leaked = take, secret_bytes(), False
+
+    def write(self, piece: bytes) -> None:
+        # The pickler never splits a string between two pieces.
+        for secret in self.secrets:
+            self.leaked = self.leaked or secret in piece
+        self.take(piece)
+
+
+class _MaskingPickler(pickle.Pickler):
+    """Writes a text that holds secrets as its other pieces, with the names of the variables between them."""
+
+    def __init__(self, file: Any, protocol: int) -> None:
+        super().__init__(file, protocol)
+        variables = sorted(secret_values().items(), reverse=True)
+        self.names = {form(value): name for name, value in variables for form in (_text, _bytes)}
+
+    def persistent_id(self, obj: object) -> Any:
+        if type(obj) is not str and type(obj) is not bytes:
+            return None
+        held: list[Any] = sorted((secret for secret in self.names if type(secret) is type(obj)), key=len, reverse=True)
+        if not any(secret in obj for secret in held):
+            return None
+        patterns = [re.escape(secret) for secret in held]
+        pieces = re.split(f"({'|'.join(patterns)})" if type(obj) is str else b"(%b)" % b"|".join(patterns), obj)  # type: ignore[call-overload]
+        # Spelt as numbers, a name is safe from being masked in its turn.
+        return pieces[::2], [list(self.names[secret].encode()) for secret in pieces[1::2]]
+
+
+class _Unpickler(pickle.Unpickler):
+    def persistent_load(self, pid: Any) -> Any:
+        (text, *rest), names = pid
+        form = _text if isinstance(text, str) else _bytes
+        pieces = [text]
+        for spelt, piece in zip(names, rest, strict=True):
+            name = bytes(spelt).decode()
+            if name not in secret_values():
+                raise Unrestorable(f"it holds the value of {name}, which is not set")
+            pieces += [form(secret_values()[name]), piece]
+        return text[:0].join(pieces)
+
+
+def _text(secret: str) -> str:
+    return secret.strip()
+
+
+def _bytes(secret: str) -> bytes:
+    return os.fsencode(secret.strip())
+
+
+@lru_cache(maxsize=1)
+def _encoded(secrets: tuple[str, ...]) -> tuple[bytes, ...]:
+    return tuple({form for value in secrets for form in (_bytes(value), _text(value).encode("utf-8", "surrogatepass"))})
+
+
+def secret_bytes() -> tuple[bytes, ...]:
+    return _encoded(tuple(secret_values().values()))
+
+
+def holds_secret(buffer: Any, encoding: str | None = None) -> bool:
+    """Whether a buffer of text holds a secret. It is searched a piece at a time, never copied whole."""
+    secrets = secret_bytes()
+    if encoding:
+        secrets = tuple(os.fsdecode(secret).encode(encoding, "surrogatepass") for secret in secrets)
+    if not secrets:
+        return False
+    view, overlap = memoryview(buffer).cast("B"), max(map(len, secrets))
+    pieces = (bytes(view[start : start + _PIECE + overlap]) for start in range(0, len(view), _PIECE))
+    return any(secret in piece for piece in pieces for secret in secrets)
+
+
+def _write(value: object, take: Callable[[bytes], object], kind: type[pickle.Pickler], *, fast: bool) -> bool:
+    writer = _Writer(take)
+    pickler = kind(writer, 4)
+    pickler.fast = fast  # Without the memo, equal values give equal bytes whatever they share.
+    pickler.dump(value)
+    return not writer.leaked
+
+
+def digest(value: object) -> str:
+    """The same for equal plain data in any process."""
+    hasher = xxhash.xxh3_128()
+    if not _write(value, hasher.update, pickle.Pickler, fast=True):
+        hasher.reset()
+        _write(value, hasher.update, _MaskingPickler, fast=True)
+    return hasher.hexdigest()
+
+
+def encode(value: object) -> list[bytes]:
+    """Plain data as the pieces of a pickle. A large bytes is one of the pieces, not a copy."""
+    pieces: list[bytes] = []
+    if not _write(value, pieces.append, pickle.Pickler, fast=False):
+        pieces.clear()
+        _write(value, pieces.append, _MaskingPickler, fast=False)
+    return pieces
+
+
+def decode(data: bytes | IO[bytes]) -> Any:
+    return _Unpickler(io.BytesIO(data) if isinstance(data, bytes) else data).load()
+
+
+def equal(a: object, b: object) -> bool:
+    """Whether two atoms cannot be told apart: 1 is not True, 0.0 is not -0.0, and NaN is NaN."""
+    if type(a) is not type(b):
+        return False
+    return a == b if type(a) in (str, int, bytes) else digest(a) == digest(b)

@@ -1,0 +1,159 @@
+"""The built-in containers. Each is read and filled through its base class, so a subclass's overrides play no part."""
+
+from __future__ import annotations
+
+import array
+import gc
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Iterable, Sequence
+from itertools import chain
+from types import MappingProxyType
+from typing import Any
+
+from nb_durable.state import atoms
+from nb_durable.state.atoms import ATOMS
+from nb_durable.state.shape import Describer, Shape, call
+
+
+def pairs(flat: Sequence[Any]) -> Iterable[tuple[Any, Any]]:
+    items = iter(flat)
+    return zip(items, items, strict=True)
+
+
+def flatten(items: Iterable[tuple[Any, Any]]) -> tuple[Any, ...]:
+    return tuple(chain.from_iterable(items))
+
+
+def make_tuple(*items: Any) -> tuple[Any, ...]:
+    return items
+
+
+def make_frozenset(*items: Any) -> frozenset[Any]:
+    return frozenset(items)
+
+
+def fill_list(obj: list[Any], *items: Any) -> None:
+    list.__setitem__(obj, slice(None), items)
+
+
+def fill_dict(obj: dict[Any, Any], *flat: Any) -> None:
+    dict.clear(obj)
+    dict.update(obj, pairs(flat))
+
+
+def fill_set(obj: set[Any], *items: Any) -> None:
+    set.clear(obj)
+    set.update(obj, items)
+
+
+def fill_ordered(obj: OrderedDict[Any, Any], *flat: Any) -> None:
+    OrderedDict.clear(obj)
+    for key, value in pairs(flat):
+        OrderedDict.__setitem__(obj, key, value)
+
+
+def fill_default(obj: defaultdict[Any, Any], factory: Any, *flat: Any) -> None:
+    vars(defaultdict)["default_factory"].__set__(obj, factory)
+    fill_dict(obj, *flat)
+
+
+def fill_deque(obj: deque[Any], maxlen: int | None, *items: Any) -> None:
+    deque.__init__(obj, items, maxlen)
+
+
+def fill_bytearray(obj: bytearray, content: bytes) -> None:
+    bytearray.__setitem__(obj, slice(None), content)
+
+
+def fill_array(obj: array.array[Any], content: bytes) -> None:
+    obj[:] = array.array(obj.typecode, content)
+
+
+def fill_members(members: list[Any], *contents: Any) -> None:
+    """Give each list or dict of a chunk the content of its counterpart."""
+    for member, content in zip(members, contents, strict=True):
+        if type(member) is list:
+            member[:] = content
+        else:
+            member.clear()
+            member.update(content)
+
+
+def _outline(obj: object, depth: int) -> object:
+    """Enough of an object to sort it by, the same in any process. A tie can only cost a needless re-run."""
+    kind = type(obj)
+    if kind in ATOMS:
+        return obj
+    if isinstance(obj, type) or hasattr(kind, "__get__"):
+        return str(getattr(obj, "__qualname__", ""))
+    if not depth:
+        return kind.__qualname__
+    if isinstance(obj, set | frozenset):
+        return sorted(atoms.digest(_outline(each, depth - 1)) for each in obj)
+    if isinstance(obj, tuple | list):
+        return [_outline(each, depth - 1) for each in obj[:32]]
+    if isinstance(obj, dict):
+        return [_outline(each, depth - 1) for each in flatten(dict.items(obj))[:64]]
+    state = object.__getstate__(obj)
+    return kind.__qualname__, _outline(state, depth - 1 + isinstance(state, tuple)), getattr(kind, "__module__", "")
+
+
+def in_order(items: Iterable[Any]) -> tuple[Any, ...]:
+    """The members of a set, in an order that depends on no hash seed and no address."""
+    members = list(items)
+    kinds = set(map(type, members))
+    if kinds in ({str}, {int}, {bytes}):
+        return tuple(sorted(members))
+    return tuple(sorted(members, key=lambda each: atoms.digest(_outline(each, 3))))
+
+
+def _describe_set(obj: set[Any]) -> Shape:
+    members = tuple(set.__iter__(obj))
+    # Numbers hash alike in every process, so their order is part of what a notebook shows.
+    if len(members) > 1 and {int, float}.issuperset(map(type, members)):
+        return Shape(set, (), fill_set, members, key=(atoms.digest(in_order(members)),))
+    return Shape(set, (), fill_set, in_order(members), holds=True)
+
+
+def _describe_frozenset(obj: frozenset[Any]) -> Shape:
+    members = in_order(frozenset.__iter__(obj))
+    return Shape(make_frozenset, members, value=ATOMS.issuperset(map(type, members)))
+
+
+def _describe_view(view: Any) -> Shape:
+    (mapping,) = gc.get_referents(view)
+    base, _, method = type(view).__name__.partition("_")
+    return Shape(call, (getattr(OrderedDict if base == "odict" else dict, method), mapping), value=True)
+
+
+def _describe_proxy(proxy: MappingProxyType[Any, Any]) -> Shape:
+    (mapping,) = gc.get_referents(proxy)
+    return Shape(make_proxy, (mapping,), value=True)
+
+
+def make_proxy(mapping: Any) -> MappingProxyType[Any, Any]:
+    return MappingProxyType(mapping)
+
+
+# These also serve for the built-in part of a subclass's instance.
+BASES: dict[type, Describer] = {
+    list: lambda obj: Shape(list, (), fill_list, tuple(list.__iter__(obj)), holds=True),
+    tuple: lambda obj: Shape(make_tuple, tuple(tuple.__iter__(obj)), holds=True),
+    dict: lambda obj: Shape(dict, (), fill_dict, flatten(dict.items(obj)), holds=True),
+    set: _describe_set,
+    frozenset: _describe_frozenset,
+    OrderedDict: lambda obj: Shape(OrderedDict, (), fill_ordered, flatten(OrderedDict.items(obj)), holds=True),
+    defaultdict: lambda obj: Shape(
+        defaultdict, (), fill_default, (obj.default_factory, *flatten(dict.items(obj))), holds=True
+    ),
+    deque: lambda obj: Shape(deque, (), fill_deque, (obj.maxlen, *deque.__iter__(obj)), holds=True),
+    bytearray: lambda obj: Shape(bytearray, (), fill_bytearray, (bytes(obj),)),
+}
+
+_VIEWS = [view for kind in (dict, OrderedDict) for view in (kind().keys(), kind().values(), kind().items())]
+EXACT: dict[type, Describer] = {
+    **BASES,
+    **dict.fromkeys(map(type, _VIEWS), _describe_view),
+    MappingProxyType: _describe_proxy,
+    array.array: lambda obj: Shape(array.array, (obj.typecode,), fill_array, (obj.tobytes(),)),
+}

@@ -1,0 +1,197 @@
+"""Instances: by their attributes where those are all there is, else as their class would pickle them."""
+
+from __future__ import annotations
+
+import copyreg
+import functools
+import types
+from collections.abc import Callable
+from enum import Enum
+from typing import Any
+
+from nb_durable.state import library
+from nb_durable.state.kinds import containers, handles
+from nb_durable.state.kinds.containers import flatten, pairs
+from nb_durable.state.shape import Describer, Description, Handle, Shape, call
+
+_HOOKS = ("__reduce_ex__", "__reduce__", "__getstate__", "__setstate__")
+_SCALARS: dict[type, Callable[[Any], Any]] = {
+    int: int.__int__,
+    float: float.__float__,
+    complex: complex.__complex__,
+    str: str.__str__,
+    bytes: bytes.__bytes__,
+}
+_NATIVE_METHODS = (types.WrapperDescriptorType, types.MethodDescriptorType)
+_NEW = (vars(copyreg)["__newobj__"], vars(copyreg)["__newobj_ex__"])
+
+
+def _is_native(cls: type) -> bool:
+    if cls.__basicsize__ == object.__basicsize__ and not cls.__itemsize__:
+        return False
+    if cls.__flags__ & library.IMMUTABLE_TYPE or not cls.__flags__ & library.HEAP_TYPE:
+        return True
+    return getattr(vars(cls).get("__new__"), "__self__", None) is cls or any(
+        isinstance(each, _NATIVE_METHODS) and each.__objclass__ is cls for each in vars(cls).values()
+    )
+
+
+def native_base(cls: type) -> type:
+    """The nearest class that keeps state where Python cannot see it."""
+    return next(filter(_is_native, cls.__mro__), object)
+
+
+def _slots(cls: type) -> list[Any]:
+    declared = [vars(each) for each in cls.__mro__ if "__slots__" in vars(each)]
+    return [slot for each in declared for _, slot in sorted(each.items()) if type(slot) is types.MemberDescriptorType]
+
+
+def make_instance(cls: type, base: Any, *items: Any) -> Any:
+    if base in (tuple, frozenset):
+        return base.__new__(cls, items)
+    obj = base.__new__(cls, *items)
+    if issubclass(base, BaseException):
+        base.__init__(obj, *items)
+    return obj
+
+
+def fill_instance(obj: object, attributes: dict[str, Any] | None, slots: Any, fill: Any, *items: Any) -> None:
+    if attributes is not None:
+        _set_attributes(obj, attributes)
+    if slots is not None:
+        values = dict(pairs(slots))
+        for position, slot in enumerate(_slots(type(obj))):
+            slot.__set__(obj, values.get(position))
+            if position not in values:
+                slot.__delete__(obj)
+    if fill is not None:
+        fill(obj, *items)
+
+
+def _set_attributes(obj: object, attributes: dict[str, Any]) -> None:
+    if isinstance(obj, types.SimpleNamespace):  # its dict cannot be exchanged
+        containers.fill_dict(vars(obj), *flatten(attributes.items()))
+    else:
+        object.__setattr__(obj, "__dict__", attributes)
+
+
+def _slot_values(obj: object, slots: list[Any]) -> tuple[Any, ...]:
+    values: list[Any] = []
+    for position, slot in enumerate(slots):
+        try:
+            values += position, slot.__get__(obj)
+        except AttributeError:
+            continue
+    return tuple(values)
+
+
+def by_attributes(cls: type, *, ignore: frozenset[str] = frozenset()) -> Describer:
+    """Describe instances by their dict, their slots and their built-in part. `ignore` names caches."""
+    base, slots, has_dict = native_base(cls), _slots(cls), cls.__dictoffset__ != 0
+    contents, scalar = containers.BASES.get(base), _SCALARS.get(base)
+    copied = bool(ignore) or base is types.SimpleNamespace
+
+    def describe(obj: Any) -> Shape:
+        attributes = object.__getattribute__(obj, "__dict__") if has_dict else None
+        if copied and attributes is not None:
+            attributes = {name: value for name, value in attributes.items() if name not in ignore}
+        state = (attributes, _slot_values(obj, slots) if slots else None)
+        if contents:
+            inner = contents(obj)
+            assert isinstance(inner, Shape)
+            args, state = (type(obj), base, *inner.args), (*state, inner.fill, *inner.state)
+            return Shape(make_instance, args, fill_instance, state, holds=True)
+        if scalar:
+            items = (scalar(obj),)
+        else:
+            items = base.__reduce__(obj)[1] if issubclass(base, BaseException) else ()
+        return Shape(make_instance, (type(obj), base, *items), fill_instance, (*state, None), holds=True)
+
+    return describe
+
+
+def fill_reduced(obj: Any, blank: bool, state: Any, setter: Any, items: Any, entries: Any) -> None:
+    """What unpickling does after the object exists. `blank`: a new one would have no attributes yet."""
+    attributes = getattr(obj, "__dict__", None)
+    if type(attributes) is dict and attributes is not state and native_base(type(obj)) is object:
+        _set_attributes(obj, {} if blank else dict(attributes))
+    if items is not None:
+        if len(obj):
+            obj.clear()
+        obj.extend(items)
+    if entries is not None:
+        if len(obj):
+            obj.clear()
+        for key, value in pairs(entries):
+            obj[key] = value
+    if state is None or state is attributes:
+        return
+    if setter is not None:
+        setter(obj, state)
+    elif hasattr(type(obj), "__setstate__"):
+        obj.__setstate__(state)
+    else:
+        state, slots = state if isinstance(state, tuple) else (state, {})
+        if state:
+            vars(obj).update(state)
+        for name, value in slots.items():
+            setattr(obj, name, value)
+
+
+def by_pickling(obj: Any) -> Description:
+    try:
+        reducer = copyreg.dispatch_table.get(type(obj))
+        reduced = reducer(obj) if reducer else type(obj).__reduce_ex__(obj, 4)
+        if isinstance(reduced, str):
+            module = getattr(obj, "__module__", None) or type(obj).__module__
+            named = library.own_name(obj, module, reduced) or library.name_in(module.partition(".")[0], obj)
+            return named if named and module != "__main__" else handles.unknown(obj)
+        function, args, state, items, entries, setter = (*reduced, None, None, None, None)[:6]
+        items = None if items is None else list(items)
+        entries = None if entries is None else list(flatten(entries))
+    except Exception:
+        return handles.unknown(obj)
+    blank = function in _NEW and len(args) == 1
+    return Shape(call, (function, *args), fill_reduced, (blank, state, setter, items, entries))
+
+
+def take_over(obj: object, fresh: object) -> None:
+    """Make `obj` what `fresh` is, for an object whose class can only build new ones."""
+    shape = by_attributes(type(fresh))(fresh)
+    assert isinstance(shape, Shape)
+    object.__setattr__(obj, "__class__", type(fresh))
+    fill_instance(obj, *shape.state)
+
+
+def can_take_over(cls: type) -> bool:
+    return cls is not object and bool(cls.__flags__ & library.HEAP_TYPE) and native_base(cls) in (object, dict, list)
+
+
+def describer_for(cls: type, describe: Callable[[Any], Any]) -> Describer:
+    base = native_base(cls)
+    visible = base in (object, types.SimpleNamespace) or base in containers.BASES or base in _SCALARS
+    users = library.is_users(cls)
+    if issubclass(cls, Enum) and not users:
+        return by_pickling
+    if not (visible or (base.__module__ == "builtins" and issubclass(base, BaseException))):
+        return by_pickling
+    hooks = [each for each in cls.__mro__ if each not in base.__mro__ and not vars(each).keys().isdisjoint(_HOOKS)]
+    if cls in copyreg.dispatch_table or any(
+        not library.is_users(each) and each.__module__ not in ("collections", "enum") for each in hooks
+    ):
+        return by_pickling
+    cached = (name for each in cls.__mro__ if not library.is_users(each) for name, _ in _cached_properties(each))
+    plain = by_attributes(cls, ignore=frozenset(cached))
+    if not any(map(library.is_users, hooks)):
+        return plain
+
+    def exact_if_possible(obj: Any) -> Description:
+        # The user's own __getstate__ may leave out state that a later cell needs, or only what cannot be saved.
+        held = list(getattr(obj, "__dict__", {}).values())
+        return by_pickling(obj) if any(isinstance(describe(each), Handle) for each in held) else plain(obj)
+
+    return exact_if_possible
+
+
+def _cached_properties(cls: type) -> list[tuple[str, Any]]:
+    return [item for item in vars(cls).items() if isinstance(item[1], functools.cached_property)]

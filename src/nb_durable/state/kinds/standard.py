@@ -1,0 +1,85 @@
+"""Types of the standard library, and of IPython, that pickle wrongly or not at all."""
+
+from __future__ import annotations
+
+import functools
+import weakref
+from typing import Any
+
+from nb_durable.state import library
+from nb_durable.state.kinds import handles, objects
+from nb_durable.state.kinds.containers import flatten, in_order, pairs
+from nb_durable.state.shape import Describer, Shape, atom, call
+
+
+class _Gone:
+    pass
+
+
+def make_reference(kind: Any, *target: Any) -> Any:
+    return kind(target[0] if target else _Gone())
+
+
+def _describe_reference(reference: Any) -> Shape:
+    target = reference()
+    kind = weakref.WeakMethod if isinstance(reference, weakref.WeakMethod) and target is not None else weakref.ref
+    return Shape(make_reference, (kind,) if target is None else (kind, target), value=True)
+
+
+def fill_mapping(mapping: Any, *flat: Any) -> None:
+    mapping.clear()
+    mapping.update(pairs(flat))
+
+
+def fill_weak_set(members: Any, *items: Any) -> None:
+    members.clear()
+    members.update(items)
+
+
+def _describe_weak_mapping(mapping: Any) -> Shape:
+    return Shape(call, (type(mapping),), fill_mapping, flatten(mapping.items()))
+
+
+def make_shell() -> Any:
+    return library.find("IPython", "get_ipython")()
+
+
+def _describe_condition(condition: Any) -> Shape:
+    return Shape(call, (type(condition), condition._lock))
+
+
+def _describe_future(future: Any) -> Any:
+    return objects.by_attributes(type(future))(future) if future.done() else handles.unknown(future)
+
+
+def make_finished_task(result: Any) -> Any:
+    future = library.find("asyncio", "get_event_loop")().create_future()
+    future.set_result(result)
+    return future
+
+
+def _describe_task(task: Any) -> Shape:
+    if not task.done():
+        return handles.unknown(task)
+    if task.cancelled() or task._exception is not None:
+        return handles.leftover("a task that had failed")
+    return Shape(make_finished_task, (task.result(),))
+
+
+EXACT: dict[type, Describer] = {
+    weakref.WeakKeyDictionary: _describe_weak_mapping,
+    weakref.WeakValueDictionary: _describe_weak_mapping,
+    weakref.WeakSet: lambda members: Shape(weakref.WeakSet, (), fill_weak_set, in_order(members)),
+    functools.cached_property: objects.by_attributes(functools.cached_property),
+}
+
+BY_NAME: dict[str, Describer] = {
+    **dict.fromkeys(("pathlib.PurePath", "uuid.UUID", "fractions.Fraction", "zoneinfo.ZoneInfo"), atom),
+    "weakref.ReferenceType": _describe_reference,
+    "threading.Condition": _describe_condition,
+    "concurrent.Future": _describe_future,
+    "_asyncio.Future": _describe_task,
+    "IPython.InteractiveShell": lambda _: Shape(make_shell),
+    "ipywidgets.Widget": lambda _: handles.constant("a widget"),
+    "nb_durable.Scope": lambda _: handles.constant("a part of nb_durable"),
+}

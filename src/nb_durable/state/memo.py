@@ -1,0 +1,64 @@
+"""Digests of large things, kept for as long as no code has run. Ten replayed steps hash a value once, or never."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from nb_durable.state.leaves import Chunk, Data, Packed
+from nb_durable.state.shape import Shape
+
+
+class Memo:
+    """Each entry holds its object, so an id or an address cannot come to mean another."""
+
+    def __init__(self) -> None:
+        self._data: dict[tuple[int, int], Data] = {}
+        self._texts: dict[int, Packed] = {}
+        self._containers: dict[int, tuple[object, Shape, dict[int, Chunk]]] = {}
+        self._restored: dict[int, tuple[object, dict[int, tuple[str, int]]]] = {}
+
+    def clear(self) -> None:
+        for entries in (self._data, self._texts, self._containers, self._restored):
+            entries.clear()
+
+    def data(self, data: Data) -> Data:
+        return data if data.address is None else self._data.setdefault((data.address, data.size), data)
+
+    def text(self, text: object) -> Packed:
+        return self._texts.setdefault(id(text), Packed(text))
+
+    def shape(self, obj: object) -> Shape | None:
+        entry = self._containers.get(id(obj))
+        return entry and entry[1]
+
+    def chunks(self, obj: object, shape: Shape, items: Sequence[Any]) -> dict[int, Chunk]:
+        """The chunks of a large container that are known already, by their start."""
+        if restored := self._restored.pop(id(obj), None):
+            found = restored[1].items()
+            chunks = {start: Chunk(items, start, 1 + shape.holds, depth, digest) for start, (digest, depth) in found}
+            self.keep(obj, shape, chunks)
+        entry = self._containers.get(id(obj))
+        return entry[2] if entry and entry[1] is shape else {}
+
+    def keep(self, obj: object, shape: Shape, chunks: dict[int, Chunk]) -> None:
+        self._containers[id(obj)] = obj, shape, chunks
+
+    def keep_restored(self, obj: object, chunks: dict[int, tuple[str, int]]) -> None:
+        self._restored[id(obj)] = obj, chunks
+
+    def forget_sharing(self) -> None:
+        """New references have been made to members of chunks."""
+        for _, _, chunks in self._containers.values():
+            for chunk in chunks.values():
+                chunk.shared = None
+
+    def forget_containers(self) -> None:
+        self._containers.clear()
+        self._restored.clear()
+
+    def forget_data(self, changed: Data) -> None:
+        start = changed.address or 0
+        for address, size in list(self._data):
+            if changed.address is None or (address < start + changed.size and start < address + size):
+                del self._data[address, size]

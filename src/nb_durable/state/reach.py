@@ -1,0 +1,147 @@
+"""What a piece of code reaches: its variables, the notebook's functions and theirs, local modules, names in strings."""
+
+from __future__ import annotations
+
+import sys
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from types import ModuleType
+from typing import Any
+
+from nb_durable.state import library
+from nb_durable.state.code import Code
+from nb_durable.state.code.facts import words_in
+from nb_durable.state.leaves import CHUNK, Chunk
+from nb_durable.state.walk import LOCAL, Node, Walk
+
+VAR = "var:"
+# Code that uses one of these may have a library look up the words of a string among the notebook's variables.
+_EVALUATORS = frozenset(
+    {
+        *(
+            "query",
+            "eval",
+            "evaluate",
+            "sql",
+            "from_query",
+            "timeit",
+            "repeat",
+            "get_type_hints",
+            "getattr",
+            "ev",
+            "ex",
+        ),
+        *("from_formula", "dmatrix", "dmatrices", "model_matrix", "ols", "wls", "gls", "glm", "logit", "probit"),
+        *("mixedlm", "poisson", "quantreg", "rlm", "gee", "sqldf", "var_expand", "_getframe", "currentframe"),
+    }
+) - {"getattr", "repeat"}
+
+
+class Reach:
+    """Roots join the walk in a fixed order: what is certainly read first, so that a guess cannot shift its places."""
+
+    def __init__(self, walk: Walk, hidden: Callable[[str], bool], code: Code | None = None) -> None:
+        self.walk, self._hidden, self._namespace, self._code = walk, hidden, walk.namespace, code
+        self.names: dict[str, bool] = {}  # and whether each is bound
+        self.binds: set[str] = set()
+        self.attributes: set[str] = set()
+        self.imports: set[str] = set()
+        self.local: list[str] = []
+        self.dynamic = False
+        self._reads: deque[str] = deque()
+        self._words: set[str] = set()
+        self._evaluates = False
+        self._codes_seen = 0
+        self._modules_seen: set[str] = set()
+        self._scanned: set[str] = set()
+        if code:
+            self._take(code, code.reads - code.only_deleted)
+        self.follow()
+
+    def follow(self) -> None:
+        walk = self.walk
+        while True:
+            if self._codes_seen < len(walk.codes):
+                code = walk.codes[self._codes_seen]
+                self._codes_seen += 1
+                self._take(code, code.reads)
+                if self._code:  # it may call a function that this cell is about to define
+                    self._words.update(*(self._code.latent[name] for name in code.reads if name in self._code.latent))
+            elif self._reads:
+                name = self._reads.popleft()
+                if name not in self.names:
+                    self.names[name] = name in self._namespace
+                    if self.names[name]:
+                        walk.add(VAR + name, self._namespace[name])
+            elif not (self._add_modules() or self._guess()):
+                return
+
+    def visible(self) -> list[str]:
+        return sorted(name for name in list(self._namespace) if isinstance(name, str) and not self._hidden(name))
+
+    def libraries(self) -> set[str]:
+        return {name.partition(".")[0] for name in (*self.walk.modules, *self.imports, *self.local)} - {
+            "",
+            "nb_durable",
+        }
+
+    def _take(self, code: Code, reads: frozenset[str]) -> None:
+        self._reads += sorted(reads)
+        self._words |= code.words
+        self.binds |= code.binds
+        self.attributes |= code.attributes
+        self.imports |= code.imports
+        self.dynamic |= code.dynamic
+        self._evaluates |= not (_EVALUATORS.isdisjoint(code.attributes) and _EVALUATORS.isdisjoint(code.reads))
+
+    def _add_modules(self) -> bool:
+        met = (self.walk.modules.keys() | self.imports) - self._modules_seen
+        self._modules_seen |= met
+        names = {prefix for name in met for prefix in _prefixes(name) if library.is_local(prefix)}
+        return any([self.add_module(name) for name in sorted(names)])  # noqa: C419
+
+    def add_module(self, name: str) -> bool:
+        if LOCAL + name in self.walk.segments:
+            return False
+        self.local.append(name)
+        self.walk.add_module(name)
+        inner = (each for each in list(vars(sys.modules[name]).values()) if type(each) is ModuleType)
+        self.walk.modules.update(dict.fromkeys(each.__name__ for each in inner))
+        return True
+
+    def _guess(self) -> bool:
+        if self._evaluates or ("execute" in self.attributes and "duckdb" in sys.modules):
+            for segment in [each for each in self.walk.segments if each not in self._scanned]:
+                self._scanned.add(segment)
+                for text in _strings([self.walk.roots.get(segment), *map(_atoms_of, self.walk.segments[segment])]):
+                    self._words.update(words_in(text))
+        words = self.visible() if self.dynamic else sorted(self._words)
+        self._reads += (
+            each for each in words if each in self._namespace and each not in self.names and not self._hidden(each)
+        )
+        self._words = set()
+        return bool(self._reads)
+
+
+def _prefixes(name: str) -> Iterator[str]:
+    while name:
+        yield name
+        name = name.rpartition(".")[0]
+
+
+def _atoms_of(node: Node) -> tuple[Any, ...]:
+    if type(node.obj) is Chunk:  # a longer list is data
+        return (
+            (*node.obj.items(), *(tuple(each.values() if type(each) is dict else each) for each in node.obj.members()))
+            if len(node.obj.all) <= CHUNK
+            else ()
+        )
+    return (*node.row[2], *node.row[3]) if node.row and not callable(node.obj) else ()
+
+
+def _strings(items: Iterable[Any]) -> Iterator[str]:
+    for item in items:
+        if type(item) is str:
+            yield item
+        elif type(item) is tuple:
+            yield from _strings(item)

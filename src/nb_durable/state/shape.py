@@ -1,0 +1,107 @@
+"""How one object is taken apart. Fingerprints, change detection, saving and restoring all rest on this one description."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from enum import Enum
+from typing import Any, NamedTuple
+
+from nb_durable.state.code import Code
+
+
+class Unsaveable(Exception):
+    """A value cannot be saved. The message says what it holds."""
+
+
+class Unrestorable(Exception):
+    """A record does not fit this process. Nothing was changed."""
+
+
+class Shape:
+    """`make(*args)` builds the object, and `fill(obj, *state)` gives it its contents, replacing any that it had.
+
+    Both are stored by name, so they must be module-level callables whose names never change. An older object can be
+    restored in place for as long as its `args` stay the same.
+    """
+
+    __slots__ = ("args", "code", "fill", "holds", "key", "lasting", "make", "state", "value")
+
+    def __init__(
+        self,
+        make: Callable[..., Any] | None,
+        args: Sequence[Any] = (),
+        fill: Callable[..., None] | None = None,
+        state: Sequence[Any] = (),
+        *,
+        key: Sequence[Any] | None = None,
+        holds: bool = False,
+        value: bool = False,
+        lasting: bool = False,
+        code: Code | None = None,
+    ) -> None:
+        self.make, self.args, self.fill, self.state = make, args, fill, state
+        # What the object means, where that is less than how it is laid out. The fingerprint then covers this alone.
+        self.key = key
+        # The object itself holds one reference to each of its parts.
+        self.holds = holds
+        # It cannot change, and its identity means nothing.
+        self.value = value
+        # Native code holds it, so it is no temporary, whatever its reference count suggests.
+        self.lasting = lasting
+        # It is a function whose globals are the notebook's.
+        self.code = code
+
+
+class Origin(Enum):
+    """Which cells an opaque value stands for in a fingerprint."""
+
+    NONE = "none"
+    MADE = "made"
+    TOUCHED = "touched"
+
+
+# As a probe: there is no telling whether a step changed it, so every step that reaches it has.
+UNKNOWN = object()
+
+
+class Handle(Shape):
+    """An object that cannot be saved. It has been advanced once its `state` or its `probe` differs."""
+
+    __slots__ = ("files", "origin", "probe", "what")
+
+    def __init__(
+        self,
+        what: str,
+        state: Sequence[Any] = (),
+        *,
+        probe: object = None,
+        origin: Origin = Origin.NONE,
+        files: Sequence[str] = (),
+    ) -> None:
+        super().__init__(None, (), None, state)
+        self.what, self.probe, self.origin, self.files = what, probe, origin, files
+
+
+class Named(NamedTuple):
+    """Something that every process finds by importing `module` and following the dotted `path`."""
+
+    module: str
+    path: str = ""
+
+
+Description = Shape | Named
+Describer = Callable[[Any], Description]
+
+
+def call(function: Callable[..., Any], *args: Any) -> Any:
+    return function(*args)
+
+
+def atom(obj: Any) -> Description:
+    """As a class's describer: its instances are small and unchanging, and are simply pickled wherever they occur."""
+    raise TypeError("an atom has no shape")
+
+
+def existing() -> Any:
+    """As `make`: the object is an older one, which is only filled."""
+    raise Unrestorable("an object that it changed is not there")

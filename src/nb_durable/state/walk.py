@@ -1,0 +1,308 @@
+"""One deterministic walk of an object graph, which gives fingerprints, sharing, and a place for every object.
+
+The objects first reached from one root form a segment, and an object's place is `[segment, ordinal]`, or
+`[segment, ordinal, position]` for a member of a chunk. A row is an object's shape with each part replaced by an atom,
+a place, or `["module:path"]` for what libraries own. Places and names are the only lists in a row.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from types import FunctionType
+from typing import Any
+
+from nb_durable.state import atoms, kinds, library
+from nb_durable.state.atoms import ATOMS
+from nb_durable.state.code import Code, analyse_function
+from nb_durable.state.kinds import definitions
+from nb_durable.state.leaves import ALONE, CHUNK, LARGE, MANY, Chunk, Data, Leaf, Packed
+from nb_durable.state.memo import Memo
+from nb_durable.state.shape import Handle, Named, Origin, Shape
+
+Ref = list[Any]
+# The segment of what lies behind a shape's key is its root's segment with this before the name.
+BEHIND = "~"
+LOCAL = "local:"
+_TEXTS = (str, bytes)
+
+
+class Node:
+    __slots__ = ("chunks", "key_row", "obj", "ref", "row", "shape", "temporary")
+
+    def __init__(self, obj: Any, shape: Any, ref: Ref, temporary: bool) -> None:
+        self.obj, self.shape, self.ref = obj, shape, ref
+        # It was made to describe its parent, so it has no identity of its own to keep.
+        self.temporary = temporary
+        self.row: Any = None
+        self.key_row: Any = None
+        self.chunks: dict[int, Node] | None = None
+
+    def refs(self) -> Iterator[Ref]:
+        """The places that it leads to."""
+        if self.row is not None:
+            yield from (each for part in self.row[2:] for each in part if type(each) is list and len(each) > 1)
+
+
+def is_inline(obj: tuple[Any, ...], depth: int = 3) -> bool:
+    """Whether a tuple is so plain that it counts as an atom."""
+    if len(obj) >= MANY:
+        return False
+    for each in obj:
+        kind = type(each)
+        if not (kind in ATOMS or (kind is tuple and depth and is_inline(each, depth - 1))):
+            return False
+    return True
+
+
+class Walk:
+    """`older` is a walk whose objects are referred to and not entered. With `saving`, keys are of no account."""
+
+    def __init__(
+        self,
+        namespace: dict[str, Any],
+        memo: Memo | None = None,
+        *,
+        older: Walk | None = None,
+        saving: bool = False,
+        origin: Callable[[str, Origin], str] | None = None,
+    ) -> None:
+        self.namespace, self.memo, self.older, self.saving, self.origin = namespace, memo, older, saving, origin
+        self.segments: dict[str, list[Node]] = {}
+        self.roots: dict[str, Any] = {}
+        self.index: dict[int, Ref] = {}
+        self.temporaries: dict[int, Node] = {}
+        self.handles: list[Node] = []
+        self.chunks: list[Node] = []
+        self.codes: list[Code] = []
+        self.modules: dict[str, None] = {}
+        self.by_name: Callable[[Any], Named | None] | None = None
+        self._keyed: deque[Node] = deque()
+        self._pending: deque[Node] = deque()
+        self._segment = ""
+        self._tokens: dict[str, str] = {}
+
+    def add(self, segment: str, value: object) -> Any:
+        """Walk all that `value` reaches, and return what stands for it in a row."""
+        self.roots[segment] = encoded = self.encode_in(segment, (value,))[0]
+        return encoded
+
+    def add_shape(self, segment: str, obj: object, shape: Shape) -> Node:
+        """Walk `obj` as this shape, although it may have a place already."""
+        self._enter(segment)
+        node = self._node(obj, shape, False)
+        self._drain()
+        return node
+
+    def add_module(self, name: str) -> None:
+        module = sys.modules[name]
+        self.roots[LOCAL + name] = self.add_shape(LOCAL + name, module, definitions.describe_local_module(module)).ref
+
+    def encode_in(self, segment: str, items: Sequence[Any]) -> list[Any]:
+        self._enter(segment)
+        encoded = self._encode(items, None)
+        self._drain()
+        return encoded
+
+    def look_behind(self) -> None:
+        """Walk what lies behind keys. This comes last, so that it cannot shift the places that fingerprints cover."""
+        while self._keyed:
+            node = self._keyed.popleft()
+            self._enter(BEHIND + node.ref[0])
+            self._expand(node)
+            self._drain()
+
+    def node(self, ref: Ref) -> Node:
+        return self.segments[ref[0]][ref[1]]
+
+    def nodes(self) -> Iterator[Node]:
+        return (node for segment in self.segments.values() for node in segment)
+
+    def token(self, segment: str) -> str:
+        """The fingerprint of one root, which also tells what it shares with the roots before it."""
+        if segment not in self._tokens:
+            rows = [self._hashed(node, node.key_row) for node in self.segments.get(segment, ())]
+            self._tokens[segment] = atoms.digest((self.roots.get(segment), rows))
+        return self._tokens[segment]
+
+    def layout(self, segment: str) -> str:
+        """Equal only if every place in the segment, and behind it, means the same."""
+        behind = self.segments.get(BEHIND + segment)
+        keyed = [node.row for node in self.segments.get(segment, ()) if node.key_row is not None]
+        if not keyed:
+            return self.token(segment)
+        return atoms.digest((self.token(segment), keyed, [self._hashed(node, None) for node in behind or ()]))
+
+    def sharing_behind(self) -> set[str]:
+        """The segments that, behind their keys, share objects with another root."""
+        return {
+            BEHIND + node.ref[0].removeprefix(BEHIND)
+            for node in self.nodes()
+            if node.key_row is not None or node.ref[0].startswith(BEHIND)
+            if any(ref[0].removeprefix(BEHIND) != node.ref[0].removeprefix(BEHIND) for ref in node.refs())
+        }
+
+    def register(self, node: Node, positions: Iterable[int]) -> None:
+        """Let these members of a chunk be recognised when they are met again."""
+        members = node.obj.members()
+        for position in positions:
+            self.index[id(members[position])] = [*node.ref, position]
+
+    def _hashed(self, node: Node, row: Any) -> Any:
+        shape = node.shape
+        if isinstance(shape, Leaf):
+            return shape.digest()
+        if isinstance(shape, Handle):
+            stands_for = self.origin(node.ref[0], shape.origin) if self.origin else ""
+            return shape.what, stands_for, node.row
+        return row or node.row
+
+    def _enter(self, segment: str) -> None:
+        self._segment = segment
+        self._nodes = self.segments.setdefault(segment, [])
+
+    def _node(self, obj: object, shape: object, temporary: bool) -> Node:
+        node = Node(obj, shape, [self._segment, len(self._nodes)], temporary)
+        self._nodes.append(node)
+        if not isinstance(shape, Leaf):
+            self._pending.append(node)
+        return node
+
+    def _drain(self) -> None:
+        pending = self._pending
+        while pending:
+            node = pending.popleft()
+            shape = node.shape
+            if shape.code is not None:
+                self.codes.append(shape.code)
+            if shape.key is None or self.saving or self._segment.startswith(BEHIND):
+                self._expand(node)
+            else:
+                node.key_row = (_name(shape.make), self._encode(shape.key, None))
+                self._keyed.append(node)
+
+    def _expand(self, node: Node) -> None:
+        shape = node.shape
+        if shape.make is None:
+            self.handles.append(node)
+            if self.saving:
+                node.row = (None, None, (), ())
+                return
+        args, state = shape.args, shape.state
+        if len(state) >= MANY:
+            encoded = self._encode(args, node), self._encode_many(state, node)
+        elif len(args) >= MANY:
+            encoded = self._encode_many(args, node), self._encode(state, node)
+        else:
+            encoded = self._encode(args, node) if args else (), self._encode(state, node) if state else ()
+        node.row = (_name(shape.make), _name(shape.fill), *encoded)
+
+    def _encode(self, items: Sequence[Any], parent: Node | None, copies: int = 0) -> list[Any]:
+        # A part that only its parent's description holds is a temporary. In a real container there are none.
+        counts = None
+        if parent and not self.saving and (parent.temporary or parent.shape.make not in kinds.CONTAINERS):
+            counts, alone = (
+                list(map(sys.getrefcount, items)),
+                ALONE + copies + (parent.temporary and parent.shape.holds),
+            )
+        index, older = self.index, self.older.index if self.older else None
+        encoded: list[Any] = []
+        for item in items:
+            kind = type(item)
+            if kind in ATOMS:
+                if kind not in _TEXTS or len(item) < LARGE:
+                    encoded.append(item)
+                    continue
+            elif kind is tuple and is_inline(item):
+                encoded.append(item)
+                continue
+            place = id(item)
+            ref = index.get(place) or (older and older.get(place))
+            encoded.append(ref or self._meet(item, counts is not None and counts[len(encoded)] <= alone))
+        return encoded
+
+    def _meet(self, obj: Any, temporary: bool) -> Any:
+        kind = type(obj)
+        shape: Any
+        if kind is FunctionType:
+            shape = kinds.NAMED.get(id(obj)) or kinds.remember(obj, definitions.describe_function(obj, self.namespace))
+        elif obj is self.namespace:
+            shape = definitions.NAMESPACE
+            self.codes.append(kinds.ANY_NAME)
+        elif kind is Named:
+            shape = obj
+        elif kind in _TEXTS:
+            shape = self.memo.text(obj) if self.memo else Packed(obj)
+        elif isinstance(obj, Leaf):
+            shape, temporary = self.memo.data(obj) if self.memo and kind is Data else obj, True
+        else:
+            shape = (self.memo and self.memo.shape(obj)) or kinds.describe(obj)
+        if shape is None:
+            return obj  # an atom of a type not met before
+        if type(shape) is not Named and isinstance(obj, type | FunctionType | kinds.CACHED):
+            shape = self._definition(obj) or shape
+        if type(shape) is Named:
+            self.modules[shape.module] = None
+            return [f"{shape.module}:{shape.path}"]
+        is_value = type(shape) is Shape and shape.value
+        node = self._node(obj, shape, is_value or (temporary and not getattr(shape, "lasting", False)))
+        if node.temporary:
+            self.temporaries[id(obj)] = node
+        if not is_value:
+            self.index[id(obj)] = node.ref
+        return node.ref
+
+    def _definition(self, obj: Any) -> Named | None:
+        """A local module's functions and classes are state, but new ones are never made from a record."""
+        module = getattr(obj, "__module__", None)
+        if type(obj) is FunctionType and obj.__globals__ is self.namespace:
+            module = None  # whatever functools.wraps made it claim
+        if library.is_local(module):
+            self.modules[str(module)] = None
+            if type(obj) is FunctionType:
+                self.modules.update(dict.fromkeys(sorted(analyse_function(obj.__code__).imports)))
+            if self.saving:
+                return library.own_name(obj, module, getattr(obj, "__qualname__", None))
+        return self.by_name(obj) if self.by_name else None
+
+    def _encode_many(self, items: Sequence[Any], parent: Node) -> list[Any]:
+        known = self.memo.chunks(parent.obj, parent.shape, items) if self.memo else {}
+        before = self.older.chunks_of(parent.obj) if self.older and self.saving else {}
+        parent.chunks = {}
+        encoded: list[Any] = []
+        for start in range(0, len(items), CHUNK):
+            if start in before and kinds.same_items(before[start].obj, items, start):
+                encoded.append(before[start].ref)
+                continue
+            chunk = known.get(start) or Chunk.of(items, start, 1 + parent.shape.holds, kinds.is_atom)
+            shared = chunk and (chunk.find_shared() if chunk.shared is None else chunk.shared)
+            if chunk is None or (shared and not self._unseen(chunk, shared)):
+                encoded += self._encode(items[start : start + CHUNK], parent, 1)
+                continue
+            parent.chunks[start] = node = self._node(chunk, chunk, False)
+            self.chunks.append(node)
+            if shared:
+                self.register(node, shared)
+            encoded.append(node.ref)
+        return encoded
+
+    def _unseen(self, chunk: Chunk, positions: list[int]) -> bool:
+        places = set(map(id, map(chunk.members().__getitem__, positions)))
+        walks = [self, self.older] if self.older else [self]
+        return len(places) == len(positions) and all(walk.index.keys().isdisjoint(places) for walk in walks)
+
+    def chunks_of(self, obj: object) -> dict[int, Node]:
+        ref = self.index.get(id(obj))
+        return (self.node(ref).chunks or {}) if ref and len(ref) == 2 else {}
+
+
+_NAMES: dict[Any, str | None] = {None: None}
+
+
+def _name(function: Any) -> str | None:
+    try:
+        return _NAMES[function]
+    except KeyError:
+        name = _NAMES[function] = f"{function.__module__}:{function.__qualname__}"
+        return name
