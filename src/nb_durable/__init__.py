@@ -1,1 +1,62 @@
-"""Durable execution for Jupyter notebooks."""
+"""Durable execution for Jupyter notebooks: `%load_ext nb_durable`, then start a cell with `%%step`."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from nb_durable.engine.api import sandboxed, track
+    from nb_durable.engine.calls import step
+    from nb_durable.engine.loop import loop
+    from nb_durable.engine.mapping import map
+    from nb_durable.engine.spend import budget, spend
+    from nb_durable.engine.writes import marker, write, write_key, write_started
+    from nb_durable.errors import DurableError, DurableStop
+
+__version__ = "0.1.0"
+__all__ = [
+    "DurableError",
+    "DurableStop",
+    "budget",
+    "loop",
+    "map",
+    "marker",
+    "sandboxed",
+    "spend",
+    "step",
+    "track",
+    "write",
+    "write_key",
+    "write_started",
+]
+# Loaded on first use, so that the command line and the papermill engine start fast.
+_HOMES = {
+    "engine.api": ("sandboxed", "track"),
+    "engine.calls": ("step",),
+    "engine.loop": ("loop",),
+    "engine.mapping": ("map",),
+    "engine.spend": ("budget", "spend"),
+    "engine.writes": ("marker", "write", "write_key", "write_started"),
+    "errors": ("DurableError", "DurableStop"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for home, names in _HOMES.items():
+        if name in names:
+            value = globals()[name] = getattr(import_module(f"{__name__}.{home}"), name)
+            return value
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
+
+def load_ipython_extension(shell: Any) -> None:
+    import_module("nb_durable.kernel.extension").load(shell).greet()
+
+
+def unload_ipython_extension(shell: Any) -> None:
+    import_module("nb_durable.kernel.extension").unload(shell)

@@ -48,6 +48,10 @@ class Refusal(BaseException):
     def __str__(self) -> str:
         return f"{self.problem.code} {self.problem.title}: {self.message}"
 
+    def _render_traceback_(self) -> list[str]:
+        """IPython shows this in place of a traceback through our own code."""
+        return [f"\x1b[31m{self.problem.code} {self.problem.title}:\x1b[0m {self.message}"]
+
     def envelope(self) -> dict[str, Any]:
         body = {"code": self.problem.code, "title": self.problem.title, "message": self.message}
         return {**body, "fields": self.fields} if self.fields else body

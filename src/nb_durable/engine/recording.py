@@ -1,0 +1,58 @@
+"""What one execution read and left: the content of an answer's, a decision's or a checkpoint's blob."""
+
+from __future__ import annotations
+
+import json
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+Output = dict[str, Any]  # one message as the front end got it: {"type": "stream", "content": {...}}
+
+Deferred = list[Any]  # a write's key, its name, the variable that holds it, its arguments, whether it came in order
+
+
+@dataclass
+class Recording:
+    inputs: dict[str, str] = field(default_factory=dict)
+    wrote: dict[str, str] = field(default_factory=dict)  # path -> the version left
+    names: list[str] = field(default_factory=list)
+    values: str = ""  # a digest of what it left in those names
+    live: dict[str, str] = field(default_factory=dict)  # name -> what it holds that cannot be saved
+    dropped: list[str] = field(default_factory=list)
+    blobs: list[str] = field(default_factory=list)  # all that the manifest and the outputs need
+    outputs: str | None = None
+    magics: list[list[str]] = field(default_factory=list)  # those that configure the kernel
+    machine: str | None = None  # where it ran commands
+    remote: bool = False  # it talked to a server
+    installs: bool = False
+    failed_commands: list[str] = field(default_factory=list)
+    deferred: list[Deferred] = field(default_factory=list)
+    budget: dict[str, float] | None = None
+    error: str | None = None
+    counts: dict[str, int] = field(default_factory=dict)  # a checkpoint's identical calls and writes
+    items: str = ""  # a digest of the items that a checkpoint's loop has finished
+    root: str = ""  # the workspace that its paths lie in
+    manifest: bytes = b""
+
+    def encode(self) -> list[bytes]:
+        facts = {name: value for name, value in vars(self).items() if value and name != "manifest"}
+        return [json.dumps(facts, separators=(",", ":")).encode(), b"\n", self.manifest]
+
+    @classmethod
+    def decode(cls, data: bytes, root: str) -> Recording:
+        text, _, manifest = data.partition(b"\n")
+        return cls(**rebased(json.loads(text), root), manifest=manifest)
+
+
+def rebased(facts: dict[str, Any], root: str) -> dict[str, Any]:
+    """The facts with their paths moved to this workspace, for a run that has come from another folder."""
+    if facts.get("root", root) == root:
+        return facts
+    old = re.compile(rf"^(\w+:)?{re.escape(facts['root'])}(?=$|[/\\])")
+    moved: dict[str, Any] = {
+        name: {old.sub(lambda match: (match[1] or "") + root, key): token for key, token in facts[name].items()}
+        for name in ("inputs", "wrote")
+        if name in facts
+    }
+    return {**facts, **moved, "root": root}

@@ -1,0 +1,249 @@
+"""The engine's state in one kernel: the variables' scope, the observer, and the run that it has joined."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from nb_durable.engine import joining
+from nb_durable.engine.attempt import Attempt
+from nb_durable.engine.cells import Cell, Outline
+from nb_durable.engine.decide import shorten
+from nb_durable.engine.files import Ledger
+from nb_durable.engine.frame import IN_KERNEL, Frame, Present, Slots
+from nb_durable.engine.run import PLAIN, Answer, Record, Status
+from nb_durable.engine.screen import Screen
+from nb_durable.errors import DurableError, Problem, Refusal
+from nb_durable.journal import Store
+from nb_durable.observe import Observer, Watch
+from nb_durable.redact import redact
+from nb_durable.settings import Settings
+from nb_durable.state import Code, Scope
+
+
+class KeyCompleted(Exception):
+    """The run that the key names has completed, so nothing is to execute."""
+
+
+@dataclass(frozen=True)
+class Orders:
+    """What a batch command has settled before it starts the kernel."""
+
+    run: str | None = None
+    allow_repeat_writes: bool = False
+    max_steps: int | None = None
+    limits: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass
+class Passage:
+    """A cell that execution has passed on its present way down the notebook."""
+
+    answer: Answer | None = None
+    paths: tuple[str, ...] = ()
+    slots: Slots | None = None
+
+
+class Runtime:
+    def __init__(
+        self,
+        settings: Settings,
+        namespace: dict[str, Any],
+        *,
+        hidden: Callable[[str], bool],
+        analyse: Callable[[str], Code],
+        request: Callable[[], joining.Request],
+        outline: Callable[[], Outline | None],
+    ) -> None:
+        self.settings, self.namespace, self.store = settings, namespace, Store(settings)
+        self.analyse, self.request, self.outline = analyse, request, outline
+        self.scope = Scope(namespace, hidden=hidden)
+        self.observer = Observer(namespace, ignore=list(filter(None, [settings.state_dir, settings.mirror_folder])))
+        self.orders = Orders()
+        self.attempt: Attempt | None = None
+        self.ledger: Ledger
+        self.frame: Frame | None = None
+        self.lock = threading.RLock()
+        self.notes = list(settings.notes)
+        self.changed: Callable[[], None] = lambda: None  # the plan may look different now
+        self.headless = False
+        self.budget: dict[str, float] = {}
+        self.steps_executed = 0
+        self.edited = False  # a step has executed again because of somebody's edit
+        self.digests: dict[str, None] = {}  # of the cells executed in this kernel
+        self._unlogged: list[str] = []
+        self._trail: list[tuple[str, Passage]] = []
+        self._on_trail: dict[str, int] = {}
+        self._plain_marks: dict[str, list[str]] = {}
+        self._watch: Watch | None = None
+        self._reopen: str | None = None
+
+    def switch(self, on: bool) -> None:
+        """While off, calls and writes go straight through."""
+        Present.runtime = self if on else None
+        if on:
+            os.environ[IN_KERNEL] = "1"
+        else:
+            os.environ.pop(IN_KERNEL, None)
+
+    def rejoin(self) -> Attempt:
+        """Join; a journal that a failed write has closed gets another chance at each step."""
+        if self.attempt and self.attempt.journal.failure:
+            self.attempt.journal.close()
+            self._reopen, self.attempt = self.attempt.run.id, None
+        return self.join()
+
+    def join(self, *, new: bool = False) -> Attempt:
+        if self.attempt:
+            return self.attempt
+        with self.lock, self.observer.quiet():
+            return self.attempt or self._join(new)
+
+    def _join(self, new: bool) -> Attempt:
+        request, outline = self.request(), self.outline()
+        named = None if new else self._reopen or self.orders.run
+        self._reopen = None
+        if named:
+            archive = joining.own(self.store.find(named))
+        else:
+            taken, choice = joining.take(self.store, self.settings, request, new=new)
+            if taken is None:
+                raise KeyCompleted(choice.completed)
+            archive = taken
+            self.notes += filter(None, [choice.note])
+        attempt = Attempt(archive, self.store)
+        try:
+            steps = [(cell.key, cell.label) for cell in outline.cells if cell.options] if outline else []
+            # A batch command has stored the source itself, with its secret parameters redacted.
+            attempt.begin(None if self.orders.run else request.content, steps, request.headless)
+            self.ledger = Ledger(archive, self._still_there)
+            self._forget_the_departed(attempt)
+        except BaseException:
+            attempt.journal.close()
+            raise
+        self.attempt, self.headless, self._unlogged = attempt, request.headless, list(self.digests)
+        self._trail = [(name, Passage(slots=passage.slots)) for name, passage in self._trail]
+        self.notes += archive.reader.notes
+        if attempt.run.attempt == 1:
+            with suppress(Refusal):  # housekeeping can wait for the next run
+                joining.prune(self.store, self.settings)
+        return attempt
+
+    def _still_there(self, key: str) -> bool:
+        outline = self.outline()
+        return outline is None or key in outline.positions or key in self._on_trail
+
+    def _forget_the_departed(self, attempt: Attempt) -> None:
+        for key, step in list(attempt.run.steps.items()):
+            if key != PLAIN and step.answers and step.visited < attempt.run.attempt - 3 and not self._still_there(key):
+                attempt.discard("discarded", key)
+
+    def end(self, status: Status, error: Record | None = None) -> None:
+        attempt, self.attempt = self.attempt, None
+        if attempt:
+            with self.observer.quiet():
+                attempt.end(status, error)
+
+    def close(self) -> None:
+        self.switch(False)
+        self.leave()
+        try:
+            self.end(Status.STOPPED)
+        finally:
+            self.observer.close()
+            self.scope.close()
+
+    def arrive(self, cell: Cell) -> Passage:
+        """A cell is about to execute. Going back to an earlier one takes the later ones off the trail."""
+        if cell.digest not in self.digests and not cell.ours:
+            self.digests[cell.digest] = None
+            self._unlogged.append(cell.digest)
+        name = cell.key if cell.options else cell.id or cell.key
+        if name in self._on_trail and self._trail[-1][0] != name:
+            del self._trail[self._on_trail[name] :]
+            self._on_trail = {name: index for index, (name, _) in reversed(list(enumerate(self._trail)))}
+            if self.attempt:
+                self.ledger.rewind()
+                for _, passage in self._trail:
+                    self.ledger.advance(passage.answer, passage.paths)
+        elif name in self._on_trail:
+            self._trail[-1][1].slots = None  # its calls answer from their records again
+        self._on_trail.setdefault(name, len(self._trail))
+        self._trail.append((name, Passage()))
+        return self._trail[-1][1]
+
+    def passed(self, answer: Answer | None, paths: tuple[str, ...] = ()) -> None:
+        passage = self._trail[-1][1]
+        passage.answer, passage.paths = answer, paths
+        self.ledger.advance(answer, paths)
+
+    def edited_since(self, seq: int) -> bool:
+        """Whether anyone has changed the notebook, or a file that a step read, since that record."""
+        first_seen = self.join().run.cells
+        return self.edited or any(first_seen.get(digest, seq + 1) > seq for digest in self.digests)
+
+    def catch_up(self, attempt: Attempt) -> None:
+        """Tell the run what happened in the plain cells since its last step."""
+        if digests := [digest for digest in self._unlogged if digest not in attempt.run.cells]:
+            attempt.event("cells", digests=digests)
+        self._unlogged = []
+        while self._plain_marks:
+            label, marks = self._plain_marks.popitem()
+            if attempt.run.plain_writes.get(label) != marks:
+                attempt.event("plain-wrote", label=label, marks=marks)
+        if self.budget != attempt.run.budget:
+            attempt.event("budget", limits=self.budget)
+
+    def note_plain_write(self, cell: Cell, what: str) -> None:
+        self._plain_marks.setdefault(cell.label, [redact(what)])
+
+    def enter_plain(self, cell: Cell, screen: Screen) -> None:
+        passage = self.arrive(cell)
+        above = [other.slots for _, other in self._trail if other.slots and other.slots.counts]
+        self.frame = Frame(self, cell, screen, above=above)
+        passage.slots = self.frame.slots
+        self.scope.executing(cell.code)
+        self._watch = self.observer.watch(
+            digest=None,
+            on_mark=lambda what: self.note_plain_write(cell, what),
+            on_read=self.require_current,
+            only=self.ledger.writers if self.attempt else (),
+        )
+
+    def leave(self) -> None:
+        """The cell has ended, plain or step."""
+        frame, watch, self.frame, self._watch = self.frame, self._watch, None, None
+        if frame and watch:
+            seen = watch.stop()
+            self.scope.executed(frame.cell.code)
+            if self.attempt and not self.attempt.journal.failure:
+                self.pin([key.partition(":")[2] for key in seen.inputs], tuple(seen.wrote))
+                self.catch_up(self.attempt)
+
+    def pin(self, read: list[str], wrote: tuple[str, ...]) -> None:
+        """A cell that always executes used these files, so their writers cannot count on a later version."""
+        for path in {*read, *wrote}:
+            if writer := self.ledger.writer(path):
+                attempt = self.join()
+                if (name := shorten(path, attempt.archive.workspace)) not in writer.step.pinned:
+                    attempt.event("pinned", step=writer.step.key, path=name)
+        self.passed(None, tuple(path for path in wrote if path in self.ledger.writers))
+
+    def require_current(self, path: str) -> None:
+        """Executing code must not read a later step's version of a file."""
+        if not self.attempt or not self.ledger.writer(path):
+            return
+        with self.observer.quiet():
+            if not (writer := self.ledger.outdated(path)):
+                return
+            step, name = writer.step, shorten(path, self.attempt.archive.workspace)
+            remedy = f"Run `%durable redo {step.key}`, then Run All."
+            if self.headless:  # nobody is there to type it
+                self.attempt.discard("redo", step.key)
+                remedy = "Run the notebook again, which will redo that step."
+        message = f'{name} is no longer as step "{step.label}" left it, because a later step changed it. {remedy}'
+        raise DurableError(Problem.NOT_ALLOWED, message)

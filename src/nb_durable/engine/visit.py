@@ -1,0 +1,262 @@
+"""One visit to a step: decide, then replay it, or watch it execute and settle it."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+from nb_durable.engine import capture
+from nb_durable.engine.attempt import Collector
+from nb_durable.engine.cells import Cell, Options
+from nb_durable.engine.checkpoint import Basis
+from nb_durable.engine.decide import OUTSIDE_KINDS, Cause, Mark, Verdict, decide, guard, kind_of, unreplayable
+from nb_durable.engine.frame import Frame
+from nb_durable.engine.lineage import predecessor
+from nb_durable.engine.loop import bases
+from nb_durable.engine.plan import Forecast
+from nb_durable.engine.recording import Recording
+from nb_durable.engine.run import Answer, Status
+from nb_durable.engine.runtime import Runtime
+from nb_durable.engine.screen import Screen
+from nb_durable.engine.units import age
+from nb_durable.errors import DurableError, DurableStop, Problem
+from nb_durable.observe import Seen, Watch, current
+from nb_durable.redact import redact
+from nb_durable.state import Changes, Reading, Unrestorable
+
+_MARKS_KEPT = 8  # each costs a synced record, and the first is the one that matters
+
+
+class AtTheStep(Forecast):
+    """The world at the step itself, where its variables are known too."""
+
+    def __init__(self, runtime: Runtime, cell: Cell, reading: Reading) -> None:
+        attempt = runtime.join()
+        super().__init__(attempt.archive, runtime.ledger, runtime.outline(), attempt.run.attempt)
+        self.cell, self._reading = cell, reading
+
+    def changed(self, answer: Answer) -> list[str]:
+        return capture.changed(self.recording(answer), answer.seq, self._reading, self.ledger)
+
+
+class Visit:
+    def __init__(self, runtime: Runtime, cell: Cell, screen: Screen) -> None:
+        self.runtime, self.cell, self.screen = runtime, cell, screen
+        self.attempt = attempt = runtime.rejoin()
+        self.options = cell.options or Options()
+        runtime.arrive(cell)
+        runtime.catch_up(attempt)
+        if cell.key not in attempt.run.steps and (before := predecessor(attempt.archive, cell, runtime.outline())):
+            attempt.record("renamed", step=cell.key, **{"from": before.key})
+        self.step = attempt.run.step(cell.key)
+        self.again = self.step.visited == attempt.run.attempt
+        self.frame = runtime.frame = Frame(runtime, cell, screen, self)
+        self.reading: Reading
+        self.verdict: Verdict
+        self.answer: Answer | None = None  # the one that it replayed or made
+        self.may_repeat = False  # the user's word, good for this one execution
+        self.first_seq = attempt.run.seq
+        self.started = time.time()
+        self.watch: Watch | None = None
+        self.bases: list[Basis] = []
+        self._marks: list[str] = []
+        self._word_spent = False
+        self._rollback: Callable[..., None] | None = None
+        self._names = {"step": cell.key, "label": cell.label, "cell": cell.id}
+
+    @property
+    def given(self) -> str:
+        """A digest of the variables that the step began with."""
+        assert self.cell.code
+        tokens = [self.reading.token(f"var:{name}") for name in sorted(self.cell.code.reads)]
+        return self.attempt.journal.digest(repr(tokens).encode())
+
+    def decide(self) -> Verdict:
+        assert self.cell.code
+        self.reading = self.runtime.scope.read(self.cell.code)
+        self._world = AtTheStep(self.runtime, self.cell, self.reading)
+        options = self.options
+        if self.cell.auto and all(answer.cheap for answer in self.step.answers):
+            options = replace(options, ttl=self.runtime.settings.resume_within)
+        if self.cell.auto and self.again and not self.step.keep:
+            self._execute_because("it was executed again", Cause.EDIT)
+        else:
+            self.verdict = decide(self.step, self.cell.digest, options, self._world)
+        return self.verdict
+
+    def _execute_because(self, reason: str, cause: Cause) -> None:
+        self.verdict = guard(self.step, self.options, self.attempt.run.attempt, Verdict(Mark.RUN, reason, cause=cause))
+
+    def restore(self, set_up: Callable[[], None] = lambda: None, *, over: bool = False) -> dict[str, object] | None:
+        """Bring back the verdict's answer, and return its nameless values. None: it will not load, so execute."""
+        answer = self.verdict.answer
+        assert answer
+        recording = self.attempt.archive.recording(answer.blob)
+        kept = self._refreshed(recording) if self.verdict.cause else None
+        try:
+            set_up()
+            extra = self.reading.restore(recording.manifest, self.attempt.journal.blobs, over=over)
+        except Unrestorable as error:
+            if kept:
+                raise self._costly(f"cannot be kept: {error}", f"Run `%durable redo {self.step.key}`.") from None
+            self._execute_because(f"its record would not load ({error})", Cause.NATURE)
+            return None
+        if kept:
+            flags = {"owes": answer.owes, "marks": self.step.marks, "unsandboxed": self.step.unsandboxed}
+            self._settled(kept, answer.outcome, answer.started, answer.finished, answer.size, **flags)
+            answer = self.step.answers[-1]
+            self.verdict = replace(self.verdict, answer=answer)
+        if recording.budget is not None:
+            self.runtime.budget = recording.budget
+        self.frame.deferred = recording.deferred if answer.owes else []
+        self.replayed()
+        return extra
+
+    def replayed(self) -> None:
+        assert self.verdict.answer
+        self.attempt.event("replayed", answer=self.verdict.answer.seq, **self._names)
+        self.answer = self.verdict.answer
+        self.runtime.passed(self.answer)
+
+    def _refreshed(self, recording: Recording) -> Recording:
+        """A kept record stands for the present inputs, so that it stays settled."""
+        assert self.cell.code
+        keys = {*recording.inputs, *(f"var:{name}" for name in self.cell.code.reads)}
+        keys |= {f"watch:{spec}" for spec in self.options.watch}
+        outside = {key: current(key, self.attempt.journal.digest) for key in keys if kind_of(key) in OUTSIDE_KINDS}
+        inside = {key: token for key in keys - outside.keys() if (token := self.reading.token(key)) is not None}
+        wrote = {path: current(f"file:{path}", self.attempt.journal.digest) for path in recording.wrote}
+        return replace(recording, inputs=inside | outside, wrote=wrote)
+
+    def permit(self) -> None:
+        """Refuse to execute where that could repeat a write, waste hours, or read the wrong file."""
+        verdict, step, runtime = self.verdict, self.step, self.runtime
+        answer = verdict.answer
+        if verdict.mark is Mark.WARN and not runtime.orders.allow_repeat_writes:
+            raise self._may_repeat(f"must execute again: {verdict.reason}")
+        if answer and verdict.cause is Cause.DRIFT and not runtime.headless:
+            costly = answer.seconds > runtime.settings.costly_after or any(step.spend.values())
+            if costly and not runtime.edited_since(answer.seq):
+                cost = f"took {age(answer.seconds)}" + " and has spend" * any(step.spend.values())
+                remedy = f"Run `%durable keep {step.key}` to use its record, or `%durable redo {step.key}`."
+                raise self._costly(f"{cost}, and {verdict.reason} although nobody edited anything", remedy)
+        if (limit := runtime.orders.max_steps) is not None and runtime.steps_executed >= limit and not self.cell.auto:
+            raise DurableStop(Problem.BUDGET_PASSED, f"{limit} steps have executed. Resume, or raise --max-steps.")
+        for key in self.attempt.archive.recording(answer.blob).inputs if answer else ():
+            if kind_of(key) == "file":
+                runtime.require_current(key.partition(":")[2])
+
+    def _costly(self, what: str, remedy: str) -> DurableError:
+        return DurableError(Problem.COSTLY_STEP, f'step "{self.cell.label}" {what}.\n{remedy}')
+
+    def _may_repeat(self, what: str) -> DurableStop:
+        name = f" {self.step.key}" if self.options.name else ""
+        remedy = "pass `--allow-repeat-writes` to nb-durable, or run" if self.runtime.headless else "run"
+        message = (
+            f'step "{self.cell.label}" {what}.\nCheck what it did, then {remedy} `%durable allow-repeat-writes{name}`.'
+        )
+        return DurableStop(Problem.MAY_REPEAT_WRITES, message)
+
+    def use_word(self) -> None:
+        """Take the user's leave to repeat writes, if it was given."""
+        self.may_repeat = self.step.allowed or self.runtime.orders.allow_repeat_writes
+        self._word_spent = bool(self.step.marks) and self.step.marked_in != self.attempt.run.attempt
+        if self.step.allowed:
+            self.attempt.record("spent-allowance", step=self.step.key)
+
+    def begin(self) -> None:
+        runtime, verdict = self.runtime, self.verdict
+        self.use_word()
+        runtime.steps_executed += 1
+        runtime.edited |= verdict.cause is Cause.EDIT
+        facts = {"auto": self.cell.auto, "text": "" if self.options.name else self.cell.gist}
+        self.attempt.event("began", reason=redact(verdict.reason), **facts, **self._names)
+        self.bases = bases(self)
+        self.reading.begin()
+        if self.options.retries:
+            sink = Collector(self.attempt)
+            self._rollback, self.attempt.held = self.reading.snapshot(sink), sink.refs
+        self._start()
+
+    def _start(self) -> None:
+        assert self.cell.code
+        self.started = time.time()
+        if self.options.writes:
+            self._mark("is declared `--writes`")
+        self.runtime.changed()
+        self.watch = capture.watch(self.runtime, self.cell.code, self.reading, self._mark, self.options.watch)
+
+    def _mark(self, what: str) -> None:
+        what = redact(what)
+        if self.options.read_only or what in self._marks or len(self._marks) >= _MARKS_KEPT:
+            return
+        with self.frame.stopping(), self.runtime.observer.quiet():
+            self.attempt.record("marked", step=self.step.key, what=what)
+        self._marks.append(what)
+
+    def stop_watching(self) -> Seen:
+        watch, self.watch = self.watch, None
+        seen = self.frame.with_inherited(watch.stop()) if watch else Seen()
+        if not self.step.unsandboxed and any(not command.sandboxed for command in seen.commands):
+            self.attempt.event("unsandboxed", step=self.step.key)
+        return seen
+
+    def retry(self) -> None:
+        """Go back to the state that the step began with."""
+        if self._marks and (self._word_spent or not self.may_repeat):
+            raise self._may_repeat(f"failed after it {self._marks[0]}, so it is not retried")
+        self._word_spent |= bool(self._marks)
+        assert self._rollback
+        self._rollback(self.attempt.journal.blobs)
+        self.stop_watching()
+        self.frame = self.runtime.frame = Frame(self.runtime, self.cell, self.screen, self)
+        self._start()
+
+    def changes(self, extra: Mapping[str, object], *, completed: bool) -> Changes:
+        return self.reading.changes(extra=extra, drop=self.options.drop, completed=completed)
+
+    def settle(self, changes: Changes, seen: Seen, facts: Recording, finished: float, *, cheap: bool) -> str | None:
+        """Record this execution. Returns why it will not replay, if that is known already."""
+        sink = Collector(self.attempt)
+        recording = capture.save(facts, changes, seen, sink, self.screen.outputs())
+        recording.dropped, recording.deferred = list(self.options.drop), self.frame.deferred
+        recording.budget = self.frame.budget
+        outcome = Status.FAILED if facts.error else Status.COMPLETED
+        flags = {
+            "owes": bool(recording.deferred),
+            "cheap": cheap,
+            "marks": self._marks,
+            "error": facts.error,
+            "unsandboxed": any(not command.sandboxed for command in seen.commands),
+        }
+        self._settled(recording, outcome, self.started, finished, sink.size, **flags)
+        self.answer = self.step.answers[-1]
+        self.runtime.passed(self.answer)
+        self.attempt.held = []
+        self.attempt.give_back()
+        return unreplayable(recording, self.options, self._world)
+
+    def _settled(
+        self, recording: Recording, outcome: Status, started: float, finished: float, size: int, **flags: object
+    ) -> None:
+        before = self.attempt.journal.blobs.written
+        blob = self.attempt.put(recording)
+        size += self.attempt.journal.blobs.written - before
+        flags = {name: flag for name, flag in {**flags, "files": bool(recording.wrote)}.items() if flag}
+        facts = {"code": self.cell.digest, "blob": blob, "started": started, "finished": finished, "size": size}
+        self.attempt.record("settled", outcome=outcome, **facts, **flags, **self._names)
+        self.runtime.ledger.add(self.step.answers[-1])
+
+    def pass_by(self, seen: Seen) -> None:
+        """Auto mode: the cell is not worth a record, so it counts as a plain one."""
+        self.attempt.event("passed", step=self.step.key)
+        if self._marks:
+            self.runtime.note_plain_write(self.cell, self._marks[0])
+        self.runtime.pin([key.partition(":")[2] for key in seen.inputs], tuple(seen.wrote))
+
+    def leave(self, status: Status, error: str | None = None, *, refused: bool = False) -> None:
+        """The visit ends with no new answer."""
+        if self.watch:
+            self.runtime.passed(None, tuple(self.stop_watching().wrote))
+        self.attempt.event("left", status=status, error=error, refused=refused, **self._names)

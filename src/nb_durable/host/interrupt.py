@@ -1,0 +1,18 @@
+"""Breaks the main thread out of whatever it is doing, a blocking call included."""
+
+import _thread
+import signal
+import sys
+import threading
+
+if sys.platform == "win32":
+    SIGNAL = signal.SIGINT  # the only one that ends a sleep there
+
+    def interrupt() -> None:
+        _thread.interrupt_main(SIGNAL)
+
+else:
+    SIGNAL = signal.SIGALRM
+
+    def interrupt() -> None:
+        signal.pthread_kill(threading.main_thread().ident or _thread.get_ident(), SIGNAL)

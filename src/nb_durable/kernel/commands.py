@@ -1,0 +1,175 @@
+"""The commands of `%durable`. Each one's docstring is its help, and its parameters are its arguments."""
+
+from __future__ import annotations
+
+import inspect as introspection
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from nb_durable.engine import joining
+from nb_durable.engine.archive import inspect
+from nb_durable.engine.attempt import Attempt
+from nb_durable.engine.decide import Mark
+from nb_durable.engine.loading import load_variables
+from nb_durable.engine.plan import Row, make_plan
+from nb_durable.engine.run import PLAIN, Status
+from nb_durable.engine.runtime import KeyCompleted
+from nb_durable.errors import DurableError, Problem, Refusal
+
+if TYPE_CHECKING:
+    from nb_durable.kernel.extension import Extension
+
+
+def run(extension: Extension, words: list[str]) -> None:
+    name, *arguments = words or ["plan"]
+    if name not in COMMANDS:
+        raise DurableError(Problem.USAGE, f"%durable has no command {name!r}. Use one of {', '.join(COMMANDS)}.")
+    try:
+        introspection.signature(COMMANDS[name]).bind(extension, *arguments)
+    except TypeError:
+        raise DurableError(Problem.USAGE, f"write `%durable {usage(name)}`.") from None
+    with extension.runtime.observer.quiet():
+        try:
+            said = COMMANDS[name](extension, *arguments)
+        except KeyCompleted as done:
+            message = f"run {done.args[0][:8]} has completed this key. Run `%durable new` to start another."
+            raise DurableError(Problem.ALREADY_COMPLETED, message) from None
+    if said:
+        extension.screen.say(said)
+
+
+def usage(name: str) -> str:
+    parameters = list(introspection.signature(COMMANDS[name]).parameters.values())[1:]
+    return " ".join([name, *(p.name.upper() if p.default is p.empty else f"[{p.name.upper()}]" for p in parameters)])
+
+
+def _plan(extension: Extension) -> str | None:
+    """What a resume will do with each step."""
+    if (plan := extension.plan()) is None:
+        return "Nothing to resume: this notebook has no unfinished run."
+    extension.board.show(plan)
+    return None
+
+
+def _runs(extension: Extension) -> None:
+    """The recent runs in this folder."""
+    extension.board.show_runs(joining.summaries(extension.runtime.store, extension.notebook.workspace))
+
+
+def _show(extension: Extension, run: str | None = None) -> None:
+    """One run's steps, reasons, writes and spend."""
+    store = extension.runtime.store
+    plan = None if run else extension.plan()
+    if plan is None:
+        refs = [store.find(run)] if run else store.runs(extension.notebook.workspace)
+        if not refs:
+            raise DurableError(Problem.NO_SUCH_RUN, "this folder has no run yet. Execute a `%%step` cell first.")
+        with inspect(refs[0]) as archive:
+            plan = make_plan(archive)
+    extension.board.show(plan, live=False)
+
+
+def pick(rows: list[Row], step: str) -> Row:
+    found = [row for row in rows if step == row.key] or [row for row in rows if step == str(row.number)]
+    if not found:
+        known = ", ".join(str(row.number) if row.key.startswith("#") else row.key for row in rows[:20])
+        raise DurableError(Problem.USAGE, f"there is no step {step!r}. " + (f"Use one of {known}." if rows else ""))
+    return found[0]
+
+
+def _rows(extension: Extension) -> list[Row]:
+    return plan.rows if (plan := extension.plan()) else []
+
+
+def _joined(extension: Extension, step: str) -> tuple[Attempt, Row]:
+    row = pick(_rows(extension), step)
+    return extension.runtime.rejoin(), row
+
+
+def _redo(extension: Extension, step: str) -> str:
+    """Execute that step next time. STEP is a name, or the number in the plan."""
+    attempt, row = _joined(extension, step)
+    attempt.discard("redo", row.key)
+    return f'"{row.name}" will execute next time.'
+
+
+def _keep(extension: Extension, step: str) -> str:
+    """Accept the step's record, calls and checkpoints although they are out of date."""
+    attempt, row = _joined(extension, step)
+    attempt.record("keep", step=row.key)
+    return f'"{row.name}" will use what it has recorded next time.'
+
+
+def _allow(extension: Extension, name: str | None = None) -> str:
+    """Let a step repeat its writes, once. With no name: the one that has just asked, or else each `⚠` in the plan."""
+    rows = _rows(extension)
+    warned = [row for row in rows if row.mark is Mark.WARN]
+    chosen = [pick(rows, name)] if name else [row for row in warned if row.reached] or warned
+    for row in chosen:
+        extension.runtime.rejoin().record("allowed", step=row.key)
+    names = ", ".join(f'"{row.name}"' for row in chosen)
+    return f"{names} may repeat writes, for one execution." if chosen else "No step is waiting to repeat writes."
+
+
+def _load(extension: Extension, run: str, step: str | None = None) -> str:
+    """Bring a run's recorded variables into this kernel, as they were after STEP or at its end."""
+    with inspect(extension.runtime.store.find(run)) as archive:
+        rows = make_plan(archive).rows
+        rows = rows[: pick(rows, step).number] if step else rows
+        names, problems = load_variables(extension.runtime, archive, [row.key for row in rows])
+    return " ".join([f"Loaded {', '.join(f'`{name}`' for name in names) or 'nothing'}.", *problems])
+
+
+def _new(extension: Extension) -> str:
+    """End this run and start a fresh one."""
+    runtime = extension.runtime
+    if attempt := runtime.attempt:
+        steps = [step for step in attempt.run.steps.values() if step.key != PLAIN]
+        broken = any(step.status in (Status.FAILED, Status.STOPPED) for step in steps)
+        with suppress(Refusal):  # a bad journal is one reason to start afresh
+            runtime.end(Status.STOPPED if broken else Status.COMPLETED)
+    extension.completed = None
+    return f"Started run {runtime.join(new=True).run.id[:8]}."
+
+
+def _auto(extension: Extension) -> None:
+    """Treat every cell as a step, and record those that take over a second."""
+    extension.auto = True
+
+
+def _off(extension: Extension) -> str:
+    """Steps execute as plain cells."""
+    extension.switch(False)
+    return "nb_durable is off: steps execute as plain cells."
+
+
+def _on(extension: Extension) -> str:
+    """Record and replay again."""
+    extension.switch(True)
+    return "nb_durable is on."
+
+
+def _name(extension: Extension, name: str) -> None:
+    """Say which notebook this is: its path, or any word."""
+    before = extension.notebook.name
+    extension.notebook.call(name)
+    if extension.notebook.name != before:
+        extension.runtime.end(Status.STOPPED)
+        extension.greet()
+
+
+COMMANDS: dict[str, Callable[..., str | None]] = {
+    "plan": _plan,
+    "runs": _runs,
+    "show": _show,
+    "redo": _redo,
+    "keep": _keep,
+    "allow-repeat-writes": _allow,
+    "load": _load,
+    "new": _new,
+    "auto": _auto,
+    "off": _off,
+    "on": _on,
+    "name": _name,
+}

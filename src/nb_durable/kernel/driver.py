@@ -1,0 +1,226 @@
+"""Takes one step through IPython: replays it, or executes its body with checks and retries and settles it."""
+
+from __future__ import annotations
+
+import ast
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import nullcontext, suppress
+from typing import Any
+
+from nb_durable.engine import conditions
+from nb_durable.engine.cells import Cell
+from nb_durable.engine.deadline import back_off, deadline
+from nb_durable.engine.outbox import Outbox
+from nb_durable.engine.recording import Recording
+from nb_durable.engine.run import Status
+from nb_durable.engine.runtime import Runtime
+from nb_durable.engine.visit import Visit
+from nb_durable.engine.writes import deliver
+from nb_durable.errors import Problem, Refusal
+from nb_durable.journal import NoRoom
+from nb_durable.kernel import setup_magics
+from nb_durable.kernel.failures import Interrupts, clear, describe, error_of, fail
+from nb_durable.kernel.report import Report
+from nb_durable.kernel.screen import Screen
+from nb_durable.observe import Seen
+from nb_durable.state import Unrestorable
+
+# Executes statements of the cell; the flag says whether they end it, and so may show a result.
+Body = Callable[[list[ast.stmt], bool], Awaitable[bool]]
+WORTH_RECORDING = 1.0  # seconds, in auto mode
+_ASKS = (Problem.MAY_REPEAT_WRITES, Problem.UNCONFIRMED_WRITE)
+
+
+class Driver:
+    def __init__(self, shell: Any, runtime: Runtime, screen: Screen, cell: Cell, result: Any) -> None:
+        self._shell, self._runtime, self._screen, self._result = shell, runtime, screen, result
+        self._quiet = runtime.observer.quiet
+        with self._quiet():
+            self._visit = Visit(runtime, cell, screen)
+        self._report = Report(self._visit, screen)
+        self._facts = Recording()
+        self._executed = self._rehearsal = False
+        self._finished = self._importing = 0.0
+        self._interrupts = Interrupts()
+
+    async def run(self, nodes: list[ast.stmt], body: Body) -> None:
+        """All that happens before IPython's own hooks, which may still draw figures."""
+        visit = self._visit
+        try:
+            if visit.options.when and not conditions.holds(visit, visit.options.when):
+                visit.leave(Status.SKIPPED)
+                self._report.skipped()
+            elif not self._replay():
+                await self._execute(nodes, body)
+        except BaseException as error:
+            self._executed = False
+            self._give_up(error)
+
+    def _replay(self) -> bool:
+        visit = self._visit
+        with self._quiet():
+            answer = visit.decide().answer
+            if not (answer and visit.verdict.replays):
+                return False
+            recording = visit.attempt.archive.recording(answer.blob)
+            # A cheap cell may set a library up in ways unseen, so it executes, and its values are put back after.
+            self._rehearsal = answer.cheap and not (recording.wrote or visit.step.marks)
+            if self._rehearsal:
+                return False
+            outputs = visit.attempt.archive.outputs(recording)
+            with self._report.transfer("restoring"):
+                extra = visit.restore(lambda: setup_magics.apply(self._shell, recording.magics))
+        if extra is None:
+            return False
+        self._present(outputs, extra, clear=False)
+        if answer.outcome is Status.COMPLETED:
+            conditions.verify(visit, afresh=False)
+        if answer.owes:
+            visit.use_word()
+            self._deliver()
+        self._report.replayed()
+        return True
+
+    def _present(self, outputs: Any, extra: dict[str, object], *, clear: bool) -> None:
+        if "exit_code" in extra:
+            self._shell.user_ns["_exit_code"] = extra["exit_code"]
+        self._screen.show(outputs, clear=clear, **{"result": extra["result"]} if "result" in extra else {})
+
+    async def _execute(self, nodes: list[ast.stmt], body: Body) -> None:
+        visit = self._visit
+        with self._quiet():
+            visit.permit()
+            visit.begin()
+        for failures in range(visit.options.retries + 1):
+            if failures:
+                try:
+                    with self._quiet():
+                        visit.retry()
+                except Unrestorable as why:
+                    visit.frame.notes.append(f"not retried: {why}")
+                    break
+                self._report.retrying(failures, back_off(failures))
+                time.sleep(back_off(failures))
+                clear(self._result)
+            self._screen.open_cell(record=True)
+            error = await self._try(nodes, body)
+            if not isinstance(error, Exception) or isinstance(error, Refusal):
+                break
+        if error and not (visit.options.allow_fail and isinstance(error, Exception) and not isinstance(error, Refusal)):
+            raise error
+        if error:
+            self._facts.error = describe(error)
+            visit.frame.deferred.clear()
+            clear(self._result)
+        self._executed = True
+
+    async def _try(self, nodes: list[ast.stmt], body: Body) -> BaseException | None:
+        visit, self._facts = self._visit, Recording()
+        magics = setup_magics.noting(self._shell, self._facts.magics)
+        try:
+            with self._interrupts, magics, deadline(visit.options.timeout, f'step "{visit.cell.label}"'):
+                await (self._time_imports(nodes, body) if visit.cell.auto else body(nodes, True))
+            self._finished = time.time()
+            visit.frame.check()
+            if not error_of(self._result):
+                conditions.verify(visit, afresh=True)
+        except Exception as error:
+            self._finished = time.time()
+            fail(self._shell, self._result, error)
+        return error_of(self._result)
+
+    async def _time_imports(self, nodes: list[ast.stmt], body: Body) -> None:
+        """A replay would import as slowly, so imports do not make a cell worth recording."""
+        imports = [index for index, node in enumerate(nodes) if isinstance(node, ast.Import | ast.ImportFrom)]
+        rest = imports[-1] + 1 if imports else 0
+        for index, node in enumerate(nodes[:rest]):
+            began = time.time()
+            if await body([node], False):
+                return
+            self._importing += (time.time() - began) * (index in imports)
+        await body(nodes[rest:], True)
+
+    def finish(self) -> None:
+        """Settle what was executed, now that all its outputs are out."""
+        if not self._executed:
+            return
+        try:
+            with self._quiet():
+                seen = self._visit.stop_watching()
+                if self._visit.frame.deferred:
+                    self._visit.frame.part(Outbox).vet_deferred()
+                self._settle(seen)
+            self._deliver()
+            self._report.executed()
+        except BaseException as error:
+            self._give_up(error)
+
+    def _settle(self, seen: Seen) -> None:
+        visit, facts, report = self._visit, self._facts, self._report
+        if self._interrupts.seen:
+            return self._unrecorded(seen, "it was interrupted", Status.STOPPED)
+        cheap = visit.cell.auto and self._finished - visit.started - self._importing <= WORTH_RECORDING
+        extra = {} if self._result.result is None else {"result": self._result.result}
+        if seen.commands and "_exit_code" in self._shell.user_ns:
+            extra["exit_code"] = self._shell.user_ns["_exit_code"]
+        try:
+            with report.transfer("saving") if not cheap else nullcontext():
+                changes = visit.changes(extra, completed=not facts.error)
+                report.silent = cheap
+                if cheap and not changes.names:
+                    return visit.pass_by(seen)
+                facts.values = changes.digest if cheap else ""
+                if self._rehearsal and self._put_back(facts.values):
+                    return None
+                report.obstacle = visit.settle(changes, seen, facts, self._finished, cheap=cheap)
+        except Refusal:
+            raise
+        except Exception as error:  # the work is done, and must not be failed for want of a record
+            self._unrecorded(seen, str(error) if isinstance(error, NoRoom) else describe(error), Status.COMPLETED)
+        return None
+
+    def _put_back(self, values: str) -> bool:
+        """Give a cheap cell the values that it had before, on which the slow cells below were recorded."""
+        visit = self._visit
+        assert visit.verdict.answer
+        recording = visit.attempt.archive.recording(visit.verdict.answer.blob)
+        if values == recording.values:
+            visit.replayed()
+            return True
+        if (extra := visit.restore(over=True)) is None:
+            return False
+        self._present(visit.attempt.archive.outputs(recording), extra, clear=True)
+        self._report.put_back()
+        return True
+
+    def _unrecorded(self, seen: Seen, why: str, status: Status) -> None:
+        self._runtime.passed(None, tuple(seen.wrote))
+        self._visit.leave(status)
+        self._report.unrecorded = why
+        if status is Status.STOPPED:
+            self._visit.frame.deferred.clear()
+
+    def _deliver(self) -> None:
+        visit = self._visit
+        if not visit.frame.deferred:
+            return
+        self._runtime.scope.executing(None)
+        try:
+            for write in visit.frame.part(Outbox).deferred():
+                deliver(*write)
+        finally:
+            self._runtime.scope.executed(None)
+        if visit.answer:
+            visit.attempt.record("delivered", step=visit.step.key, answer=visit.answer.seq)
+
+    def _give_up(self, error: BaseException) -> None:
+        if error is not error_of(self._result):
+            fail(self._shell, self._result, error)
+        stopped = isinstance(error, KeyboardInterrupt | asyncio.CancelledError)
+        refused = isinstance(error, Refusal) and error.problem in _ASKS
+        # The journal itself may be what failed, and that has just been shown.
+        with suppress(Refusal), self._quiet():
+            self._visit.leave(Status.STOPPED if stopped else Status.FAILED, describe(error), refused=refused)
+        self._report.gave_up()

@@ -1,0 +1,64 @@
+"""When a kernel's attempt ends, and as what. Only a headless run completes by itself."""
+
+from __future__ import annotations
+
+import asyncio
+from contextlib import suppress
+from typing import Any
+
+from nb_durable.engine.run import Record, Status
+from nb_durable.engine.runtime import Runtime
+from nb_durable.errors import Refusal
+from nb_durable.kernel.failures import describe
+from nb_durable.kernel.notebook import Notebook
+from nb_durable.kernel.overrides import Overrides
+from nb_durable.kernel.sources import tags_of
+
+
+class Endings:
+    def __init__(self, shell: Any, runtime: Runtime, notebook: Notebook) -> None:
+        self._runtime, self._notebook = runtime, notebook
+        self.busy = False
+        self._at_shutdown: tuple[Status, Record | None] = Status.STOPPED, None
+        self._overrides = Overrides()
+        if hasattr(shell, "kernel"):
+            self._shut_down = self._overrides.put(shell.kernel, "do_shutdown", self._on_shutdown)
+
+    def close(self) -> None:
+        self._overrides.undo()
+
+    def after_cell(self, error: BaseException | None) -> None:
+        runtime, self.busy = self._runtime, False
+        # A batch command ends the run itself.
+        if not (runtime.attempt and runtime.headless) or runtime.orders.run:
+            return
+        saved = self._notebook.follow()
+        tolerated = not self._notebook.request().get("content", {}).get("stop_on_error", True)
+        if isinstance(error, KeyboardInterrupt | asyncio.CancelledError):
+            self._at_shutdown = Status.STOPPED, None
+        elif error and not (isinstance(error, SystemExit) and not error.code):
+            if saved and "raises-exception" in tags_of(saved) and self._notebook.is_last(saved):
+                return runtime.end(Status.COMPLETED)
+            in_step = any(step.error == describe(error) for step in runtime.attempt.run.steps.values())
+            self._at_shutdown = Status.FAILED, None if in_step else envelope(error)
+            if not tolerated:
+                runtime.end(*self._at_shutdown)
+        elif saved is None or error:  # papermill takes `sys.exit(0)` for success
+            self._at_shutdown = Status.COMPLETED, None
+        elif self._notebook.is_last(saved):
+            runtime.end(Status.COMPLETED)
+        else:
+            self._at_shutdown = Status.STOPPED, None
+
+    def _on_shutdown(self, *args: Any, **kwargs: Any) -> Any:
+        """Comes on the control thread. A cell that is still executing keeps the run until the process is gone."""
+        if not (self.busy or self._runtime.orders.run):
+            with suppress(Refusal):
+                self._runtime.end(*self._at_shutdown)
+        return self._shut_down(*args, **kwargs)
+
+
+def envelope(error: BaseException) -> Record:
+    if isinstance(error, Refusal):
+        return error.envelope()
+    return {"code": None, "title": "A cell failed", "message": describe(error)}

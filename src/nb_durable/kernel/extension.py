@@ -1,0 +1,271 @@
+"""The extension in one shell: routes each cell, and says which run the kernel wants and when that has ended.
+
+IPython hands a cell's statements to `run_ast_nodes`, a coroutine. Wrapping that gives a step top-level `await`, `;`,
+line numbers and tracebacks exactly as a plain cell has them, which no cell magic could.
+"""
+
+from __future__ import annotations
+
+import ast
+import re
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from nb_durable.engine import joining
+from nb_durable.engine.archive import inspect
+from nb_durable.engine.cells import Cell, Options
+from nb_durable.engine.plan import Plan, make_plan
+from nb_durable.engine.run import Status
+from nb_durable.engine.runtime import KeyCompleted, Runtime
+from nb_durable.errors import Refusal
+from nb_durable.kernel import header, magics
+from nb_durable.kernel.board import Board
+from nb_durable.kernel.driver import Body, Driver
+from nb_durable.kernel.endings import Endings
+from nb_durable.kernel.failures import error_of, fail
+from nb_durable.kernel.notebook import Notebook
+from nb_durable.kernel.overrides import Overrides
+from nb_durable.kernel.report import remarks
+from nb_durable.kernel.screen import Screen
+from nb_durable.kernel.sources import Sources
+from nb_durable.redact import redact
+from nb_durable.settings import load_settings
+
+_IPYTHONS = re.compile(r"_{1,3}|_i{1,3}|_i?\d+|_[iod]h|_exit_code|__\w+__")
+_loaded: dict[int, Extension] = {}
+
+
+def load(shell: Any) -> Extension:
+    if id(shell) not in _loaded:
+        _loaded[id(shell)] = Extension(shell)
+    return _loaded[id(shell)]
+
+
+def unload(shell: Any) -> None:
+    if extension := _loaded.pop(id(shell), None):
+        extension.close()
+
+
+class Extension:
+    def __init__(self, shell: Any) -> None:
+        self.shell = shell
+        self.sources = Sources(shell.input_transformer_manager.transform_cell)
+        self.notebook = Notebook(shell, self.sources)
+        settings = load_settings(self.notebook.folder)
+        if settings.notebook:
+            self.notebook.call(settings.notebook)
+        else:
+            self.notebook.identify()
+        if self.notebook.workspace != self.notebook.folder:
+            settings = load_settings(self.notebook.workspace)
+        self.runtime = Runtime(
+            settings,
+            shell.user_ns,
+            hidden=self._is_ipythons,
+            analyse=self.sources.analyse,
+            request=self.request,
+            outline=self.notebook.outline,
+        )
+        self.screen = Screen(shell)
+        self.board = Board(self)
+        self.endings = Endings(shell, self.runtime, self.notebook)
+        self.runtime.changed = self.board.refresh
+        self.auto, self.on = settings.auto, False
+        self.completed: str | None = None  # the run that finished this kernel's key
+        self._depth = 0
+        self._closed = False
+        self._finish: Callable[[], None] | None = None
+        self._result: Any = None
+        self._hider = header.Hider(self._is_automagic)
+        self._overrides = Overrides()
+        self._run_nodes = self._overrides.put(shell, "run_ast_nodes", self._route)
+        shell.input_transformers_cleanup.append(self._hider)
+        shell.events.register("post_execute", self._after)
+        shell.events.register("post_run_cell", self._after_syntax_error)
+        magics.register(self)
+        self.switch(settings.journal)
+
+    def switch(self, on: bool) -> None:
+        self.on = on
+        self.runtime.switch(on)
+
+    def close(self) -> None:
+        self._closed = True
+        self._overrides.undo()
+        self.shell.input_transformers_cleanup.remove(self._hider)
+        self.shell.events.unregister("post_execute", self._after)
+        self.shell.events.unregister("post_run_cell", self._after_syntax_error)
+        magics.unregister(self)
+        for part in (self.board, self.endings, self.screen, self.runtime):
+            part.close()
+
+    def request(self) -> joining.Request:
+        notebook = self.notebook
+        name, headless = notebook.identify() or notebook.stand_in(), notebook.headless
+        parameters = joining.parameters_label(notebook.parameters) if headless else ""
+        key = self.runtime.settings.run_key
+        return joining.Request(notebook.workspace, name, headless, parameters, key, content=notebook.content())
+
+    def plan(self) -> Plan | None:
+        """Of the run that this kernel has joined, or would join."""
+        runtime = self.runtime
+        with runtime.observer.quiet():
+            if attempt := runtime.attempt:
+                with attempt.lock:
+                    return make_plan(attempt.archive, self.notebook.outline())
+            if not (ref := joining.choose(runtime.store, runtime.settings, self.request()).ref):
+                return None
+            with inspect(ref) as archive:
+                return make_plan(archive, self.notebook.outline(), resuming=True)
+
+    def greet(self) -> None:
+        """Show the plan if there is something to resume. A fault is only named here: the first step raises it."""
+        runtime, settings = self.runtime, self.runtime.settings
+        if "google.colab" in sys.modules and not settings.mirror:
+            runtime.notes.append("The journal dies with this Colab machine. Set NB_DURABLE_MIRROR to outlive it.")
+        if not self.on or not self.notebook.name or runtime.orders.run:
+            return
+        try:
+            if settings.run_key and (done := joining.choose(runtime.store, settings, self.request()).completed):
+                self._already_done(done)
+            elif (plan := self.plan()) and any(row.started for row in plan.rows):
+                self.board.show(plan)
+        except Refusal as refusal:
+            self.screen.say(str(refusal), loud=True)
+
+    def _already_done(self, run: str) -> None:
+        self.completed = run
+        text = f'Run {run[:8]} has completed the key "{self.runtime.settings.run_key}", so nothing executes.'
+        self.screen.say(text, loud=True, event="already-completed")
+
+    def _is_ipythons(self, name: str) -> bool:
+        shell = self.shell
+        own = name in shell.user_ns_hidden and shell.user_ns.get(name) is shell.user_ns_hidden[name]
+        return (own and name in ("In", "Out", "exit", "quit", "get_ipython", "open")) or (
+            name[:1] == "_" and bool(_IPYTHONS.fullmatch(name)) and (own or name.strip("_") != "")
+        )
+
+    def _is_automagic(self, line: str) -> bool:
+        word = line.split()[0]
+        return word in self.shell.magics_manager.magics["line"] and self.shell.prefilter(line).strip() != line.strip()
+
+    def _cell(self, info: Any) -> Cell:
+        python = getattr(info, "transformed_cell", None) or self.shell.transform_cell(info.raw_cell)
+        return self.sources.cell(info.raw_cell, python)
+
+    async def _route(self, nodes: list[ast.stmt], name: str, interactivity: str = "last_expr", **rest: Any) -> Any:
+        result = rest.get("result")
+
+        async def body(part: list[ast.stmt], last: bool) -> bool:
+            return bool(await self._run_nodes(list(part), name, interactivity if last else "none", **rest))
+
+        if self._closed or result is None:
+            return await body(nodes, True)
+        self._depth += 1
+        try:
+            if self._depth == 1:
+                self._result = result
+                await self._dispatch(nodes, body, result)
+                return error_of(result) is not None
+            if (frame := self.runtime.frame) and header.find(result.info.raw_cell.splitlines()) is not None:
+                frame.notes.append("a `%%step` inside another cell executes as plain code")
+            return await body(nodes, True)
+        finally:
+            self._depth -= 1
+            if not (self._depth or self._closed):  # ours must come after the hook that draws figures
+                self.shell.events.unregister("post_execute", self._after)
+                self.shell.events.register("post_execute", self._after)
+
+    async def _dispatch(self, nodes: list[ast.stmt], body: Body, result: Any) -> None:
+        info, runtime = result.info, self.runtime
+        cell = self._cell(info)
+        if not cell.options and (info.silent or not info.store_history) and hasattr(self.shell, "kernel"):
+            # A front end's own question, such as a variable explorer's.
+            runtime.scope.executing(cell.code)
+            self._finish = lambda: runtime.scope.executed(cell.code)
+            await body(nodes, True)
+            return
+        self.notebook.executed.append(info.raw_cell)
+        self.endings.busy = True
+        try:
+            driver = self._start(cell, result)
+        except KeyCompleted as done:
+            self._already_done(done.args[0])
+        except (Refusal, KeyboardInterrupt) as error:
+            fail(self.shell, result, error)
+        else:
+            if driver:
+                await driver.run(nodes, body)
+            elif not self.completed or cell.ours:
+                await body(nodes, True)
+
+    def _start(self, cell: Cell, result: Any) -> Driver | None:
+        runtime, driver = self.runtime, None
+        self._finish = lambda: self._end_cell(driver, result)
+        header.options_of(cell.source)
+        self.screen.open_cell(record=False)
+        if not self.on or self.completed:
+            runtime.scope.executing(None)
+            return None
+        with runtime.observer.quiet():
+            if self.auto and cell.code and not (cell.options or cell.ours):
+                cell = replace(cell, options=Options(), auto=True)
+            if cell.options:
+                if not runtime.attempt:
+                    self.notebook.identify()
+                self.notebook.outline()
+            cell = self.notebook.place(cell, result.info.cell_id)
+            self.notebook.claim_name(cell)
+        if cell.options and cell.code:
+            driver = Driver(self.shell, runtime, self.screen, cell, result)
+        else:
+            runtime.enter_plain(cell, self.screen)
+        return driver
+
+    def _after(self) -> None:
+        if self._depth:
+            return
+        finish, self._finish = self._finish, None
+        if finish:
+            finish()
+        else:  # a widget's callback
+            self.runtime.scope.executing(None)
+            self.runtime.scope.executed(None)
+
+    def _end_cell(self, driver: Driver | None, result: Any) -> None:
+        runtime = self.runtime
+        try:
+            if driver:
+                driver.finish()
+            elif runtime.frame:
+                runtime.notes += remarks(runtime.frame)
+                if not error_of(result):
+                    runtime.frame.check()
+            else:
+                runtime.scope.executed(None)
+        except Refusal as refusal:
+            fail(self.shell, result, refusal)
+        try:
+            with runtime.observer.quiet():
+                runtime.leave()
+                self.board.refresh()
+                self.endings.after_cell(error_of(result))
+        except Refusal as refusal:
+            fail(self.shell, result, refusal)
+        self.screen.close_cell()
+        while runtime.notes:
+            self.screen.say(redact(runtime.notes.pop(0)))
+
+    def _after_syntax_error(self, result: Any) -> None:
+        """Such a cell never reaches `_route`, but it has failed all the same."""
+        if result is None or result is self._result or self._depth or result.success or result.info.silent:
+            return
+        self.notebook.executed.append(result.info.raw_cell)
+        cell = self.sources.cell(result.info.raw_cell)
+        with suppress(Refusal):
+            if (attempt := self.runtime.attempt) and cell.options and cell.options.name:
+                attempt.event("left", step=cell.key, status=Status.FAILED, error="its code does not parse")
+            self.endings.after_cell(error_of(result))

@@ -1,0 +1,165 @@
+"""The kernel's notebook: its name, its saved cells, and where the executing cell stands among them."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import xxhash
+
+from nb_durable.engine.cells import Cell, Outline
+from nb_durable.errors import DurableError, Problem
+from nb_durable.kernel import identity
+from nb_durable.kernel.sources import Sources, code_cells, source_of, tags_of
+
+PARAMETERS = "# Parameters\n"  # how papermill's injected cell begins
+
+
+class Notebook:
+    def __init__(self, shell: Any, sources: Sources) -> None:
+        self._shell, self._sources = shell, sources
+        self.folder = Path(shell.starting_dir)
+        self.name: str | None = None
+        self.executed: list[str] = [source for source in shell.history_manager.input_hist_raw if source.strip()]
+        self._given = False
+        self._stamp: object = None
+        self._content: dict[str, Any] | None = None
+        self._outline: Outline | None = None
+        self._by_id: dict[str | None, Cell] = {}
+        self._twins: dict[str, list[str | None]] = {}  # code digest -> the ids of the cells that have it
+        self._digests: dict[str, str] = {}
+        self._counts = Counter[str]()
+        self._named: dict[str, Cell] = {}
+        self._runnable: list[dict[str, Any]] = []
+        self._cursor = self._followed = 0
+        self._strayed = False
+
+    def request(self) -> dict[str, Any]:
+        """The message that asked for the executing cell."""
+        message: dict[str, Any] = self._shell.get_parent() if hasattr(self._shell, "kernel") else {}
+        return message or {}
+
+    @property
+    def headless(self) -> bool:
+        if not hasattr(self._shell, "kernel"):
+            return bool(identity.script_of(self._shell))
+        request = self.request()
+        # Some interactive front ends forbid input too, but only they say which cell this is.
+        return not (request.get("content", {}).get("allow_stdin", True) or request.get("metadata", {}).get("cellId"))
+
+    def identify(self) -> str | None:
+        if self.name is None:
+            cell_id = self.request().get("metadata", {}).get("cellId")
+            self.name = identity.revealed(self._shell, headless=self.headless, cell_id=cell_id)
+        return self.name
+
+    def call(self, name: str, content: dict[str, Any] | None = None) -> None:
+        """`content`: what is being executed, where that is not the file."""
+        self.name, self._stamp, self._given = identity.named(name, self.folder), None, content is not None
+        self._take(content)
+
+    def stand_in(self) -> str:
+        """A name for a notebook that reveals none: the code of the cells executed so far."""
+        cells = (self._sources.cell(source) for source in self.executed if not source.startswith(PARAMETERS))
+        digests = dict.fromkeys(cell.digest for cell in cells if cell.code and not cell.ours)
+        return f"unnamed-{xxhash.xxh3_64_hexdigest(' '.join(digests).encode())[:12]}"
+
+    @property
+    def workspace(self) -> Path:
+        return Path(self.name).parent if self.name and os.path.isabs(self.name) else self.folder.resolve()
+
+    @property
+    def parameters(self) -> str:
+        return next((source for source in reversed(self.executed) if source.startswith(PARAMETERS)), "")
+
+    def content(self) -> dict[str, Any] | None:
+        """As last saved. A file that is missing or half written just leaves the notebook unknown."""
+        if self._given or not (self.name and os.path.isabs(self.name)):
+            return self._content
+        try:
+            stat = os.stat(self.name)
+            if (stamp := (stat.st_mtime_ns, stat.st_size)) != self._stamp:
+                self._stamp, content = stamp, json.loads(Path(self.name).read_bytes())
+                code_cells(content)
+                self._take(content)
+        except (OSError, ValueError, LookupError, TypeError, AttributeError):
+            self._take(None)
+        return self._content
+
+    def _take(self, content: dict[str, Any] | None) -> None:
+        self._content, self._outline, self._by_id = content, None, {}
+        self._runnable = [c for c in code_cells(content) if "skip-execution" not in tags_of(c)] if content else []
+
+    def outline(self) -> Outline | None:
+        if (content := self.content()) and self._outline is None:
+            self._outline = self._sources.outline(content)
+            self._by_id = {cell.id: cell for cell in self._outline.cells if cell.id}
+        return self._outline
+
+    def place(self, cell: Cell, cell_id: str | None) -> Cell:
+        """Tell a cell that is executed twice from its twin."""
+        for deleted in self.request().get("metadata", {}).get("deletedCells") or ():
+            self._forget(deleted)
+        if cell.options and cell.options.name:
+            return replace(cell, id=cell_id)
+        if cell_id is None:
+            twin = self._counts[cell.digest]
+            self._counts[cell.digest] += 1
+            if twin and not self.headless:
+                outline = self.outline()
+                twin %= max(1, sum(other.digest == cell.digest for other in outline.cells) if outline else 1)
+            return replace(cell, twin=twin)
+        if self._digests.get(cell_id) != cell.digest:
+            self._forget(cell_id)
+            self._digests[cell_id] = cell.digest
+            twins = self._twins.setdefault(cell.digest, [])
+            if None in twins:
+                twins[twins.index(None)] = cell_id
+            else:
+                twins.append(cell_id)
+        saved = self._by_id.get(cell_id)
+        twin = saved.twin if saved and saved.digest == cell.digest else self._twins[cell.digest].index(cell_id)
+        return replace(cell, id=cell_id, twin=twin)
+
+    def _forget(self, cell_id: str) -> None:
+        if digest := self._digests.pop(cell_id, None):
+            self._twins[digest][self._twins[digest].index(cell_id)] = None
+        self._named = {name: cell for name, cell in self._named.items() if cell.id != cell_id}
+
+    def claim_name(self, cell: Cell) -> None:
+        """Refuse a second cell with a name that another has taken in this kernel."""
+        if not (cell.options and (name := cell.options.name)):
+            return
+        other = self._named.get(name)
+        if other and (other.id != cell.id or cell.id is None):
+            outline = self.outline()
+            bearers = [c for c in outline.cells if c.options and c.options.name == name] if outline else []
+            if cell.id:
+                # The saved notebook may show that the other cell is gone, or has another name by now.
+                clash = not (len(bearers) == 1 and bearers[0].source == cell.source and bearers[0].id != other.id)
+            else:
+                clash = len(bearers) > 1 or (self.headless and other.source != cell.source)
+            if clash:
+                message = f'two cells are named "{name}". Rename one; if the other is gone, save the notebook.'
+                raise DurableError(Problem.USAGE, message, {"name": "is taken by another cell"})
+        self._named[name] = cell
+
+    def follow(self) -> dict[str, Any] | None:
+        """The saved cell that a runner executed last, so long as it has kept to the saved notebook."""
+        self.content()
+        for source in self.executed[self._followed :]:
+            ahead = range(self._cursor, len(self._runnable))
+            index = next((i for i in ahead if source_of(self._runnable[i]).split() == source.split()), None)
+            if index is not None:
+                self._cursor = index + 1
+            elif not source.startswith(PARAMETERS):
+                self._strayed = True
+        self._followed = len(self.executed)
+        return None if self._strayed or not self._cursor else self._runnable[self._cursor - 1]
+
+    def is_last(self, saved: dict[str, Any]) -> bool:
+        return saved is self._runnable[-1]

@@ -1,0 +1,93 @@
+"""The front end as the engine sees it: records a cell's outputs while they stream, and shows recorded ones."""
+
+from __future__ import annotations
+
+import sys
+import uuid
+from typing import Any
+
+from nb_durable.engine.recording import Output
+from nb_durable.kernel.taps import MessageTap, StreamTap
+from nb_durable.kernel.transcript import Transcript
+from nb_durable.views import line
+
+_ABSENT = object()
+
+
+class Screen:
+    def __init__(self, shell: Any) -> None:
+        self._shell = shell
+        self._tap = MessageTap(shell) if hasattr(shell, "kernel") else StreamTap(shell)
+        self._bar: str | None = None
+
+    def open_cell(self, *, record: bool) -> None:
+        self._bar = None
+        self._tap.start(Transcript() if record else None)
+
+    def close_cell(self) -> None:
+        self._tap.start(None)
+
+    def close(self) -> None:
+        self._tap.close()
+
+    def outputs(self) -> list[Output]:
+        self._tap.drain()
+        return self._tap.transcript.outputs() if self._tap.transcript else []
+
+    def show(self, outputs: list[Output], *, clear: bool = False, result: object = _ABSENT) -> None:
+        """`result`: the value behind the last `execute_result`, for `_` and `Out`."""
+        shell = self._shell
+        if clear:
+            shell.display_pub.clear_output()
+            self._bar = None
+        last = next((output for output in reversed(outputs) if output["type"] == "execute_result"), None)
+        for output in outputs:
+            kind, content = output["type"], output["content"]
+            if kind == "stream":
+                stream = sys.stdout if content["name"] == "stdout" else sys.stderr
+                stream.write(content["text"])
+                stream.flush()
+            elif kind == "execute_result":
+                self._show_result(content, result if output is last else _ABSENT)
+            elif kind == "error":
+                self._tap.send(kind, content)
+            else:
+                where = {"transient": content.get("transient"), "update": kind == "update_display_data"}
+                shell.display_pub.publish(content["data"], content.get("metadata"), **where)
+
+    def _show_result(self, content: dict[str, Any], value: object) -> None:
+        hook = self._shell.displayhook
+        hook.check_for_underscore()
+        hook.start_displayhook()
+        hook.write_output_prompt()
+        if value is not _ABSENT:
+            hook.update_user_ns(value)
+            hook.fill_exec_result(value)
+        hook.write_format_data(content["data"], content.get("metadata") or {})
+        hook.log_output(content["data"])
+        hook.finish_displayhook()
+
+    def own(
+        self, bundle: dict[str, Any], facts: dict[str, Any], *, display: str | None = None, update: bool = False
+    ) -> None:
+        """Show an output of nb_durable's own, which is never recorded."""
+        content = {
+            "data": bundle,
+            "metadata": {"nb_durable": facts},
+            "transient": {"display_id": display} if display else {},
+        }
+        self._tap.send("update_display_data" if update else "display_data", content)
+
+    def say(self, text: str, *, loud: bool = False, **facts: Any) -> None:
+        self._tap.drain()
+        self.own(line.line(text, loud=loud), facts or {"event": "note"})
+
+    def end_progress(self) -> None:
+        if self._bar:
+            self.own({"text/plain": ""}, {"event": "progress"}, display=self._bar, update=True)
+            self._bar = None
+
+    def progress(self, text: str, done: int, total: int | None) -> None:
+        update, self._bar = self._bar is not None, self._bar or uuid.uuid4().hex
+        facts = {"event": "progress", "done": done, "total": total}
+        self.own(line.bar(text, done, total), facts, display=self._bar, update=update)

@@ -1,0 +1,123 @@
+"""Where outputs are overheard: a kernel's messages, or a terminal's streams."""
+
+from __future__ import annotations
+
+import sys
+import threading
+import time
+from typing import Any
+
+from nb_durable.host.pipes import unread
+from nb_durable.kernel.overrides import Overrides
+from nb_durable.kernel.transcript import Transcript
+
+_OUTPUTS = frozenset({"stream", "display_data", "update_display_data", "execute_result", "error", "clear_output"})
+_DRAIN_LIMIT = 2.0
+
+
+class MessageTap:
+    """Wraps the session's `send`: the documented display hooks miss streams."""
+
+    def __init__(self, shell: Any) -> None:
+        self._shell, self._kernel, self._session = shell, shell.kernel, shell.kernel.session
+        self.transcript: Transcript | None = None
+        self._parent: str | None = None
+        self._began = 0.0
+        self._sending = threading.local()
+        self._lock = threading.Lock()
+        self._overrides = Overrides()
+        self._send = self._overrides.put(self._session, "send", self._overhear)
+        if thread := getattr(self._kernel, "iopub_thread", None):
+            self._forward = self._overrides.put(thread, "send_multipart", self._overhear_child)
+
+    def start(self, transcript: Transcript | None) -> None:
+        self._parent = self._shell.get_parent().get("header", {}).get("msg_id")
+        self.transcript, self._began = transcript, time.monotonic()
+
+    def close(self) -> None:
+        self.transcript = None
+        self._overrides.undo()
+
+    def send(self, kind: str, content: dict[str, Any]) -> None:
+        self._session.send(self._kernel.iopub_socket, kind, content, self._shell.get_parent(), ident=kind.encode())
+
+    def _overhear(self, *args: Any, **kwargs: Any) -> Any:
+        self._sending.now = True
+        try:
+            message = self._send(*args, **kwargs)
+        finally:
+            self._sending.now = False
+        if self.transcript and message:
+            self._note(message["header"], message["parent_header"], message["content"])
+        return message
+
+    def _overhear_child(self, frames: Any, *args: Any, **kwargs: Any) -> Any:
+        """What a forked worker prints reaches the kernel already serialised."""
+        if self.transcript and not getattr(self._sending, "now", False):
+            header, parent, _, content = map(self._session.unpack, self._session.feed_identities(frames)[1][1:5])
+            self._note(header, parent, content)
+        return self._forward(frames, *args, **kwargs)
+
+    def _note(self, header: dict[str, Any], parent: dict[str, Any], content: dict[str, Any]) -> None:
+        transcript, kind = self.transcript, header["msg_type"]
+        ours = kind in _OUTPUTS and "nb_durable" in (content.get("metadata") or ())
+        if transcript and kind in _OUTPUTS and not ours and parent.get("msg_id") == self._parent:
+            with self._lock:
+                transcript.add(kind, content)
+
+    def drain(self) -> None:
+        """Output on file descriptors comes by a thread, which must have caught up before the streams are flushed."""
+        streams = [stream for stream in (sys.stdout, sys.stderr) if stream]
+        pipes = [pipe for stream in streams if (pipe := getattr(stream, "_fid", None)) is not None]
+        now = time.monotonic()
+        if pipes and (now - self._began > 0.02 or any(map(unread, pipes))):
+            while any(map(unread, pipes)) and time.monotonic() < now + _DRAIN_LIMIT:
+                time.sleep(0.001)
+            time.sleep(0.001)
+        for stream in streams:
+            stream.flush()
+
+
+class StreamTap:
+    """Terminal IPython has no messages: everything but a result is text on its streams."""
+
+    def __init__(self, shell: Any) -> None:
+        self._shell = shell
+        self.transcript: Transcript | None = None
+        self._overrides = Overrides()
+
+    def start(self, transcript: Transcript | None) -> None:
+        self.close()
+        if transcript:
+            self.transcript = transcript
+            self._tee(transcript, "stdout")
+            self._tee(transcript, "stderr")
+
+            def show_result(data: dict[str, Any], metadata: Any = None) -> None:
+                transcript.add("execute_result", {"data": {"text/plain": data.get("text/plain", "")}})
+                original(data, metadata)
+
+            original = self._overrides.put(self._shell.displayhook, "write_format_data", show_result)
+
+    def _tee(self, transcript: Transcript, name: str) -> None:
+        def write(text: str) -> Any:
+            if not self._shell.displayhook.is_active and self.transcript is transcript:
+                transcript.add("stream", {"name": name, "text": text})
+            return original(text)
+
+        original = self._overrides.put(getattr(sys, name), "write", write)
+
+    def close(self) -> None:
+        self.transcript = None
+        self._overrides.undo()
+
+    def send(self, kind: str, content: dict[str, Any]) -> None:
+        transcript, self.transcript = self.transcript, None
+        if kind == "error":
+            print("\n".join(content["traceback"]))
+        elif kind == "display_data":
+            print(content["data"]["text/plain"])
+        self.transcript = transcript
+
+    def drain(self) -> None:
+        pass

@@ -1,0 +1,112 @@
+"""A cell's outputs, folded as a front end would fold them, within a limit."""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections import deque
+from typing import Any
+
+from nb_durable.engine.recording import Output
+from nb_durable.redact import redact, redact_data
+
+LIMIT = 256 * 2**20  # characters for one step; past it only the last of the text is added
+_TAIL = 64
+_WORTH_FOLDING = 64 * 1024
+_OVERWRITTEN = re.compile(r"^[^\n]*\r(?=[^\r\n])", re.MULTILINE)
+_WIDGET = "application/vnd.jupyter.widget-view+json"
+_BINARY = ("image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf")
+
+
+class Transcript:
+    def __init__(self) -> None:
+        self._outputs: list[Output] = []
+        self._displays: dict[str, list[Output]] = {}
+        self._tail: deque[str] = deque(maxlen=_TAIL)
+        self._clearing = self._cut = False
+        self._size = 0
+
+    def add(self, kind: str, content: dict[str, Any]) -> None:
+        display = (content.get("transient") or {}).get("display_id")
+        if kind == "update_display_data" and display in self._displays:
+            for output in self._displays[display]:
+                output["content"] = content
+            return
+        if kind == "clear_output" and content.get("wait"):
+            self._clearing = True
+            return
+        if kind == "clear_output" or (self._clearing and kind != "update_display_data"):
+            self._clear()
+        if kind == "stream":
+            self._write(content["name"], content["text"])
+        elif kind != "clear_output":
+            self._size += sum(len(part) for part in content.get("data", {}).values() if isinstance(part, str))
+            if self._size > LIMIT and kind == "display_data":
+                self._cut = True
+                return
+            self._outputs.append({"type": kind, "content": content})
+            if display:
+                self._displays.setdefault(display, []).append(self._outputs[-1])
+
+    def _clear(self) -> None:
+        updates = [output for output in self._outputs if output["type"] == "update_display_data"]
+        Transcript.__init__(self)
+        for update in updates:  # they went to other cells' displays
+            self.add(update["type"], update["content"])
+
+    def _write(self, name: str, text: str) -> None:
+        if self._size + len(text) > LIMIT:
+            self._cut = True
+            self._tail.append(text[-_WORTH_FOLDING:])
+            return
+        self._size += len(text)
+        last = self._outputs[-1] if self._outputs else None
+        if last and last["type"] == "stream" and last["content"]["name"] == name:
+            last["parts"].append(text)
+        else:
+            self._outputs.append({"type": "stream", "content": {"name": name}, "parts": [text]})
+
+    def outputs(self) -> list[Output]:
+        """Redacted, and with a still in place of each widget."""
+        outputs = [_finish(output) for output in list(self._outputs)]
+        if self._cut:
+            text = f"\n[nb_durable kept the first {LIMIT >> 20} MB of this output, and its end]\n"
+            outputs.append({"type": "stream", "content": {"name": "stdout", "text": text + "".join(self._tail)}})
+        for name in ("stdout", "stderr"):
+            _redact_stream([o["content"] for o in outputs if o["type"] == "stream" and o["content"]["name"] == name])
+        return outputs
+
+
+def _finish(output: Output) -> Output:
+    content = output["content"]
+    if output["type"] == "stream":
+        text = "".join(output["parts"])
+        if len(text) > _WORTH_FOLDING and "\r" in text:
+            text = _OVERWRITTEN.sub("", text)
+        return {"type": "stream", "content": {**content, "text": text}}
+    if "data" not in content:
+        return {"type": output["type"], "content": redact_data(content)}
+    data = _still(content["data"])
+    data = {mime: part if mime in _BINARY else redact_data(part) for mime, part in data.items()}
+    kept = {name: content[name] for name in ("metadata", "transient") if name in content}
+    return {"type": output["type"], "content": {**kept, "data": data}}
+
+
+def _still(data: dict[str, Any]) -> dict[str, Any]:
+    if _WIDGET not in data:
+        return data
+    registry = getattr(sys.modules.get("ipywidgets.widgets.widget"), "_instances", {})
+    widget = registry.get(data[_WIDGET].get("model_id"))
+    if widget is None:  # it was closed, which takes it off the screen
+        return {"text/plain": ""}
+    return {**{mime: part for mime, part in data.items() if mime != _WIDGET}, "text/plain": repr(widget)}
+
+
+def _redact_stream(pieces: list[dict[str, str]]) -> None:
+    """A secret may straddle pieces that other outputs have parted; the stream is then kept in one."""
+    whole = redact("".join(piece["text"] for piece in pieces)) if len(pieces) > 1 else None
+    for piece in pieces:
+        piece["text"] = redact(piece["text"])
+    if whole is not None and whole != "".join(piece["text"] for piece in pieces):
+        for piece in pieces:
+            piece["text"], whole = whole, ""
