@@ -176,6 +176,12 @@ def test_a_call_sees_its_own_thread_and_marks_nothing(notebook):
     assert seen.marks == []
 
 
+def test_a_file_that_a_call_changes_is_not_its_input(notebook):
+    with notebook.observer.call(notebook.digest) as watch:
+        notebook.plain("with open('a.txt', 'a') as file: file.write('1')")
+    assert (watch.peek().inputs, notebook.short(watch.peek().wrote)) == ({}, {"a.txt"})
+
+
 def test_a_plain_cell_tracks_only_the_given_paths(notebook):
     code = "open('a.txt').read(); os.remove('a.txt'); os.listdir(); open('parts/x.csv', 'a').write('1')"
     seen = notebook.step(code, only={os.path.abspath("a.txt")}, digest=None)

@@ -47,7 +47,8 @@ def server(notebook, monkeypatch):
     ],
 )
 def test_a_request_other_than_a_get_is_marked(notebook, server, code):
-    assert notebook.step(f"method = 'GET'; {code}").marks == []
+    seen = notebook.step(f"method = 'GET'; {code}")
+    assert seen.remote and not seen.marks and not notebook.step("pass").remote
     seen = notebook.step(f"method = 'DELETE'; {code}")
     assert (seen.marks, seen.inputs) == (["sent DELETE to 127.0.0.1"], {})
     with notebook.observer.declared():

@@ -13,7 +13,7 @@ from nb_durable.observe import shell
 from nb_durable.observe.listings import Listing
 from nb_durable.observe.modules import Modules
 from nb_durable.observe.places import absolute, within
-from nb_durable.observe.programs import PYTHON, SHELLS, Kind, kind_of, program, without_prefixes
+from nb_durable.observe.programs import LOCAL_FETCHERS, PYTHON, SHELLS, Kind, kind_of, program, without_prefixes
 from nb_durable.observe.sandbox import unwrap
 
 _VARIABLE = re.compile(r"\$\{?([A-Za-z_]\w*)")
@@ -37,6 +37,7 @@ class Effects:
     scripts: set[str] = field(default_factory=set)  # Python
     variables: set[str] = field(default_factory=set)
     outside_sandbox: bool = False
+    remote: bool = False
     _followed: set[str] = field(default_factory=set)
 
     def add_script(self, script: str) -> None:
@@ -63,6 +64,7 @@ class Effects:
         operands = [word.split("=", 1)[-1] if word.startswith("-") else word for word in words[1:]]
         operands = [word for word in operands if not word.startswith("-")]
         self.kinds.add(kind)
+        self.remote |= (kind is Kind.FETCHES and name not in LOCAL_FETCHERS) or any("://" in word for word in words)
         if name in ("cd", "pushd"):
             self.cwd = next(self._paths(operands), self.cwd)
         elif kind is Kind.LISTS:

@@ -115,6 +115,8 @@ class _Hooks:
         command = Command(
             _shown(script, words), installs=Kind.INSTALLS in effects.kinds, sandboxed=not effects.outside_sandbox
         )
+        if effects.remote:
+            events.remote()
         self._note_reads(effects)
         if Kind.OTHER in effects.kinds:
             events.mark(f"ran `{command.text}`")

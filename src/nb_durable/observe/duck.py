@@ -120,6 +120,7 @@ class Duck:
         if "FROM" not in statement.words:  # spares the values of a long INSERT
             return []
         names = [text for before, text in statement.quoted if before in ("FROM", "JOIN", "(", "'")]
+        self._events.source([name for name in names if "://" in name])
         files = [path for name in names if _names_data(name) and (path := local_path(name))]
         return files + [file for word in self._views.keys() & statement.words for file in self._views[word]]
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import glob
 import os
-import sys
 from collections.abc import Collection
 from contextvars import ContextVar
 from enum import Enum
@@ -17,6 +16,7 @@ from nb_durable.observe.places import BOOKKEEPERS, Packages, Place, absolute
 from nb_durable.observe.survey import Survey
 from nb_durable.observe.versions import ABSENT
 from nb_durable.observe.watch import Watch
+from nb_durable.observe.workers import Workers
 
 # Inside a declared call or write: the watches on this thread or task alone.
 DECLARED: ContextVar[tuple[Watch, ...] | None] = ContextVar("declared", default=None)
@@ -26,6 +26,8 @@ FILE_CONDUITS = Packages(
     "nb_durable.observe os posixpath ntpath genericpath pathlib glob shutil tempfile codecs gzip bz2 lzma zipfile "
     "tarfile fileinput configparser contextlib IPython.core.interactiveshell"
 )
+# These search the import path, and so the workspace, for plug-ins and metadata.
+_SEARCHERS = Packages("importlib importlib_metadata pkgutil pkg_resources entrypoints")
 _BOOKKEEPERS = Packages(BOOKKEEPERS)
 
 
@@ -48,29 +50,39 @@ class Access(Enum):
 class Events(World):
     def __init__(self, namespace: dict[str, Any], ignore: Collection[Path]) -> None:
         super().__init__(namespace, ignore)
-        self._on_all_threads: tuple[Watch, ...] = ()
+        self.on_all_threads: tuple[Watch, ...] = ()
+        self.namespace, self.ignore = namespace, ignore
+        self.workers = Workers(self)
         # Never rebound: the wrappers test them.
         self.active: set[Watch] = set()
         self.thorough: set[Watch] = set()  # those that keep inputs
 
     @property
     def watches(self) -> tuple[Watch, ...]:
-        return self._on_all_threads + (DECLARED.get() or ())
+        return self.on_all_threads + (DECLARED.get() or ())
 
     def start(self, watch: Watch, *, all_threads: bool) -> None:
-        if all_threads:
-            self._on_all_threads += (watch,)
         if watch.only is None:
             self.thorough.add(watch)
+        if all_threads:
+            first = not self.keeps_inputs()
+            self.on_all_threads += (watch,)
+            if first and watch.only is None:
+                self.workers.renew()
         self.active.add(watch)
+
+    def keeps_inputs(self) -> bool:
+        return any(watch.only is None for watch in self.on_all_threads)
 
     def stop_all(self) -> None:
         for watch in tuple(self.active):
             self.stop(watch)
 
     def stop(self, watch: Watch) -> None:
-        if watch in self._on_all_threads:
-            self._on_all_threads = tuple(other for other in self._on_all_threads if other is not watch)
+        if watch in self.on_all_threads:
+            self.on_all_threads = tuple(other for other in self.on_all_threads if other is not watch)
+            if watch.only is None and not self.keeps_inputs():
+                self.workers.renew()
         self.thorough.discard(watch)
         self.active.discard(watch)
 
@@ -81,8 +93,12 @@ class Events(World):
                 for watch in watches:
                     watch.mark(text)
 
+    def remote(self) -> None:
+        for watch in self.watches:
+            watch.remote = watch.remote or not self.places.inside(_BOOKKEEPERS)
+
     def tracks_files(self) -> bool:
-        return bool(self.thorough) or any(watch.only for watch in self._on_all_threads)
+        return bool(self.thorough) or any(watch.only for watch in self.on_all_threads)
 
     def check(self, path: str, detail: int) -> None:
         if self.places.of(path) is not Place.NEVER:
@@ -127,6 +143,8 @@ class Events(World):
         if isinstance(name, list | tuple):
             for each in name:
                 self.source(each)
+        if isinstance(name, str) and "://" in name and not name.startswith("file:"):
+            self.remote()
         if not self.active or (path := local_path(name)) is None:
             return
         if glob.has_magic(path) and not os.path.lexists(path):
@@ -155,13 +173,9 @@ class Events(World):
         return surveys
 
     def listing(self, name: str, kind: Listing) -> None:
-        watches = [watch for watch in self.watches if watch.only is None and name not in watch.files.listings]
+        watches = [watch for watch in self.watches if watch.only is None]
         folder = name if kind is Listing.FOLDER else os.path.dirname(name)
-        place = self.places.of_folder(folder)
-        # Libraries search the import path, and so the workspace, for plug-ins and metadata.
-        if place is not Place.NEVER and watches and folder in map(os.path.abspath, sys.path):
-            place = Place.LIBRARY
-        if watches and self._counts(name, place):
+        if watches and self._counts(name, self.places.of_folder(folder)) and not self.places.inside(_SEARCHERS):
             for watch in watches:
                 watch.files.listing(name, kind)
 

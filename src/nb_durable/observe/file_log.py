@@ -6,7 +6,7 @@ import time
 from dataclasses import dataclass
 
 from nb_durable.observe.listings import Listing, describe, files_under
-from nb_durable.observe.versions import ABSENT, ALLOWANCE, SMALL, Stamp, State, Versions, same_version
+from nb_durable.observe.versions import ABSENT, ALLOWANCE, SMALL, UNSETTLED, Stamp, State, Versions, same_version
 
 _BYTES_PER_SECOND = 200e6  # a longer step is worth more hashing
 
@@ -35,8 +35,8 @@ class FileLog:
     def knows(self, path: str) -> bool:
         return path in self.reads or path in self.changes
 
-    def read(self, path: str) -> None:
-        self.reads[path] = self._first_read[path] = self._versions.state(path)
+    def read(self, path: str, state: State | None = None) -> None:
+        self.reads[path] = self._first_read[path] = state or self._versions.state(path)
         self._unhashed.append(path)
 
     def settle(self, path: str) -> None:
@@ -56,20 +56,20 @@ class FileLog:
         change.reported |= reported
         return change
 
-    def found_change(self, path: str, before: State, reported: bool = True) -> None:
+    def found_change(self, path: str, before: State, reported: bool = True) -> Change:
         """Learnt afterwards: something out of sight may have changed a file that stood at `before`."""
-        self.changes.setdefault(path, Change(before, certain=False, reported=reported))
         if self._first_read.get(path, before) != before:
             del self._first_read[path]
             del self.reads[path]  # the step read its own work
+        return self.changes.setdefault(path, Change(before, certain=False, reported=reported))
 
     def fill(self, folder: str) -> None:
         """If this turns out to be a folder, what is new in it is the step's work."""
         if folder not in self._filled:
             self._filled[folder] = {path: self._versions.state(path) for path in files_under(folder)}
 
-    def check(self, path: str, detail: int) -> None:
-        state, known = self.checks.get(path, ("", -1))
+    def check(self, path: str, detail: int, state: State | None = None) -> None:
+        state, known = self.checks.get(path, (state, -1))
         if detail > known and path not in self.changes:
             self.checks[path] = state or self._versions.state(path), detail
 
@@ -86,7 +86,7 @@ class FileLog:
             state = self._versions.state(path)
             if not change.reported or (state == change.before and (state == ABSENT or not change.certain)):
                 continue
-            version, read = self._version(path, state), self.reads.get(path)
+            version, read = self._left(path, state), self.reads.get(path)
             if change.certain or not isinstance(read, str) or not same_version(read, version):
                 left[path] = version
         return left
@@ -106,8 +106,11 @@ class FileLog:
             if self.changes:  # as the step left it, had nobody else touched it
                 paths = paths ^ {path for path in paths ^ kind.paths(name) if path in self.changes}
             if name not in self.changes or self.changes[name].before != ABSENT:
-                found[f"folder:{name}"] = kind.token(paths)
+                found[f"folder:{name}"] = kind.token(name, paths)
         return found
+
+    def _left(self, path: str, state: State) -> str:
+        return self._version(path, state)
 
     def _version(self, path: str, state: State) -> str:
         if not isinstance(state, Stamp) or state.size <= SMALL:
@@ -115,3 +118,21 @@ class FileLog:
         left = ALLOWANCE + (time.monotonic() - self._began) * _BYTES_PER_SECOND - self._hashed
         self._hashed += state.size if state.size <= left else 0
         return self._versions.version(path, state, left)
+
+
+class CallLog(FileLog):
+    """Never hashes what it changes, nor counts it as an input: a million calls may append to one file."""
+
+    def settle(self, path: str) -> None:
+        if path in self.changes and self._versions.state(path) != self.changes[path].before:
+            self.reads.pop(path, None)
+        else:
+            super().settle(path)
+
+    def change(self, path: str, *, certain: bool, reported: bool = True) -> Change:
+        change = self.changes.setdefault(path, Change(self._versions.state(path), certain, reported))
+        change.certain |= certain
+        return change
+
+    def _left(self, path: str, state: State) -> str:
+        return state if isinstance(state, str) else UNSETTLED

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import glob
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Container
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +40,7 @@ def _world() -> World:
     return observed[-1] if observed else _unobserved()
 
 
-def holds(key: str, token: str, digest: Digest, later: Collection[str] = ()) -> bool:
+def holds(key: str, token: str, digest: Digest, later: Container[str] = ()) -> bool:
     """Is that input still as recorded?
 
     `later` has the paths that this step or a later one made or removed. That happened after the step looked, so it
@@ -73,7 +73,7 @@ def current(key: str, digest: Digest) -> str:
                 return world.versions.version(name)
             case "folder":
                 listing = Listing.GLOB if glob.has_magic(name) and not os.path.isdir(name) else Listing.FOLDER
-                return listing.token(listing.paths(name))
+                return listing.token(name, listing.paths(name))
             case "exists":
                 return describe(world.versions.state(name), 1)
             case "module":

@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import base64
 import glob
 import os
-from collections.abc import Collection, Iterable, Iterator
+import re
+from collections.abc import Container, Iterable, Iterator
 from enum import StrEnum
-
-import xxhash
 
 from nb_durable.observe.versions import Stamp, State
 
 _LITTER = frozenset({"__pycache__", ".ipynb_checkpoints", ".DS_Store", ".virtual_documents"})
 _COMPANIONS = ("-wal", "-shm", "-journal", ".wal")  # come and go beside an open database
-_WIDTH = 8
 
 
 class Listing(StrEnum):
@@ -32,20 +29,21 @@ class Listing(StrEnum):
             found = glob.glob(name, recursive=True, include_hidden=self is Listing.GLOB_WITH_HIDDEN)
         return {path.rstrip(os.sep) for path in found if not _is_litter(path)}
 
-    def token(self, paths: Iterable[str]) -> str:
-        """A short hash of each name, so that the run's own later files can be told from other changes."""
-        return f"{self}:{''.join(sorted(map(_hash, paths)))}"
+    def token(self, name: str, paths: Iterable[str]) -> str:
+        """Every name is kept, so that the run's own later files can be told from other changes."""
+        start = len(_fixed_part(name, self))
+        return "\0".join([self, *sorted(path[start:] for path in paths)])
 
 
-def listing_holds(name: str, token: str, own: Collection[str]) -> bool:
-    kind, _, hashes = token.partition(":")
-    then = {hashes[start : start + _WIDTH] for start in range(0, len(hashes), _WIDTH)}
-    differing = then.symmetric_difference(map(_hash, Listing(kind).paths(name)))
-    return not differing or differing <= set(map(_hash, own))
+def listing_holds(name: str, token: str, later: Container[str]) -> bool:
+    kind, *tails = token.split("\0")
+    listing = Listing(kind)
+    start = _fixed_part(name, listing)
+    return all(path in later for path in listing.paths(name) ^ {start + tail for tail in tails})
 
 
-def _hash(path: str) -> str:
-    return base64.b64encode(xxhash.xxh3_64_digest(os.fsencode(path))[:6]).decode()
+def _fixed_part(name: str, listing: Listing) -> str:
+    return name if listing is Listing.FOLDER else re.split(r"[*?[]", name)[0].rstrip(os.sep)
 
 
 def _is_litter(path: str) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import socket
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -71,6 +72,7 @@ _MESSAGES = [
 
 def install(patches: Patches, events: Events) -> None:
     def requesting(describe: Callable[[Args, dict[str, Any]], Request], args: Args, kwargs: dict[str, Any]) -> None:
+        events.remote()
         method, host, path = map(_text, describe(args, kwargs))
         if method.upper() in _SAFE_METHODS or _HARMLESS_ADDRESS.match(host + path.partition("?")[0]):
             return
@@ -80,6 +82,11 @@ def install(patches: Patches, events: Events) -> None:
     def sending(text: str, args: Args, kwargs: dict[str, Any]) -> None:
         events.mark(text)
 
+    def connecting(args: Args, kwargs: dict[str, Any]) -> None:
+        if args[0].family in (socket.AF_INET, socket.AF_INET6):
+            events.remote()
+
+    patches.wrap(socket, "socket.connect", connecting)
     for module, name, describe in _CLIENTS:
         patches.wrap_on_import(module, name, partial(requesting, describe))
     for module, name, text in _MESSAGES:

@@ -10,6 +10,7 @@ from typing import Any
 
 from nb_durable.observe import commands, environment, file_hooks, inputs, libraries, network, sql
 from nb_durable.observe.events import DECLARED, Events
+from nb_durable.observe.file_log import CallLog
 from nb_durable.observe.patches import Patches, names_in, quiet
 from nb_durable.observe.watch import Watch
 
@@ -29,11 +30,10 @@ class Observer:
         with quiet():
             for hooks in (file_hooks, environment, commands, network, sql, libraries):
                 hooks.install(self._patches, events)
+            events.workers.install(self._patches)
             self._patches.rebind_users()
         inputs.observed.append(events)
         self._patches.on_close(lambda: inputs.observed.remove(events))
-        if hasattr(os, "register_at_fork"):  # a worker must not write to the kernel's journal
-            os.register_at_fork(after_in_child=events.stop_all)
 
     def watch(
         self,
@@ -53,7 +53,7 @@ class Observer:
 
     def call(self, digest: inputs.Digest | None) -> _Call:
         """Like `declared`, and gives a watch on this thread or task alone."""
-        return _Call(Watch(self._events, digest), self._events)
+        return _Call(Watch(self._events, digest, files=CallLog), self._events)
 
     @contextmanager
     def declared(self) -> Iterator[None]:
@@ -67,6 +67,12 @@ class Observer:
     def close(self) -> None:
         self._events.stop_all()
         self._patches.close()
+
+
+def join_as_worker(report: str, ignore: list[str]) -> None:
+    """Called in a new worker process, so that the kernel learns which files it uses."""
+    descriptor = os.open(report, os.O_RDWR | os.O_APPEND)
+    Observer({}, ignore=list(map(Path, ignore)))._events.workers.join(descriptor)
 
 
 class _Call:

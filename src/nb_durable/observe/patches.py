@@ -117,11 +117,11 @@ class Patches:
         self._wrappers: dict[int, Any] = {}
         self._originals: dict[int, Any] = {}
         self._undo: list[Callable[[], object]] = []
-        self._closed = False
+        self.closed = False
 
     def on_import(self, module: str, install: Callable[[ModuleType], object]) -> None:
         """Call `install` with that module: now, or once something else imports it."""
-        wrapt.register_post_import_hook(lambda loaded: self._closed or install(loaded), module)
+        wrapt.register_post_import_hook(lambda loaded: self.closed or install(loaded), module)
 
     def on_close(self, undo: Callable[[], object]) -> None:
         self._undo.append(undo)
@@ -182,7 +182,7 @@ class Patches:
             self.rebind(names)
 
     def close(self) -> None:
-        self._closed = True
+        self.closed = True
         while self._undo:
             self._undo.pop()()
         # Whatever was imported meanwhile may have bound a wrapper too.

@@ -19,6 +19,7 @@ class Kind(Enum):
 
 
 SHELLS = frozenset({"sh", "bash", "zsh", "dash", "ksh"})
+LOCAL_FETCHERS = ("unzip", "tar", "gunzip", "bunzip2", "unxz", "unzstd", "unrar", "7z", "mkdir", "tee")
 PYTHON = re.compile(r"i?python[\d.]*")
 
 _PROGRAMS = {
@@ -30,7 +31,7 @@ _PROGRAMS = {
     Kind.LOOKS: "cat head tail less more wc grep egrep fgrep rg zgrep zcat bzcat xzcat cut sort uniq nl od xxd hexdump "
     "strings file stat diff cmp comm join paste column md5sum sha1sum sha256sum shasum cksum jq awk gawk sed base64 "
     "ffprobe identify h5ls h5dump ncdump gdalinfo zipinfo pygmentize",
-    Kind.FETCHES: "wget curl gdown aria2c unzip tar gunzip bunzip2 unxz unzstd unrar 7z mkdir tee",
+    Kind.FETCHES: " ".join(["wget curl gdown aria2c", *LOCAL_FETCHERS]),
 }
 _MANAGERS = "pip pip3 pipx uv conda mamba micromamba poetry apt apt-get yum dnf apk brew npm"
 _GIT_LOOKS = "status log show diff rev-parse describe ls-files ls-remote blame shortlog version"

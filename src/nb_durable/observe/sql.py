@@ -51,6 +51,7 @@ def use_database(events: Events, path: str, verb: str | None) -> None:
 
 def install(patches: Patches, events: Events) -> None:
     def on_server(args: Args, kwargs: dict[str, Any]) -> None:
+        events.remote()
         statement = argument(args, kwargs, 1, *_STATEMENT_NAMES)
         # A composed statement shows its pieces in its repr, first word first.
         text = (

@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING
 
 from nb_durable.observe.environment import variable_token
 from nb_durable.observe.file_log import FileLog
+from nb_durable.observe.named_files import is_installed, named_files
 from nb_durable.observe.patches import quiet
-from nb_durable.observe.versions import UNSETTLED
+from nb_durable.observe.places import Place
+from nb_durable.observe.versions import UNSETTLED, Stamp, State
 from nb_durable.redact import redact
 
 if TYPE_CHECKING:
@@ -35,6 +37,7 @@ class Seen:
     wrote: dict[str, str] = field(default_factory=dict)
     commands: list[Command] = field(default_factory=list)
     marks: list[str] = field(default_factory=list)
+    remote: bool = False  # it talked to a server
 
 
 class Watch:
@@ -45,12 +48,15 @@ class Watch:
         on_mark: Callable[[str], None] | None = None,
         on_read: Callable[[str], None] | None = None,
         only: Container[str] | None = None,
+        files: type[FileLog] = FileLog,
     ) -> None:
         self._events, self._digest, self._on_mark, self._on_read = events, digest, on_mark, on_read
         self._inputs: dict[str, str] = {}
         self._marks: dict[str, str] = {}
+        self._named: list[tuple[str, str, State]] = []
         self.only = only
-        self.files = FileLog(events.versions)
+        self.remote = False
+        self.files = files(events.versions)
         self.commands: list[Command] = []
         self.variables: set[str] = set()  # read already, or set by the step itself
         self.statements: set[tuple[str, str | None, bool]] = set()  # kinds of database use that need no second look
@@ -83,25 +89,48 @@ class Watch:
                 for path in self._events.modules.files(name, sys.path):
                     self.add_module(path)
 
+    def add_source(self, source: str) -> None:
+        """The Python about to run: a file that it names to a library counts, even if no hook sees it used."""
+        with quiet():
+            for name, path in named_files(source, self._events.namespace):
+                if self._events.places.of(path) is not Place.NEVER:
+                    self._named.append((name, path, self._events.versions.state(path)))
+
     def add_watched(self, spec: str) -> None:
         with quiet():
             self._inputs[f"watch:{spec}"] = self._events.watched.token(spec)
 
     def stop(self) -> Seen:
-        self._events.stop(self)
-        return self.peek()
+        try:
+            return self.peek()
+        finally:
+            self._events.stop(self)
 
     def peek(self) -> Seen:
         files = self.files
+        if self in self._events.on_all_threads:
+            with quiet():
+                self._events.workers.collect()
+                self._take_named()
         if not (self.survey or files.reads or files.changes or files.checks or files.listings):
-            return Seen(dict(self._inputs), {}, list(self.commands), list(self._marks.values()))
+            return Seen(dict(self._inputs), {}, list(self.commands), list(self._marks.values()), self.remote)
         with quiet():
             if self.survey:
                 self.survey.report(files)
             wrote = files.wrote()
             inputs = {key: token for key, token in self._inputs.items() if key.removeprefix("module:") not in wrote}
             inputs |= files.inputs(wrote)
-        return Seen(inputs, wrote, list(self.commands), list(self._marks.values()))
+        return Seen(inputs, wrote, list(self.commands), list(self._marks.values()), self.remote)
+
+    def _take_named(self) -> None:
+        files = self.files
+        for name, path, before in self._named:
+            if files.knows(path) or path in files.checks or not is_installed(self._events.namespace.get(name)):
+                continue
+            if self._events.versions.state(path) != before:
+                files.found_change(path, before)
+            elif isinstance(before, Stamp):
+                files.read(path, before)
 
     def tracks(self, path: str) -> bool:
         return self.only is None or path in self.only

@@ -55,7 +55,8 @@ class Watched:
 
 
 def _combined(files: list[str], tokens: list[str]) -> str:
-    return xxhash.xxh3_128_hexdigest(os.fsencode("\0".join(files + tokens)))
+    here = os.getcwd()  # the workspace may be another folder on another machine
+    return xxhash.xxh3_128_hexdigest(os.fsencode("\0".join([*(file.removeprefix(here) for file in files), *tokens])))
 
 
 def _url_token(url: str) -> str:

@@ -1,0 +1,39 @@
+"""Files that a cell hands to a library by name: the net under native readers and writers that have no hook."""
+
+from __future__ import annotations
+
+import ast
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from pathlib import PurePath
+from types import ModuleType
+from typing import Any
+
+from nb_durable.observe.places import absolute
+
+_LONGEST_PATH = 1024
+
+
+def named_files(source: str, namespace: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    """For each literal or variable argument that may name a file: the name its call starts from, and the path."""
+    for call in ast.walk(ast.parse(source)) if "(" in source else ():
+        if not isinstance(call, ast.Call):
+            continue
+        root = call.func
+        while isinstance(root, ast.Attribute | ast.Call):
+            root = root.value if isinstance(root, ast.Attribute) else root.func
+        if not isinstance(root, ast.Name):
+            continue
+        for node in (*call.args, *(keyword.value for keyword in call.keywords)):
+            value = namespace.get(node.id) if isinstance(node, ast.Name) else getattr(node, "value", None)
+            name = str(value) if issubclass(type(value), str | PurePath) else ""
+            if len(name) < _LONGEST_PATH and os.path.splitext(name)[1] and (path := absolute(name)):
+                yield root.id, path
+
+
+def is_installed(value: object) -> bool:
+    """Is this a library's module, function or object, as opposed to the standard library's or the notebook's?"""
+    module = value.__name__ if type(value) is ModuleType else getattr(value, "__module__", None)
+    package = module.partition(".")[0] if isinstance(module, str) else "builtins"
+    return package not in sys.stdlib_module_names and package not in ("__main__", "IPython", "nb_durable")

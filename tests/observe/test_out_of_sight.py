@@ -1,0 +1,48 @@
+import sys
+from types import ModuleType
+
+import pytest
+
+WORK = "from pathlib import Path\ndef copy(n):\n    Path(f'{n}.out').write_text(open(f'{n}.txt').read())\n"
+
+
+@pytest.mark.parametrize(
+    ("start", "use"),
+    [
+        ("pool = mp.get_context('fork').Pool(1)", "pool.map(work.copy, [1])"),
+        ("pool = mp.get_context('spawn').Pool(1)", "pool.map(work.copy, [1])"),
+        ("pool = get_reusable_executor(1)", "list(pool.map(work.copy, [1]))"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_workers_files_are_seen_in_each_step_that_uses_it(notebook, start, use):
+    notebook.write({"1.txt": "1", "work.py": WORK})
+    notebook.plain(
+        f"import multiprocessing as mp, work\nfrom joblib.externals.loky import get_reusable_executor\n{start}"
+    )
+    with notebook.names["pool"]:
+        notebook.plain(use)
+        for _ in range(2):
+            seen = notebook.step(use)
+            assert (notebook.short(seen.inputs), notebook.short(seen.wrote)) == ({"file:1.txt"}, {"1.out"})
+        assert notebook.step("pass").inputs == {}
+    assert not notebook.changed(seen)
+    notebook.write({"1.txt": "2"})
+    assert notebook.changed(seen)
+
+
+def test_joblibs_own_files_are_no_inputs(notebook):
+    seen = notebook.step(
+        "import numpy as np, joblib\njoblib.Parallel(2)(joblib.delayed(np.sum)(np.ones(300_000)) for _ in range(2))"
+    )
+    assert (seen.inputs, seen.wrote, seen.marks, seen.commands) == ({}, {}, [], [])
+
+
+def test_a_file_named_to_a_library_with_no_hook_counts(notebook, monkeypatch):
+    monkeypatch.setitem(sys.modules, "native", native := ModuleType("native"))
+    exec("import io\ndef convert(a, to):\n    with io.FileIO(to, 'w') as f: f.write(b'1')", vars(native))
+    notebook.write({"a.bin": "1", "b.bin": "2"})
+    notebook.plain("target = 'out.bin'")
+    code = "import native; native.convert('a.bin', to=target); print('b.bin')"
+    seen = notebook.step(f"watch.add_source({code!r}); {code}")
+    assert (notebook.short(seen.inputs), notebook.short(seen.wrote)) == ({"file:a.bin"}, {"out.bin"})
