@@ -132,6 +132,12 @@ def test_writing_unspelled_names_reads_nothing(line):
         assert not code.dynamic
 
 
+def test_attributes_assigned_on_globals_are_named():
+    line = "pd.Frame.f = g; del a.b; a.c.n += 1; setattr(x.y, 'z', v); h(k.j).m = k.i; d[0].e = 1"
+    assert cell(line).assigned == {"pd.Frame.f", "a.b", "a.c.n", "x.y.z"}
+    assert function(f"def f(self):\n    {line}; self.own = k").assigned == cell(line).assigned
+
+
 def test_words_are_those_that_a_library_could_look_up():
     code = cell("""n = 1\nprint(f"about {df.query('a > @floor + @n')}")""")
     assert code.words == {"a", "floor"}

@@ -37,17 +37,17 @@ def analyse_function(code: CodeType) -> Code:
     everything = list(listing)
     instructions = [each for each in everything if each.opname not in _PADDING]
     handlers = listing.exception_entries
-    facts = Facts()
+    facts = Facts(assigned=set(_assigned_attributes(instructions)))
     reads: set[str] = set()
     words: set[str] = set()
-    assigned: set[str] = set()
+    bound: set[str] = set()
     branches = [each.offset for each in instructions if each.opcode in _JUMPS] + [each.start for each in handlers]
     straight_until = min(branches, default=len(code.co_code))
 
     for index, each in enumerate(everything):
         name = each.argval
         if each.opname in _GLOBAL_USES:
-            if name not in assigned:
+            if name not in bound:
                 reads.add(name)
             if name == "globals" and _only_written(everything[index + 1 : index + 64]):
                 facts.binds_unspelled = True
@@ -60,7 +60,7 @@ def analyse_function(code: CodeType) -> Code:
         if each.opname in ("STORE_GLOBAL", "DELETE_GLOBAL"):
             facts.binds.add(name)
             if each.offset < straight_until:
-                assigned.add(name)
+                bound.add(name)
 
     strings = list(_strings(code, instructions))
     for text in strings:
@@ -78,6 +78,23 @@ def analyse_function(code: CodeType) -> Code:
             reads |= inner.reads
             words |= inner.words
     return facts.code(_digest(code, instructions, handlers), reads, words, set())
+
+
+def _assigned_attributes(instructions: Sequence[dis.Instruction]) -> Iterator[str]:
+    path: list[str] = []  # the global and its attributes just loaded
+    by_function = False
+    for each, following in pairwise(instructions):
+        if each.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
+            path, by_function = [each.argval], path in (["setattr"], ["delattr"])
+        elif path and each.opname == "LOAD_ATTR":
+            path.append(each.argval)
+        else:
+            names_it = by_function and each.opname == "LOAD_CONST" and isinstance(each.argval, str)
+            if path and (names_it or each.opname in ("STORE_ATTR", "DELETE_ATTR")):
+                yield ".".join([*path, each.argval])
+            elif path and each.opname == "COPY" and following.opname == "LOAD_ATTR":  # as in `a.b += 1`
+                yield ".".join([*path, following.argval])
+            path = []
 
 
 def _strings(code: CodeType, instructions: Sequence[dis.Instruction]) -> Iterator[str]:

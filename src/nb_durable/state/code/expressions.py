@@ -78,7 +78,15 @@ class Expressions:
 
     def visit_Attribute(self, node: ast.Attribute) -> Rest:
         self.facts.attributes.add(node.attr)
+        if not isinstance(node.ctx, ast.Load):
+            self._assign(node.value, node.attr)
         return [node.value]
+
+    def _assign(self, owner: ast.expr, attribute: str) -> None:
+        while isinstance(owner, ast.Attribute):
+            owner, attribute = owner.value, f"{owner.attr}.{attribute}"
+        if isinstance(owner, ast.Name) and self.names.is_global(owner.id):
+            self.facts.assigned.add(f"{owner.id}.{attribute}")
 
     def visit_NamedExpr(self, node: ast.NamedExpr) -> Rest:
         return node.value, node.target
@@ -162,6 +170,8 @@ class Expressions:
                 self.facts.dynamic = self.facts.binds_unspelled = True
             elif function.id in ("eval", "exec") and len(node.args) > 1 and isinstance(node.args[1], ast.Dict):
                 return arguments  # it is given a namespace of its own
+            elif function.id in ("setattr", "delattr") and len(node.args) > 1 and (name := text_of(node.args[1])):
+                self._assign(node.args[0], name)
             elif function.id == "print":  # what is printed is prose
                 parts = [
                     part for each in arguments for part in (each.values if isinstance(each, ast.JoinedStr) else [each])

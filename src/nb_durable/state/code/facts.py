@@ -37,6 +37,8 @@ class Code:
     attributes: frozenset[str]
     dynamic: bool
     """It may read names that it does not spell."""
+    assigned: frozenset[str] = frozenset()
+    """The attributes of globals that it may assign or delete, dotted: `pd.DataFrame.summary`."""
     binds_unspelled: bool = False
     """It may bind names that it does not spell: a star import, `globals()[k] = v`, `%run`."""
     only_deleted: frozenset[str] = frozenset()
@@ -53,6 +55,7 @@ class Facts:
     mentions: set[str] = field(default_factory=set)
     imports: set[str] = field(default_factory=set)
     attributes: set[str] = field(default_factory=set)
+    assigned: set[str] = field(default_factory=set)
     dynamic: bool = False
     binds_unspelled: bool = False
 
@@ -61,6 +64,7 @@ class Facts:
         self.mentions |= inner.mentions
         self.imports |= inner.imports
         self.attributes |= inner.attributes
+        self.assigned |= inner.assigned
         self.dynamic |= inner.dynamic
         self.binds_unspelled |= inner.binds_unspelled
 
@@ -76,6 +80,7 @@ class Facts:
             imports=frozenset(self.imports),
             attributes=frozenset(self.attributes),
             dynamic=self.dynamic or reaches_namespace,
+            assigned=frozenset(self.assigned),
             binds_unspelled=self.binds_unspelled,
         )
 

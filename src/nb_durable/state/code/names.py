@@ -32,8 +32,11 @@ class Names:
         self._defined: dict[str, list[Code]] = {}
         self._latent: dict[str, frozenset[str]] = {}
 
+    def is_global(self, name: str) -> bool:
+        return name not in self.targets and not (self.prefix and self.prefix + name in self.bound)
+
     def read(self, name: str) -> None:
-        if name not in self.targets and not (self.prefix and self.prefix + name in self.bound):
+        if self.is_global(name):
             self._use([name], self._reads)
 
     def read_words(self, words: Iterable[str]) -> None:
