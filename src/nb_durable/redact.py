@@ -30,12 +30,15 @@ _HARMLESS_NAME = re.compile(
     r"(?:^|_)(?:(?:[be]os|pad|unk|sep|cls|mask|start|end|stop|next|first|last|per|page)_token"
     r"|(?:forward|backward|first|second|single|one|two|low|high|band|n|num)_pass|is_secret)$|^pass$"
 )
-# In the environment a key is a secret unless it is known not to be; in data it is the other way round.
-_SECRET_VARIABLE = re.compile(r"(?:^|_)(?:secret|password)_|_key$")
-_HARMLESS_VARIABLE = re.compile(
-    r"(?:^|_)(?:(?:run|sort|partition|primary|foreign|cache|public|group|join|object|s3|gpg|project|issue)_key"
-    r"|file|path|dir|name|id|arn|url|length)$"
+# Names that leave it open, such as STRIPE_KEY and DATASET_KEY. There the value decides, since taking a setting for a
+# secret would hide a change to it.
+_DOUBTFUL_NAME = re.compile(r"(?:^|_)(?:secret|password|token|key)_|_key$")
+_PLAIN_NAME = re.compile(
+    r"(?:^|_)(?:(?:run|sort|partition|primary|foreign|cache|public|group|join|object|s3|gpg|project|issue|dataset|"
+    r"experiment|write|idempotency)_key|file|path|dir|name|id|arn|url|prefix|column)$"
 )
+_PHRASE = re.compile(r"(?!.*\.[a-z]{2,8}$)\S{12,}")
+_RANDOM = re.compile(r"(?<![A-Za-z0-9])(?=[A-Za-z]*+\d)(?=\d*+[A-Za-z])[A-Za-z0-9]{12}")
 
 _START = r"(?<![A-Za-z0-9]{})"
 _SHAPES = [
@@ -59,21 +62,21 @@ _SHAPES = [
         "-----BEGIN ": r"[A-Z ]{0,20}PRIVATE KEY-----[\w\s+/=\\:,]*(?:-----END [A-Z ]+-----)?",
     }.items()
 ]
+_LOGIN = re.compile(r"(://([^\s:/@]{0,200}:))([^\s/@]{1,500})(?=@)")
 # What stands before the secret is kept.
-_INTRODUCED = [
-    ("://", re.compile(r"(://[^\s:/@]{0,200}:)[^\s/@]{1,500}(?=@)")),
-    ("Bearer ", re.compile(r"(Bearer )(?=[A-Za-z]*[\d._-])[\w.~+/=-]{12,}")),
-]
+_INTRODUCED = [("://", _LOGIN), ("Bearer ", re.compile(r"(Bearer )(?=[A-Za-z]*+[\d._-])[\w.~+/=-]{12,}"))]
 _KEY_ENDINGS = ("token", "secret", "pass", "pwd", "credential", "auth", "key", "cookie")
-_KEY = re.compile(rf"(?:{'|'.join(_KEY_ENDINGS)})\w{{0,12}}+(?=\\?[\"']?[ \t]?[:=])", re.IGNORECASE)
+_KEY = re.compile(rf"(?:{'|'.join(_KEY_ENDINGS)})\w{{0,12}}+(?=\\?[\"']?[ \t]{{0,16}}[:=])", re.IGNORECASE)
 _NAME_BEFORE = re.compile(r"[\w-]*")
+_BARE = r"""[^\s"'`,;&()\[\]{}<>\\\x1b]"""
 _VALUE = re.compile(
-    r"""\\?["']?[ \t]?[:=][ \t]{0,8}(?:b?\\?"([^"\n]{1,4096}?)\\?"|b?'([^'\n]{1,4096})'"""
-    r"""|(?:Bearer |Basic |token )?([^\s"'`,;&=()\[\]{}<>\\\x1b][^\s"'`,;&()\[\]{}<>\\\x1b]*+)(?![(\[]))"""
+    r"""\\?["']?[ \t]*[:=][ \t]{0,16}(?:b?"((?:[^"\\\n]|\\.){1,4096}+)"|b?'((?:[^'\\\n]|\\.){1,4096}+)'"""
+    rf"""|\\"([^"\n]{{1,4096}}?)\\"|(?:Bearer |Basic |token )?(?!=)({_BARE}{{1,4096}}+)(?![(\[]))"""
 )
 _NOT_A_VALUE = re.compile(r"none|null|true|false|str|bearer|basic|token", re.IGNORECASE)
-# Text about language is full of tokens that are words or numbers.
-_WORD = re.compile(r"\W*[^\W\d]{0,19}\W*|[\d.-]{0,12}")
+# Text about language is full of tokens that are words or counts.
+_WORD = re.compile(r"\W*+[^\W\d]{0,19}\W*+")
+_COUNT = re.compile(r"[\d.-]{1,10}")
 
 
 class _Environment:
@@ -91,7 +94,9 @@ class _Environment:
         if raw != self.raw:
             raw = dict(raw)
             variables = ((os.fsdecode(name), os.fsdecode(value)) for name, value in raw.items())
-            self.secrets = {name: value for name, value in variables if _is_secret_variable(name, value)}
+            self.secrets = {
+                name: secret for name, value in variables if len(secret := _secret_in(name, value)) >= MIN_SECRET
+            }
             forms = {form for value in self.secrets.values() for form in (value, value.strip(), repr(value)[1:-1])}
             self.ever = sorted({*self.ever, *forms}, key=len, reverse=True)
             self.raw = raw
@@ -108,11 +113,8 @@ def secret_values() -> dict[str, str]:
 
 @functools.lru_cache(maxsize=4096)
 def is_secret_name(name: str) -> bool:
-    """Whether a variable, parameter or key of this name holds a secret."""
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])|[-. ]", "_", name).lower()
-    if _SECRET_NAME.search(words):
-        return not _HARMLESS_NAME.search(words)
-    return name.isupper() and bool(_SECRET_VARIABLE.search(words)) and not _HARMLESS_VARIABLE.search(words)
+    """Whether a variable, parameter or key of this name holds a secret, whatever its value."""
+    return bool(_SECRET_NAME.search(words := _words(name))) and not _HARMLESS_NAME.search(words)
 
 
 def redact(text: str) -> str:
@@ -124,12 +126,34 @@ def redact_data(value: T) -> T:
     return cast(T, _redact_data(value, _environment.refresh().ever, MAX_DEPTH))
 
 
-def _is_secret_variable(name: str, value: str) -> bool:
-    if len(value.strip()) < MIN_SECRET:
-        return False
+def _words(name: str) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|[-. ]", "_", name).lower()
+
+
+@functools.lru_cache(maxsize=4096)
+def _is_doubtful(name: str) -> bool:
+    return bool(_DOUBTFUL_NAME.search(words := _words(name))) and not _PLAIN_NAME.search(words)
+
+
+def _holds_secret(name: str, value: object) -> bool:
     if is_secret_name(name):
-        return not (os.path.isabs(value) and os.path.exists(value))  # where a secret is kept is no secret
-    return _without_shapes(value) != value
+        return not (
+            name.lower().endswith("token") and isinstance(value, str | int | float) and _COUNT.fullmatch(str(value))
+        )
+    if not (isinstance(value, str) and _is_doubtful(name)):
+        return False
+    return bool(_RANDOM.search(value) or (name.isupper() and _PHRASE.fullmatch(value)))
+
+
+def _secret_in(name: str, value: str) -> str:
+    """The part of an environment variable that is secret. Of a URL that is the login: another host is a change."""
+    if len(value.strip()) < MIN_SECRET:
+        return ""
+    if _holds_secret(name, value):
+        return "" if os.path.isabs(value) and os.path.exists(value) else value  # where one is kept is no secret
+    if login := _LOGIN.search(value):
+        return login[2] + login[3]
+    return value if _without_shapes(value) != value else ""
 
 
 def _redact_data(value: object, secrets: list[str], depth: int) -> object:
@@ -145,7 +169,7 @@ def _redact_data(value: object, secrets: list[str], depth: int) -> object:
     result = {}
     for key, item in value.items():
         if isinstance(key, str):
-            if item and item is not True and is_secret_name(key[-80:]):
+            if item and item is not True and _holds_secret(key[-80:], item):
                 item = REDACTED
             if len(key) >= _DISTINCTIVE:
                 key = _redact(key, secrets)
@@ -186,10 +210,11 @@ def _around_keyed_values(text: str) -> Iterator[str]:
             continue
         backwards = text[max(key.start() - 60, 0) : key.end()][::-1]
         name = _NAME_BEFORE.findall(backwards)[0][::-1]
-        if is_secret_name(name) and (found := _VALUE.match(text, key.end())):
+        if (is_secret_name(name) or _is_doubtful(name)) and (found := _VALUE.match(text, key.end())):
             start, end = found.span(found.lastindex or 0)
             value = text[start:end]
-            if not (_NOT_A_VALUE.fullmatch(value) or (name.lower() == "token" and _WORD.fullmatch(value))):
+            prose = _NOT_A_VALUE.fullmatch(value) or (name.lower() == "token" and _WORD.fullmatch(value))
+            if not prose and _holds_secret(name, value):
                 yield text[done:start]
                 done = end
     yield text[done:]

@@ -1,5 +1,7 @@
 import pytest
 from support import sweeps
+from support.disks import WatchedDisk, WatchedFile
+from support.fuzzing import fuzz
 
 
 @pytest.mark.parametrize("sweep", sweeps.SWEEPS, ids=lambda sweep: sweep.__name__)
@@ -10,10 +12,13 @@ def test_only_a_true_prefix_is_accepted_and_nothing_acknowledged_is_lost(sweep):
 
 @pytest.mark.parametrize("skipped", ["head.json.tmp", "journal.ndjson", ".log", ".pack", "blobs"])
 def test_the_sweep_notices_a_missing_sync(skipped, monkeypatch):
-    from support.disks import WatchedDisk, WatchedFile
-
     sync, sync_folder = WatchedFile.sync, WatchedDisk.sync_folder
     monkeypatch.setattr(WatchedFile, "sync", lambda file: file.path.endswith(skipped) or sync(file))
     monkeypatch.setattr(WatchedDisk, "sync_folder", lambda disk, at: at.endswith(skipped) or sync_folder(disk, at))
     with sweeps.miniature(), pytest.raises((AssertionError, sweeps.DurableError)):
         sweeps.power_cuts(1, 5)
+
+
+def test_only_nbd_errors_come_out_of_the_parsers():
+    outcomes = fuzz(1, lambda count: count < 2000)
+    assert {"NBD-0020", "NBD-0021", "NBD-0022", "NBD-0027"} <= set(outcomes)

@@ -7,9 +7,9 @@ import textwrap
 import time
 
 import pytest
+from support.disks import contents
 
 from nb_durable.errors import Refusal
-from support.disks import contents
 
 FIRST = {"type": "created"}
 

@@ -14,11 +14,12 @@ import tempfile
 from pathlib import Path
 from unittest import mock
 
+from support.disks import UnsyncedDisk, WatchedDisk, all_lost, contents, nothing_lost, torn
+
 from nb_durable import journal as layer
 from nb_durable.errors import DurableError, Problem, Refusal
 from nb_durable.journal import Fate, NoRoom, Store
 from nb_durable.settings import Settings
-from support.disks import UnsyncedDisk, WatchedDisk, all_lost, contents, nothing_lost, torn
 
 WORKSPACE = Path("/notebooks")
 REFUSALS = {Problem.DAMAGED, Problem.FORGED, Problem.ROLLED_BACK, Problem.KEY_MISSING, Problem.NEWER_FORMAT}

@@ -7,12 +7,17 @@ import fcntl
 import os
 import sys
 
-# O_NONBLOCK keeps a FIFO in a file's place from hanging the open.
-OPEN_FLAGS = os.O_NOFOLLOW | os.O_NONBLOCK
+MOVES_OPEN_FILES = True
 _UNSUPPORTED = (errno.EINVAL, errno.ENOTSUP, errno.ENOTTY)
 
 read_at = os.pread
 write_at = os.pwrite
+replace = os.replace
+
+
+def open_private(path: str, flags: int) -> int:
+    # O_NONBLOCK keeps a FIFO in a file's place from hanging the open.
+    return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600)
 
 
 def read_into(fd: int, out: memoryview, offset: int) -> int:

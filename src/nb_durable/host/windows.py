@@ -2,19 +2,37 @@
 
 from __future__ import annotations
 
+import contextlib
+import errno
 import msvcrt
 import os
 import sys
 import threading
+import time
 
 assert sys.platform == "win32"  # type checkers on other platforms read no further
 
-OPEN_FLAGS = os.O_BINARY | os.O_NOINHERIT
+MOVES_OPEN_FILES = False
 # Locks are mandatory, so the locked byte lies far past the owner's name, which others must be able to read.
 _LOCKED_BYTE = 1 << 30
 _position = threading.Lock()
 
 sync = os.fsync
+
+
+def open_private(path: str, flags: int) -> int:
+    if os.path.islink(path):
+        raise OSError(errno.ELOOP, "Is a symlink", path)
+    return os.open(path, flags | os.O_BINARY)
+
+
+def replace(source: str, target: str) -> None:
+    """A reader or a virus scanner that has either open blocks the rename, for a moment."""
+    for _ in range(100):
+        with contextlib.suppress(PermissionError):
+            return os.replace(source, target)
+        time.sleep(0.02)
+    os.replace(source, target)
 
 
 def read_at(fd: int, size: int, offset: int) -> bytes:

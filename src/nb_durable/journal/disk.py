@@ -30,7 +30,7 @@ class File:
 
     def __init__(self, path: str, mode: Mode) -> None:
         self.path = path
-        self.fd = os.open(path, mode.value | files.OPEN_FLAGS, 0o600)
+        self.fd = files.open_private(path, mode.value)
         if not stat.S_ISREG(self.status().st_mode):
             raise OSError(errno.EINVAL, "Not a regular file", path)
 
@@ -92,7 +92,7 @@ class Disk:
         os.mkdir(path, 0o700)
 
     def rename(self, source: str, target: str) -> None:
-        os.replace(source, target)
+        files.replace(source, target)
 
     def remove(self, path: str) -> None:
         os.unlink(path)

@@ -29,7 +29,7 @@ def share(
             yield job
             after_each()
 
-    def help_out(busy: threading.Lock) -> None:
+    def help_out(busy: threading.RLock) -> None:
         with busy:
             try:
                 work(take(lambda: None))
@@ -38,7 +38,7 @@ def share(
                 errors.append(error)
 
     # Locks rather than join(), which an interrupt can fool: a helper that has not yet taken its lock finds no job.
-    helpers = [threading.Lock() for _ in range(min(threads, len(queue)) - 1)]
+    helpers = [threading.RLock() for _ in range(min(threads, len(queue)) - 1)]
     try:
         for busy in helpers:
             threading.Thread(target=help_out, args=(busy,), name="nb_durable blobs", daemon=True).start()
@@ -53,7 +53,7 @@ def share(
     tick()
 
 
-def _wait(locks: list[threading.Lock]) -> None:
+def _wait(locks: list[threading.RLock]) -> None:
     for lock in locks:
         with lock:
             pass

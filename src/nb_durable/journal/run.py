@@ -92,7 +92,9 @@ class RunRef:
         return self._own(wait, accept, Journal)
 
     def remove(self) -> None:
-        with contextlib.closing(self.lock(0)), writing(self.folder):
+        with contextlib.closing(self.lock(0)) as lock, writing(self.folder):
+            if not host.files.MOVES_OPEN_FILES:
+                lock.close()  # there, a rival that has opened anything in the folder blocks its rename
             withdraw(self._disk, self.folder)
 
     def lock(self, wait: float) -> Lock:
@@ -158,6 +160,8 @@ class RunRef:
                 fields = unverified(self._disk.read(self.file(name)))
                 if isinstance(fields, dict) and (meta := Meta.parse(fields.get("meta", fields))):
                     return meta
+        with contextlib.suppress(OSError):
+            return Meta("", self.path, self._disk.status(self.folder).st_mtime, {})
         return Meta("", self.path, 0.0, {})
 
     def _head(self) -> bytes | None:

@@ -1,0 +1,72 @@
+import dataclasses
+import os
+
+import pytest
+from support.disks import UnsyncedDisk
+
+from nb_durable.journal import Fate, Store
+
+
+@pytest.fixture
+def make(settings, workspace):
+    def make(fate=Fate.OTHER, notebook="a.ipynb", size=0, workspace=workspace):
+        with Store(settings, UnsyncedDisk()).create(workspace, notebook, {}, {"type": fate.name}) as journal:
+            journal.blobs.put([os.urandom(size)])
+        return journal.ref
+
+    return make
+
+
+@pytest.fixture
+def prune(settings):
+    def prune(gc=False, **limits):
+        store = Store(dataclasses.replace(settings, **limits))
+        removed = {ref.id for ref in store.prune(lambda ref: Fate[ref.last()["type"]], gc=gc)}
+        assert not removed & {ref.id for ref in store.runs()}
+        return removed
+
+    return prune
+
+
+def test_each_notebook_keeps_its_joinable_runs_and_the_twenty_newest_others(make, prune):
+    make(Fate.JOINABLE)
+    make(notebook="b.ipynb")
+    others = [make() for _ in range(22)]
+    assert prune() == {ref.id for ref in others[:2]}
+
+
+def test_the_others_share_max_bytes_across_the_state_dir(make, prune, tmp_path):
+    make(Fate.JOINABLE, size=900_000)
+    others = [make(size=100_000, workspace=tmp_path / f"project {number}") for number in range(4)]
+    assert prune(max_bytes=250_000) == {ref.id for ref in others[:2]}
+
+
+def test_a_recent_failure_goes_only_by_gc_and_only_past_the_limits(make, prune):
+    failure = make(Fate.RECENT_FAILURE)
+    assert prune(keep_runs=0, max_bytes=0) == prune(gc=True) == set()
+    assert prune(max_bytes=0, gc=True) == {failure.id}
+
+
+def test_an_owned_run_is_never_pruned(make, prune):
+    with make().own():
+        assert prune(keep_runs=0, gc=True) == set()
+
+
+@pytest.mark.parametrize("name", ["meta.json", "head.json"])
+def test_a_run_that_does_not_authenticate_neither_goes_nor_pushes_another_out(make, prune, name):
+    make()
+    path = make().path / name
+    path.write_bytes(path.read_bytes().replace(b'"created":1', b'"created":9'))
+    assert prune(keep_runs=1, gc=True) == set()
+
+
+def test_a_completed_key_outlives_its_run(make, prune, store, workspace):
+    store.complete_key(workspace, "a.ipynb", "../monday", run_id := make().id)
+    assert prune(keep_runs=0) == {run_id}
+    assert store.completed_key(workspace, "a.ipynb", "../monday") == run_id
+    assert store.completed_key(workspace, "b.ipynb", "../monday") is None
+
+
+def test_a_renamed_run_is_listed_under_its_new_name(journal, store):
+    journal.rename("b.ipynb")
+    assert [(ref.meta.notebook, ref.fault) for ref in store.runs()] == [("b.ipynb", None)]
