@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from types import FunctionType
 from typing import Any
 
 from nb_durable.state import atoms, table
 from nb_durable.state.drift import Drift
-from nb_durable.state.kinds import handles
+from nb_durable.state.graph import Place, reached_from
 from nb_durable.state.load import no_collection
-from nb_durable.state.shape import Handle, Shape, existing
+from nb_durable.state.memo import Memo
+from nb_durable.state.shape import Shape, existing
 from nb_durable.state.table import NEW, Sink
 from nb_durable.state.walk import BEHIND, Node, Ref, Walk
-
-Place = tuple[str, int]
 
 
 @dataclass(frozen=True)
@@ -40,6 +37,7 @@ class Record:
     rebuilt: list[tuple[Ref, int]] = field(default_factory=list)
     """An older object's place, and the row of the new object that it takes over from."""
     settings: dict[str, Any] = field(default_factory=dict)
+    outside: dict[str, Any] = field(default_factory=dict)
     extra: dict[str, Any] = field(default_factory=dict)
     imports: list[str] = field(default_factory=list)
     imported: dict[str, tuple[str, int]] = field(default_factory=dict)
@@ -48,49 +46,20 @@ class Record:
     """What the older segments must be, for their places to mean what they meant."""
     definitions: dict[Place, str] = field(default_factory=dict)
     """Older functions and classes that it refers to, which can be found by name once their places have shifted."""
+    sharing: list[Any] | None = None
+    """How the variables read shared memory, if the step changed anything in place."""
+    tokens: dict[str, str] = field(default_factory=dict)
+    """The fingerprints of values that may come back equal but not quite alike, and are to count as the same."""
     stamp: str = ""
     touched: list[str] = field(default_factory=list)
-
-
-def leading_to(targets: Iterable[Node], walk: Walk) -> dict[Place, Node]:
-    """Each place from which one of the targets can be reached, with that target."""
-    found = {(node.ref[0], node.ref[1]): node for node in targets}
-    if not found:
-        return found
-    parents: dict[Place, list[Place]] = defaultdict(list)
-    for node in walk.nodes():
-        for ref in node.refs():
-            parents[ref[0], ref[1]].append((node.ref[0], node.ref[1]))
-    pending = list(found)
-    while pending:
-        place = pending.pop()
-        for parent in parents.get(place, ()):
-            if parent not in found:
-                found[parent] = found[place]
-                pending.append(parent)
-    return found
-
-
-def place_of(encoded: Any) -> Place | None:
-    return (encoded[0], encoded[1]) if type(encoded) is list and len(encoded) > 1 else None
-
-
-def holders(targets: Iterable[Node], walk: Walk) -> dict[str, Node]:
-    """The roots that lead to one of the targets, with that target."""
-    found = leading_to(targets, walk)
-    return {root: found[place] for root, encoded in walk.roots.items() if (place := place_of(encoded)) in found}
-
-
-def what(node: Node) -> str:
-    return node.shape.what if isinstance(node.shape, Handle) else f"{handles.a(node.obj)} that changed in place"
 
 
 class Delta:
     """A saving walk of all that is new, which stops at the objects of the older walk."""
 
-    def __init__(self, older: Walk) -> None:
+    def __init__(self, older: Walk, memo: Memo | None) -> None:
         self.older, self.record = older, Record()
-        self.walk = Walk(older.namespace, older=older, saving=True)
+        self.walk = Walk(older.namespace, memo, older=older, saving=True)
         self.walk.segments[NEW] = []
 
     def encode(self, values: Mapping[str, object]) -> dict[str, Any]:
@@ -113,43 +82,45 @@ class Delta:
         for node in self.walk.handles:
             node.row = (None, node.shape.what, (), ())
         changed = record.refilled + record.rebuilt
-        pending = [*record.bound.values(), *record.settings.values(), *record.extra.values()]
-        pending = [each for each in pending if place_of(each)] + [[NEW, ordinal] for _, ordinal in changed]
+        roots = [
+            each for part in (record.bound, record.settings, record.outside, record.extra) for each in part.values()
+        ]
         needed: list[Node | None] = [None] * len(nodes)
-        older = {(ref[0], ref[1]) for ref, _ in changed}
-        while pending:
-            ref = pending.pop()
-            if ref[0] != NEW:
-                older.add((ref[0], ref[1]))
-            elif needed[ref[1]] is None:
-                needed[ref[1]] = node = nodes[ref[1]]
-                pending += node.refs()
+        older = []
+        for node in reached_from(
+            [*roots, *(ref for ref, _ in changed), *([NEW, row] for _, row in changed)], self.walk
+        ):
+            if node.ref[0] == NEW:
+                needed[node.ref[1]] = node
+            else:
+                older.append(node)
         self._pin(older, bool(changed))
         return table.write(vars(record), needed, sink)
 
-    def _pin(self, places: set[Place], changes_in_place: bool) -> None:
-        walk = self.older
-        segments = {segment.removeprefix(BEHIND) for segment, _ in places}
+    def _pin(self, nodes: list[Node], changes_in_place: bool) -> None:
+        segments = {node.ref[0].removeprefix(BEHIND) for node in nodes}
         if changes_in_place:  # what shares memory with a changed object changes with it
-            segments |= {segment.removeprefix(BEHIND) for segment in walk.sharing_behind()}
-        self.record.layouts = {segment: walk.layout(segment) for segment in sorted(segments)}
-        for place in sorted(places):
-            obj = walk.node(list(place)).obj
-            if isinstance(obj, type | FunctionType) and "<" not in obj.__qualname__:
-                self.record.definitions[place] = f"{obj.__module__}:{obj.__qualname__}"
+            self.record.sharing = self.older.sharing_behind()
+        self.record.layouts = {segment: self.older.layout(segment) for segment in sorted(segments)}
+        for node in nodes:
+            if name := definition_name(node.obj):
+                self.record.definitions[node.ref[0], node.ref[1]] = name
+
+
+def definition_name(obj: object) -> str | None:
+    if isinstance(obj, type | FunctionType) and "<" not in obj.__qualname__:
+        return f"{obj.__module__}:{obj.__qualname__}"
+    return None
 
 
 class Changes:
     def __init__(self, delta: Delta, inputs: dict[str, str], names: list[str], live: dict[str, str]) -> None:
         self.inputs, self.names = inputs, names
         self._delta, self._live = delta, live
-
-    @cached_property
-    def digest(self) -> str:
-        """Equal when two executions left equal values."""
-        record = self._delta.record
-        parts = record.bound, record.deleted, record.refilled, record.rebuilt, record.settings
-        return atoms.digest((parts, self._delta.walk.token(NEW)))
+        record = delta.record
+        parts = record.bound, record.deleted, record.refilled, record.rebuilt, record.settings, record.outside
+        # Equal when two executions left equal values.
+        self.digest = atoms.digest((parts, delta.walk.token(NEW)))
 
     def save(self, sink: Sink) -> Saved:
         with no_collection():

@@ -32,6 +32,8 @@ class Drift:
 
     walk: Walk
     memo: Memo
+    said: frozenset[str] | set[str]
+    """The attributes and the words in the code that ran."""
     refilled: list[tuple[Node, Shape]] = field(default_factory=list)
     rebuilt: list[tuple[Node, Shape]] = field(default_factory=list)
     advanced: list[Node] = field(default_factory=list)
@@ -50,7 +52,7 @@ class Drift:
 
     def _compare(self, node: Node, old: Shape, new: Any) -> None:
         if isinstance(old, Handle) or type(new) is not Shape:
-            if not self._same_shape(old, new):
+            if not self._same_shape(old, new) or (isinstance(old, Handle) and old.moved_by and old.moved_by(self.said)):
                 self.advanced.append(node)
         elif old.make is new.make and old.fill is new.fill and self._same_parts(old.args, new.args):
             if not self._same_parts(old.state, new.state):

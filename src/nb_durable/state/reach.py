@@ -12,42 +12,32 @@ from nb_durable.state import library
 from nb_durable.state.code import Code
 from nb_durable.state.code.facts import words_in
 from nb_durable.state.leaves import CHUNK, Chunk
+from nb_durable.state.outside import PATCH, Outside
 from nb_durable.state.walk import LOCAL, Node, Walk
 
 VAR = "var:"
 # Code that uses one of these may have a library look up the words of a string among the notebook's variables.
 _EVALUATORS = frozenset(
-    {
-        *(
-            "query",
-            "eval",
-            "evaluate",
-            "sql",
-            "from_query",
-            "timeit",
-            "repeat",
-            "get_type_hints",
-            "getattr",
-            "ev",
-            "ex",
-        ),
-        *("from_formula", "dmatrix", "dmatrices", "model_matrix", "ols", "wls", "gls", "glm", "logit", "probit"),
-        *("mixedlm", "poisson", "quantreg", "rlm", "gee", "sqldf", "var_expand", "_getframe", "currentframe"),
-    }
-) - {"getattr", "repeat"}
+    "query eval evaluate sql from_query sqldf timeit get_type_hints ev ex var_expand _getframe currentframe "  # noqa: SIM905
+    "from_formula dmatrix dmatrices model_matrix ols wls gls glm logit probit mixedlm poisson quantreg rlm gee".split()
+)
 
 
 class Reach:
     """Roots join the walk in a fixed order: what is certainly read first, so that a guess cannot shift its places."""
 
-    def __init__(self, walk: Walk, hidden: Callable[[str], bool], code: Code | None = None) -> None:
+    def __init__(self, walk: Walk, hidden: Callable[[str], bool], outside: Outside, code: Code | None = None) -> None:
         self.walk, self._hidden, self._namespace, self._code = walk, hidden, walk.namespace, code
         self.names: dict[str, bool] = {}  # and whether each is bound
         self.binds: set[str] = set()
         self.attributes: set[str] = set()
         self.imports: set[str] = set()
         self.local: list[str] = []
+        self.assigned: set[str] = set()
+        self.words: set[str] = set()  # in lower case, for a look at SQL
+        self.outside: dict[str, tuple[Any, ...]] = {}
         self.dynamic = False
+        self._outside = outside
         self._reads: deque[str] = deque()
         self._words: set[str] = set()
         self._evaluates = False
@@ -73,7 +63,7 @@ class Reach:
                     self.names[name] = name in self._namespace
                     if self.names[name]:
                         walk.add(VAR + name, self._namespace[name])
-            elif not (self._add_modules() or self._guess()):
+            elif not (self._add_modules() or self._add_outside() or self._guess()):
                 return
 
     def visible(self) -> list[str]:
@@ -88,6 +78,8 @@ class Reach:
     def _take(self, code: Code, reads: frozenset[str]) -> None:
         self._reads += sorted(reads)
         self._words |= code.words
+        self.words.update(map(str.lower, code.words))
+        self.assigned |= code.assigned
         self.binds |= code.binds
         self.attributes |= code.attributes
         self.imports |= code.imports
@@ -108,6 +100,20 @@ class Reach:
         inner = (each for each in list(vars(sys.modules[name]).values()) if type(each) is ModuleType)
         self.walk.modules.update(dict.fromkeys(each.__name__ for each in inner))
         return True
+
+    def patches(self) -> list[str]:
+        """The patches to libraries that bear on it, apart from its own."""
+        return [key for key in self.outside if key.startswith(PATCH)]
+
+    def _add_outside(self) -> bool:
+        own = {target.rpartition(".")[2] for target in self.assigned}
+        keys = [key for key in self._outside.keys(self.libraries(), self.attributes) if key not in self.outside]
+        keys = [key for key in keys if key.rpartition(":")[2] not in own]
+        for key in keys:
+            self.outside[key] = value = self._outside.get(key)
+            if value:
+                self.walk.add(key, value)
+        return bool(keys)
 
     def _guess(self) -> bool:
         if self._evaluates or ("execute" in self.attributes and "duckdb" in sys.modules):

@@ -7,84 +7,87 @@ import sys
 from collections.abc import Callable, Collection
 from contextlib import ExitStack, suppress
 from functools import partial
-from types import FunctionType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from nb_durable.errors import Refusal
 from nb_durable.state import atoms
-from nb_durable.state.changes import Place, Record
+from nb_durable.state.changes import Record, definition_name
 from nb_durable.state.drift import describe_again
+from nb_durable.state.graph import Place, place_of
 from nb_durable.state.kinds import objects
 from nb_durable.state.leaves import Chunk, Packed
 from nb_durable.state.load import Loader, no_collection
-from nb_durable.state.memo import Memo
 from nb_durable.state.placeholder import NotRecorded
-from nb_durable.state.process import BEFORE_IMPORTS, Process
+from nb_durable.state.process import BEFORE_IMPORTS
 from nb_durable.state.reach import Reach
 from nb_durable.state.shape import Unrestorable
 from nb_durable.state.table import NEW, Source, Table
 from nb_durable.state.walk import BEHIND, LOCAL, Ref
 
+if TYPE_CHECKING:
+    from nb_durable.state.scope import Scope
+
 
 class Restore:
-    def __init__(self, reach: Reach, process: Process, memo: Memo, manifest: bytes, source: Source) -> None:
-        self._reach, self._walk, self._process, self._memo = reach, reach.walk, process, memo
+    def __init__(self, scope: Scope, reach: Reach, manifest: bytes, source: Source) -> None:
+        self._scope, self._reach, self._walk = scope, reach, reach.walk
         self._manifest, self._source = manifest, source
         self._shifted: set[str] = set()
 
-    def apply(self, *, over: bool, only: Collection[Place] | None = None) -> tuple[Record, dict[str, object]]:
+    def apply(self, *, over: bool, only: Collection[Place | None] | None = None) -> tuple[Record, dict[str, object]]:
         """`only`: the older objects to restore, if not all."""
         try:
             with no_collection(), ExitStack() as undo:
-                undo.callback(self._memo.clear)
-                result = self._apply(undo, over, only)
-                writes = self._table.deferred or []
+                undo.callback(self._scope.memo.clear)
+                self._table = Table(atoms.decode(self._manifest), self._source, None if over else self._scope.memo)
+                self._record = Record(**self._table.head)
+                values, extra = self._apply(undo, only)
                 undo.pop_all()
         except (Unrestorable, Refusal):
             raise
         except Exception as error:
             raise Unrestorable(f"{type(error).__name__}: {error}") from error
-        _run_to_the_end([*writes, result[2]])
-        return result[0], result[1]
+        if not over:
+            values |= {name: NotRecorded(why) for name, why in self._record.missing.items()}
+        _run_to_the_end([*(self._table.deferred or ()), partial(self._bind, values)])
+        return self._record, extra
 
-    def _apply(self, undo: ExitStack, over: bool, only: Collection[Place] | None) -> tuple[Record, Any, Any]:
-        self._table = table = Table(atoms.decode(self._manifest), self._source, None if over else self._memo)
-        self._record = record = Record(**table.head)
-        namespace = self._walk.namespace
-        loader = Loader(table, namespace, self._older)
+    def _apply(self, undo: ExitStack, only: Collection[Place | None] | None) -> tuple[dict[str, Any], dict[str, Any]]:
+        """All that can fail, and can be undone."""
+        scope, record = self._scope, self._record
+        loader = Loader(self._table, scope.namespace, self._older)
 
-        def settings(early: bool) -> dict[str, Any]:
-            return {
-                key: loader.value(each) for key, each in record.settings.items() if (key in BEFORE_IMPORTS) == early
-            }
+        def built(encoded: dict[str, Any]) -> dict[str, Any]:
+            return {key: loader.value(each) for key, each in encoded.items()}
 
-        undo.callback(self._process.apply(settings(early=True)))
+        early = {key: each for key, each in record.settings.items() if key in BEFORE_IMPORTS}
+        undo.callback(scope.process.apply(built(early)))
         self._import()
         self._verify()
-        values = {name: loader.value(each) for name, each in record.bound.items()}
-        if not over:
-            values |= {name: NotRecorded(why) for name, why in record.missing.items()}
-        extra = {}
+        values, outside, extra = built(record.bound), built(record.outside), {}
+        late = built({key: each for key, each in record.settings.items() if key not in early})
+        mends = [(ref, loader.filling(row)) for ref, row in record.refilled if only is None or place_of(ref) in only]
+        mends += [(ref, partial(objects.take_over, fresh=loader.value([NEW, row]))) for ref, row in record.rebuilt]
         for name, each in record.extra.items():
             with suppress(Exception):
                 extra[name] = loader.value(each)
-        mends = [(ref, loader.filling(row)) for ref, row in record.refilled if only is None or (ref[0], ref[1]) in only]
-        mends += [(ref, partial(objects.take_over, fresh=loader.value([NEW, row]))) for ref, row in record.rebuilt]
-        late = settings(early=False)
 
-        table.deferred = []
+        self._table.deferred = []
         for ref, mend in mends:
             self._mend(self._walk.node(ref).obj, mend, undo)
-        undo.callback(self._process.apply(late))
         if mends:
-            self._memo.forget_containers()
+            scope.memo.forget_containers()
+        for key, value in outside.items():
+            scope.outside.adopt(key)
+            undo.callback(scope.outside.set, key, scope.outside.get(key))
+            scope.outside.set(key, value)
+        undo.callback(scope.process.apply(late))
+        return values, extra
 
-        def bind() -> None:
-            for name in record.deleted:
-                namespace.pop(name, None)
-            namespace.update(values)
-
-        return record, extra, bind
+    def _bind(self, values: dict[str, Any]) -> None:
+        for name in self._record.deleted:
+            self._scope.namespace.pop(name, None)
+        self._scope.namespace.update(values)
 
     def _import(self) -> None:
         for name in self._record.imports:
@@ -108,8 +111,8 @@ class Restore:
                 self._shifted.add(segment)
         for ref, _ in record.refilled + record.rebuilt:
             self._refuse_if_shifted(ref)
-        if self._shifted and any(walk.sharing_behind() & {BEHIND + each} for each in self._shifted) and record.refilled:
-            raise Unrestorable("the values that it changed in place share their memory in another way")
+        if record.sharing is not None and record.sharing != walk.sharing_behind():
+            raise Unrestorable("the values that it changes in place share their memory in another way")
 
     def _refuse_if_shifted(self, ref: Ref) -> None:
         if (segment := ref[0].removeprefix(BEHIND)) in self._shifted:
@@ -118,8 +121,7 @@ class Restore:
 
     def _older(self, ref: Ref) -> Any:
         if ref[0].removeprefix(BEHIND) in self._shifted and (name := self._record.definitions.get((ref[0], ref[1]))):
-            known = (node.obj for node in self._walk.nodes() if isinstance(node.obj, type | FunctionType))
-            found = [each for each in known if f"{each.__module__}:{each.__qualname__}" == name]
+            found = [node.obj for node in self._walk.nodes() if definition_name(node.obj) == name]
             if len(found) == 1:
                 return found[0]
         self._refuse_if_shifted(ref)
@@ -132,7 +134,7 @@ class Restore:
         target = obj.members() if type(obj) is Chunk else obj
         was = describe_again(obj, self._walk.namespace)
         if was.fill is objects.fill_reduced and objects.can_take_over(type(obj)):
-            was = objects.by_attributes(type(obj))(obj)  # exact, where pickling may leave things out
+            was = objects.as_attributes(obj)  # exact, where pickling may leave things out
         if was.fill:
             undo.callback(was.fill, target, *(each.value if type(each) is Packed else each for each in was.state))
         mend(target)

@@ -14,8 +14,9 @@ from nb_durable.state.imports import ImportWatch
 from nb_durable.state.load import Loader
 from nb_durable.state.memo import Memo
 from nb_durable.state.origins import Origins
+from nb_durable.state.outside import Outside
 from nb_durable.state.process import Process
-from nb_durable.state.reach import Reach
+from nb_durable.state.reach import VAR, Reach
 from nb_durable.state.reading import Reading
 from nb_durable.state.shape import Named, Unrestorable, Unsaveable
 from nb_durable.state.table import NEW, Table
@@ -27,7 +28,9 @@ class Scope:
 
     def __init__(self, namespace: dict[str, Any], *, hidden: Callable[[str], bool]) -> None:
         self.namespace, self.hidden = namespace, hidden
-        self.memo, self.origins = Memo(), Origins(namespace)
+        self.memo, self.origins, self.outside = Memo(), Origins(namespace), Outside(namespace)
+        # The fingerprint that a restored value has, and the one that it had when it was recorded.
+        self.aliases: dict[str, str] = {}
         self.process = Process(self.fingerprint)
         self._imports = ImportWatch(self._imported)
         self._running: weakref.WeakSet[Reading] = weakref.WeakSet()
@@ -49,6 +52,7 @@ class Scope:
         self.memo.clear()
         if code:
             self.origins.note(self._stamp, code.binds, code.reads)
+            self.outside.patched(code.assigned)
 
     def read(self, code: Code) -> Reading:
         return Reading(self, code)
@@ -57,13 +61,20 @@ class Scope:
         self.memo.clear()
         self._running.add(reading)
 
+    def token_alone(self, name: str, *, older: Walk | None = None, aliased: bool = True) -> str:
+        """The fingerprint of one variable, apart from what functions in it may read."""
+        walk = Walk(self.namespace, self.memo, older=older, origin=self.origins.of)
+        walk.add(VAR + name, self.namespace[name])
+        token = walk.token(VAR + name)
+        return self.aliases.get(token, token) if aliased else token
+
     def fingerprint(self, value: object) -> str:
         """Of a value with all that it reaches: for a function, its code, its closure and the globals that it reads."""
         if _is_plain(value):
             return atoms.digest(value)
         walk = Walk(self.namespace, origin=self.origins.of)
         walk.add("value:", value)
-        unbound = [name for name, bound in Reach(walk, self.hidden).names.items() if not bound]
+        unbound = [name for name, bound in Reach(walk, self.hidden, self.outside).names.items() if not bound]
         return atoms.digest(([(root, walk.token(root)) for root in walk.roots], unbound))
 
     def dumps(self, value: object) -> bytes:

@@ -1,8 +1,8 @@
-"""How one object is taken apart. Fingerprints, change detection, saving and restoring all rest on this one description."""
+"""How one object is taken apart. Fingerprints, change detection, saving and restoring all rest on this."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from enum import Enum
 from typing import Any, NamedTuple
 
@@ -46,7 +46,7 @@ class Shape:
         self.holds = holds
         # It cannot change, and its identity means nothing.
         self.value = value
-        # Native code holds it, so it is no temporary, whatever its reference count suggests.
+        # Native code holds its parts, so they are no temporaries, whatever their reference counts suggest.
         self.lasting = lasting
         # It is a function whose globals are the notebook's.
         self.code = code
@@ -67,7 +67,7 @@ UNKNOWN = object()
 class Handle(Shape):
     """An object that cannot be saved. It has been advanced once its `state` or its `probe` differs."""
 
-    __slots__ = ("files", "origin", "probe", "what")
+    __slots__ = ("files", "moved_by", "origin", "probe", "what")
 
     def __init__(
         self,
@@ -77,9 +77,12 @@ class Handle(Shape):
         probe: object = None,
         origin: Origin = Origin.NONE,
         files: Sequence[str] = (),
+        moved_by: Callable[[Set[str]], bool] | None = None,
     ) -> None:
         super().__init__(None, (), None, state)
         self.what, self.probe, self.origin, self.files = what, probe, origin, files
+        # For what no look can show: whether code with these attributes and words in it may have advanced it.
+        self.moved_by = moved_by
 
 
 class Named(NamedTuple):

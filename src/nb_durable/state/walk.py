@@ -19,7 +19,7 @@ from nb_durable.state.code import Code, analyse_function
 from nb_durable.state.kinds import definitions
 from nb_durable.state.leaves import ALONE, CHUNK, LARGE, MANY, Chunk, Data, Leaf, Packed
 from nb_durable.state.memo import Memo
-from nb_durable.state.shape import Handle, Named, Origin, Shape
+from nb_durable.state.shape import Handle, Named, Origin, Shape, existing
 
 Ref = list[Any]
 # The segment of what lies behind a shape's key is its root's segment with this before the name.
@@ -80,6 +80,7 @@ class Walk:
         self.by_name: Callable[[Any], Named | None] | None = None
         self._keyed: deque[Node] = deque()
         self._pending: deque[Node] = deque()
+        self._chunked: list[Node] = []
         self._segment = ""
         self._tokens: dict[str, str] = {}
 
@@ -134,16 +135,36 @@ class Walk:
             return self.token(segment)
         return atoms.digest((self.token(segment), keyed, [self._hashed(node, None) for node in behind or ()]))
 
-    def sharing_behind(self) -> set[str]:
-        """The segments that, behind their keys, share objects with another root."""
-        return {
-            BEHIND + node.ref[0].removeprefix(BEHIND)
+    def sharing_behind(self) -> list[Any]:
+        """The pairs of roots that share, behind keys, something that could be written to."""
+        pairs = {
+            (root, other)
             for node in self.nodes()
             if node.key_row is not None or node.ref[0].startswith(BEHIND)
-            if any(ref[0].removeprefix(BEHIND) != node.ref[0].removeprefix(BEHIND) for ref in node.refs())
+            for root in [node.ref[0].removeprefix(BEHIND)]
+            for ref in node.refs()
+            if (other := ref[0].removeprefix(BEHIND)) != root and getattr(self.node(ref).shape, "fill", None)
         }
+        return sorted(pairs)
 
-    def register(self, node: Node, positions: Iterable[int]) -> None:
+    def register_members(self, changed: Iterable[Node]) -> None:
+        """Let members of chunks be recognised: those that something else now holds, and all where there was a change."""
+        whole = {id(each) for node in changed for each in (node, *(node.chunks or {}).values())}
+        for node in self.chunks:
+            chunk = node.obj
+            if shared := range(len(chunk.members())) if id(node) in whole else chunk.find_shared():
+                self._register(node, shared)
+
+    def keep_containers(self, memo: Memo, changed: Iterable[Node] = ()) -> None:
+        """Spare the next walk the work of cutting up the large containers that have not changed."""
+        stale = set(map(id, changed))
+        for node in self._chunked:
+            chunks = node.chunks or {}
+            is_current = node.shape.make is not existing and stale.isdisjoint(map(id, (node, *chunks.values())))
+            if chunks and is_current and not node.temporary:
+                memo.keep(node.obj, node.shape, {start: each.obj for start, each in chunks.items()})
+
+    def _register(self, node: Node, positions: Iterable[int]) -> None:
         """Let these members of a chunk be recognised when they are met again."""
         members = node.obj.members()
         for position in positions:
@@ -201,7 +222,7 @@ class Walk:
     def _encode(self, items: Sequence[Any], parent: Node | None, copies: int = 0) -> list[Any]:
         # A part that only its parent's description holds is a temporary. In a real container there are none.
         counts = None
-        if parent and not self.saving and (parent.temporary or parent.shape.make not in kinds.CONTAINERS):
+        if parent and not self.saving and (parent.temporary or not _holds_all(parent.shape)):
             counts, alone = (
                 list(map(sys.getrefcount, items)),
                 ALONE + copies + (parent.temporary and parent.shape.holds),
@@ -246,7 +267,7 @@ class Walk:
             self.modules[shape.module] = None
             return [f"{shape.module}:{shape.path}"]
         is_value = type(shape) is Shape and shape.value
-        node = self._node(obj, shape, is_value or (temporary and not getattr(shape, "lasting", False)))
+        node = self._node(obj, shape, is_value or temporary)
         if node.temporary:
             self.temporaries[id(obj)] = node
         if not is_value:
@@ -270,6 +291,7 @@ class Walk:
         known = self.memo.chunks(parent.obj, parent.shape, items) if self.memo else {}
         before = self.older.chunks_of(parent.obj) if self.older and self.saving else {}
         parent.chunks = {}
+        self._chunked.append(parent)
         encoded: list[Any] = []
         for start in range(0, len(items), CHUNK):
             if start in before and kinds.same_items(before[start].obj, items, start):
@@ -283,7 +305,7 @@ class Walk:
             parent.chunks[start] = node = self._node(chunk, chunk, False)
             self.chunks.append(node)
             if shared:
-                self.register(node, shared)
+                self._register(node, shared)
             encoded.append(node.ref)
         return encoded
 
@@ -295,6 +317,10 @@ class Walk:
     def chunks_of(self, obj: object) -> dict[int, Node]:
         ref = self.index.get(id(obj))
         return (self.node(ref).chunks or {}) if ref and len(ref) == 2 else {}
+
+
+def _holds_all(shape: Shape) -> bool:
+    return shape.lasting or shape.make in kinds.CONTAINERS
 
 
 _NAMES: dict[Any, str | None] = {None: None}

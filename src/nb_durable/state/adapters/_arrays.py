@@ -134,7 +134,9 @@ def describe(array: Any) -> Shape:
         owner = owner.untyped_storage() if is_tensor else owner
         if is_tensor or (_dense(owner) is not None and not _tells_secret(owner)):
             offset = address(array) - (owner.data_ptr() if is_tensor else address(owner))
-            return Shape(make_view, (cls, spelt, array.shape, array.strides, owner, offset), fill_view, state)
+            return Shape(
+                make_view, (cls, spelt, array.shape, array.strides, owner, offset), fill_view, state, lasting=True
+            )
     dense = _dense(array)
     if _tells_secret(array):  # another secret may need another width
         return Shape(make_texts, (dtype.kind, array.tolist()))

@@ -24,6 +24,7 @@ from nb_durable.state.shape import Describer, Description, Shape, atom
 # Up to this size, a block that lies row by row is copied to get at its columns.
 _WORTH_COPYING = 4 << 20
 _INTERNALS = frozenset({"_mgr", "_attrs", "_flags", "_item_cache", "_is_copy", "_cacher", "_cache"})
+_OF_AN_INDEX = frozenset({"_data", "_range", "_cache", "_id", "_references"})
 _TIMES = (pd.arrays.DatetimeArray, pd.arrays.TimedeltaArray)
 
 
@@ -83,16 +84,17 @@ def make_index(cls: Any, data: Any, refs: Any) -> Any:
     return cls._simple_new(data) if refs is None else cls._simple_new(data, refs=refs)
 
 
-def fill_index(index: Any, name: Any) -> None:
-    index._name = name
+def fill_index(index: Any, *flat: Any) -> None:
+    vars(index).update(pairs(flat))
 
 
 def _describe_index(index: Any) -> Shape:
     cls = type(index)
+    state = flatten(sorted(item for item in vars(index).items() if item[0] not in _OF_AN_INDEX))
     if isinstance(index, pd.RangeIndex):
-        return Shape(make_index, (cls, index._range, None), fill_index, (index.name,))
-    key = (cls, index.name, *_meanings(index._data)[0])
-    return Shape(make_index, (cls, index._data, index._references), fill_index, (index.name,), key=key)
+        return Shape(make_index, (cls, index._range, None), fill_index, state)
+    key = (cls, *state, *_meanings(index._data)[0])
+    return Shape(make_index, (cls, index._data, index._references), fill_index, state, key=key)
 
 
 def make_levels(cls: Any, sortorder: Any, *flat: Any) -> Any:
@@ -100,7 +102,7 @@ def make_levels(cls: Any, sortorder: Any, *flat: Any) -> Any:
 
 
 def fill_levels(index: Any, *names: Any) -> None:
-    index._set_names(names, validate=False)
+    index._set_names(names)
 
 
 def _describe_levels(index: Any) -> Shape:
@@ -115,7 +117,7 @@ def _attributes(array: Any) -> tuple[Any, ...]:
 
 
 def make_extension(cls: Any) -> Any:
-    return cls.__new__(cls)
+    return objects.native_base(cls).__new__(cls)
 
 
 def fill_extension(array: Any, backing: Any, dtype: Any, *flat: Any) -> None:
@@ -135,7 +137,7 @@ def _describe_categories(dtype: Any) -> Shape:
 
 
 def _without_caches(obj: Any) -> Description:
-    return objects.by_attributes(type(obj), ignore=frozenset({"_cache"}))(obj)
+    return objects.as_attributes(obj, frozenset({"_cache"}))
 
 
 VALUES: dict[str, Describer] = {
@@ -143,7 +145,7 @@ VALUES: dict[str, Describer] = {
     "MultiIndex": _describe_levels,
     "Index": _describe_index,
     "ExtensionArray": _describe_extension,
-    "BlockValuesRefs": lambda _: Shape(BlockValuesRefs, lasting=True),
+    "BlockValuesRefs": lambda _: Shape(BlockValuesRefs),
     "CategoricalDtype": _describe_categories,
     **dict.fromkeys(("BaseGroupBy", "BaseGrouper", "Grouping", "BaseWindow", "Resampler"), _without_caches),
     **dict.fromkeys(("ExtensionDtype", "Timestamp", "Timedelta", "Period", "Interval", "BaseOffset"), atom),

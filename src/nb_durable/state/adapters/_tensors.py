@@ -45,13 +45,13 @@ def fill_storage(storage: Any, stored: Any) -> None:
 def _describe_storage(storage: Any) -> Shape:
     size, device = storage.nbytes(), storage.device
     if device.type == "meta":
-        return Shape(make_storage, (size, "meta"), lasting=True)
+        return Shape(make_storage, (size, "meta"))
     data = _data(storage) if device.type == "cpu" else Produced(lambda: _data(storage.cpu()).buffer)
     arrays = sys.modules.get("nb_durable.state.adapters._arrays")
     lender = arrays.OWNERS.get(storage.data_ptr()) if arrays and not storage.resizable() else None
     if lender is not None and lender.nbytes == size:
-        return Shape(make_borrowed, (lender,), key=(data,), lasting=True)
-    return Shape(make_storage, (size, str(device)), fill_storage, (data,), key=(data,), lasting=True)
+        return Shape(make_borrowed, (lender,), key=(data,))
+    return Shape(make_storage, (size, str(device)), fill_storage, (data,), key=(data,))
 
 
 def _graph(tensor: Any) -> Iterator[Any]:
@@ -128,7 +128,7 @@ def _describe_tensor(tensor: Any) -> Description:
     look = (storage, tensor.dtype, tensor.storage_offset(), tuple(tensor.shape), tensor.stride(), tensor.is_conj())
     if tensor.grad_fn is None:
         state = (tensor.requires_grad, tensor.grad, tensor.__dict__ or None, tensor._backward_hooks, *look)
-        return Shape(make_tensor, (type(tensor),), fill_tensor, state, lasting=True)
+        return Shape(make_tensor, (type(tensor),), fill_tensor, state, holds=True, lasting=True)
     if any(map(_is_spent, _graph(tensor))):
         return Shape(make_result, (type(tensor.grad_fn).__name__, *look), lasting=True)
     leaves = [node.variable for node in _graph(tensor) if hasattr(node, "variable")]
@@ -139,19 +139,20 @@ def make_typed(storage: Any, dtype: Any) -> Any:
     return torch.storage.TypedStorage(wrap_storage=storage, dtype=dtype, _internal=True)
 
 
+def _describe_module(module: Any) -> Description:
+    if type(module).__module__.startswith(("torch.jit", "torch.fx", "torch.ao")):  # these keep state natively
+        return objects.by_pickling(module)
+    return objects.as_attributes(module)
+
+
 def fill_optimizer(optimizer: Any, *state: Any) -> None:
     objects.fill_instance(optimizer, *state)
     optimizer._patch_step_function()
 
 
-@cache
-def _by_attributes(cls: type) -> Describer:
-    return objects.by_attributes(cls)
-
-
 def _describe_optimizer(optimizer: Any) -> Description:
     # Its own pickling forgets hooks, and the scheduler's watch on step().
-    shape: Any = _by_attributes(type(optimizer))(optimizer)
+    shape = objects.as_attributes(optimizer)
     return Shape(shape.make, shape.args, fill_optimizer, shape.state, holds=True)
 
 
@@ -159,6 +160,7 @@ VALUES: dict[str, Describer] = {
     "Tensor": _describe_tensor,
     "UntypedStorage": _describe_storage,
     "TypedStorage": lambda typed: Shape(make_typed, (typed._untyped_storage, typed.dtype), value=True),
+    "Module": _describe_module,
     "Optimizer": _describe_optimizer,
     **dict.fromkeys(("dtype", "device", "Size", "layout", "memory_format"), atom),
 }

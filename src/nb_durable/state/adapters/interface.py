@@ -2,12 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from nb_durable.state.setting import Setting
 from nb_durable.state.shape import Describer
 from nb_durable.state.stream import Stream
+
+
+@dataclass(frozen=True)
+class Shared:
+    """Objects that a library keeps for the notebook, and hands out with no variable to show for it."""
+
+    read: Callable[[], tuple[Any, ...]]
+    write: Callable[[tuple[Any, ...]], None] | None = None
+    reached_by: frozenset[str] = frozenset()
+    """Other libraries, and attribute names, through which code gets at them."""
 
 
 @dataclass(frozen=True)
@@ -18,5 +29,6 @@ class Adapter:
     """Its global random generator."""
     brings: tuple[str, ...] = ()
     """Other libraries whose options bear on code that uses this one."""
+    shared: Shared | None = None
     values: Mapping[str, Describer] = field(default_factory=dict)
     """How to describe instances of its classes, and of their subclasses, by the name of the class."""

@@ -124,4 +124,4 @@ class Style(Setting):
             mpl.interactive(_interactive_by_itself() if parts[_INTERACTIVE] is GONE else parts[_INTERACTIVE])
 
 
-ADAPTER = Adapter(setting=Style, values=_figures.VALUES)
+ADAPTER = Adapter(setting=Style, shared=_figures.OPEN, values=_figures.VALUES)

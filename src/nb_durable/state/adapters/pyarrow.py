@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import struct
 from typing import Any
 
 import pyarrow as pa
@@ -11,6 +12,8 @@ from nb_durable.state.adapters.interface import Adapter
 from nb_durable.state.kinds import handles
 from nb_durable.state.leaves import Data
 from nb_durable.state.shape import Handle, Origin, Shape, atom, call
+
+_OFFSETS: dict[Any, Any] = {pa.string(): "i", pa.binary(): "i", pa.large_string(): "q", pa.large_binary(): "q"}
 
 
 def make_buffer(size: int, stored: Any) -> Any:
@@ -31,9 +34,25 @@ def _describe_value(value: Any) -> Shape:
 def _describe_array(array: Any) -> Shape:
     if not pa.types.is_primitive(array.type) and any(each and atoms.holds_secret(each) for each in array.buffers()):
         return Shape(call, (pa.array, array.to_pylist(), array.type), value=True)
-    if array.offset or array.get_total_buffer_size() > array.nbytes + 64:  # a slice holds all of its parent's buffers
+    if array.offset or array.get_total_buffer_size() > 2 * array.nbytes:  # a slice holds all of its parent's buffers
         array = pa.concat_arrays([array])
-    return _describe_value(array)
+    function, (data,) = array.__reduce__()
+    return Shape(call, (function, _trimmed(*data)), value=True)
+
+
+def _trimmed(kind: Any, length: int, nulls: int, offset: int, buffers: list[Any], children: Any, words: Any) -> Any:
+    """Without the padding and the idle bitmaps in which equal arrays differ."""
+    count, buffers = offset + length, list(buffers)
+    sizes = [(count + 7) // 8]
+    if kind in _OFFSETS and length:
+        ends = memoryview(buffers[1])[: (count + 1) * struct.calcsize(_OFFSETS[kind])]
+        sizes += len(ends), ends.cast(_OFFSETS[kind])[-1]
+    elif pa.types.is_primitive(kind) and not pa.types.is_null(kind):
+        sizes.append((count * kind.bit_width + 7) // 8)
+    for position, (buffer, size) in enumerate(zip(buffers, sizes, strict=False)):
+        if buffer is not None:
+            buffers[position] = buffer.slice(0, min(size, buffer.size)) if position or nulls else None
+    return kind, length, nulls, offset, buffers, [_trimmed(*each) for each in children], words and _trimmed(*words)
 
 
 def _describe_dataset(dataset: Any) -> Shape:

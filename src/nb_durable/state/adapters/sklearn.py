@@ -5,6 +5,7 @@ from __future__ import annotations
 import sklearn
 
 from nb_durable.state.adapters.interface import Adapter
+from nb_durable.state.kinds import objects
 from nb_durable.state.setting import Parts, Setting
 from nb_durable.state.spies import Spies
 
@@ -21,4 +22,4 @@ class Config(Setting):
         sklearn.set_config(**parts)
 
 
-ADAPTER = Adapter(setting=Config)
+ADAPTER = Adapter(setting=Config, values={"Bunch": objects.as_attributes})

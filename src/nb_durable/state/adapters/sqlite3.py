@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import gc
 import sqlite3
+from collections.abc import Set
 from typing import Any
 
 from nb_durable.state.adapters.interface import Adapter
 from nb_durable.state.kinds import handles
-from nb_durable.state.shape import Handle, Origin, Shape
+from nb_durable.state.shape import UNKNOWN, Handle, Origin, Shape
+
+_EXTENSIONS = ("create_function", "create_aggregate", "create_window_function", "create_collation", "load_extension")
 
 
 def _ask(connection: Any, query: str) -> list[Any]:
@@ -32,7 +36,13 @@ def _describe_connection(connection: Any) -> Shape:
     uncommitted = changes if connection.in_transaction else None
     files = [file for _, file in databases if file]
     what = "a connection to a database" if files else "a database in memory"
-    return Handle(what, (*state, uncommitted), origin=Origin.MADE if files else Origin.NONE, files=files)
+    return Handle(
+        what, (*state, uncommitted), origin=Origin.MADE if files else Origin.NONE, files=files, moved_by=_extends
+    )
+
+
+def _extends(said: Set[str]) -> bool:
+    return not said.isdisjoint(_EXTENSIONS)
 
 
 def _text(value: str | bytes) -> str:
@@ -42,14 +52,28 @@ def _text(value: str | bytes) -> str:
 def _describe_cursor(cursor: Any) -> Shape:
     if not isinstance(_describe_connection(cursor.connection), Handle):
         return handles.leftover("a closed connection")
-    return Handle("a database cursor", (cursor.connection,))
+    if cursor.description and any(type(each).__name__ == "Statement" for each in gc.get_referents(cursor)):
+        return Handle("a cursor with rows to fetch", (cursor.connection,), probe=UNKNOWN, origin=Origin.TOUCHED)
+    columns = tuple(column[0] for column in cursor.description or ())
+    return Shape(make_cursor, (cursor.connection,), fill_cursor, columns, key=(cursor.connection,))
+
+
+def make_cursor(connection: Any) -> Any:
+    return connection.cursor()
+
+
+def fill_cursor(cursor: Any, *columns: str) -> None:
+    sqlite3.Cursor.execute(cursor, _select(columns) if columns else "").fetchall()
+
+
+def _select(names: tuple[str, ...]) -> str:
+    return "select " + ", ".join('null as "{}"'.format(name.replace('"', '""')) for name in names)
 
 
 def make_row(names: tuple[str, ...], values: tuple[Any, ...]) -> Any:
-    columns = ", ".join('null as "{}"'.format(name.replace('"', '""')) for name in names)
     connection = sqlite3.Connection(":memory:")
     try:
-        return sqlite3.Row(connection.execute(f"select {columns}"), values)
+        return sqlite3.Row(connection.execute(_select(names)), values)
     finally:
         connection.close()
 

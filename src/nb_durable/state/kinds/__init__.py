@@ -12,19 +12,25 @@ from typing import Any
 from nb_durable.state import adapters, library
 from nb_durable.state.atoms import ATOMS
 from nb_durable.state.code import Code
-from nb_durable.state.kinds import containers, definitions, handles, objects, standard
+from nb_durable.state.kinds import caches, containers, definitions, handles, objects, standard
 from nb_durable.state.leaves import CHUNK, Chunk, identical
 from nb_durable.state.shape import Describer, Description, Named, atom
 
 CONTAINERS = frozenset({list, dict, set, containers.make_tuple})
-CACHED = type(functools.cache(len))
+CACHED = caches.CACHED
 _NONE: frozenset[str] = frozenset()
 # What reaching the namespace itself amounts to.
 ANY_NAME = Code("", _NONE, _NONE, _NONE, _NONE, _NONE, _NONE, _NONE, dynamic=True)
 # By id. The objects are kept, so that an id cannot come to mean another.
 NAMED: dict[int, Named] = {}
 _kept: list[object] = []
-_describers: dict[type, Describer] = {**containers.EXACT, **definitions.EXACT, **handles.EXACT, **standard.EXACT}
+_describers: dict[type, Describer] = {
+    **containers.EXACT,
+    **definitions.EXACT,
+    **handles.EXACT,
+    **standard.EXACT,
+    CACHED: functools.partial(caches.describe, lambda result: describe(result)),
+}
 _BY_NAME = handles.BY_NAME | standard.BY_NAME
 _STREAMS = ("stdout", "stderr", "stdin", "__stdout__", "__stderr__", "__stdin__")
 
@@ -80,9 +86,10 @@ def _choose(cls: type) -> Describer:
 
 def _special(cls: type) -> Describer | None:
     for each in cls.__mro__:
-        top = str(vars(each).get("__module__", each.__module__)).partition(".")[0]
+        top = str(each.__module__).partition(".")[0]
         if found := _BY_NAME.get(f"{top}.{each.__name__}"):
             return found
+        top = top.removeprefix("_")  # a native core, such as _duckdb
         if top in adapters.MODULES and (found := adapters.adapter_for(top).values.get(each.__name__)):
             return found
     return None

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import abc
 import builtins
-import functools
 import linecache
 import marshal
 import sys
@@ -211,23 +210,6 @@ def describe_module(module: types.ModuleType) -> Description:
     return Shape(types.ModuleType, (name,), fill_module, flatten(module_state(module).items()))
 
 
-def make_cached(function: Any, maxsize: int | None, typed: bool) -> Any:
-    return functools.lru_cache(maxsize, typed)(function)
-
-
-def fill_attributes(obj: object, *flat: Any) -> None:
-    vars(obj).update(pairs(flat))
-
-
-def _describe_cached(cached: Any) -> Description:
-    named = library.own_name(cached, getattr(cached, "__module__", None), getattr(cached, "__qualname__", None))
-    if named and named.module != "__main__" and not library.is_local(named.module):
-        return named
-    options = cached.cache_parameters()
-    attributes = flatten(item for item in sorted(vars(cached).items()) if item[0] != "cache_parameters")
-    return Shape(make_cached, (cached.__wrapped__, options["maxsize"], options["typed"]), fill_attributes, attributes)
-
-
 def make_variable(name: str, bound: Any, covariant: bool, contravariant: bool, *constraints: Any) -> Any:
     make: Any = typing.TypeVar
     return make(name, *constraints, bound=bound, covariant=covariant, contravariant=contravariant)
@@ -246,6 +228,5 @@ EXACT: dict[Any, Describer] = {
     classmethod: lambda wrapper: Shape(classmethod, (wrapper.__func__,), value=True),
     staticmethod: lambda wrapper: Shape(staticmethod, (wrapper.__func__,), value=True),
     property: lambda each: Shape(property, (each.fget, each.fset, each.fdel, each.__doc__), value=True),
-    type(functools.cache(len)): _describe_cached,
     typing.TypeVar: _describe_variable,
 }

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import gc
 import inspect
-import io
 import os
 import re
 import threading
 import types
 from collections.abc import Mapping
+from enum import Enum
 from typing import Any
 
 from nb_durable.state import library
@@ -22,6 +22,7 @@ _SETTING = re.compile(
     r"(?i)_?(?:\w+_)?(?:url|uri|host|endpoint|database|dbname|schema|region|project|organization|model|user|username"
     r"|headers|params|timeout|max_retries|api_version|api_key|autocommit)(?:_name)?"
 )
+_DATA_MARKS = ("__dataclass_fields__", "__pydantic_fields__", "__attrs_attrs__")
 _WRAPPERS = ("buffer", "raw")
 
 
@@ -62,7 +63,8 @@ def client(obj: object) -> Handle:
 
 
 def is_client(cls: type) -> bool:
-    return not library.is_users(cls) and any(_CLIENT.search(each.__name__) for each in cls.__mro__)
+    is_data = issubclass(cls, dict | tuple | Enum | BaseException) or any(hasattr(cls, each) for each in _DATA_MARKS)
+    return not (is_data or library.is_users(cls)) and any(_CLIENT.search(each.__name__) for each in cls.__mro__)
 
 
 def _describe_generator(running: Any) -> Shape:
@@ -137,6 +139,15 @@ def describe_thread(thread: threading.Thread) -> Shape:
     return leftover("a finished thread")
 
 
+def _describe_archive(archive: Any) -> Shape:
+    if getattr(archive, "closed", False) or getattr(archive, "fp", archive) is None:
+        return leftover("a closed archive")
+    name = getattr(archive, "filename", None) or getattr(archive, "name", None)
+    if archive.mode != "r" or not isinstance(name, str):
+        return unknown(archive)
+    return Handle("an open archive", (name,), origin=Origin.MADE, files=[os.path.abspath(name)])
+
+
 def _describe_hash(hasher: Any) -> Shape:
     return Handle("a hash in progress", (hasher.name, hasher.digest() if hasher.digest_size else hasher.digest(32)))
 
@@ -150,9 +161,6 @@ EXACT: dict[type, Describer] = {
     types.TracebackType: lambda _: leftover("a traceback"),
     type(threading.Lock()): lambda lock: Shape(make_lock, (), fill_lock, (lock.locked(),)),
     type(threading.RLock()): lambda _: Shape(threading.RLock),
-    **dict.fromkeys(
-        (io.TextIOWrapper, io.BufferedReader, io.BufferedWriter, io.BufferedRandom, io.FileIO), describe_file
-    ),
 }
 
 # By the top-level module and the name of a class in the MRO, so that none has to be imported.
@@ -160,6 +168,13 @@ BY_NAME: dict[str, Describer] = {
     "concurrent.Executor": describe_pool,
     "multiprocessing.Pool": describe_pool,
     "threading.Thread": describe_thread,
+    **dict.fromkeys(("_io.TextIOWrapper", "_io.FileIO"), describe_file),
+    **dict.fromkeys(("_io.BufferedReader", "_io.BufferedWriter", "_io.BufferedRandom"), describe_file),
+    **dict.fromkeys(("zipfile.ZipFile", "tarfile.TarFile"), _describe_archive),
+    # Never computed, nor asked anything: each attribute is a call to a server.
+    **dict.fromkeys(
+        ("pyspark.DataFrame", "pyspark.RDD", "py4j.JavaObject"), lambda remote: Handle(a(remote), origin=Origin.MADE)
+    ),
     "_socket.socket": client,
     "_ssl._SSLContext": lambda _: constant("a TLS context"),
     "asyncio.AbstractEventLoop": lambda _: constant("an event loop"),

@@ -27,7 +27,7 @@ _NEW = (vars(copyreg)["__newobj__"], vars(copyreg)["__newobj_ex__"])
 
 
 def _is_native(cls: type) -> bool:
-    if cls.__basicsize__ == object.__basicsize__ and not cls.__itemsize__:
+    if cls is object or (cls.__basicsize__ == object.__basicsize__ and "__new__" not in vars(cls)):
         return False
     if cls.__flags__ & library.IMMUTABLE_TYPE or not cls.__flags__ & library.HEAP_TYPE:
         return True
@@ -85,7 +85,8 @@ def _slot_values(obj: object, slots: list[Any]) -> tuple[Any, ...]:
     return tuple(values)
 
 
-def by_attributes(cls: type, *, ignore: frozenset[str] = frozenset()) -> Describer:
+@functools.lru_cache(maxsize=1024)
+def by_attributes(cls: type, *, ignore: frozenset[str] = frozenset()) -> Callable[[Any], Shape]:
     """Describe instances by their dict, their slots and their built-in part. `ignore` names caches."""
     base, slots, has_dict = native_base(cls), _slots(cls), cls.__dictoffset__ != 0
     contents, scalar = containers.BASES.get(base), _SCALARS.get(base)
@@ -101,13 +102,17 @@ def by_attributes(cls: type, *, ignore: frozenset[str] = frozenset()) -> Describ
             assert isinstance(inner, Shape)
             args, state = (type(obj), base, *inner.args), (*state, inner.fill, *inner.state)
             return Shape(make_instance, args, fill_instance, state, holds=True)
-        if scalar:
-            items = (scalar(obj),)
-        else:
-            items = base.__reduce__(obj)[1] if issubclass(base, BaseException) else ()
+        items = (scalar(obj),) if scalar else ()
+        if issubclass(base, BaseException):
+            items = base.__reduce__(obj)[1]
         return Shape(make_instance, (type(obj), base, *items), fill_instance, (*state, None), holds=True)
 
     return describe
+
+
+def as_attributes(obj: object, ignore: frozenset[str] = frozenset()) -> Shape:
+    """A describer for classes whose own pickling loses something."""
+    return by_attributes(type(obj), ignore=ignore)(obj)
 
 
 def fill_reduced(obj: Any, blank: bool, state: Any, setter: Any, items: Any, entries: Any) -> None:
@@ -157,10 +162,8 @@ def by_pickling(obj: Any) -> Description:
 
 def take_over(obj: object, fresh: object) -> None:
     """Make `obj` what `fresh` is, for an object whose class can only build new ones."""
-    shape = by_attributes(type(fresh))(fresh)
-    assert isinstance(shape, Shape)
     object.__setattr__(obj, "__class__", type(fresh))
-    fill_instance(obj, *shape.state)
+    fill_instance(obj, *as_attributes(fresh).state)
 
 
 def can_take_over(cls: type) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 import weakref
 from typing import Any
 
@@ -49,7 +50,7 @@ def _describe_condition(condition: Any) -> Shape:
 
 
 def _describe_future(future: Any) -> Any:
-    return objects.by_attributes(type(future))(future) if future.done() else handles.unknown(future)
+    return objects.as_attributes(future) if future.done() else handles.unknown(future)
 
 
 def make_finished_task(result: Any) -> Any:
@@ -66,7 +67,17 @@ def _describe_task(task: Any) -> Shape:
     return Shape(make_finished_task, (task.result(),))
 
 
+def make_match(pattern: Any, text: Any, start: int, end: int, spans: Any) -> Any:
+    for candidate in (pattern.fullmatch(text, start, end), pattern.match(text, spans[0][0], end)):
+        if candidate and candidate.regs == spans:
+            return candidate
+    return next(each for each in pattern.finditer(text, start, end) if each.regs == spans)
+
+
 EXACT: dict[type, Describer] = {
+    re.Match: lambda found: Shape(
+        make_match, (found.re, found.string, found.pos, found.endpos, found.regs), value=True
+    ),
     weakref.WeakKeyDictionary: _describe_weak_mapping,
     weakref.WeakValueDictionary: _describe_weak_mapping,
     weakref.WeakSet: lambda members: Shape(weakref.WeakSet, (), fill_weak_set, in_order(members)),
@@ -75,6 +86,9 @@ EXACT: dict[type, Describer] = {
 
 BY_NAME: dict[str, Describer] = {
     **dict.fromkeys(("pathlib.PurePath", "uuid.UUID", "fractions.Fraction", "zoneinfo.ZoneInfo"), atom),
+    "subprocess.Popen": lambda child: (
+        handles.unknown(child) if child.returncode is None else objects.as_attributes(child)
+    ),
     "weakref.ReferenceType": _describe_reference,
     "threading.Condition": _describe_condition,
     "concurrent.Future": _describe_future,

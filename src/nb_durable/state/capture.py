@@ -1,0 +1,147 @@
+"""Works out what a step has changed, and which of that cannot be saved."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable, Mapping
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+from nb_durable.state import library
+from nb_durable.state.changes import Delta
+from nb_durable.state.drift import Drift
+from nb_durable.state.graph import holders, leading_to, place_of, reached_from
+from nb_durable.state.kinds import handles, objects
+from nb_durable.state.leaves import Chunk, identical
+from nb_durable.state.outside import SHARED
+from nb_durable.state.reach import VAR, Reach
+from nb_durable.state.shape import Handle
+from nb_durable.state.table import NEW
+from nb_durable.state.walk import LOCAL, Node, Walk
+
+if TYPE_CHECKING:
+    from nb_durable.state.scope import Scope
+
+
+def what(node: Node) -> str:
+    return node.shape.what if isinstance(node.shape, Handle) else f"{handles.a(node.obj)} that changed in place"
+
+
+def _names(roots: Iterable[str]) -> set[str]:
+    return {root.removeprefix(VAR) for root in roots if root.startswith(VAR)}
+
+
+class Capture:
+    def __init__(
+        self, scope: Scope, reach: Reach, rebound: set[str], drop: set[str], settings: Mapping[str, Any]
+    ) -> None:
+        self._scope, self._reach = scope, reach
+        walk, namespace = reach.walk, scope.namespace
+        self.drift = drift = Drift(walk, scope.memo, reach.attributes | reach.words)
+        self.drifted = drifted = drift.nodes()
+        walk.register_members(drifted)
+        self.delta = delta = Delta(walk, scope.memo)
+        self.record = record = delta.record
+        values = {name: namespace[name] for name in sorted(rebound - drop) if name in namespace}
+        record.deleted = sorted(rebound - namespace.keys())
+        record.bound = delta.encode({name: self._imported(value) for name, value in values.items()})
+        delta.take(drift, self._only_in(drop))
+        record.settings = delta.encode(settings)
+        record.outside = delta.encode(self._outside())
+        record.touched = sorted(_names(holders(drift.advanced, walk)))
+        self.names = rebound | _names(holders(drifted, walk))
+
+        self.live = {name: thing for name, thing in self._live().items() if name not in drop}
+        record.missing = {name: f"`{name}` holds {thing}, which cannot be saved" for name, thing in self.live.items()}
+        record.missing |= {name: f"`{name}` was dropped" for name in drop & self.names if name in namespace}
+        record.missing.pop("", None)
+        record.bound = {name: each for name, each in record.bound.items() if name not in record.missing}
+        record.tokens = {name: scope.token_alone(name) for name in sorted(self._pickled() - record.missing.keys())}
+
+    def keep(self, extra: Mapping[str, object]) -> None:
+        values = self.delta.encode(extra)
+        spoilt = leading_to(self.delta.walk.handles, self.delta.walk)
+        self.record.extra = {name: each for name, each in values.items() if place_of(each) not in spoilt}
+
+    def _imported(self, value: object) -> object:
+        """`from library import TABLE` gives the library's own table, not a copy."""
+        if type(value) in (list, dict, set) or not (callable(value) or type(value).__module__ == "builtins"):
+            for module in sorted(self._reach.imports):
+                if not library.is_local(module) and module != "__main__" and type(value) is not ModuleType:
+                    if id(value) not in self._reach.walk.index and (named := library.name_in(module, value)):
+                        return named
+        return value
+
+    def _outside(self) -> dict[str, tuple[Any, ...]]:
+        outside, reach = self._scope.outside, self._reach
+        patched = outside.patched(reach.assigned)
+        shared = [key for key in outside.keys(reach.libraries(), reach.attributes) if key.startswith(SHARED)]
+        now = {key: outside.get(key) for key in patched + shared}
+        return {
+            key: value
+            for key, value in now.items()
+            if key in patched or not identical(value, reach.outside.get(key, ()))
+        }
+
+    def _only_in(self, dropped: set[str]) -> set[int]:
+        """The changed objects that only dropped names lead to."""
+        if not (dropped and self.drifted):
+            return set()
+        walk = self._reach.walk
+        others = [each for root, each in walk.roots.items() if root.removeprefix(VAR) not in dropped]
+        return set(map(id, self.drifted)) - set(map(id, reached_from(others, walk)))
+
+    def _spoilt_by(self, nodes: Iterable[Node]) -> tuple[dict[str, Node], list[tuple[Node, Node]], dict[str, Node]]:
+        """The bound names, changed older objects and keys that lead to one of these new objects, each with that one."""
+        record, found = self.record, leading_to(nodes, self.delta.walk)
+
+        def among(values: Mapping[str, Any]) -> dict[str, Node]:
+            return {name: found[place] for name, each in values.items() if (place := place_of(each)) in found}
+
+        changed = record.refilled + record.rebuilt
+        older = [(self._reach.walk.node(ref), found[NEW, row]) for ref, row in changed if (NEW, row) in found]
+        return among(record.bound), older, among(record.settings | record.outside)
+
+    def _pickled(self) -> set[str]:
+        """The names with parts that a library's own pickling rebuilds, and may not rebuild to the same fingerprint."""
+        nodes = (node for node in self.delta.walk.nodes() if getattr(node.shape, "fill", None) is objects.fill_reduced)
+        names, older, _ = self._spoilt_by(nodes)
+        older += [(node, node) for node, shape in self.drift.refilled if shape.fill is objects.fill_reduced]
+        return (
+            names.keys() | _names(holders((node for node, _ in older), self._reach.walk))
+        ) & self._scope.namespace.keys()
+
+    def _live(self) -> dict[str, str]:
+        names, older, keys = self._spoilt_by(self.delta.walk.handles)
+        live = {name: what(node) for name, node in names.items()}
+        stuck = {id(node.obj): what(node) for node in self.drift.advanced}
+        for node, handle in older:
+            stuck |= dict.fromkeys(map(id, node.obj.members() if type(node.obj) is Chunk else [node.obj]), what(handle))
+        if stuck:
+            live |= self._holders_anywhere(stuck)
+        for key, node in keys.items():
+            live[""] = f"it left {what(node)} in {key.split(':')[1]}"
+        return live
+
+    def _holders_anywhere(self, stuck: dict[int, str]) -> dict[str, str]:
+        """Names that the step did not read may hold these objects too. Nothing is hashed to find them."""
+        namespace = self._scope.namespace
+        walk = Walk(namespace)
+        for name in self._reach.visible():
+            walk.add(VAR + name, namespace[name])
+        for key, value in self._reach.outside.items():
+            walk.add(key, value)
+        for name in self._reach.local:
+            if name in sys.modules:
+                walk.add_module(name)
+        walk.look_behind()
+        targets = [node for node in walk.nodes() if id(node.obj) in stuck]
+        live = {}
+        for root, node in holders(targets, walk).items():
+            if root.startswith(VAR):
+                live[root.removeprefix(VAR)] = stuck[id(node.obj)]
+            else:
+                live[""] = (
+                    f"it changed {stuck[id(node.obj)]} that {root.removeprefix(LOCAL).removeprefix(SHARED)} holds"
+                )
+        return live

@@ -1,0 +1,92 @@
+"""Values that a library holds for the notebook: attributes patched onto it, and objects that it keeps open."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from types import FunctionType
+from typing import Any
+
+from nb_durable.state import adapters, kinds, library
+from nb_durable.state.kinds import definitions
+from nb_durable.state.shape import Named
+
+PATCH, SHARED = "patch:", "shared:"
+
+
+class Outside:
+    """Each goes by a key, like a variable, and its value is a tuple: empty when there is nothing."""
+
+    def __init__(self, namespace: dict[str, Any]) -> None:
+        self._namespace = namespace
+        self._patches: set[str] = set()
+
+    def patched(self, targets: Iterable[str]) -> list[str]:
+        """The keys for those of these dotted assignment targets that are attributes of something in a library."""
+        keys = []
+        for target in sorted(targets):
+            first, *path, attribute = target.split(".")
+            with suppress(Exception):
+                owner = self._namespace[first]
+                for name in path:
+                    owner = inspect.getattr_static(owner, name)
+                if named := self._name_of(owner):
+                    keys.append(f"{PATCH}{named.module}:{named.path}:{attribute}")
+        self._patches.update(keys)
+        return keys
+
+    def keys(self, libraries: Collection[str], attributes: Collection[str]) -> list[str]:
+        """Those that bear on code which uses these libraries and attributes."""
+        keys = [
+            key
+            for key in sorted(self._patches)
+            for _, module, path, attribute in [key.split(":")]
+            if attribute in attributes or (module.partition(".")[0] in libraries and (not path or "_" in attribute[0]))
+        ]
+        for module, adapter in adapters.loaded().items():
+            shared = adapter.shared
+            if shared and (module in libraries or not shared.reached_by.isdisjoint([*libraries, *attributes])):
+                keys.append(SHARED + module)
+        return keys
+
+    def get(self, key: str) -> tuple[Any, ...]:
+        _, module, *rest = key.split(":")
+        if module not in sys.modules:
+            return ()
+        if key.startswith(SHARED):
+            shared = adapters.adapter_for(module).shared
+            return shared.read() if shared else ()
+        if key not in self._patches:
+            return ()
+        owner, attribute = library.find(module, rest[0]), rest[1]
+        if isinstance(owner, type):
+            return (vars(owner)[attribute],) if attribute in vars(owner) else ()
+        return (getattr(owner, attribute),) if hasattr(owner, attribute) else ()
+
+    def set(self, key: str, value: tuple[Any, ...]) -> None:
+        _, module, *rest = key.split(":")
+        if key.startswith(SHARED):
+            shared = adapters.adapter_for(module).shared
+            assert shared and shared.write
+            shared.write(value)
+        elif value:
+            setattr(library.find(module, rest[0]), rest[1], *value)
+        elif self.get(key):
+            delattr(library.find(module, rest[0]), rest[1])
+
+    def adopt(self, key: str) -> None:
+        if key.startswith(PATCH):
+            self._patches.add(key)
+
+    def _name_of(self, owner: object) -> Named | None:
+        is_function = type(owner) is FunctionType
+        if not (is_function or isinstance(owner, type) or inspect.ismodule(owner) or library.singletons(type(owner))):
+            return None
+        named = definitions.describe_function(owner, self._namespace) if is_function else kinds.describe(owner)
+        return (
+            named
+            if type(named) is Named and named.module != "__main__" and not library.is_local(named.module)
+            else None
+        )
