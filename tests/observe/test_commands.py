@@ -116,6 +116,11 @@ def test_a_file_that_a_command_names_is_an_input(notebook, line):
     assert notebook.changed(seen) == {"file:a.txt"}
 
 
+def test_a_download_that_was_skipped_still_has_to_be_there(notebook):
+    seen = notebook.step("os.system('true || wget -nc http://127.0.0.1/a.txt')")
+    assert (seen.inputs, notebook.short(seen.wrote), seen.remote) == ({}, {"a.txt"}, True)
+
+
 def test_what_a_command_leaves_is_written_and_is_no_input(notebook):
     notebook.plain("with zipfile.ZipFile('z.zip', 'w') as z: z.writestr('d/e/f.txt', '1')")
     seen = notebook.step("os.system(f'{sys.executable} -m zipfile -e z.zip .; rm a.txt'); open('d/e/f.txt').read()")

@@ -198,6 +198,7 @@ def test_wrapped_functions_look_like_themselves(notebook):
     assert os.stat in os.supports_fd
     for function in (open, os.listdir, Path.glob, threading.Thread.start):
         assert pickle.loads(pickle.dumps(function)) is copy.deepcopy(function) is function
+    assert pickle.loads(pickle.dumps([open.__wrapped__, len])) == [open, len]
     with pytest.raises(FileNotFoundError) as raised:
         notebook.step("open('missing')")
     assert not any("nb_durable" in frame.filename for frame in traceback.extract_tb(raised.tb))

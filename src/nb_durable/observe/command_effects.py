@@ -92,6 +92,11 @@ class Effects:
             self.folders.update([self.cwd] if name not in _REMOVERS else [], paths)
         if name == "mkdir":
             self.replaces.update(paths)
+        if name == "wget":  # it leaves the file even when it skips one that is there
+            names = [os.path.basename(word) for word in operands if "://" in word]
+            folder = words[words.index("-P") + 1 :][:1] if "-P" in words else []
+            given = self._paths([os.path.join(*folder, name) for name in names])
+            self.replaces.update(filter(os.path.isfile, [*paths, *given]) if "-i" not in words else ())
         if name in _DOWNLOADERS or name in _REMOVERS:
             return
         if name in ("cp", "mv", "rsync"):

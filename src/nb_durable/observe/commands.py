@@ -144,7 +144,7 @@ class _Hooks:
         for path in effects.checks:
             events.check(path, 0)
         for path in effects.reads - effects.replaces:
-            events.tree(path, Access.READ)
+            events.read_tree(path)
 
     def _note_changes(self, effects: Effects) -> None:
         events = self._events

@@ -33,10 +33,10 @@ def variable_token(name: str, digest: Callable[[bytes], str]) -> str:
     value = os.environ.get(name)
     if value is None:
         return "absent"
-    if is_secret_name(name) and not os.path.isfile(value):
-        return "present"
-    if name in secret_values():  # a URL's password may be rotated, while another host is a change
-        value = value.partition("@")[2]
+    if name in secret_values():
+        if is_secret_name(name):
+            return "present"
+        value = value.partition("@")[2]  # a URL's password may be rotated, while another host is a change
     return digest(os.fsencode(f"{name}={value}"))
 
 

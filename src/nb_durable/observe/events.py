@@ -129,14 +129,17 @@ class Events(World):
             change = watch.files.change(path, certain=access is Access.REPLACE, reported=reported)
             change.afresh |= unconditional or access is Access.REMOVE
 
-    def tree(self, path: str, access: Access) -> None:
-        """A file, or a folder with all that is in it, is about to be used."""
-        if not os.path.isdir(path):
-            return self.file(path, access)
-        if access is Access.READ:
-            self.listing(os.path.join(glob.escape(path), "**"), Listing.GLOB)
-        for file in files_under(path):
-            self.file(file, access)
+    def read_tree(self, path: str) -> None:
+        """A file, or a folder with all that is in it, is about to be read."""
+        if not self.tracks_files() or not os.path.isdir(path):
+            return self.read(path)
+        pattern = os.path.join(glob.escape(path), "**")
+        if not all(path in watch.trees for watch in self.watches):
+            self.listing(pattern, Listing.GLOB)
+            for file in files_under(path):
+                self.read(file)
+            for watch in self.watches:
+                watch.trees.add(path)
 
     def source(self, name: object) -> None:
         """A native reader was given this: a file, a folder, a pattern, a list of those, or no local path at all."""
@@ -150,9 +153,9 @@ class Events(World):
         if glob.has_magic(path) and not os.path.lexists(path):
             self.listing(path, Listing.GLOB)
             for match in Listing.GLOB.paths(path):
-                self.tree(match, Access.READ)
+                self.read_tree(match)
         else:
-            self.tree(path, Access.READ)
+            self.read_tree(path)
 
     def target(self, name: object) -> None:
         """A native writer was given this: a file, or a folder to fill."""

@@ -96,7 +96,8 @@ class _Hooks:
 
     def listing(self, args: Args, kwargs: dict[str, Any]) -> None:
         name = argument(args, kwargs, 0, "path")
-        globbing = any(frame.f_code.co_name in _GLOBBING for frame in self._places.library_frames())
+        frames = filter(FILE_CONDUITS.has, self._places.library_frames())
+        globbing = any(frame.f_code.co_name in _GLOBBING for frame in frames)
         if not globbing and (path := absolute("." if name is None else name)):
             self._events.listing(path, Listing.FOLDER)
 

@@ -6,7 +6,7 @@ import time
 from dataclasses import dataclass
 
 from nb_durable.observe.listings import Listing, describe, files_under
-from nb_durable.observe.versions import ABSENT, ALLOWANCE, SMALL, UNSETTLED, Stamp, State, Versions, same_version
+from nb_durable.observe.versions import ABSENT, ALLOWANCE, UNSETTLED, Stamp, State, Versions, same_version
 
 _BYTES_PER_SECOND = 200e6  # a longer step is worth more hashing
 
@@ -113,11 +113,12 @@ class FileLog:
         return self._version(path, state)
 
     def _version(self, path: str, state: State) -> str:
-        if not isinstance(state, Stamp) or state.size <= SMALL:
-            return self._versions.version(path, state)
-        left = ALLOWANCE + (time.monotonic() - self._began) * _BYTES_PER_SECOND - self._hashed
-        self._hashed += state.size if state.size <= left else 0
-        return self._versions.version(path, state, left)
+        began = time.monotonic()
+        left = ALLOWANCE + (began - self._began) * _BYTES_PER_SECOND - self._hashed
+        version = self._versions.version(path, state, left)
+        self._hashed += state.size if isinstance(state, Stamp) and state.size <= left else 0
+        self._began += time.monotonic() - began  # hashing must not earn more of itself
+        return version
 
 
 class CallLog(FileLog):

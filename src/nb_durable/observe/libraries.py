@@ -70,6 +70,7 @@ _WRITERS = {
     "safetensors.numpy": "save_file:1",
     "xarray": "Dataset.to_netcdf",
     "pyogrio": "write_dataframe:1",
+    "pymupdf": "Document.save",
     "xgboost": "Booster.save_model",
     "lightgbm": "Booster.save_model",
     "catboost": "CatBoost.save_model",

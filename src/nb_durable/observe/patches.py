@@ -5,12 +5,13 @@ An audit hook would see less (no native readers), could never be removed, and sl
 
 from __future__ import annotations
 
+import copyreg
 import functools
 import pkgutil
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sized
 from contextvars import ContextVar
-from types import FunctionType, ModuleType
+from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
 import wrapt
@@ -75,7 +76,10 @@ def from_callers_frame(real: Callable[..., Any], *, with_locals: bool = False) -
     def call(*args: Any, **kwargs: Any) -> Any:
         frame = sys._getframe(1).f_back or sys._getframe(1)  # the first frame of a bare thread has no caller
         code = _CALL.replace(co_filename=frame.f_code.co_filename, co_firstlineno=frame.f_lineno or 1)
-        names = {**(frame.f_locals if with_locals else {}), "_nbd_function": real}
+        names = {
+            **(frame.f_locals if with_locals and frame.f_locals is not frame.f_globals else {}),
+            "_nbd_function": real,
+        }
         try:
             return eval(code, frame.f_globals, names | {"_nbd_args": args, "_nbd_kwargs": kwargs})
         except BaseException as error:
@@ -118,6 +122,12 @@ class Patches:
         self._originals: dict[int, Any] = {}
         self._undo: list[Callable[[], object]] = []
         self.closed = False
+        # The real `open` pickles as "io.open", which is now another object. IPython's own `open` holds it.
+        copyreg.pickle(BuiltinFunctionType, self._reduce_builtin)
+        self.on_close(lambda: copyreg.dispatch_table.pop(BuiltinFunctionType, None))
+
+    def _reduce_builtin(self, function: Any) -> Any:
+        return self._wrappers.get(id(function), function).__reduce__()
 
     def on_import(self, module: str, install: Callable[[ModuleType], object]) -> None:
         """Call `install` with that module: now, or once something else imports it."""

@@ -41,7 +41,8 @@ _TRACKERS = (
     "lightning.fabric.loggers lightning_fabric.loggers keras.src.callbacks.csv_logger codecarbon langsmith langfuse "
     "weave opentelemetry sentry_sdk posthog"
 )
-BOOKKEEPERS = f"{_LOGGERS} {_TRACKERS}"
+_CACHES = "distributed.diskutils locket partd zict joblib.memory numba triton torch._inductor torch._dynamo diskcache"
+BOOKKEEPERS = f"{_LOGGERS} {_TRACKERS} {_CACHES}"
 
 
 def absolute(path: object) -> str | None:

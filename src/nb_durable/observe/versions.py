@@ -17,7 +17,7 @@ from nb_durable.observe import database_files
 ABSENT, FOLDER, SPECIAL = "absent", "folder", "special"
 UNSETTLED = "changed while it was read"  # equal to nothing, not even itself
 
-SMALL = 1 << 20
+_CHUNK = 1 << 20
 ALLOWANCE = 2 << 30  # bytes hashed for a step however brief it was
 _TICK_NS, _COARSE_TICK_NS = 20_000_000, 2_000_000_000
 
@@ -77,10 +77,10 @@ class Versions:
             return token if self.state(path) == state else UNSETTLED
         tick = _TICK_NS if state.changed % 1_000_000_000 else _COARSE_TICK_NS
         wait = max(state.changed, state.log[2] if state.log else 0) + tick - time.time_ns()
-        if wait > 0 and state.size > SMALL:  # cheaper than hashing it again at every later look
+        if wait > 0 and state.size > _CHUNK:  # cheaper than hashing it again at every later look
             time.sleep(min(wait, tick) / 1e9)
             wait = 0
-        digest = self._digest(path, state.size) if state.size <= max(limit, SMALL) else ""
+        digest = self._digest(path, state.size) if state.size <= limit else ""
         now = self.state(path)
         if now != state:
             newly_a_database = isinstance(now, Stamp) and now[:4] == state[:4] and not state.log
@@ -120,7 +120,7 @@ class Versions:
         descriptor = kept or open_descriptor(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
         close: Callable[[int], None] = os.close
         try:
-            chunk = os.read(descriptor, min(size, SMALL))
+            chunk = os.read(descriptor, min(size, _CHUNK))
             if database_files.is_database(chunk):
                 self.databases.add(path)
                 close = database_files.close_when_safe
@@ -129,6 +129,6 @@ class Versions:
             while chunk:
                 yield chunk
                 size -= len(chunk)
-                chunk = os.read(descriptor, min(size, SMALL)) if size else b""
+                chunk = os.read(descriptor, min(size, _CHUNK)) if size else b""
         finally:
             close(descriptor)

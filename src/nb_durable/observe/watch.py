@@ -60,6 +60,7 @@ class Watch:
         self.commands: list[Command] = []
         self.variables: set[str] = set()  # read already, or set by the step itself
         self.statements: set[tuple[str, str | None, bool]] = set()  # kinds of database use that need no second look
+        self.trees: set[str] = set()  # folders read whole
         self.survey: Survey | None = None
 
     def add_file(self, path: str | os.PathLike[str]) -> None:
