@@ -9,18 +9,19 @@ from typing import TYPE_CHECKING
 
 from nb_durable import host
 from nb_durable.engine.attempt import Collector
+from nb_durable.engine.cells import Cell
 from nb_durable.engine.decide import OUTSIDE_KINDS, kind_of
 from nb_durable.engine.files import Ledger
 from nb_durable.engine.recording import Output, Recording
 from nb_durable.observe import Seen, Watch
-from nb_durable.state import Changes, Code, Reading
+from nb_durable.state import Changes, Reading
 
 if TYPE_CHECKING:
     from nb_durable.engine.runtime import Runtime
 
 
 def watch(
-    runtime: Runtime, code: Code, reading: Reading, on_mark: Callable[[str], None], specs: Iterable[str] = ()
+    runtime: Runtime, cell: Cell, reading: Reading, on_mark: Callable[[str], None], specs: Iterable[str] = ()
 ) -> Watch:
     digest = runtime.join().journal.digest
     started = runtime.observer.watch(digest=digest, on_mark=on_mark, on_read=runtime.require_current)
@@ -29,7 +30,8 @@ def watch(
             started.add_file(path)
         for path in reading.modules:
             started.add_module(path)
-        started.add_imports(code.imports)
+        started.add_imports(cell.code.imports if cell.code else ())
+        started.add_source(cell.python)
         for spec in specs:
             started.add_watched(spec)
     except BaseException:
@@ -50,7 +52,7 @@ def save(facts: Recording, changes: Changes, seen: Seen, sink: Collector, output
         outputs=sink.put([json.dumps(outputs, default=str).encode()]) if outputs else None,
         blobs=sink.refs,
         machine=host.machine_id() if seen.commands else None,
-        remote=getattr(seen, "remote", False),
+        remote=seen.remote,
         installs=any(command.installs for command in seen.commands),
         failed_commands=[f"`{command.text}` exited {command.exit}" for command in seen.commands if command.exit][:3],
     )

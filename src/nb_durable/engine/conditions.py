@@ -6,6 +6,7 @@ import time
 
 from nb_durable.engine import capture
 from nb_durable.engine.attempt import Collector
+from nb_durable.engine.cells import Cell
 from nb_durable.engine.recording import Recording
 from nb_durable.engine.visit import Visit
 from nb_durable.state import Unrestorable
@@ -29,7 +30,7 @@ def holds(visit: Visit, expression: str, *, afresh: bool = False) -> bool:
             except Unrestorable:
                 pass  # so it is evaluated
     reading.begin()
-    watch = capture.watch(runtime, code, reading, lambda what: None)
+    watch = capture.watch(runtime, Cell(expression, expression, code), reading, lambda what: None)
     try:
         value = bool(eval(expression, runtime.namespace))
     finally:

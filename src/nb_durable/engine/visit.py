@@ -180,12 +180,11 @@ class Visit:
         self._start()
 
     def _start(self) -> None:
-        assert self.cell.code
         self.started = time.time()
         if self.options.writes:
             self._mark("is declared `--writes`")
         self.runtime.changed()
-        self.watch = capture.watch(self.runtime, self.cell.code, self.reading, self._mark, self.options.watch)
+        self.watch = capture.watch(self.runtime, self.cell, self.reading, self._mark, self.options.watch)
 
     def _mark(self, what: str) -> None:
         what = redact(what)
