@@ -1,4 +1,5 @@
 import builtins
+import math
 import random
 import warnings
 from contextlib import suppress
@@ -128,7 +129,6 @@ def test_reading_unspelled_names_is_dynamic(line):
 @pytest.mark.parametrize("line", ["globals()[f'v{i}'] = 1", "globals()[g(k)] = 1", "globals().update(d)"])
 def test_writing_unspelled_names_reads_nothing(line):
     for code in cell(line), function(f"def f():\n    {line}"):
-        assert code.binds_unspelled
         assert not code.dynamic
 
 
@@ -136,6 +136,10 @@ def test_attributes_assigned_on_globals_are_named():
     line = "pd.Frame.f = g; del a.b; a.c.n += 1; setattr(x.y, 'z', v); h(k.j).m = k.i; d[0].e = 1"
     assert cell(line).assigned == {"pd.Frame.f", "a.b", "a.c.n", "x.y.z"}
     assert function(f"def f(self):\n    {line}; self.own = k").assigned == cell(line).assigned
+
+
+def test_a_star_import_names_what_it_gave():
+    assert cell("from math import *").star_imported({"pi": math.pi, "e": 3, "x": 1}) == {"pi"}
 
 
 def test_words_are_those_that_a_library_could_look_up():

@@ -138,20 +138,6 @@ def test_drawing_through_another_library_depends_on_the_style(process):
     assert not holds(process, inputs)
 
 
-def test_a_log_file_is_continued_and_not_emptied(process, tmp_path):
-    logger = logging.getLogger("to-file")
-
-    def configure():
-        handler = logging.FileHandler("job.log", mode="w")
-        handler.setFormatter(logging.Formatter("<%(message)s>"))
-        logger.addHandler(handler)
-        logger.error("one")
-
-    process.apply(record(process, configure)[1])
-    logger.error("two")
-    assert (tmp_path / "job.log").read_text() == "<one>\n<two>\n"
-
-
 def test_the_working_folder_moves_with_the_workspace(process, tmp_path):
     (tmp_path / "sub").mkdir()
     (tmp_path / "elsewhere/sub").mkdir(parents=True)

@@ -58,6 +58,10 @@ class Setting:
         if not importing():  # an import does its own work again
             self.assignments[part] = self.assignments.get(part, 0) + 1
 
+    def used(self, *args: object, **kwargs: object) -> None:
+        """For a spy on a function that consults the setting, whichever library calls it."""
+        self.uses += 1
+
     def snapshot(self) -> Snapshot:
         return Snapshot(self.read(), self.assignments.copy())
 

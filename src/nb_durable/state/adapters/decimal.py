@@ -17,6 +17,8 @@ def _parts(context: decimal.Context) -> Parts:
 
 
 class Context(Setting):
+    users = None  # arithmetic on a Decimal deep in some value leaves no sign
+
     def __init__(self, spies: Spies) -> None:
         super().__init__(spies)
         self.defaults = _parts(decimal.DefaultContext)

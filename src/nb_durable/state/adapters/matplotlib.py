@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from copy import copy
 from typing import Any
@@ -22,7 +23,7 @@ _BACKEND, _STARTED, _INTERACTIVE = ("backend", "name"), ("backend", "started"), 
 
 def _backend(params: Any) -> str | None:
     name = dict.get(params, "backend")
-    return name.lower().replace(_INLINE, "inline") if isinstance(name, str) else None
+    return name.replace(_INLINE, "inline") if isinstance(name, str) else None
 
 
 def _started() -> bool:
@@ -41,18 +42,19 @@ class Style(Setting):
         super().__init__(spies)
         self._colours = matplotlib.colors.get_named_colors_mapping()
         self._initial = self._params(mpl.rcParamsOrig)
+        self._in_kernel = os.environ.get("MPLBACKEND") == _INLINE  # ipykernel sets this
         self._seen: list[object] = []
         self._changed: Parts = {}
         spies.after(type(mpl.colormaps), "register", self._registered)
         wrapt.register_post_import_hook(
-            lambda module: spies.after(module.Figure, "__init__", self._drawn), "matplotlib.figure"
+            lambda module: spies.after(module.Figure, "__init__", self.used), "matplotlib.figure"
         )
         wrapt.register_post_import_hook(
             lambda module: spies.after(module.FontManager, "addfont", self._font_added), "matplotlib.font_manager"
         )
 
-    def _drawn(self, *args: object, **kwargs: object) -> None:
-        self.uses += 1  # df.plot() and its like draw without naming this library
+    def _default_backend(self) -> str | None:
+        return "inline" if self._in_kernel else _backend(mpl.rcParamsOrig)
 
     def _registered(self, registry: object, cmap: Any, *, name: str | None = None, force: bool = False) -> None:
         self.assigned(("colormap", name or cmap.name))
@@ -80,7 +82,7 @@ class Style(Setting):
         for code in _COLOUR_CODES:
             if self._colours[code] != matplotlib.colors.BASE_COLORS[code]:
                 parts["colour", code] = self._colours[code]
-        if (backend := _backend(mpl.rcParams)) != _backend(mpl.rcParamsOrig):
+        if (backend := _backend(mpl.rcParams)) != self._default_backend():
             parts[_BACKEND] = backend
         if _started():
             parts[_STARTED] = True
@@ -113,7 +115,7 @@ class Style(Setting):
 
     def _write_backend(self, parts: Parts) -> None:
         if _BACKEND in parts:
-            name = _backend(mpl.rcParamsOrig) if parts[_BACKEND] is GONE else parts[_BACKEND]
+            name = self._default_backend() if parts[_BACKEND] is GONE else parts[_BACKEND]
             if name:
                 mpl.use(_INLINE if name == "inline" else name)
         if parts.get(_STARTED) is True:  # later cells count on what starting does: ioff(), showing a figure

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+
 import numpy as np
 
 from nb_durable.state.adapters import _arrays
@@ -31,6 +33,8 @@ class Options(Setting):
     def __init__(self, spies: Spies) -> None:
         super().__init__(spies)
         self.defaults = dict.fromkeys(self.read()) | _PRINTING | _ERRORS
+        printing = sys.modules.get("numpy._core.arrayprint") or sys.modules["numpy.core.arrayprint"]
+        spies.after(printing, "_get_format_function", self.used)
 
     def read(self) -> Parts:
         return {**np.get_printoptions(), **np.geterr(), "errcall": np.geterrcall()}

@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 from pandas._config import config
+from pandas.io.formats import format as formats
 
 from nb_durable.state.adapters import _frames
 from nb_durable.state.adapters.interface import Adapter
@@ -21,6 +22,8 @@ class Options(Setting):
         super().__init__(spies)
         self._places: list[tuple[str, dict[str, Any], str]] = []
         self._initial: Parts = {}
+        for formatter in formats.DataFrameFormatter, formats.SeriesFormatter:
+            spies.after(formatter, "__init__", self.used)
 
     def read(self) -> Parts:
         if len(self._places) != len(config._registered_options):  # other libraries register options too

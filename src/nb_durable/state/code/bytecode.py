@@ -49,10 +49,8 @@ def analyse_function(code: CodeType) -> Code:
         if each.opname in _GLOBAL_USES:
             if name not in bound:
                 reads.add(name)
-            if name == "globals" and _only_written(everything[index + 1 : index + 64]):
-                facts.binds_unspelled = True
-            elif name in ("globals", "eval", "exec"):
-                facts.dynamic = facts.binds_unspelled = True
+            if name in ("globals", "eval", "exec"):
+                facts.dynamic |= name != "globals" or not _only_written(everything[index + 1 : index + 64])
         elif each.opname in _ATTRIBUTE_USES:
             facts.attributes.add(name)
         elif each.opname == "IMPORT_NAME":

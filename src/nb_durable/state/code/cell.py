@@ -54,7 +54,6 @@ class _Cell(Statements):
     def _magic(self, magic: Magic, body: str) -> list[str]:
         """Walk a magic, and give its text with the Python in it replaced by digests."""
         self.facts.dynamic |= magic.dynamic
-        self.facts.binds_unspelled |= magic.binds_unspelled
         if magic.binding is None:
             self._expand(magic.line)
             if magic.may_name_variables:

@@ -68,7 +68,7 @@ class Expressions:
         else:
             self.names.read(node.id)
             if node.id in ("globals", "locals", "eval", "exec"):
-                self.facts.dynamic = self.facts.binds_unspelled = True
+                self.facts.dynamic = True
         return None
 
     def visit_Constant(self, node: ast.Constant) -> Rest:
@@ -84,7 +84,7 @@ class Expressions:
 
     def _assign(self, owner: ast.expr, attribute: str) -> None:
         while isinstance(owner, ast.Attribute):
-            owner, attribute = owner.value, f"{owner.attr}.{attribute}"
+            attribute, owner = f"{owner.attr}.{attribute}", owner.value
         if isinstance(owner, ast.Name) and self.names.is_global(owner.id):
             self.facts.assigned.add(f"{owner.id}.{attribute}")
 
@@ -151,7 +151,6 @@ class Expressions:
             if key is not None:
                 return [ast.Name(key, node.ctx)]
             self.facts.dynamic |= isinstance(node.ctx, ast.Load)
-            self.facts.binds_unspelled |= not isinstance(node.ctx, ast.Load)
             return [node.slice]
         if isinstance(node.value, ast.Attribute) and node.value.attr == "modules":
             self.facts.dynamic |= key == NAMESPACE_MODULE or getattr(node.slice, "id", None) == "__name__"
@@ -161,13 +160,12 @@ class Expressions:
         function, arguments = node.func, [*node.args, *node.keywords]
         if isinstance(function, ast.Attribute) and self._is_namespace(function.value):
             if function.attr == "update":
-                self.facts.binds_unspelled = True
                 return arguments
             if function.attr == "get" and node.args and (name := text_of(node.args[0])):
                 return [*arguments[1:], ast.Name(name, ast.Load())]
         if isinstance(function, ast.Name):
             if function.id in ("vars", "dir") and not arguments:
-                self.facts.dynamic = self.facts.binds_unspelled = True
+                self.facts.dynamic = True
             elif function.id in ("eval", "exec") and len(node.args) > 1 and isinstance(node.args[1], ast.Dict):
                 return arguments  # it is given a namespace of its own
             elif function.id in ("setattr", "delattr") and len(node.args) > 1 and (name := text_of(node.args[1])):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import marshal
 import re
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -39,12 +40,23 @@ class Code:
     """It may read names that it does not spell."""
     assigned: frozenset[str] = frozenset()
     """The attributes of globals that it may assign or delete, dotted: `pd.DataFrame.summary`."""
-    binds_unspelled: bool = False
-    """It may bind names that it does not spell: a star import, `globals()[k] = v`, `%run`."""
+    starred: frozenset[str] = frozenset()
+    """The modules of its star imports."""
     only_deleted: frozenset[str] = frozenset()
     """Those of `reads` that it only deletes: they must exist, but their values do not matter."""
     latent: Mapping[str, frozenset[str]] = field(default_factory=dict, compare=False)
     """For each function or class defined here: what else is read if older code calls it by that name."""
+
+    def star_imported(self, namespace: Mapping[str, object]) -> set[str]:
+        """Once it has run: the names that hold what its star imports give."""
+        names = set()
+        for module in filter(None, map(sys.modules.get, self.starred)):
+            members = vars(module)
+            public = members.get("__all__") or [name for name in members if not name.startswith("_")]
+            names |= {
+                name for name in members.keys() & public if name in namespace and namespace[name] is members[name]
+            }
+        return names
 
 
 @dataclass
@@ -57,7 +69,7 @@ class Facts:
     attributes: set[str] = field(default_factory=set)
     assigned: set[str] = field(default_factory=set)
     dynamic: bool = False
-    binds_unspelled: bool = False
+    starred: set[str] = field(default_factory=set)
 
     def include(self, inner: Code) -> None:
         self.binds |= inner.binds
@@ -66,7 +78,6 @@ class Facts:
         self.attributes |= inner.attributes
         self.assigned |= inner.assigned
         self.dynamic |= inner.dynamic
-        self.binds_unspelled |= inner.binds_unspelled
 
     def code(self, digest: str, reads: set[str], words: set[str], always_binds: set[str]) -> Code:
         reaches_namespace = NAMESPACE_MODULE in self.imports or not NAMESPACE_ATTRIBUTES.isdisjoint(self.attributes)
@@ -81,7 +92,7 @@ class Facts:
             attributes=frozenset(self.attributes),
             dynamic=self.dynamic or reaches_namespace,
             assigned=frozenset(self.assigned),
-            binds_unspelled=self.binds_unspelled,
+            starred=frozenset(self.starred),
         )
 
 

@@ -12,7 +12,6 @@ SHELL_CALLS = frozenset({"system", "getoutput"})
 MAGIC_CALLS = frozenset({"run_line_magic", "run_cell_magic"})
 
 _READ_EVERYTHING = frozenset({"who", "whos", "who_ls", "psearch", "rerun", "debug", "reset", "reset_selective", "xdel"})
-_BIND_ANYTHING = frozenset({"run", "pylab", "store", "rerun", "reset", "reset_selective"})
 _RUNS_IN_THE_NAMESPACE = re.compile(r"(^|\s)-[a-z]*i|\.ipy(nb)?\b|[{$]")
 _TAKE_PLAIN_TEXT = re.compile(r"writefile|bash|sh|script|html|markdown|latex|svg|javascript|cd|pip|conda|run|load_ext")
 _EXPANDED = re.compile(r"\{(.*)\}|\$(\w+)", re.DOTALL)
@@ -80,10 +79,6 @@ class Magic:
         if self.name == "run":
             return bool(_RUNS_IN_THE_NAMESPACE.search(self.line))
         return self.name in _READ_EVERYTHING
-
-    @property
-    def binds_unspelled(self) -> bool:
-        return self.name in _BIND_ANYTHING
 
 
 def expanded_names(line: str) -> list[str]:

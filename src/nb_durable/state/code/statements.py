@@ -76,7 +76,7 @@ class Statements(Expressions):
             self.facts.imports.add(node.module)
         for alias in node.names:
             if alias.name == "*":
-                self.facts.binds_unspelled = True
+                self.facts.starred.add(node.module or "")
             else:
                 self.facts.attributes.add(alias.name)
                 self.names.bind(alias.asname or alias.name)

@@ -7,6 +7,7 @@ import os
 import re
 import site
 import sys
+from collections.abc import Collection
 from functools import lru_cache
 from pathlib import Path
 
@@ -47,7 +48,7 @@ class Libraries:
         return self._imported[name]
 
     def _identify(self, name: str, spec: object) -> str:
-        place = next(iter(getattr(spec, "submodule_search_locations", None) or ()), getattr(spec, "origin", None))
+        place = _place(spec)
         if place is None:
             return "built in"
         if not is_installed(place):
@@ -57,6 +58,16 @@ class Libraries:
             return _distributions(folder, os.stat(folder).st_mtime_ns, name)
         except OSError:
             return "installed"
+
+
+def _place(spec: object) -> str | None:
+    return next(iter(getattr(spec, "submodule_search_locations", None) or ()), getattr(spec, "origin", None))
+
+
+def lies_in(name: str, folders: Collection[str]) -> bool:
+    """Whether an imported top-level module was found in one of these folders."""
+    place = _place(getattr(sys.modules.get(name), "__spec__", None))
+    return place is not None and os.path.abspath(os.path.dirname(place)) in folders
 
 
 @lru_cache(maxsize=1024)

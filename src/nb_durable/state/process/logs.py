@@ -15,7 +15,6 @@ from nb_durable.state.spies import Spies, importing
 _UNSET = {"level": logging.NOTSET, "propagate": True, "disabled": False}
 _switches = attrgetter(*_UNSET)
 _DISABLE = ("", "disable")
-_STANDARD_STREAMS = ("stdout", "stderr", "__stdout__", "__stderr__")
 
 
 class Logging(Setting):
@@ -76,23 +75,23 @@ class Logging(Setting):
         }
 
     def changes(self, before: Snapshot) -> Parts:
-        """A handler that was there before is named by its place; a new one is described."""
-        changes = dict(super().changes(before))
+        """A handler that was there before is named by its place, since no variable need hold it."""
+        changes = {
+            part: value
+            for part, value in super().changes(before).items()
+            if part[1] != "level" or part[0] == "root" or part in self.assignments  # else an import set it
+        }
         for part, value in changes.items():
             if part[1] == "handlers" and value is not GONE:
                 older = [handler for handler, _, _ in before.parts.get(part, ())]
-                changes[part] = [
-                    (older.index(each) if each in older else _describe(each), *rest) for each, *rest in value
-                ]
+                changes[part] = [(older.index(each) if each in older else each, *rest) for each, *rest in value]
         return changes
 
     def apply(self, changes: Parts) -> None:
         now, parts = self.read(), dict(changes)
         for part, value in changes.items():
             if part[1] == "handlers" and value is not GONE:
-                parts[part] = [
-                    (now[part][each][0] if isinstance(each, int) else _build(*each), *rest) for each, *rest in value
-                ]
+                parts[part] = [(now[part][each][0] if isinstance(each, int) else each, *rest) for each, *rest in value]
         self.write(parts)
 
     def write(self, parts: Parts) -> None:
@@ -110,22 +109,3 @@ class Logging(Setting):
                 logger.setLevel(logging.NOTSET if value is GONE else value)
             else:
                 setattr(logger, attribute, _UNSET[attribute] if value is GONE else value)
-
-
-def _describe(handler: logging.Handler) -> tuple[type[logging.Handler], dict[str, Any], str | None]:
-    state = {name: value for name, value in vars(handler).items() if name not in ("lock", "_builtin_open")}
-    if isinstance(handler, logging.FileHandler):
-        state |= {"stream": None, "mode": "a"}  # it opens the file again at its next record, and keeps what is there
-    standard = next((name for name in _STANDARD_STREAMS if getattr(sys, name) is state.get("stream")), None)
-    if standard:
-        del state["stream"]
-    return type(handler), state, standard
-
-
-def _build(kind: type[logging.Handler], state: dict[str, Any], standard: str | None) -> logging.Handler:
-    handler = kind.__new__(kind)
-    logging.Handler.__init__(handler)
-    vars(handler).update(state, _builtin_open=open)
-    if standard:
-        vars(handler)["stream"] = getattr(sys, standard)
-    return handler

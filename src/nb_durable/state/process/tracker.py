@@ -14,7 +14,7 @@ import wrapt
 from nb_durable.errors import DurableError, Problem
 from nb_durable.state import adapters
 from nb_durable.state.process import interpreter
-from nb_durable.state.process.libraries import Libraries, Workspace
+from nb_durable.state.process.libraries import Libraries, Workspace, lies_in
 from nb_durable.state.process.logs import Logging
 from nb_durable.state.process.tracked import Tracked
 from nb_durable.state.setting import Parts, Setting, Snapshot
@@ -50,7 +50,7 @@ class Process:
         self._fingerprint = fingerprint
         self._spies = spies = Spies()
         self._closed = False
-        workspace = Workspace()
+        self.workspace = workspace = Workspace()
         self.libraries = Libraries(workspace)
         self.settings: dict[str, Setting] = {
             "setting:cwd": interpreter.WorkingFolder(spies, workspace),
@@ -190,8 +190,10 @@ class Baseline:
         """The tokens, as they were, of all that bears on a step that used these top-level modules."""
         process = self._process
         inputs = {"python:": _PYTHON}
+        added = self._folders_added()
         for name in libraries:
-            if name not in sys.stdlib_module_names and name != "__main__":
+            # Before the step, a module in a folder that the step adds is nowhere to be found.
+            if name not in sys.stdlib_module_names and name != "__main__" and not (added and lies_in(name, added)):
                 inputs[f"lib:{name}"] = process.libraries.version(name)
         used = set(libraries).union(*(process.brings.get(name, ()) for name in libraries))
         for key, setting, before in self._each_setting():
@@ -199,6 +201,19 @@ class Baseline:
             if before and (named or setting.uses != self._uses.get(key, 0)):
                 inputs[key] = process.token_of(setting, before.parts)
         return inputs | {key: mark.token for key, stream, mark in self._each_stream() if stream.drew_since(mark)}
+
+    def _folders_added(self) -> set[str]:
+        """Where imports now look and did not before."""
+        folder, path = self._snapshots["setting:cwd"].parts, self._snapshots["setting:sys.path"].parts["entries"]
+        folder_now = self._process.settings["setting:cwd"].read()
+        if (path, folder) == (sys.path, folder_now):
+            return set()
+
+        def resolved(entries: list[str], parts: Parts) -> set[str]:
+            base = os.path.join(self._process.workspace.root, parts.get("folder", ""))
+            return {os.path.normpath(os.path.join(base, entry)) for entry in entries}
+
+        return resolved(sys.path, folder_now) - resolved(path, folder)
 
     def undo(self) -> None:
         for _, setting, before in self._each_setting():
