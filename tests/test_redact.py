@@ -159,6 +159,6 @@ def test_data_nested_too_deep_to_read_is_withheld():
     assert json.dumps(redact_data(data)) == "[" * MAX_DEPTH + '"[redacted]"' + "]" * MAX_DEPTH
 
 
-@pytest.mark.parametrize("unit", ["sk-", "eyJ-", "my_key=", 'password="', "://a:", "Bearer a", "token=a(", "key"])
+@pytest.mark.parametrize("unit", ["sk-", "eyJ-", "my_key=1 ", 'password="', "://a:", "Bearer a", "token=a(", "key"])
 def test_repetitive_text_does_not_take_quadratic_time(unit):
     assert redact(unit * 60_000 + " password=x ").endswith("=[redacted] ")

@@ -24,6 +24,11 @@ def test_defaults(tmp_path):
     assert settings.state_dir.is_absolute() and settings.resume_within == 12 * 3600
 
 
+def test_the_default_state_dir_is_still_the_default_when_it_is_named(tmp_path, monkeypatch):
+    monkeypatch.setenv("NB_DURABLE_STATE_DIR", str(load_settings(tmp_path).state_dir))
+    assert load_settings(tmp_path).state_dir_is_default
+
+
 def test_the_environment_wins_over_the_nearest_project(tmp_path, monkeypatch):
     (workspace := tmp_path / "inner" / "notebooks").mkdir(parents=True)
     project(tmp_path, "keep_runs = 99")

@@ -7,8 +7,10 @@ secret-looking key. Every search starts from a literal, so long text that holds 
 from __future__ import annotations
 
 import functools
+import heapq
 import os
 import re
+import string
 from collections.abc import Iterator
 from typing import Any, TypeVar, cast
 
@@ -65,9 +67,12 @@ _SHAPES = [
 _LOGIN = re.compile(r"(://([^\s:/@]{0,200}:))([^\s/@]{1,500})(?=@)")
 # What stands before the secret is kept.
 _INTRODUCED = [("://", _LOGIN), ("Bearer ", re.compile(r"(Bearer )(?=[A-Za-z]*+[\d._-])[\w.~+/=-]{12,}"))]
-_KEY_ENDINGS = ("token", "secret", "pass", "pwd", "credential", "auth", "key", "cookie")
-_KEY = re.compile(rf"(?:{'|'.join(_KEY_ENDINGS)})\w{{0,12}}+(?=\\?[\"']?[ \t]{{0,16}}[:=])", re.IGNORECASE)
-_NAME_BEFORE = re.compile(r"[\w-]*")
+_TO_SEPARATOR = r"""\w{0,12}+(?=\\?["']?[ \t]{0,16}[:=])"""
+_KEYS = [
+    (word, re.compile(word + (r"(?<=[\w-]key)" if word == "key" else "") + _TO_SEPARATOR))
+    for word in ("token", "secret", "pass", "pwd", "credential", "auth", "key", "cookie")
+]
+_NAME_LETTERS = string.ascii_letters + string.digits + "_-"
 _BARE = r"""[^\s"'`,;&()\[\]{}<>\\\x1b]"""
 _VALUE = re.compile(
     r"""\\?["']?[ \t]*[:=][ \t]{0,16}(?:b?"((?:[^"\\\n]|\\.){1,4096}+)"|b?'((?:[^'\\\n]|\\.){1,4096}+)'"""
@@ -187,7 +192,7 @@ def _redact(text: str, secrets: list[str]) -> str:
             else:
                 text = re.sub(rf"(?<![A-Za-z0-9]){secret}(?![A-Za-z0-9])", REDACTED, text)
     text = _without_shapes(text)
-    if ("=" in text or ":" in text) and any(map(text.lower().__contains__, _KEY_ENDINGS)):
+    if "=" in text or ":" in text:
         text = REDACTED.join(_around_keyed_values(text))
     return text
 
@@ -202,14 +207,19 @@ def _without_shapes(text: str) -> str:
     return text
 
 
+def _name_at_end(text: str) -> str:
+    return text[len(text.rstrip(_NAME_LETTERS)) :]
+
+
 def _around_keyed_values(text: str) -> Iterator[str]:
     """The pieces of text between the values of secret-looking keys."""
     done = 0
-    for key in _KEY.finditer(text):
+    lower = text.replace("İ", "I").lower()  # the one letter whose lower case is longer
+    found_keys = [pattern.finditer(lower) for word, pattern in _KEYS if word in lower]
+    for key in heapq.merge(*found_keys, key=re.Match.start) if found_keys else ():
         if key.start() < done:
             continue
-        backwards = text[max(key.start() - 60, 0) : key.end()][::-1]
-        name = _NAME_BEFORE.findall(backwards)[0][::-1]
+        name = _name_at_end(text[max(key.start() - 40, 0) : key.end()])
         if (is_secret_name(name) or _is_doubtful(name)) and (found := _VALUE.match(text, key.end())):
             start, end = found.span(found.lastindex or 0)
             value = text[start:end]

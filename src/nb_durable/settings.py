@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+import platformdirs
+
 from nb_durable.errors import DurableError, Problem
 
 Sandbox = Literal["strict", "auto", "off"]
@@ -72,11 +74,9 @@ def load_settings(workspace: Path) -> Settings:
             values[name] = text if name in _TEXTS else _parse(name, text, variable)
     if "://" not in values.get("mirror", "://"):
         values["mirror"] = _absolute(values["mirror"])
-    if chosen := values.pop("state_dir", None):
-        return Settings(Path(_absolute(chosen)), notes=notes, **values)
-    import platformdirs
-
-    return Settings(platformdirs.user_state_path("nb_durable", appauthor=False), True, notes=notes, **values)
+    default = platformdirs.user_state_path("nb_durable", appauthor=False)
+    state_dir = Path(_absolute(values.pop("state_dir", str(default))))
+    return Settings(state_dir, state_dir == default, notes=notes, **values)
 
 
 def parse_duration(text: str) -> float:

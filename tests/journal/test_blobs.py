@@ -188,6 +188,15 @@ def test_compaction_leaves_a_blob_that_no_record_can_name_yet(journal):
     assert journal.compact([]) == 0
 
 
+def test_a_reader_overtaken_by_a_compaction_does_not_call_it_damage(journal):
+    journal.blobs.put([noise(MB).data])
+    journal.append(STEP)
+    reader = journal.ref.read()
+    journal.compact([])
+    with refused("0017"):
+        reader.verify()
+
+
 def test_compaction_does_not_vouch_for_a_log_edited_while_the_run_was_open(journal):
     journal.log("calls", b"paid")
     journal.blobs.put([noise(MB).data])

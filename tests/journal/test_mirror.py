@@ -93,6 +93,17 @@ def test_a_record_is_mirrored_on_return_and_reading_it_changes_nothing(machine):
     assert not second.settings.state_dir.exists()
 
 
+@folder_only
+def test_a_reader_overtaken_by_the_owner_looks_again(machine):
+    with machine().create() as journal:
+        journal.append({"type": "x" * 40_000})
+        journal.append(STEP)
+        listed_early = machine().latest()
+        journal.append({"type": "x" * 90_000})
+        journal.append(STEP)
+    assert listed_early.read().records == journal.records
+
+
 def test_side_logs_follow_without_a_record(machine, quick):
     with machine().create() as journal:
         journal.log("calls", b"paid")
@@ -287,6 +298,11 @@ def test_a_wrong_secret_is_refused_until_a_new_run_is_asked_for(machine):
 def test_a_mirror_needs_a_secret(machine):
     with refused("0024"):
         machine(key=None).create()
+
+
+def test_a_folder_on_a_drive_that_is_not_mounted_is_no_empty_mirror(settings, workspace, tmp_path):
+    with refused("0026", tmp_path):
+        Store(dataclasses.replace(settings, mirror=str(tmp_path / "drive" / "runs"), key=SECRET)).runs(workspace)
 
 
 def test_a_url_that_names_no_store_is_a_usage_error(settings):

@@ -421,7 +421,7 @@ SWEEPS = {
     failed_for_good: (7, 1),
     power_cuts: (5, 1),
     power_cuts_in_recovery: (40, 1),
-    failed_operations_in_recovery: (700, 20),
+    failed_operations_in_recovery: (700, 50),
     kills_then_power_cuts: (19, 1),
     power_cuts_in_pruning: (3, 1),
     interrupts: (97, 1),

@@ -34,7 +34,12 @@ def sync(fd: int) -> None:
                 raise
             os.fsync(fd)
     else:
-        os.fdatasync(fd)
+        try:
+            os.fdatasync(fd)
+        except OSError:
+            # Linux now takes those pages for written. Dropping them makes the next open see what the disk has.
+            os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_DONTNEED)
+            raise
 
 
 def sync_folder(path: str) -> None:

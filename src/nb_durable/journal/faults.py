@@ -40,6 +40,10 @@ def unwritable(path: str, cause: object) -> DurableStop:
     )
 
 
+def moved_on(where: str) -> DurableError:
+    return DurableError(Problem.IN_USE, f"the run's owner rearranged {where} while it was being read. Try again.")
+
+
 def is_inside(path: str, folder: str) -> bool:
     """By identity rather than by name, so symlinks, bind mounts and letter case hide nothing."""
     if not os.path.isdir(folder):

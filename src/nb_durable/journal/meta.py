@@ -37,7 +37,8 @@ class Meta:
     def parse(cls, fields: Any) -> Meta | None:
         match fields:
             case {"notebook": str(name), "workspace": str(folder), "created": float(created), "labels": dict(labels)}:
-                return cls(name, Path(folder), created, labels)
+                if 0 <= created < 1e11 and all(isinstance(label, str) for label in labels.values()):
+                    return cls(name, Path(folder), created, labels)
         return None
 
 

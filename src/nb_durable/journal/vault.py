@@ -13,14 +13,14 @@ from nb_durable.journal.disk import Disk, Mode
 from nb_durable.journal.faults import DISK_FULL, NoRoom, reading, refusal, unwritable
 from nb_durable.journal.keys import Keys
 from nb_durable.journal.packs import Chunk, Codec, Pack, decode_chunks
-from nb_durable.journal.sidelog import SideLog, Span
+from nb_durable.journal.sidelog import FRAME_OVERHEAD, SideLog, Span
 
 BLOBS = "blobs"
 LOG = ".log"
 
 # Left free by values; the side log may use all but an eighth of it, and records the rest.
 _RESERVE = 128 << 20
-_GUARD_EVERY = 128 << 10
+_GUARD_EVERY = 32 << 10
 _SHARED_PACK_SIZE = 16 << 20
 
 
@@ -107,9 +107,8 @@ class Vault:
         with self.lock:
             self.check()
             try:
-                if self.log.index.end % _GUARD_EVERY + len(plain) >= _GUARD_EVERY - 64 and self.room(1 / 8) < len(
-                    plain
-                ):
+                size = len(plain) + FRAME_OVERHEAD
+                if self.log.index.end % _GUARD_EVERY + size >= _GUARD_EVERY and self.room(1 / 8) < size + _GUARD_EVERY:
                     raise NoRoom(len(plain))
                 if self._timer is None and self.disk.sync_delay is not None:
                     timer = threading.Timer(self.disk.sync_delay, self._sync_later)

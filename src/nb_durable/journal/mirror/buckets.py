@@ -9,7 +9,7 @@ from datetime import timedelta
 from typing import Protocol
 
 from nb_durable.errors import DurableError, Problem
-from nb_durable.journal.disk import TEMPORARY, Disk, Mode
+from nb_durable.journal.disk import Disk, Mode
 from nb_durable.redact import redact
 from nb_durable.settings import Settings
 
@@ -66,7 +66,7 @@ class FolderBucket:
         for name in self._disk.names(path):
             if os.path.isdir(os.path.join(path, name)):
                 found += [f"{name}/{inner}" for inner in self.names(f"{folder}/{name}")]
-            elif not name.endswith(TEMPORARY):
+            else:
                 found.append(name)
         return found
 
@@ -78,11 +78,13 @@ class FolderBucket:
                 self._disk.remove_folder(os.path.dirname(path))  # goes only if that was its last file
 
     def _path(self, name: str) -> str:
-        # A mirror that was there and is gone is a lost mount, not an empty mirror to fill afresh.
+        # A lost or forgotten mount must not pass for an empty mirror.
         if os.path.isdir(self._root):
             self._seen = True
         elif self._seen:
             raise OSError("the folder is gone")
+        elif not os.path.isdir(os.path.dirname(self._root)):
+            raise OSError("the folder that should hold it is missing, or not mounted")
         return os.path.join(self._root, *name.split("/"))
 
     def _new_path(self, name: str) -> str:

@@ -6,8 +6,9 @@ import contextlib
 import functools
 from pathlib import Path
 
-from nb_durable.errors import DurableError
+from nb_durable.errors import DurableError, Problem
 from nb_durable.journal.disk import Disk
+from nb_durable.journal.faults import moved_on
 from nb_durable.journal.meta import Meta
 from nb_durable.journal.mirror.lease import Lease, is_held
 from nb_durable.journal.mirror.remote import Remote, Standing, run_name
@@ -43,11 +44,10 @@ class MirroredRef(RunRef):
         for _ in range(_READ_TRIES):
             try:
                 return super().read()
-            except DurableError:
-                # A live owner may have replaced the pieces meanwhile.
-                before = self._standing
-                if not isinstance(self._disk, View) or self._refresh() == before:
+            except DurableError as error:
+                if error.problem is not Problem.IN_USE:
                     raise
+                self._refresh()
         return super().read()
 
     def own(self, wait: float = 3.0, accept: Accept | None = None) -> Journal:
@@ -77,6 +77,15 @@ class MirroredRef(RunRef):
                 self._local().remove()
             lease.erase()
 
+    def _fetch(self, piece: str) -> bytes:
+        try:
+            return self._remote.fetch(piece)
+        except DurableError:
+            now = self._remote.look(self._name()).snapshot
+            if now and piece not in now.piece_names():
+                raise moved_on(self._remote.where) from None
+            raise
+
     def _name(self) -> str:
         return self._standing.name if self._standing else run_name(self.id, self.meta)
 
@@ -101,4 +110,4 @@ class MirroredRef(RunRef):
             meta = standing.meta or Meta("(unknown)", self._workspace, created, {})
             self.fault, self.meta = standing.fault, self.meta if present else meta.moved(self._workspace)
         elif standing.snapshot and not standing.snapshot.is_held_by(disk, folder):
-            super().__init__(View(standing.snapshot, self._remote.fetch, folder, self._workspace), folder, settings)
+            super().__init__(View(standing.snapshot, self._fetch, folder, self._workspace), folder, settings)
