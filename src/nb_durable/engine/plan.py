@@ -32,6 +32,7 @@ class Row:
     reason: str
     reached: bool = False  # by the live attempt, so the mark tells what happened, not what will
     replayed: bool = False
+    doubtful: bool = False  # it replays only if something that has changed above it gives the same values
     started: float | None = None
     finished: float | None = None
     seconds: float = 0.0  # what executing it took
@@ -47,6 +48,11 @@ class Row:
     spend: dict[str, float] = field(default_factory=dict)
     unsandboxed: bool = False
     error: str | None = None
+
+    @property
+    def ahead(self) -> bool:
+        """Its body has yet to execute, or to finish."""
+        return not self.mark.replays
 
 
 @dataclass
@@ -65,8 +71,14 @@ class Plan:
 
     @property
     def saved(self) -> float:
-        """The seconds that replay saves."""
-        return sum(row.seconds for row in self.rows if (row.replayed if row.reached else row.mark.replays))
+        """The seconds that replay saves, or has saved."""
+        sure = (row for row in self.rows if row.mark.replays and not row.doubtful)
+        return sum(row.seconds for row in sure if row.replayed or not row.reached)
+
+    @property
+    def in_doubt(self) -> float:
+        """The seconds that it may save as well."""
+        return sum(row.seconds for row in self.rows if row.doubtful)
 
 
 class Forecast:

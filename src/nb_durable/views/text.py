@@ -2,11 +2,38 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Sequence
+
+from nb_durable.engine.joining import Summary
 from nb_durable.engine.plan import Plan
 from nb_durable.engine.units import age
+from nb_durable.views import wording
+
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f]+")
 
 
-def as_text(plan: Plan) -> str:
-    lines = [f"Run {plan.run[:8]}, attempt {plan.attempt}, {plan.notebook}: replay saves {age(plan.saved)}"]
-    lines += [f"{row.number:>3} {row.mark.value} {row.name}: {row.reason}" for row in plan.rows]
-    return "\n".join(lines + plan.notes)
+def as_text(plan: Plan, detail: bool = False) -> str:
+    """`detail`: with each step's inputs, variables, writes, marks, spend and error."""
+    lines = [wording.title(plan), wording.facts(plan)]
+    digits = len(str(len(plan.rows)))
+    width = max((len(row.name) for row in plan.rows), default=0)
+    for row in plan.rows:
+        took = age(row.seconds) if row.seconds else ""
+        lines.append(f"  {row.number:>{digits}} {row.mark.value} {row.name:<{width}}  {took:>7}  {wording.reason(row)}")
+        if detail:
+            lines += [f"{'':{digits + 7}}{label}: {text}" for label, text in wording.details(row)]
+    return "\n".join(map(one_line, lines + plan.notes))
+
+
+def runs_as_text(summaries: Sequence[Summary]) -> str:
+    if not summaries:
+        return wording.NO_RUNS
+    table = [wording.RUN_COLUMNS, *map(wording.run_cells, summaries)]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    return "\n".join(one_line("  ".join(map(str.ljust, cells, widths))) for cells in table)
+
+
+def one_line(text: str) -> str:
+    """A name or an error can neither steer a terminal nor pose as another line."""
+    return _CONTROLS.sub(" ", text).rstrip()
