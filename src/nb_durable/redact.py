@@ -11,7 +11,7 @@ import heapq
 import os
 import re
 import string
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar, cast
 
 T = TypeVar("T")
@@ -114,6 +114,12 @@ _environment = _Environment()
 def secret_values() -> dict[str, str]:
     """The secret environment variables, now. The same object is returned until the environment changes."""
     return _environment.refresh().secrets
+
+
+def remember_secrets(values: Iterable[str]) -> None:
+    """Redact these too from now on, such as the values of secret parameters."""
+    long_enough = (value for value in values if len(value) >= MIN_SECRET)
+    _environment.ever = sorted({*_environment.ever, *long_enough}, key=len, reverse=True)
 
 
 @functools.lru_cache(maxsize=4096)

@@ -7,9 +7,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from nb_durable.engine import runner
 from nb_durable.engine.history import fold
 from nb_durable.engine.recording import Output, Recording
-from nb_durable.engine.run import Run
+from nb_durable.engine.run import Run, Status
 from nb_durable.journal import Journal, Reader, RunRef
 from nb_durable.redact import secret_values
 
@@ -55,7 +56,10 @@ def inspect(ref: RunRef) -> Iterator[Archive]:
     with ref.read() as reader:
         archive = Archive(reader)
         if ref.owner() is None:
-            archive.run.abandon()
+            run = archive.run
+            run.abandon()
+            if run.status is Status.PENDING and not runner.is_starting(run.runner, reader.records[-1]["at"]):
+                run.status = Status.STOPPED
         yield archive
 
 

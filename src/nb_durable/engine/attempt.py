@@ -6,7 +6,7 @@ import json
 import platform
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from nb_durable import host
@@ -29,6 +29,7 @@ class Scribe:
         self._store = store
         self.lock = threading.RLock()
         self.held: list[str] = []  # blobs that no record names and that a retry needs
+        self.listener: Callable[[Record], None] = lambda record: None
 
     def record(self, kind: str, **fields: Any) -> None:
         """On disk when this returns."""
@@ -38,6 +39,7 @@ class Scribe:
             finally:  # an interrupt may come between the append and here
                 while self.run.seq < len(self.journal.records):
                     history.apply(self.run, self.journal.records[self.run.seq])
+            self.listener(self.journal.records[-1])
 
     def event(self, kind: str, **fields: Any) -> None:
         """Survives the process at once, and a power cut moments later."""
@@ -45,6 +47,7 @@ class Scribe:
             event = {"type": kind, "at": round(time.time(), 3), "seq": self.run.seq, **fields}
             self.journal.log(EVENTS, json.dumps(event, separators=(",", ":")).encode())
             history.note(self.run, event)
+            self.listener(event)
 
     def end(self, status: Status, error: Record | None = None) -> None:
         """Say how the attempt ended, and let the run go."""

@@ -32,11 +32,16 @@ _WHILE_RUNNING = frozenset({Status.RUNNING})
 
 def fold(run_id: str, records: Sequence[Record], events: Iterable[Record] = ()) -> Run:
     run = Run(run_id)
-    chain = ((seq, True, record) for seq, record in enumerate(records))
-    side = ((event["seq"], False, event) for event in events)
-    for _, chained, record in merge(side, chain, key=lambda item: item[:2]):
+    for _, chained, record in in_order(records, events):
         (apply if chained else note)(run, record)
     return run
+
+
+def in_order(records: Sequence[Record], events: Iterable[Record]) -> Iterable[tuple[int, bool, Record]]:
+    """Records and events as they were made, each with the chain's length then and whether it is of the chain."""
+    chain = ((seq, True, record) for seq, record in enumerate(records))
+    side = ((event["seq"], False, event) for event in events)
+    return merge(side, chain, key=lambda item: item[:2])
 
 
 def apply(run: Run, record: Record) -> None:
@@ -70,6 +75,8 @@ def _queued(run: Run, record: Record) -> None:
     run.abandon()
     run.status, run.finished, run.error = Status.PENDING, None, None
     run.source = record.get("source") or run.source
+    if record["type"] == "queued":
+        run.queued, run.runner, run.args = record, record.get("runner"), record.get("args", run.args)
 
 
 def _attempt(run: Run, record: Record) -> None:
@@ -81,6 +88,7 @@ def _attempt(run: Run, record: Record) -> None:
 def _ended(run: Run, record: Record) -> None:
     run.abandon()
     run.status, run.finished, run.error = Status(record["status"]), record["at"], record.get("error")
+    run.runner = None
 
 
 def _visit(run: Run, record: Record, status: Status) -> Step:

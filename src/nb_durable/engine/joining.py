@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import ast
 import os
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import xxhash
 
+from nb_durable.engine import runner
 from nb_durable.engine.archive import Archive, history, inspect
 from nb_durable.engine.run import Record, Run, Status
 from nb_durable.engine.units import age
@@ -48,6 +51,8 @@ class Choice:
 
 def parameters_label(cell: str) -> str:
     """Tells runs with different parameters apart, by the injected cell. Their order and their secrets do not count."""
+    with suppress(SyntaxError, ValueError):  # runners differ in quotes and layout
+        cell = ast.unparse(ast.parse(cell))
     lines = sorted(line for line in redact(cell).splitlines() if line.strip() and not line.startswith("#"))
     return xxhash.xxh3_64_hexdigest("\n".join(lines).encode()) if lines else ""
 
@@ -57,7 +62,7 @@ def status_of(ref: RunRef) -> Status:
     last = _last(ref)
     if last.get("type") == "ended":
         return Status(last["status"])
-    if last.get("type") in ("created", "queued") and time.time() - last["at"] < 60:
+    if last.get("type") in ("created", "queued") and runner.is_starting(last.get("runner"), last["at"]):
         return Status.PENDING
     return Status.RUNNING if ref.owner() is not None else Status.STOPPED
 
@@ -118,14 +123,18 @@ def take(store: Store, settings: Settings, request: Request, *, new: bool = Fals
     return archive, choice
 
 
-def own(ref: RunRef) -> Archive:
-    """Take an unfinished run's lock. A refusal comes before any repair, so it changes no byte."""
+def own(ref: RunRef, ticket: str | None = None) -> Archive:
+    """Take an unfinished run's lock. A refusal comes before any repair, so it changes no byte.
+
+    `ticket` is that of the batch command on whose behalf it is taken.
+    """
     folded: list[Run] = []
 
     def accept(reader: Reader) -> None:
         folded.append(history(reader))
         if folded[-1].status is Status.COMPLETED:
             raise DurableError(Problem.ALREADY_COMPLETED, f"run {ref.id[:8]} is finished. Run the notebook afresh.")
+        runner.admit(ref.id, folded[-1].runner, ticket)
 
     return Archive(ref.own(accept=accept), folded[-1])
 

@@ -103,10 +103,13 @@ class Forecast:
         return self.outline.used_after(self.cell, names) if self.outline and self.cell else next(iter(names))
 
 
-def make_plan(archive: Archive, outline: Outline | None = None, *, resuming: bool = False) -> Plan:
-    """`resuming`: the plan is for an attempt that has not begun, and bears its number."""
+def make_plan(archive: Archive, outline: Outline | None = None, *, resuming: bool = False, past: bool = False) -> Plan:
+    """`resuming`: the plan is for an attempt that has not begun, and bears its number.
+
+    `past`: it tells what the latest attempt did, although that has ended.
+    """
     run, ref = archive.run, archive.reader.ref
-    live = run.status is Status.RUNNING
+    live = past or run.status is Status.RUNNING
     ledger = Ledger(archive, lambda key: outline is None or key in outline.positions)
     world = Forecast(archive, ledger, outline, run.attempt + (not live))
     rows: list[Row] = []

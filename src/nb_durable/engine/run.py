@@ -97,6 +97,8 @@ class Run:
     error: Record | None = None
     args: Record = field(default_factory=dict)
     source: str | None = None
+    runner: Record | None = None  # the batch command that has it in hand
+    queued: Record = field(default_factory=dict)  # the last record of that type: how a command started its kernel
     attempts: list[Record] = field(default_factory=list)
     steps: dict[str, Step] = field(default_factory=dict)
     spend: Counter[str] = field(default_factory=Counter)

@@ -34,6 +34,7 @@ class Orders:
     """What a batch command has settled before it starts the kernel."""
 
     run: str | None = None
+    ticket: str | None = None
     allow_repeat_writes: bool = False
     max_steps: int | None = None
     limits: dict[str, float] = field(default_factory=dict)
@@ -108,7 +109,7 @@ class Runtime:
         named = None if new else self._reopen or self.orders.run
         self._reopen = None
         if named:
-            archive = joining.own(self.store.find(named))
+            archive = joining.own(self.store.find(named), self.orders.ticket)
         else:
             taken, choice = joining.take(self.store, self.settings, request, new=new)
             if taken is None:

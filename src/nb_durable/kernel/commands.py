@@ -124,6 +124,8 @@ def _load(extension: Extension, run: str, step: str | None = None) -> str:
 def _new(extension: Extension) -> str:
     """End this run and start a fresh one."""
     runtime = extension.runtime
+    if runtime.orders.run:
+        return "The batch command chooses the run: give it `--new` for a fresh one."
     if attempt := runtime.attempt:
         steps = [step for step in attempt.run.steps.values() if step.key != PLAIN]
         broken = any(step.status in (Status.FAILED, Status.STOPPED) for step in steps)
@@ -152,6 +154,8 @@ def _on(extension: Extension) -> str:
 
 def _name(extension: Extension, name: str) -> None:
     """Say which notebook this is: its path, or any word."""
+    if extension.runtime.orders.run:  # the batch command has said so already
+        return
     before = extension.notebook.name
     extension.notebook.call(name)
     if extension.notebook.name != before:

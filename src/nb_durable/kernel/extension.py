@@ -32,34 +32,35 @@ from nb_durable.kernel.report import remarks
 from nb_durable.kernel.screen import Screen
 from nb_durable.kernel.sources import Sources
 from nb_durable.redact import redact
-from nb_durable.settings import load_settings
+from nb_durable.settings import Settings, load_settings
 
 _IPYTHONS = re.compile(r"_{1,3}|_i{1,3}|_i?\d+|_[iod]h|_exit_code|__\w+__")
 _loaded: dict[int, Extension] = {}
 
 
-def load(shell: Any) -> Extension:
+def load(shell: Any, settings: Settings | None = None) -> Extension:
     if id(shell) not in _loaded:
-        _loaded[id(shell)] = Extension(shell)
+        _loaded[id(shell)] = Extension(shell, settings)
     return _loaded[id(shell)]
 
 
 def unload(shell: Any) -> None:
-    if extension := _loaded.pop(id(shell), None):
-        extension.close()
+    # A batch command's run outlives `%reload_ext`.
+    if id(shell) in _loaded and not _loaded[id(shell)].runtime.orders.run:
+        _loaded.pop(id(shell)).close()
 
 
 class Extension:
-    def __init__(self, shell: Any) -> None:
+    def __init__(self, shell: Any, given: Settings | None) -> None:
         self.shell = shell
         self.sources = Sources(shell.input_transformer_manager.transform_cell)
         self.notebook = Notebook(shell, self.sources)
-        settings = load_settings(self.notebook.folder)
+        settings = given or load_settings(self.notebook.folder)
         if settings.notebook:
             self.notebook.call(settings.notebook)
         else:
             self.notebook.identify()
-        if self.notebook.workspace != self.notebook.folder:
+        if not given and self.notebook.workspace != self.notebook.folder:
             settings = load_settings(self.notebook.workspace)
         self.runtime = Runtime(
             settings,

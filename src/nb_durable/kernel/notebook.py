@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,13 @@ from nb_durable.kernel import identity
 from nb_durable.kernel.sources import Sources, code_cells, source_of, tags_of
 
 PARAMETERS = "# Parameters\n"  # how papermill's injected cell begins
+
+
+def stand_in(executed: Iterable[Cell]) -> str:
+    """A name for a notebook that reveals none: the code of the cells executed so far."""
+    cells = (cell for cell in executed if not cell.source.startswith(PARAMETERS))
+    digests = dict.fromkeys(cell.digest for cell in cells if cell.code and not cell.ours)
+    return f"unnamed-{xxhash.xxh3_64_hexdigest(' '.join(digests).encode())[:12]}"
 
 
 class Notebook:
@@ -63,10 +71,7 @@ class Notebook:
         self._take(content)
 
     def stand_in(self) -> str:
-        """A name for a notebook that reveals none: the code of the cells executed so far."""
-        cells = (self._sources.cell(source) for source in self.executed if not source.startswith(PARAMETERS))
-        digests = dict.fromkeys(cell.digest for cell in cells if cell.code and not cell.ours)
-        return f"unnamed-{xxhash.xxh3_64_hexdigest(' '.join(digests).encode())[:12]}"
+        return stand_in(map(self._sources.cell, self.executed))
 
     @property
     def workspace(self) -> Path:

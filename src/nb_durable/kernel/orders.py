@@ -1,0 +1,52 @@
+"""What a batch client calls inside its kernel. Arguments and answers are JSON."""
+
+from __future__ import annotations
+
+import json
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from IPython.core.getipython import get_ipython
+
+from nb_durable.engine.events import event_of
+from nb_durable.engine.run import Record, Status
+from nb_durable.engine.runtime import Orders
+from nb_durable.errors import Refusal
+from nb_durable.kernel import extension
+from nb_durable.redact import remember_secrets
+from nb_durable.settings import Settings
+
+
+def obey(order: str) -> str:
+    """Answers with null, or the envelope of a refusal."""
+    arguments = json.loads(order)
+    try:
+        {"begin": _begin, "end": _end}[arguments.pop("verb")](get_ipython(), **arguments)
+    except Refusal as refusal:
+        return json.dumps(refusal.envelope())
+    return json.dumps(None)
+
+
+def _begin(shell: Any, settings: Record, orders: Record, content: Record, secrets: list[str], events: bool) -> None:
+    remember_secrets(secrets)
+    extension.unload(shell)  # a start-up file may have loaded it, with other settings
+    loaded = extension.load(shell, Settings(**{**settings, "state_dir": Path(settings["state_dir"]), "notes": ()}))
+    loaded.notebook.call(settings["notebook"], content)
+    loaded.runtime.orders = Orders(**orders)
+    if not loaded.on:
+        return
+    attempt = loaded.runtime.join()
+
+    def publish(record: Record) -> None:
+        if event := event_of(attempt.run.id, record):
+            loaded.screen.own({}, {"event": "journal", "body": event}, display=attempt.run.id, update=True)
+
+    if events:
+        attempt.listener = publish
+
+
+def _end(shell: Any, status: str, error: Record | None) -> None:
+    runtime = extension.load(shell).runtime
+    with suppress(Refusal):  # the client then owns the run, and meets the fault itself
+        runtime.end(Status(status), error)
