@@ -99,7 +99,7 @@ def test_a_setting_is_undone_and_applied_again(process, change, look):
 def test_a_step_that_sets_nothing_changes_nothing(process):
     inputs, changes = record(process, lambda: pd.DataFrame({"a": [1]}).describe(), ["pandas", "json"])
     assert changes == {}
-    assert set(inputs) == {"python:", "lib:pandas", "setting:cwd", "setting:pandas", "setting:numpy"}
+    assert set(inputs) == {"python:", "lib:pandas", "setting:cwd", "setting:decimal", "setting:pandas", "setting:numpy"}
 
 
 def test_only_the_parts_that_a_step_changed_are_applied(process):
