@@ -10,7 +10,8 @@ from support.bare import Disk, Session, code_of
 
 NAMES = "abcdef"
 PRELUDE = """
-import random, numpy as np, pandas as pd
+import collections, random, numpy as np, pandas as pd
+Pair = collections.namedtuple("Pair", "left right")
 random.seed({n}); np.random.seed({n})
 class Box:
     made = 0
@@ -49,6 +50,8 @@ STATEMENTS = [
     *(
         "{x} = [{{'i': i, 'l': [{n}]}} for i in range(140)]",
         "{x} = [{y}] * 130",
+        "{x} = [Box([i]) for i in range(135)]",
+        "{x} = [Pair(i, [i]) for i in range(135)]",
         "{x} = {y}[::2] if isinstance({y}, list) else {y}",
     ),
     *(
@@ -102,7 +105,7 @@ def picture(names):
         elif isinstance(obj, list | dict):
             content = [show(each) for each in (obj.items() if isinstance(obj, dict) else obj)]
         elif isinstance(obj, type):
-            content = obj.made
+            content = getattr(obj, "made", None)
         elif isinstance(obj, types.FunctionType):
             cells = tuple(each.cell_contents for each in obj.__closure__ or ())
             content = (

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable, Mapping
-from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from nb_durable.state import library
+from nb_durable.state.atoms import ATOMS
 from nb_durable.state.changes import Delta
+from nb_durable.state.chunks import Chunk, identical
 from nb_durable.state.drift import Drift
 from nb_durable.state.graph import holders, leading_to, place_of, reached_from
 from nb_durable.state.kinds import handles, objects
-from nb_durable.state.leaves import Chunk, identical
 from nb_durable.state.outside import SHARED
 from nb_durable.state.reach import VAR, Reach
 from nb_durable.state.shape import Handle
@@ -40,6 +40,8 @@ class Capture:
         self.drift = drift = Drift(walk, scope.memo, reach.attributes | reach.words)
         self.drifted = drifted = drift.nodes()
         walk.register_members(drifted)
+        if drop:  # no walk will see what these hold
+            walk.register_shared()
         self.delta = delta = Delta(walk, scope.memo)
         self.record = record = delta.record
         values = {name: namespace[name] for name in sorted(rebound - drop) if name in namespace}
@@ -65,12 +67,15 @@ class Capture:
 
     def _imported(self, value: object) -> object:
         """`from library import TABLE` gives the library's own table, not a copy."""
-        if type(value) in (list, dict, set) or not (callable(value) or type(value).__module__ == "builtins"):
-            for module in sorted(self._reach.imports):
-                if not library.is_local(module) and module != "__main__" and type(value) is not ModuleType:
-                    if id(value) not in self._reach.walk.index and (named := library.name_in(module, value)):
-                        return named
-        return value
+        kind = type(value)
+        could_be = kind in (list, dict, set) or not (callable(value) or kind in ATOMS or kind.__module__ == "builtins")
+        modules = sorted(self._reach.imports) if could_be and id(value) not in self._reach.walk.index else []
+        names = (
+            library.name_in(module, value)
+            for module in modules
+            if module != "__main__" and not library.is_local(module)
+        )
+        return next(filter(None, names), value)
 
     def _outside(self) -> dict[str, tuple[Any, ...]]:
         outside, reach = self._scope.outside, self._reach
@@ -116,7 +121,10 @@ class Capture:
         live = {name: what(node) for name, node in names.items()}
         stuck = {id(node.obj): what(node) for node in self.drift.advanced}
         for node, handle in older:
-            stuck |= dict.fromkeys(map(id, node.obj.members() if type(node.obj) is Chunk else [node.obj]), what(handle))
+            changed = node.obj.members() if type(node.obj) is Chunk else [node.obj]
+            stuck |= dict.fromkeys(map(id, changed), what(handle))
+        if any(type(node.obj) is Chunk for node in self.drift.advanced):
+            live[""] = "it changed the class of an object in a long list"
         if stuck:
             live |= self._holders_anywhere(stuck)
         for key, node in keys.items():

@@ -9,8 +9,9 @@ from typing import Any
 
 from nb_durable.state import atoms, kinds
 from nb_durable.state.atoms import ATOMS
+from nb_durable.state.chunks import Chunk, identical
 from nb_durable.state.kinds import containers, definitions, objects
-from nb_durable.state.leaves import Chunk, Data, Leaf, identical
+from nb_durable.state.leaves import Data, Leaf
 from nb_durable.state.memo import Memo
 from nb_durable.state.shape import UNKNOWN, Handle, Shape, existing
 from nb_durable.state.walk import Node, Walk, is_inline
@@ -20,7 +21,7 @@ def describe_again(obj: Any, namespace: dict[str, Any]) -> Any:
     if type(obj) is FunctionType:
         return definitions.describe_function(obj, namespace)
     if type(obj) is Chunk:
-        return Shape(existing, (), containers.fill_members, tuple(member.copy() for member in obj.members()))
+        return Shape(existing, (), containers.fill_members, tuple(map(containers.content_of, obj.members())))
     if isinstance(obj, ModuleType):
         return definitions.describe_local_module(obj)
     return kinds.describe(obj)
@@ -42,7 +43,9 @@ class Drift:
         for node in self.walk.nodes():
             old = node.shape
             if type(old) is Chunk:
-                if not old.intact():
+                if old.retyped():
+                    self.advanced.append(node)
+                elif not old.intact():
                     self.refilled.append((node, describe_again(old, self.walk.namespace)))
             elif not (node.temporary or isinstance(old, Leaf) or type(node.obj) is tuple):
                 self._compare(node, old, describe_again(node.obj, self.walk.namespace))

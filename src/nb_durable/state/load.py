@@ -10,8 +10,9 @@ from functools import partial
 from typing import Any
 
 from nb_durable.state import library
+from nb_durable.state.chunks import Chunk
 from nb_durable.state.kinds import containers, definitions
-from nb_durable.state.leaves import LARGE, Chunk, Packed, members_of
+from nb_durable.state.leaves import LARGE, Packed
 from nb_durable.state.placeholder import NotRecorded
 from nb_durable.state.shape import Unrestorable
 from nb_durable.state.table import LEAVES, NEW, Stored, Table
@@ -20,21 +21,6 @@ from nb_durable.state.walk import Ref
 _NAMESPACE = "{}:{}".format(*definitions.NAMESPACE)
 _HASHING = (containers.fill_dict, containers.fill_set, containers.fill_ordered, containers.fill_default)
 _UNMET, _MET, _MADE, _FILLED = range(4)
-
-
-class _Run:
-    """The items of a new chunk."""
-
-    def __init__(self, items: Sequence[Any], digest: str, depth: int) -> None:
-        self._items, self.known, self.depth = items, digest, depth
-        self._members: list[Any] | None = None
-
-    def items(self) -> Sequence[Any]:
-        return self._items
-
-    def members(self) -> list[Any]:
-        self._members = self._members or members_of(self._items, self.depth)
-        return self._members
 
 
 @contextmanager
@@ -89,11 +75,15 @@ class Loader:
 
     def _build(self, ordinal: int) -> Iterator[int]:
         """Yields the objects to build first."""
-        kind, digest, args, state = row = self._rows[ordinal]
+        kind, digest, args, state = self._rows[ordinal]
         if kind is None:
             self._objects[ordinal] = NotRecorded(f"it was {digest}")
+        elif kind == "chunk":
+            depth, record = state
+            yield from _new([record])
+            self._objects[ordinal] = Chunk.restored(self._table.plain(args), digest, depth, *self._resolve([record]))
         elif kind in LEAVES:
-            self._objects[ordinal] = self._leaf(*row)
+            self._objects[ordinal] = self._leaf(kind, digest, args)
         else:
             needed = _new(args)
             yield from needed
@@ -104,12 +94,10 @@ class Loader:
             return
         self._stage[ordinal] = _FILLED
 
-    def _leaf(self, kind: str, digest: str, location: Any, detail: Any) -> Any:
+    def _leaf(self, kind: str, digest: str, location: Any) -> Any:
         if kind == "data":
             return Stored(self._table, digest, location)
         value = self._table.plain(location)
-        if kind == "chunk":
-            return _Run(value, digest, detail)
         if self._table.memo and isinstance(value, str | bytes) and len(value) >= LARGE:
             self._table.memo.text(value).known = digest
         return value
@@ -196,11 +184,12 @@ class Loader:
             else:
                 found = self._objects[each[1]] if each[0] == NEW else self._older(each)
                 if len(each) == 3:
+                    found.shared = None
                     if id(found) not in self._members:
                         self._members[id(found)] = found.members()
                     items.append(self._members[id(found)][each[2]])
-                elif type(found) in (_Run, Chunk):
-                    chunks[len(items)] = found.known, found.depth
+                elif type(found) is Chunk:
+                    chunks[len(items)] = found
                     items += found.items()
                 else:
                     items.append(found.value if type(found) is Packed else found)

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from nb_durable.state.leaves import Chunk, Data, Packed
+from nb_durable.state.chunks import Chunk
+from nb_durable.state.leaves import Data, Packed
 from nb_durable.state.shape import Shape
 
 
@@ -16,7 +17,7 @@ class Memo:
         self._data: dict[tuple[int, int], Data] = {}
         self._texts: dict[int, Packed] = {}
         self._containers: dict[int, tuple[object, Shape, dict[int, Chunk]]] = {}
-        self._restored: dict[int, tuple[object, dict[int, tuple[str, int]]]] = {}
+        self._restored: dict[int, tuple[object, dict[int, Chunk]]] = {}
 
     def clear(self) -> None:
         for entries in (self._data, self._texts, self._containers, self._restored):
@@ -35,8 +36,10 @@ class Memo:
     def chunks(self, obj: object, shape: Shape, items: Sequence[Any]) -> dict[int, Chunk]:
         """The chunks of a large container that are known already, by their start."""
         if restored := self._restored.pop(id(obj), None):
-            found = restored[1].items()
-            chunks = {start: Chunk(items, start, 1 + shape.holds, depth, digest) for start, (digest, depth) in found}
+            chunks = {}
+            for start, loaded in restored[1].items():
+                chunks[start] = chunk = Chunk(items, start, 1 + shape.holds, loaded.depth, loaded.cls)
+                chunk.known, chunk.shared = loaded.known, loaded.shared
             self.keep(obj, shape, chunks)
         entry = self._containers.get(id(obj))
         return entry[2] if entry and entry[1] is shape else {}
@@ -44,14 +47,8 @@ class Memo:
     def keep(self, obj: object, shape: Shape, chunks: dict[int, Chunk]) -> None:
         self._containers[id(obj)] = obj, shape, chunks
 
-    def keep_restored(self, obj: object, chunks: dict[int, tuple[str, int]]) -> None:
+    def keep_restored(self, obj: object, chunks: dict[int, Chunk]) -> None:
         self._restored[id(obj)] = obj, chunks
-
-    def forget_sharing(self) -> None:
-        """New references have been made to members of chunks."""
-        for _, _, chunks in self._containers.values():
-            for chunk in chunks.values():
-                chunk.shared = None
 
     def forget_containers(self) -> None:
         self._containers.clear()

@@ -10,8 +10,9 @@ from typing import Any
 from nb_durable.redact import secret_values
 from nb_durable.state import atoms
 from nb_durable.state.atoms import ATOMS
+from nb_durable.state.chunks import MANY
 from nb_durable.state.code import Code
-from nb_durable.state.leaves import LARGE, MANY
+from nb_durable.state.leaves import LARGE
 from nb_durable.state.shape import Origin
 from nb_durable.state.walk import BEHIND
 

@@ -9,9 +9,9 @@ from types import ModuleType
 from typing import Any
 
 from nb_durable.state import library
+from nb_durable.state.chunks import CHUNK, Chunk
 from nb_durable.state.code import Code
 from nb_durable.state.code.facts import words_in
-from nb_durable.state.leaves import CHUNK, Chunk
 from nb_durable.state.outside import PATCH, Outside
 from nb_durable.state.walk import LOCAL, Node, Walk
 

@@ -11,10 +11,11 @@ from nb_durable.state import atoms, library
 from nb_durable.state.bindings import Bindings
 from nb_durable.state.capture import Capture, what
 from nb_durable.state.changes import Changes, Delta
+from nb_durable.state.chunks import Chunk
 from nb_durable.state.code import Code
 from nb_durable.state.drift import Drift, describe_again
 from nb_durable.state.graph import place_of
-from nb_durable.state.leaves import Chunk, Leaf
+from nb_durable.state.leaves import Leaf
 from nb_durable.state.load import no_collection
 from nb_durable.state.reach import VAR, Reach
 from nb_durable.state.restore import Restore
@@ -129,7 +130,9 @@ class Reading:
         """What has changed since `begin`. Unless `completed`, the body may not have reached all of its statements."""
         scope = self._scope
         scope.memo.clear()
-        rebound = self._bindings.changed() | (self._code.always_binds if completed else set())
+        rebound = self._bindings.changed()
+        if completed:
+            rebound |= self._code.always_binds | self._code.star_imported(self._namespace)
         rebound = {name for name in rebound if not scope.hidden(name)}
         stamp = atoms.digest((self._code.digest, sorted(self._inputs.items())))
         with no_collection():
@@ -171,6 +174,8 @@ class Reading:
         for node in self._walk.nodes():
             if isinstance(node.shape, Leaf):
                 node.shape.digest()
+        for node in self._walk.chunks:
+            node.obj.layers()
 
     def _token_aside(self, name: str) -> str:
         """Of a name that the step does not read, but may have bound to the value that it had."""

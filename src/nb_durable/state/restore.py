@@ -12,10 +12,11 @@ from typing import TYPE_CHECKING, Any
 from nb_durable.errors import Refusal
 from nb_durable.state import atoms
 from nb_durable.state.changes import Record, definition_name
+from nb_durable.state.chunks import Chunk
 from nb_durable.state.drift import describe_again
 from nb_durable.state.graph import Place, place_of
 from nb_durable.state.kinds import objects
-from nb_durable.state.leaves import Chunk, Packed
+from nb_durable.state.leaves import Packed
 from nb_durable.state.load import Loader, no_collection
 from nb_durable.state.placeholder import NotRecorded
 from nb_durable.state.process import BEFORE_IMPORTS
@@ -127,7 +128,7 @@ class Restore:
         self._refuse_if_shifted(ref)
         obj = self._walk.node(ref).obj
         if type(obj) is Chunk:
-            obj.shared = None
+            obj.shared = None  # something else is about to hold its items
         return obj
 
     def _mend(self, obj: Any, mend: Callable[[Any], None], undo: ExitStack) -> None:

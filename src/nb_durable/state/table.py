@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import IO, Any, Protocol
 
 from nb_durable.state import atoms
-from nb_durable.state.leaves import LARGE, Chunk, Data, Leaf, Produced
+from nb_durable.state.chunks import Chunk
+from nb_durable.state.leaves import LARGE, Data, Leaf, Produced
 from nb_durable.state.memo import Memo
 from nb_durable.state.walk import Node
 
@@ -42,7 +43,7 @@ class _Packer:
     def add(self, leaf: Leaf) -> Any:
         parts = list(leaf.parts())
         size = sum(memoryview(part).nbytes for part in parts)
-        if self.sink and size >= LARGE:
+        if self.sink is not None and size >= LARGE:
             return self.sink.put(parts)
         location = len(self.packs), len(self.open), size
         for part in parts:
@@ -53,7 +54,7 @@ class _Packer:
 
     def close(self) -> None:
         data, self.open = bytes(self.open), bytearray()
-        self.packs.append(self.sink.put([data]) if self.sink and len(data) > _INLINE else data)
+        self.packs.append(self.sink.put([data]) if self.sink is not None and len(data) > _INLINE else data)
 
 
 def write(head: object, nodes: Sequence[Node | None], sink: Sink | None) -> bytes:
@@ -66,12 +67,12 @@ def write(head: object, nodes: Sequence[Node | None], sink: Sink | None) -> byte
         elif isinstance(leaf, Data | Produced):
             rows.append(("data", leaf.digest(), packer.add(leaf), None))
         elif isinstance(leaf, Chunk):
-            rows.append(("chunk", leaf.digest(), packer.add(leaf), leaf.depth))
+            rows.append(("chunk", leaf.digest(), packer.add(leaf), (leaf.depth, *node.row[2])))
         else:
             rows.append(("packed", leaf.digest(), packer.add(leaf), None))
     packer.close()
     pieces = atoms.encode((head, rows, packer.packs))
-    if sink and sum(map(len, pieces)) > 2 * _INLINE:
+    if sink is not None and sum(map(len, pieces)) > 2 * _INLINE:
         pieces = atoms.encode(sink.put(pieces))
     return b"".join(pieces)
 

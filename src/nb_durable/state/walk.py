@@ -15,9 +15,10 @@ from typing import Any
 
 from nb_durable.state import atoms, kinds, library
 from nb_durable.state.atoms import ATOMS
+from nb_durable.state.chunks import ALONE, CHUNK, MANY, RECORDS, Chunk
 from nb_durable.state.code import Code, analyse_function
 from nb_durable.state.kinds import definitions
-from nb_durable.state.leaves import ALONE, CHUNK, LARGE, MANY, Chunk, Data, Leaf, Packed
+from nb_durable.state.leaves import LARGE, Data, Leaf, Packed
 from nb_durable.state.memo import Memo
 from nb_durable.state.shape import Handle, Named, Origin, Shape, existing
 
@@ -81,6 +82,8 @@ class Walk:
         self._keyed: deque[Node] = deque()
         self._pending: deque[Node] = deque()
         self._chunked: list[Node] = []
+        # Chunks whose members something new may have come to hold.
+        self.outdated: list[Node] = []
         self._segment = ""
         self._tokens: dict[str, str] = {}
 
@@ -148,12 +151,19 @@ class Walk:
         return sorted(pairs)
 
     def register_members(self, changed: Iterable[Node]) -> None:
-        """Let members of chunks be recognised: those that something else now holds, and all where there was a change."""
+        """Code has run. Where it changed a container, counts no longer tell which members it has moved elsewhere."""
         whole = {id(each) for node in changed for each in (node, *(node.chunks or {}).values())}
+        self.outdated = [node for node in self.chunks if id(node) not in whole]
         for node in self.chunks:
-            chunk = node.obj
-            if shared := range(len(chunk.members())) if id(node) in whole else chunk.find_shared():
+            if id(node) in whole:
+                self._register(node, range(len(node.obj.members())))
+
+    def register_shared(self) -> None:
+        """This waits until a new walk meets something that could be a member, which after most steps is never."""
+        for node in self.outdated:
+            if shared := node.obj.find_shared():
                 self._register(node, shared)
+        self.outdated = []
 
     def keep_containers(self, memo: Memo, changed: Iterable[Node] = ()) -> None:
         """Spare the next walk the work of cutting up the large containers that have not changed."""
@@ -173,7 +183,7 @@ class Walk:
     def _hashed(self, node: Node, row: Any) -> Any:
         shape = node.shape
         if isinstance(shape, Leaf):
-            return shape.digest()
+            return shape.digest(), node.row
         if isinstance(shape, Handle):
             stands_for = self.origin(node.ref[0], shape.origin) if self.origin else ""
             return shape.what, stands_for, node.row
@@ -245,6 +255,10 @@ class Walk:
 
     def _meet(self, obj: Any, temporary: bool) -> Any:
         kind = type(obj)
+        if self.older and self.older.outdated and (kind in (list, dict) or kind in RECORDS):
+            self.older.register_shared()
+            if ref := self.older.index.get(id(obj)):
+                return ref
         shape: Any
         if kind is FunctionType:
             shape = kinds.NAMED.get(id(obj)) or kinds.remember(obj, definitions.describe_function(obj, self.namespace))
@@ -288,6 +302,8 @@ class Walk:
         return self.by_name(obj) if self.by_name else None
 
     def _encode_many(self, items: Sequence[Any], parent: Node) -> list[Any]:
+        if self.older:
+            self.older.register_shared()
         known = self.memo.chunks(parent.obj, parent.shape, items) if self.memo else {}
         before = self.older.chunks_of(parent.obj) if self.older and self.saving else {}
         parent.chunks = {}
@@ -303,6 +319,7 @@ class Walk:
                 encoded += self._encode(items[start : start + CHUNK], parent, 1)
                 continue
             parent.chunks[start] = node = self._node(chunk, chunk, False)
+            node.row = (None, None, self._encode((chunk.cls,), None), ())
             self.chunks.append(node)
             if shared:
                 self._register(node, shared)

@@ -17,6 +17,8 @@ from nb_durable.state.shape import UNKNOWN, Handle, Origin, Shape
 
 # A matrix of few, long rows is usually a frame's block of columns, and each is hashed and stored by itself.
 _MOST_ROWS = 256
+# Up to this many bytes, a copy is cheaper than a look at the memory.
+_TINY = 512
 # The arrays last described, by address, for the tensors that borrow their memory.
 OWNERS: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
@@ -103,6 +105,12 @@ def fill_array(array: Any, writeable: bool, attributes: dict[str, Any] | None, *
     fill_view(array, writeable, attributes)
 
 
+def fill_tiny(array: Any, writeable: bool, content: bytes) -> None:
+    array.setflags(write=True)
+    array[...] = np.ndarray(array.shape, array.dtype, content)
+    array.setflags(write=writeable)
+
+
 def fill_items(array: Any, writeable: bool, attributes: dict[str, Any] | None, *items: Any) -> None:
     with _writing(array):
         dense = _dense(array)
@@ -125,9 +133,18 @@ def make_texts(kind: str, items: Any) -> Any:
 
 
 def describe(array: Any) -> Shape:
-    dtype, cls = array.dtype, type(array)
+    dtype, cls, flags = array.dtype, type(array), array.flags
+    if (
+        cls is np.ndarray
+        and 0 < array.nbytes <= _TINY
+        and flags.owndata
+        and flags.c_contiguous
+        and dtype.kind in "biufc"
+    ):
+        _lend(array)
+        return Shape(np.empty, (array.shape, dtype.str), fill_tiny, (flags.writeable, array.tobytes()))
     spelt = dtype.str if dtype.isbuiltin == 1 else dtype
-    state = (array.flags.writeable, None if cls is np.ndarray else getattr(array, "__dict__", None))
+    state = (flags.writeable, None if cls is np.ndarray else getattr(array, "__dict__", None))
     owner = _owner(array) if array.size and dtype.kind != "T" else array
     if owner is not array:
         is_tensor = not isinstance(owner, np.ndarray)
@@ -140,16 +157,20 @@ def describe(array: Any) -> Shape:
     dense = _dense(array)
     if _tells_secret(array):  # another secret may need another width
         return Shape(make_texts, (dtype.kind, array.tolist()))
-    strides = None if dense is None or array.flags.c_contiguous else array.strides
+    strides = None if dense is None or flags.c_contiguous else array.strides
     args = (cls, spelt, array.shape, strides)
     if dtype.hasobject:
         items = (_plain(array) if dense is None else dense).reshape(-1).tolist()
         return Shape(make_array, args, fill_items, (*state, *items), holds=dtype.kind == "O")
     if dense is None:
         return Shape(make_array, args, fill_copy, (*state, np.ascontiguousarray(array)))
+    _lend(array)
+    return Shape(make_array, args, fill_array, (*state, *_pieces(dense)))
+
+
+def _lend(array: Any) -> None:
     if "torch" in sys.modules:
         OWNERS[address(array)] = array
-    return Shape(make_array, args, fill_array, (*state, *_pieces(dense)))
 
 
 def _tells_secret(array: Any) -> bool:

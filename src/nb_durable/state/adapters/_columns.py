@@ -42,7 +42,7 @@ def _column(series: Any) -> tuple[Any, ...]:
 def _series(name: str, dtype: Any, *pieces: Any) -> Any:
     if isinstance(pieces[0], list):
         return pl.Series(name, pieces[0], dtype)
-    series = pl.concat([pl.read_ipc_stream(io.BytesIO(piece.read())).to_series() for piece in pieces], rechunk=True)
+    series = pl.concat([pl.read_ipc_stream(io.BytesIO(piece.read())).to_series() for piece in pieces], rechunk=False)
     return series.cast(dtype).alias(name)
 
 

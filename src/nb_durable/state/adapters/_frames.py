@@ -6,6 +6,7 @@ again, with the bookkeeping that copy-on-write needs. Its fingerprint goes colum
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ from nb_durable.state.kinds import objects
 from nb_durable.state.kinds.containers import flatten, pairs
 from nb_durable.state.shape import Describer, Description, Shape, atom
 
-# Up to this size, a block that lies row by row is copied to get at its columns.
+# Up to this size, values are copied to bring them into one layout.
 _WORTH_COPYING = 4 << 20
 _INTERNALS = frozenset({"_mgr", "_attrs", "_flags", "_item_cache", "_is_copy", "_cacher", "_cache"})
 _OF_AN_INDEX = frozenset({"_data", "_range", "_cache", "_id", "_references"})
@@ -113,7 +114,11 @@ def _describe_levels(index: Any) -> Shape:
 
 
 def _attributes(array: Any) -> tuple[Any, ...]:
-    return flatten(sorted(item for item in vars(array).items() if item[0] != "_cache"))
+    attributes = {name: value for name, value in vars(array).items() if name != "_cache"}
+    chunked = attributes.get("_pa_array")
+    if chunked is not None and chunked.num_chunks > 1 and chunked.nbytes <= _WORTH_COPYING:
+        attributes["_pa_array"] = sys.modules["pyarrow"].chunked_array([chunked.combine_chunks()])
+    return flatten(sorted(attributes.items()))
 
 
 def make_extension(cls: Any) -> Any:

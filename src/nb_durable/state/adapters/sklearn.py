@@ -22,4 +22,10 @@ class Config(Setting):
         sklearn.set_config(**parts)
 
 
-ADAPTER = Adapter(setting=Config, values={"Bunch": objects.as_attributes})
+ADAPTER = Adapter(
+    setting=Config,
+    values={
+        "Bunch": objects.as_attributes,
+        "_VectorizerMixin": lambda each: objects.as_attributes(each, frozenset({"_stop_words_id"})),  # an address
+    },
+)

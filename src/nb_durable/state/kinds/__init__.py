@@ -11,9 +11,9 @@ from typing import Any
 
 from nb_durable.state import adapters, library
 from nb_durable.state.atoms import ATOMS
+from nb_durable.state.chunks import CHUNK, Chunk, identical
 from nb_durable.state.code import Code
 from nb_durable.state.kinds import caches, containers, definitions, handles, objects, standard
-from nb_durable.state.leaves import CHUNK, Chunk, identical
 from nb_durable.state.shape import Describer, Description, Named, atom
 
 CONTAINERS = frozenset({list, dict, set, containers.make_tuple})

@@ -69,14 +69,20 @@ def fill_array(obj: array.array[Any], content: bytes) -> None:
     obj[:] = array.array(obj.typecode, content)
 
 
+def content_of(member: Any) -> Any:
+    return member.copy() if type(member) in (list, dict) else vars(member)
+
+
 def fill_members(members: list[Any], *contents: Any) -> None:
-    """Give each list or dict of a chunk the content of its counterpart."""
+    """Give each member of a chunk its content."""
     for member, content in zip(members, contents, strict=True):
         if type(member) is list:
             member[:] = content
-        else:
+        elif type(member) is dict:
             member.clear()
             member.update(content)
+        else:
+            object.__setattr__(member, "__dict__", content)
 
 
 def _outline(obj: object, depth: int) -> object:
@@ -137,7 +143,7 @@ def make_proxy(mapping: Any) -> MappingProxyType[Any, Any]:
 
 # These also serve for the built-in part of a subclass's instance.
 BASES: dict[type, Describer] = {
-    list: lambda obj: Shape(list, (), fill_list, tuple(list.__iter__(obj)), holds=True),
+    list: lambda obj: Shape(list, (), fill_list, tuple(obj if type(obj) is list else list.__iter__(obj)), holds=True),
     tuple: lambda obj: Shape(make_tuple, tuple(tuple.__iter__(obj)), holds=True),
     dict: lambda obj: Shape(dict, (), fill_dict, flatten(dict.items(obj)), holds=True),
     set: _describe_set,

@@ -10,6 +10,7 @@ from enum import Enum
 from typing import Any
 
 from nb_durable.state import library
+from nb_durable.state.chunks import RECORDS
 from nb_durable.state.kinds import containers, handles
 from nb_durable.state.kinds.containers import flatten, pairs
 from nb_durable.state.shape import Describer, Description, Handle, Shape, call
@@ -36,11 +37,13 @@ def _is_native(cls: type) -> bool:
     )
 
 
+@functools.lru_cache(maxsize=1024)
 def native_base(cls: type) -> type:
     """The nearest class that keeps state where Python cannot see it."""
     return next(filter(_is_native, cls.__mro__), object)
 
 
+@functools.lru_cache(maxsize=1024)
 def _slots(cls: type) -> list[Any]:
     declared = [vars(each) for each in cls.__mro__ if "__slots__" in vars(each)]
     return [slot for each in declared for _, slot in sorted(each.items()) if type(slot) is types.MemberDescriptorType]
@@ -117,8 +120,8 @@ def as_attributes(obj: object, ignore: frozenset[str] = frozenset()) -> Shape:
 
 def fill_reduced(obj: Any, blank: bool, state: Any, setter: Any, items: Any, entries: Any) -> None:
     """What unpickling does after the object exists. `blank`: a new one would have no attributes yet."""
-    attributes = getattr(obj, "__dict__", None)
-    if type(attributes) is dict and attributes is not state and native_base(type(obj)) is object:
+    attributes = getattr(obj, "__dict__", None) if native_base(type(obj)) is object else None
+    if type(attributes) is dict and attributes is not state:
         _set_attributes(obj, {} if blank else dict(attributes))
     if items is not None:
         if len(obj):
@@ -184,8 +187,11 @@ def describer_for(cls: type, describe: Callable[[Any], Any]) -> Describer:
     ):
         return by_pickling
     cached = (name for each in cls.__mro__ if not library.is_users(each) for name, _ in _cached_properties(each))
-    plain = by_attributes(cls, ignore=frozenset(cached))
+    plain = by_attributes(cls, ignore=(ignore := frozenset(cached)))
     if not any(map(library.is_users, hooks)):
+        is_record = base is (object if cls.__dictoffset__ else tuple) and not (ignore or _slots(cls))
+        if is_record and cls.__getattribute__ is base.__getattribute__ and not library.singletons(cls):
+            RECORDS.add(cls)
         return plain
 
     def exact_if_possible(obj: Any) -> Description:
