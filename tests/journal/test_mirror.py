@@ -237,6 +237,23 @@ def test_a_short_outage_is_waited_for(machine, mirror, monkeypatch):
         assert machine().latest().last() == STEP
 
 
+@folder_only
+def test_a_large_upload_on_a_poor_link_sends_no_piece_twice(machine, monkeypatch):
+    monkeypatch.setattr(writer, "FOLLOW", 0.01)
+    tries, sent, put = itertools.count(), [], buckets.FolderBucket.put
+
+    def unreliable(bucket, name, data):
+        if next(tries) % 3 == 2:
+            raise ConnectionResetError
+        put(bucket, name, data)
+        sent.append(len(data))
+
+    with machine().create() as journal:
+        monkeypatch.setattr(buckets.FolderBucket, "put", unreliable)
+        journal.append({**STEP, "blob": (blob := journal.blobs.put([LARGE]))})
+    assert sum(sent) < 1.01 * len(LARGE) and machine().latest().read().blobs.get(blob) == LARGE
+
+
 def test_a_long_outage_stops_the_run_and_loses_nothing(machine, mirror, quick):
     first = machine()
     journal = first.create()

@@ -33,15 +33,16 @@ class Compaction:
         for chunk in chunks:
             used[chunk.file] += chunk.stored
         sizes = {name: vault.disk.status(vault.path(name)).st_size for name in vault.packs()}
-        room = vault.room(1 / 8) - log_cost
-        self._gain, emptied = log_gain, set()
+        room = max(vault.room(1 / 8) - log_cost, 0)
+        gain, emptied = log_gain, set()
         for name in sorted(sizes, key=used.__getitem__):
             if sizes[name] - used[name] >= sizes[name] * _DEAD_SHARE and used[name] <= room:
                 room -= used[name]
-                self._gain += sizes[name] - used[name]
+                gain += sizes[name] - used[name]
                 emptied.add(name)
         self._moving = sorted((chunk for chunk in chunks if chunk.file in emptied), key=lambda chunk: chunk[1:])
-        self.worthwhile = room >= 0 and self._gain >= max(_WORTHWHILE, log_cost * _DEAD_SHARE)
+        # The new log may dip into the reserve: a nearly full disk is when space is wanted most.
+        self.worthwhile = log_cost < vault.room(0) and gain >= max(_WORTHWHILE, log_cost * _DEAD_SHARE)
 
     def write(self) -> SideLog:
         """The new log, synced with its packs. Nothing refers to it yet."""

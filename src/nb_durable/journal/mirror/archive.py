@@ -14,7 +14,7 @@ from nb_durable.journal.disk import TEMPORARY, Disk
 from nb_durable.journal.faults import refusal
 from nb_durable.journal.meta import Meta
 from nb_durable.journal.mirror.secret import Secret
-from nb_durable.journal.mirror.snapshot import Snapshot, upload
+from nb_durable.journal.mirror.snapshot import Snapshot, Uploader
 from nb_durable.journal.mirror.view import View
 from nb_durable.journal.run import RunRef, check_outside
 from nb_durable.journal.sidelog import new_name
@@ -49,7 +49,7 @@ def export(ref: RunRef, file: Path, settings: Settings) -> None:
             reader.verify()
             with zipfile.ZipFile(out, "w") as archive:
                 shelf = _Zip(archive)
-                snapshot = upload(reader.extent(), None, shelf, secret, lambda: new_name(""))
+                snapshot = Uploader(shelf, secret, lambda: new_name("")).upload(reader.extent())
                 shelf.put(_SNAPSHOT, secret.seal_json(_SNAPSHOT, snapshot.fields()))
             out.flush()
             os.fsync(out.fileno())

@@ -100,35 +100,51 @@ class Snapshot:
             return False
 
 
-def upload(
-    extent: Extent, base: Snapshot | None, shelf: Shelf, secret: Secret, new_name: Callable[[], str]
-) -> Snapshot:
-    """Put the pieces that `base`, an earlier moment of the same history, lacks."""
+class Uploader:
+    """Makes snapshots of one history. No piece is sent twice, even by a try that follows a failed one."""
 
-    def read(file: str, offset: int, size: int) -> bytes:
-        with reading(path := os.path.join(extent.folder, file)), extent.disk.open(path) as source:
-            data = source.read_at(offset, size)
-        if len(data) < size:
-            raise refusal(Problem.DAMAGED, f"{path} is cut short")
-        return data
+    def __init__(self, shelf: Shelf, secret: Secret, new_name: Callable[[], str], base: Snapshot | None = None) -> None:
+        self.pieces_sent = 0
+        self._shelf, self._secret, self._new_name = shelf, secret, new_name
+        self._files = base.files if base else {}
+        self._unlisted: dict[tuple[str, int, int], Piece] = {}
 
-    def work(taken: Iterator[tuple[str, Piece]]) -> None:
-        for file, piece in taken:
-            shelf.put(piece.name, secret.seal(piece.name, read(file, piece.offset, piece.size)))
+    def upload(self, extent: Extent) -> Snapshot:
+        jobs: list[tuple[str, Piece]] = []
+        files = {file: self._extended(extent, file, jobs) for file in extent.sizes}
 
-    files, jobs = {}, []
-    for file, size in extent.sizes.items():
-        layout = base.files.get(file, Layout()) if base else Layout()
-        if size > layout.size:
-            pieces, start = list(layout.pieces), layout.tail_offset
-            if file.endswith(PACK) or size - start > _TAIL_SIZE:
-                end = size if file.endswith(PACK) else size - _ENDING
-                while pieces and pieces[-1].size <= end - start and end - pieces[-1].offset <= PIECE_SIZE:
-                    start = pieces.pop().offset
-                fresh = [Piece(new_name(), at, min(PIECE_SIZE, end - at)) for at in range(start, end, PIECE_SIZE)]
-                jobs += [(file, piece) for piece in fresh]
-                pieces, start = pieces + fresh, end
-            layout = Layout(tuple(pieces), read(file, start, size - start))
-        files[file] = layout
-    share(jobs, work, THREADS)
-    return Snapshot(extent.keys.context, extent.keys.root, extent.meta, extent.seq, extent.last_line, files)
+        def work(taken: Iterator[tuple[str, Piece]]) -> None:
+            for file, piece in taken:
+                data = _read(extent, file, piece.offset, piece.size)
+                self._shelf.put(piece.name, self._secret.seal(piece.name, data))
+                self._unlisted[file, piece.offset, piece.size] = piece
+                self.pieces_sent += 1
+
+        share(jobs, work, THREADS)
+        self._files, self._unlisted = files, {}
+        return Snapshot(extent.keys.context, extent.keys.root, extent.meta, extent.seq, extent.last_line, files)
+
+    def _extended(self, extent: Extent, file: str, jobs: list[tuple[str, Piece]]) -> Layout:
+        layout, size = self._files.get(file, Layout()), extent.sizes[file]
+        if size <= layout.size:
+            return layout
+        pieces, start = list(layout.pieces), layout.tail_offset
+        if file.endswith(PACK) or size - start > _TAIL_SIZE:
+            end = size if file.endswith(PACK) else size - _ENDING
+            while pieces and pieces[-1].size <= end - start and end - pieces[-1].offset <= PIECE_SIZE:
+                start = pieces.pop().offset
+            for offset in range(start, end, PIECE_SIZE):
+                length = min(PIECE_SIZE, end - offset)
+                if not (piece := self._unlisted.get((file, offset, length))):
+                    jobs.append((file, piece := Piece(self._new_name(), offset, length)))
+                pieces.append(piece)
+            start = end
+        return Layout(tuple(pieces), _read(extent, file, start, size - start))
+
+
+def _read(extent: Extent, file: str, offset: int, size: int) -> bytes:
+    with reading(path := os.path.join(extent.folder, file)), extent.disk.open(path) as source:
+        data = source.read_at(offset, size)
+    if len(data) < size:
+        raise refusal(Problem.DAMAGED, f"{path} is cut short")
+    return data

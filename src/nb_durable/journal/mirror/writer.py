@@ -13,7 +13,7 @@ from nb_durable.journal.chain import Chain, Record
 from nb_durable.journal.lock import Lock
 from nb_durable.journal.mirror.lease import Lease
 from nb_durable.journal.mirror.remote import Remote
-from nb_durable.journal.mirror.snapshot import upload
+from nb_durable.journal.mirror.snapshot import Uploader
 from nb_durable.journal.reader import Extent
 from nb_durable.journal.run import RunRef
 from nb_durable.journal.vault import Vault
@@ -31,7 +31,7 @@ class MirroredJournal(Journal):
         self._pushing, self._closed = threading.RLock(), threading.Event()
         self._pushed: Extent | None = None
         held = lease.snapshot and lease.snapshot.is_held_by(vault.disk, ref.folder)
-        self._base = lease.snapshot if held else None
+        self._uploader = Uploader(remote.bucket, remote.secret, lease.piece_name, lease.snapshot if held else None)
         self._push_or_stop()
         threading.Thread(target=self._follow, name="nb_durable mirror", daemon=True).start()
 
@@ -71,28 +71,29 @@ class MirroredJournal(Journal):
                 self._vault.sync()
                 extent = self.extent()
             if extent != self._pushed:
-                lease, remote = self._lease, self._remote
-                # Kept even if the state then fails, so that a retry does not upload the pieces again.
-                self._base = upload(extent, self._base, remote.bucket, remote.secret, lease.piece_name)
-                lease.publish(self._base)
+                self._lease.publish(self._uploader.upload(extent))
                 self._pushed = extent
 
     def _push_or_stop(self) -> None:
         """The record stays in the state dir either way, and the next owner here mirrors it."""
-        deadline = None
         try:
             with self._remote.reaching():
-                while True:
-                    try:
-                        return self._push()
-                    except OSError:
-                        deadline = deadline or time.monotonic() + PATIENCE
-                        if time.monotonic() >= deadline:
-                            raise
-                        time.sleep(FOLLOW)
+                self._push_patiently()
         except Refusal as error:
             self._vault.failure = DurableStop(error.problem, error.message)
             raise self._vault.failure from None
+
+    def _push_patiently(self) -> None:
+        sent, deadline = -1, 0.0
+        while True:
+            try:
+                return self._push()
+            except OSError:
+                if sent != self._uploader.pieces_sent:  # a large upload that is getting on is no outage
+                    sent, deadline = self._uploader.pieces_sent, time.monotonic() + PATIENCE
+                if time.monotonic() >= deadline:
+                    raise
+                time.sleep(FOLLOW)
 
     def _push_and_sweep(self) -> None:
         with self._pushing, contextlib.suppress(OSError, Refusal):
