@@ -203,7 +203,10 @@ class Patches:
 
 def names_in(module: ModuleType) -> dict[str, Any]:
     """Not `vars`, which would wake a lazy module."""
-    names: dict[str, Any] = object.__getattribute__(module, "__dict__")
+    try:
+        names: dict[str, Any] = object.__getattribute__(module, "__dict__")
+    except AttributeError:  # cffi's libraries only pose as modules
+        return {}
     return names
 
 
