@@ -130,12 +130,12 @@ def test_the_last_value_shares_with_the_variables():
 SECRETS = """
 import io, os, numpy as np, pandas as pd, polars as pl, pyarrow as pa
 s = os.environ["SERVICE_API_TOKEN"]
-v = ["Bearer " + s, {s: s.encode()}, [{"k": s}] * 1 + [{} for _ in range(300)], s + "." * 100_000, bytearray(s.encode()), io.StringIO(s),
-     np.array([s, "a"]), np.array([s], "S"), np.array([s], object), pd.DataFrame({"a": [s]}), pd.Categorical([s]), pa.array([[s]]),
-     pl.Series([s]), pl.DataFrame({"l": [[s]]}), eval(f"lambda: {s!r}"), {s, "b"}]
+v = ["Bearer " + s, {s: s.encode()}, [{"k": s}] + [{} for _ in range(300)], s + "." * 100_000, bytearray(s.encode()),
+     io.StringIO(s), np.array([s, "a"]), np.array([s], "S"), np.array([s], object), pd.DataFrame({"a": [s]}),
+     pd.Categorical([s]), pa.array([[s]]), pl.Series([s]), pl.DataFrame({"l": [[s]]}), eval(f"lambda: {s!r}"), {s, "b"}]
 """
-SHOWN = """(v[0][7:], *v[1], v[2][0]["k"], v[3].strip("."), v[4].decode(), v[5].getvalue(), v[6][0], v[7][0].decode(), v[8][0], v[9].a[0], v[10][0],
-v[11][0][0].as_py(), v[12][0], v[13]["l"][0][0], v[14](), max(v[15]))"""
+SHOWN = """(v[0][7:], *v[1], v[2][0]["k"], v[3].strip("."), v[4].decode(), v[5].getvalue(), v[6][0], v[7][0].decode(),
+v[8][0], v[9].a[0], v[10][0], v[11][0][0].as_py(), v[12][0], v[13]["l"][0][0], v[14](), max(v[15]))"""
 
 
 def test_a_secret_is_never_stored_and_comes_back_from_the_environment(monkeypatch):

@@ -56,7 +56,8 @@ class _MaskingPickler(pickle.Pickler):
         if not any(secret in obj for secret in held):
             return None
         patterns = [re.escape(secret) for secret in held]
-        pieces = re.split(f"({'|'.join(patterns)})" if type(obj) is str else b"(%b)" % b"|".join(patterns), obj)  # type: ignore[call-overload]
+        either: Any = f"({'|'.join(patterns)})" if type(obj) is str else b"(%b)" % b"|".join(patterns)
+        pieces = re.compile(either).split(obj)
         # Spelt as numbers, a name is safe from being masked in its turn.
         return pieces[::2], [list(self.names[secret].encode()) for secret in pieces[1::2]]
 

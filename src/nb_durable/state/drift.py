@@ -65,7 +65,7 @@ class Drift:
         else:
             self.advanced.append(node)
 
-    def _same_shape(self, old: Shape, new: Any) -> bool:
+    def _same_shape(self, old: Any, new: Any) -> bool:
         if type(old) is not type(new) or old.make is not new.make:
             return False
         if isinstance(old, Handle) and (old.probe is UNKNOWN or old.probe != new.probe):

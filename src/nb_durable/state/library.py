@@ -76,7 +76,7 @@ def name_in(module: str, obj: object) -> Named | None:
 
 
 @cache
-def singletons(cls: type) -> dict[int, Named]:
+def singletons(cls: Any) -> dict[int, Named]:
     """The instances of a library's class that its module, or a package above that, holds: `os.environ`, `pd.NA`."""
     found: dict[int, Named] = {}
     module = cls.__module__ if isinstance(cls.__module__, str) and not is_users(cls) else ""

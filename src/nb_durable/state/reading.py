@@ -100,10 +100,12 @@ class Reading:
         with no_collection():
             walk.register_members(walk.chunks)
             for node in walk.nodes():
-                if type(node.obj) is Chunk and node.obj.depth:
+                if (
+                    node.obj.depth
+                    if type(node.obj) is Chunk
+                    else getattr(node.shape, "fill", None) and not node.temporary
+                ):
                     delta.refill(node, describe_again(node.obj, namespace))
-                elif not (node.temporary or isinstance(node.shape, Leaf)) and node.shape.fill:
-                    delta.refill(node, node.shape)
             manifest = delta.write(sink)
 
         def put_back(source: Source) -> None:

@@ -221,6 +221,7 @@ class Walk:
                 node.row = (None, None, (), ())
                 return
         args, state = shape.args, shape.state
+        encoded: tuple[Any, Any]
         if len(state) >= MANY:
             encoded = self._encode(args, node), self._encode_many(state, node)
         elif len(args) >= MANY:
@@ -270,7 +271,7 @@ class Walk:
         elif kind in _TEXTS:
             shape = self.memo.text(obj) if self.memo else Packed(obj)
         elif isinstance(obj, Leaf):
-            shape, temporary = self.memo.data(obj) if self.memo and kind is Data else obj, True
+            shape, temporary = self.memo.data(obj) if self.memo and type(obj) is Data else obj, True
         else:
             shape = (self.memo and self.memo.shape(obj)) or kinds.describe(obj)
         if shape is None:

@@ -134,18 +134,9 @@ def make_texts(kind: str, items: Any) -> Any:
 
 def describe(array: Any) -> Shape:
     dtype, cls, flags = array.dtype, type(array), array.flags
-    if (
-        cls is np.ndarray
-        and 0 < array.nbytes <= _TINY
-        and flags.owndata
-        and flags.c_contiguous
-        and dtype.kind in "biufc"
-    ):
-        _lend(array)
-        return Shape(np.empty, (array.shape, dtype.str), fill_tiny, (flags.writeable, array.tobytes()))
-    spelt = dtype.str if dtype.isbuiltin == 1 else dtype
+    spelt = dtype.str if dtype.kind in "biufcO" and not dtype.metadata else dtype
     state = (flags.writeable, None if cls is np.ndarray else getattr(array, "__dict__", None))
-    owner = _owner(array) if array.size and dtype.kind != "T" else array
+    owner = _owner(array) if not flags.owndata and array.size and dtype.kind != "T" else array
     if owner is not array:
         is_tensor = not isinstance(owner, np.ndarray)
         owner = owner.untyped_storage() if is_tensor else owner
@@ -154,6 +145,9 @@ def describe(array: Any) -> Shape:
             return Shape(
                 make_view, (cls, spelt, array.shape, array.strides, owner, offset), fill_view, state, lasting=True
             )
+    if cls is np.ndarray and 0 < array.nbytes <= _TINY and flags.c_contiguous and dtype.kind in "biufc":
+        _lend(array)
+        return Shape(np.empty, (array.shape, spelt), fill_tiny, (flags.writeable, array.tobytes()))
     dense = _dense(array)
     if _tells_secret(array):  # another secret may need another width
         return Shape(make_texts, (dtype.kind, array.tolist()))

@@ -75,7 +75,7 @@ def _is_spent(node: Any) -> bool:
 
 
 @cache
-def _saved_by(cls: type) -> list[str]:
+def _saved_by(cls: Any) -> list[str]:
     return [name for name in dir(cls) if name.startswith("_saved_") or name == "saved_tensors"]
 
 
@@ -145,15 +145,16 @@ def _describe_module(module: Any) -> Description:
     return objects.as_attributes(module)
 
 
-def fill_optimizer(optimizer: Any, *state: Any) -> None:
-    objects.fill_instance(optimizer, *state)
-    optimizer._patch_step_function()
+def make_optimizer(*args: Any) -> Any:
+    optimizer = objects.make_instance(*args)
+    optimizer._patch_step_function()  # what the first of its class does to that class
+    return optimizer
 
 
 def _describe_optimizer(optimizer: Any) -> Description:
     # Its own pickling forgets hooks, and the scheduler's watch on step().
     shape = objects.as_attributes(optimizer)
-    return Shape(shape.make, shape.args, fill_optimizer, shape.state, holds=True)
+    return Shape(make_optimizer, shape.args, shape.fill, shape.state, holds=True)
 
 
 VALUES: dict[str, Describer] = {

@@ -156,7 +156,7 @@ BASES: dict[type, Describer] = {
     bytearray: lambda obj: Shape(bytearray, (), fill_bytearray, (bytes(obj),)),
 }
 
-_VIEWS = [view for kind in (dict, OrderedDict) for view in (kind().keys(), kind().values(), kind().items())]
+_VIEWS: list[Any] = [view for kind in (dict, OrderedDict) for view in (kind().keys(), kind().values(), kind().items())]
 EXACT: dict[type, Describer] = {
     **BASES,
     **dict.fromkeys(map(type, _VIEWS), _describe_view),

@@ -81,7 +81,7 @@ def _describe_generator(running: Any) -> Shape:
 
 
 def make_exhausted() -> Any:
-    empty: Any = (each for each in ())
+    empty: Any = (each for each in "")
     empty.close()
     return empty
 

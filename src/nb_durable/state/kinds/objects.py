@@ -38,13 +38,13 @@ def _is_native(cls: type) -> bool:
 
 
 @functools.lru_cache(maxsize=1024)
-def native_base(cls: type) -> type:
+def native_base(cls: Any) -> Any:
     """The nearest class that keeps state where Python cannot see it."""
     return next(filter(_is_native, cls.__mro__), object)
 
 
 @functools.lru_cache(maxsize=1024)
-def _slots(cls: type) -> list[Any]:
+def _slots(cls: Any) -> list[Any]:
     declared = [vars(each) for each in cls.__mro__ if "__slots__" in vars(each)]
     return [slot for each in declared for _, slot in sorted(each.items()) if type(slot) is types.MemberDescriptorType]
 
@@ -89,7 +89,7 @@ def _slot_values(obj: object, slots: list[Any]) -> tuple[Any, ...]:
 
 
 @functools.lru_cache(maxsize=1024)
-def by_attributes(cls: type, *, ignore: frozenset[str] = frozenset()) -> Callable[[Any], Shape]:
+def by_attributes(cls: Any, *, ignore: frozenset[str] = frozenset()) -> Callable[[Any], Shape]:
     """Describe instances by their dict, their slots and their built-in part. `ignore` names caches."""
     base, slots, has_dict = native_base(cls), _slots(cls), cls.__dictoffset__ != 0
     contents, scalar = containers.BASES.get(base), _SCALARS.get(base)
@@ -99,13 +99,13 @@ def by_attributes(cls: type, *, ignore: frozenset[str] = frozenset()) -> Callabl
         attributes = object.__getattribute__(obj, "__dict__") if has_dict else None
         if copied and attributes is not None:
             attributes = {name: value for name, value in attributes.items() if name not in ignore}
-        state = (attributes, _slot_values(obj, slots) if slots else None)
+        state: tuple[Any, ...] = (attributes, _slot_values(obj, slots) if slots else None)
         if contents:
             inner = contents(obj)
             assert isinstance(inner, Shape)
             args, state = (type(obj), base, *inner.args), (*state, inner.fill, *inner.state)
             return Shape(make_instance, args, fill_instance, state, holds=True)
-        items = (scalar(obj),) if scalar else ()
+        items: Any = (scalar(obj),) if scalar else ()
         if issubclass(base, BaseException):
             items = base.__reduce__(obj)[1]
         return Shape(make_instance, (type(obj), base, *items), fill_instance, (*state, None), holds=True)
@@ -148,8 +148,9 @@ def fill_reduced(obj: Any, blank: bool, state: Any, setter: Any, items: Any, ent
 
 def by_pickling(obj: Any) -> Description:
     try:
-        reducer = copyreg.dispatch_table.get(type(obj))
-        reduced = reducer(obj) if reducer else type(obj).__reduce_ex__(obj, 4)
+        cls: Any = type(obj)
+        reducer = copyreg.dispatch_table.get(cls)
+        reduced: Any = reducer(obj) if reducer else cls.__reduce_ex__(obj, 4)
         if isinstance(reduced, str):
             module = getattr(obj, "__module__", None) or type(obj).__module__
             named = library.own_name(obj, module, reduced) or library.name_in(module.partition(".")[0], obj)
