@@ -25,7 +25,7 @@ from nb_durable.journal.parallel import share
 from nb_durable.journal.reader import Extent
 from nb_durable.journal.vault import LOG
 
-PIECE_SIZE = 8 << 20
+PIECE_SIZE = 4 << 20
 THREADS = 3
 # The ends of the journal and the side log ride in the description, so a small step costs one request.
 _TAIL_SIZE = 32 << 10

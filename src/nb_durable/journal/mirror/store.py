@@ -37,7 +37,7 @@ class MirroredStore(Store):
                 self._claims = None
 
     def create(self, workspace: Path, notebook: str, labels: Mapping[str, str], first: Record) -> Journal:
-        remote = self._remote
+        lane = self._remote.secret.name(portable_name(workspace.resolve(), notebook), sorted(labels.items()))
         ref = self._make(workspace, notebook, labels, first)
         try:
             journal = ref.own()
@@ -46,7 +46,7 @@ class MirroredStore(Store):
                 super()._ref(ref.folder).remove()
             raise
         try:
-            self._claim(remote.secret.name(portable_name(ref.meta.workspace, notebook), sorted(labels.items())))
+            self._claim(lane)
         except BaseException:
             journal.close()
             with contextlib.suppress(Refusal):
