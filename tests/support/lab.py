@@ -140,8 +140,13 @@ class Kernel:
         return shown
 
     def _verdict(self, request):
-        while (reply := self.client.get_shell_msg(timeout=30))["parent_header"].get("msg_id") != request:
-            pass
+        reply = None
+        while not reply or reply["parent_header"].get("msg_id") != request:
+            try:
+                reply = self.client.get_shell_msg(timeout=0.05)
+            except queue.Empty:
+                if not self.manager.is_alive():
+                    return DIED
         if reply["content"]["status"] == "ok":
             return ""
         time.sleep(0.1)  # ipykernel aborts requests that arrive right behind an error

@@ -55,7 +55,7 @@ class Transcript:
             self.add(update["type"], update["content"])
 
     def _write(self, name: str, text: str) -> None:
-        if self._size + len(text) > LIMIT:
+        if self._cut or self._size + len(text) > LIMIT:
             self._cut = True
             self._tail.append(text[-_WORTH_FOLDING:])
             return

@@ -1,0 +1,75 @@
+from dataclasses import dataclass, field
+
+import pytest
+
+from nb_durable.engine.cells import Options
+from nb_durable.engine.decide import decide
+from nb_durable.engine.recording import Recording
+from nb_durable.engine.run import Answer, Status, Step
+
+
+@dataclass
+class World:
+    facts: Recording = field(default_factory=Recording)
+    different: tuple = ()
+    missing: str | None = None
+    used: bool = True
+    now = 100.0
+    attempt = 2
+    machine = "here"
+    workspace = "/work"
+
+    def recording(self, answer):
+        return self.facts
+
+    def changed(self, answer):
+        return list(self.different)
+
+    def lost(self, answer):
+        return self.missing
+
+    def needed(self, names):
+        return names[0] if self.used else None
+
+
+def settled(outcome=Status.COMPLETED, owes=False, **facts):
+    step = Step("a", "a", "", **facts)
+    step.answers.append(Answer(2, step, "code", outcome, "blob", 0, 10, 1, 1, owes=owes))
+    return step
+
+
+GENERATOR, ELSEWHERE = Recording(live={"g": "a generator"}), Recording(machine="there")
+PUSHED = {"marks": ["ran `git push`"], "marked_in": 1}
+
+
+@pytest.mark.parametrize(
+    ("step", "options", "world", "line"),
+    [
+        (settled(), {}, World(), "✓ settled"),
+        (settled(owes=True), {}, World(), "↻ only its deferred"),
+        (Step("a", "a", ""), {}, World(), "▶ not run yet"),
+        (settled(), {"ttl": 60}, World(), "▶ its record is too old"),
+        (settled(), {"ttl": 600}, World(), "✓"),
+        (settled(), {"watch": ("*.csv",)}, World(), "▶ *.csv is newly watched"),
+        (settled(), {}, World(different=["var:x", "file:/work/a.csv"]), "▶ `x` and a.csv changed"),
+        (settled(), {}, World(missing="/work/out.csv"), "▶ out.csv is not as the run left it"),
+        (settled(keep=True), {}, World(different=["var:x"]), "✓ kept, although `x` changed"),
+        (settled(Status.FAILED), {}, World(), "▶ it failed"),
+        (settled(Status.FAILED), {"allow_fail": True}, World(), "✓"),
+        (settled(), {}, World(GENERATOR), "▶ `g` is a generator"),
+        (settled(), {}, World(GENERATOR, used=False), "✓"),
+        (settled(), {"drop": ("g",)}, World(GENERATOR), "✓"),
+        (settled(), {}, World(Recording(dropped=["g"])), "▶ `g` was not recorded"),
+        (settled(), {}, World(Recording(installs=True)), "▶ install commands"),
+        (settled(), {}, World(ELSEWHERE), "▶ it ran commands on another machine"),
+        (settled(), {"read_only": True}, World(ELSEWHERE), "✓"),
+        (settled(**PUSHED), {}, World(), "✓"),
+        (settled(**PUSHED), {}, World(different=["var:x"]), "⚠ `x` changed, and it ran `git push`"),
+        (settled(**PUSHED, allowed=True), {}, World(different=["var:x"]), "▶"),
+        (settled(**PUSHED), {"read_only": True}, World(different=["var:x"]), "▶"),
+        (settled(marks=["x"], marked_in=2), {}, World(different=["var:x"]), "▶"),
+    ],
+)
+def test_each_verdict_has_its_reason(step, options, world, line):
+    verdict = decide(step, "code", Options(**options), world)
+    assert f"{verdict.mark.value} {verdict.reason}".startswith(line)

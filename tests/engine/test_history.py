@@ -1,0 +1,53 @@
+import pytest
+
+from nb_durable.engine.history import ANSWERS_PER_STEP, fold
+from nb_durable.errors import DurableError
+
+CREATED, ATTEMPT = {"type": "created", "at": 0}, {"type": "attempt", "at": 1}
+
+
+def ended(status):
+    return {"type": "ended", "at": 9, "status": status}
+
+
+def settled(code="c", step="a"):
+    facts = {"outcome": "completed", "blob": "b", "started": 1, "finished": 2, "size": 10}
+    return {"type": "settled", "at": 2, "step": step, "code": code, **facts}
+
+
+@pytest.mark.parametrize(
+    "records",
+    [
+        [ATTEMPT],
+        [CREATED, CREATED],
+        [CREATED, settled()],
+        [CREATED, ATTEMPT, ended("failed"), settled()],
+        [CREATED, ATTEMPT, ended("completed"), ATTEMPT],
+        [CREATED, ATTEMPT, {"type": "receipt", "at": 2, "step": "a", "write": "k", "blob": "b"}],
+        [CREATED, ATTEMPT, {"type": "delivered", "at": 2, "step": "a", "answer": 2}],
+        [CREATED, ATTEMPT, {"type": "unheard-of"}],
+        [CREATED, ATTEMPT, ended("vanished")],
+    ],
+)
+def test_an_impossible_sequence_is_refused_at_its_last_record(records):
+    fold("run", records[:-1])
+    with pytest.raises(DurableError, match=f"NBD-0023.*record {len(records) - 1} "):
+        fold("run", records)
+
+
+def test_events_take_their_place_between_records():
+    began = {"type": "began", "at": 1, "step": "a", "reason": "", "auto": False, "text": ""}
+    assert fold("run", [CREATED, ATTEMPT, settled()], [{**began, "seq": 2}]).steps["a"].status == "completed"
+    assert fold("run", [CREATED, ATTEMPT, settled()], [{**began, "seq": 3}]).steps["a"].status == "running"
+    assert fold("run", [CREATED, ATTEMPT, ATTEMPT], [{**began, "seq": 2}]).steps["a"].status == "stopped"
+
+
+def test_a_step_keeps_the_answers_of_its_last_two_attempts_and_versions():
+    def kept(records, events=()):
+        return [answer.seq for answer in fold("run", [CREATED, *records], events).steps["a"].answers]
+
+    thrice = [ATTEMPT, settled()] * 3
+    assert kept(thrice) == [4, 6]
+    assert kept(thrice, [{"type": "replayed", "seq": 4, "step": "a", "answer": 2}]) == [2, 4, 6]
+    assert kept([ATTEMPT, settled("1"), settled("2"), settled("3")]) == [3, 4]
+    assert len(kept([ATTEMPT, *[settled()] * 100])) == ANSWERS_PER_STEP
