@@ -1,0 +1,39 @@
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+OLDEST := $(CURDIR)/.venv-oldest/bin
+
+.PHONY: demo test lint test-oldest test-install bench
+
+demo: .venv/.demo
+	$(BIN)/python scripts/demo.py
+
+test: .venv/.dev
+	$(BIN)/python -m pytest -n auto --maxprocesses 8 -q
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# The oldest kernel, shell and pandas that are supported.
+test-oldest: .venv-oldest/.ready
+	$(OLDEST)/python -m pytest -n auto --maxprocesses 8 -q tests/kernel/test_transparency.py tests/test_cases.py \
+		-k "transparency or basics: or frame"
+
+test-install: .venv/.dev
+	$(BIN)/python scripts/check_install.py
+
+bench: .venv/.dev
+	$(BIN)/python -m benchmarks
+
+.venv/.demo .venv/.dev: .venv/.%: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	touch $@
+
+.venv-oldest/.ready: pyproject.toml
+	$(PYTHON) -m venv .venv-oldest
+	$(OLDEST)/python -m pip install --quiet --editable . "ipykernel==6.29.*" "ipython==8.*" "pandas==2.*" \
+		matplotlib pytest pytest-timeout pytest-xdist
+	touch $@
