@@ -50,6 +50,9 @@ class Capture:
         delta.take(drift, self._only_in(drop))
         record.settings = delta.encode(settings)
         record.outside = delta.encode(self._outside())
+        walk.keep_containers(scope.memo, drifted)
+        if not rebound.isdisjoint(reach.names):
+            reach.let_go(scope.memo, rebound, {ref[0] for ref in delta.older_refs()})
         record.touched = sorted(_names(holders(drift.advanced, walk)))
         self.names = rebound | _names(holders(drifted, walk))
 
@@ -80,6 +83,7 @@ class Capture:
     def _outside(self) -> dict[str, tuple[Any, ...]]:
         outside, reach = self._scope.outside, self._reach
         patched = outside.patched(reach.assigned)
+        patched += [key for key, value in outside.extensions().items() if value is not reach.extensions.get(key)]
         shared = [key for key in outside.keys(reach.libraries(), reach.attributes) if key.startswith(SHARED)]
         now = {key: outside.get(key) for key in patched + shared}
         return {

@@ -9,7 +9,7 @@ from typing import Any
 
 from nb_durable.state import atoms, table
 from nb_durable.state.drift import Drift
-from nb_durable.state.graph import Place, reached_from
+from nb_durable.state.graph import Place, place_of, reached_from
 from nb_durable.state.load import no_collection
 from nb_durable.state.memo import Memo
 from nb_durable.state.shape import Shape, existing
@@ -77,6 +77,10 @@ class Delta:
             if id(node) not in leave:
                 self.record.rebuilt.append((node.ref, self.walk.add_shape(NEW, node.obj, shape).ref[1]))
 
+    def older_refs(self) -> list[Ref]:
+        roots = [each for each in self.record.bound.values() if place_of(each)]
+        return [ref for ref in (*roots, *(ref for node in self.walk.nodes() for ref in node.refs())) if ref[0] != NEW]
+
     def write(self, sink: Sink | None) -> bytes:
         record, nodes = self.record, self.walk.segments[NEW]
         for node in self.walk.handles:
@@ -107,8 +111,8 @@ class Delta:
                 self.record.definitions[node.ref[0], node.ref[1]] = name
 
 
-def definition_name(obj: object) -> str | None:
-    if isinstance(obj, type | FunctionType) and "<" not in obj.__qualname__:
+def definition_name(obj: Any) -> str | None:
+    if issubclass(type(obj), type | FunctionType) and "<" not in obj.__qualname__:
         return f"{obj.__module__}:{obj.__qualname__}"
     return None
 

@@ -22,7 +22,7 @@ def describe_again(obj: Any, namespace: dict[str, Any]) -> Any:
         return definitions.describe_function(obj, namespace)
     if type(obj) is Chunk:
         return Shape(existing, (), containers.fill_members, tuple(map(containers.content_of, obj.members())))
-    if isinstance(obj, ModuleType):
+    if issubclass(type(obj), ModuleType):
         return definitions.describe_local_module(obj)
     return kinds.describe(obj)
 
@@ -91,6 +91,6 @@ class Drift:
         node = self.walk.temporaries.get(id(old))
         if node is None:
             return False
-        if isinstance(new, Leaf):
+        if issubclass(kind, Leaf):
             return bool(node.shape.digest() == (self.memo.data(new) if type(new) is Data else new).digest())
         return id(new) not in self.walk.index and self._same_shape(node.shape, describe_again(new, self.walk.namespace))

@@ -18,7 +18,7 @@ from nb_durable.state.shape import Unrestorable
 from nb_durable.state.table import LEAVES, NEW, Stored, Table
 from nb_durable.state.walk import Ref
 
-_NAMESPACE = "{}:{}".format(*definitions.NAMESPACE)
+_NAMESPACE = ":".join(definitions.NAMESPACE)
 _HASHING = (containers.fill_dict, containers.fill_set, containers.fill_ordered, containers.fill_default)
 _UNMET, _MET, _MADE, _FILLED = range(4)
 
@@ -160,8 +160,11 @@ class Loader:
 
     def _named(self, name: str) -> Any:
         if name not in self._names:
-            module, _, path = name.partition(":")
-            self._names[name] = self._in_notebook(path) if module == "__main__" and path else library.find(module, path)
+            module, path, kind, *_ = *name.split(":"), ""
+            found = self._in_notebook(path) if module == "__main__" and path else library.find(module, path)
+            if kind and type(found).__name__ != kind:
+                raise Unrestorable(f"it holds {module}.{path}, which that library has not made here")
+            self._names[name] = found
         return self._names[name]
 
     def _in_notebook(self, path: str) -> Any:

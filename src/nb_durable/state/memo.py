@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from nb_durable.state.chunks import Chunk
@@ -49,6 +49,14 @@ class Memo:
 
     def keep_restored(self, obj: object, chunks: dict[int, Chunk]) -> None:
         self._restored[id(obj)] = obj, chunks
+
+    def retain(self, objects: Iterable[Any]) -> None:
+        """Forget all but these."""
+        kept = {(each.address, each.size) if type(each) is Data else id(each) for each in objects}
+        tables: tuple[dict[Any, Any], ...] = self._data, self._texts, self._containers, self._restored
+        for entries in tables:
+            for key in entries.keys() - kept:
+                del entries[key]
 
     def forget_containers(self) -> None:
         self._containers.clear()

@@ -8,7 +8,7 @@ from types import ModuleType
 from typing import Any
 
 from nb_durable.redact import secret_values
-from nb_durable.state import atoms
+from nb_durable.state import atoms, kinds
 from nb_durable.state.atoms import ATOMS
 from nb_durable.state.chunks import MANY
 from nb_durable.state.code import Code
@@ -50,10 +50,10 @@ class Origins:
     def _brief(self, name: str) -> object:
         value = self._namespace[name]
         kind = type(value)
-        if kind in ATOMS and not (kind in (str, bytes) and len(value) > LARGE):
+        if kinds.is_atom(kind) and not (kind in (str, bytes) and len(value) > LARGE):
             return value
         if kind in (list, tuple, dict) and len(value) < MANY:
             items = [*value, *value.values()] if kind is dict else value
-            if ATOMS.issuperset(map(type, items)):
+            if all(map(kinds.is_atom, map(type, items))):
                 return items
         return None if kind is ModuleType else self._stamps[Origin.MADE].get(name)

@@ -37,13 +37,21 @@ class Outside:
         self._patches.update(keys)
         return keys
 
+    def extensions(self) -> dict[str, object]:
+        """What has been added to libraries' classes by other libraries, as `tqdm.pandas()` does."""
+        added = [each for adapter in adapters.loaded().values() if adapter.added for each in adapter.added()]
+        found = {f"{PATCH}{cls.__module__}:{cls.__qualname__}:{name}": vars(cls)[name] for cls, name in added}
+        self._patches.update(found)
+        return found
+
     def keys(self, libraries: Collection[str], attributes: Collection[str]) -> list[str]:
         """Those that bear on code which uses these libraries and attributes."""
         keys = [
             key
             for key in sorted(self._patches)
             for _, module, path, attribute in [key.split(":")]
-            if attribute in attributes or (module.partition(".")[0] in libraries and (not path or "_" in attribute[0]))
+            if attribute in attributes
+            or (module.partition(".")[0] in libraries and (not path or attribute.startswith("__")))
         ]
         for module, adapter in adapters.loaded().items():
             shared = adapter.shared
@@ -81,8 +89,9 @@ class Outside:
             self._patches.add(key)
 
     def _name_of(self, owner: object) -> Named | None:
-        is_function = type(owner) is FunctionType
-        if not (is_function or isinstance(owner, type) or inspect.ismodule(owner) or library.singletons(type(owner))):
+        cls: Any = type(owner)
+        is_function = cls is FunctionType
+        if not (is_function or isinstance(owner, type) or inspect.ismodule(owner) or library.singletons(cls)):
             return None
         named = definitions.describe_function(owner, self._namespace) if is_function else kinds.describe(owner)
         return (

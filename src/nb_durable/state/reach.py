@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from types import ModuleType
 from typing import Any
 
@@ -12,8 +12,9 @@ from nb_durable.state import library
 from nb_durable.state.chunks import CHUNK, Chunk
 from nb_durable.state.code import Code
 from nb_durable.state.code.facts import words_in
+from nb_durable.state.memo import Memo
 from nb_durable.state.outside import PATCH, Outside
-from nb_durable.state.walk import LOCAL, Node, Walk
+from nb_durable.state.walk import BEHIND, LOCAL, Node, Walk
 
 VAR = "var:"
 # Code that uses one of these may have a library look up the words of a string among the notebook's variables.
@@ -38,6 +39,7 @@ class Reach:
         self.outside: dict[str, tuple[Any, ...]] = {}
         self.dynamic = False
         self._outside = outside
+        self.extensions = outside.extensions() if code else {}
         self._reads: deque[str] = deque()
         self._words: set[str] = set()
         self._evaluates = False
@@ -65,6 +67,12 @@ class Reach:
                         walk.add(VAR + name, self._namespace[name])
             elif not (self._add_modules() or self._add_outside() or self._guess()):
                 return
+
+    def let_go(self, memo: Memo, rebound: Collection[str], used: Collection[str]) -> None:
+        """These names lose their values, which the memo must not keep alive unless their segments are `used`."""
+        lost = {VAR + name for name in rebound} - {segment.removeprefix(BEHIND) for segment in used}
+        kept = (nodes for segment, nodes in self.walk.segments.items() if segment.removeprefix(BEHIND) not in lost)
+        memo.retain(node.obj for nodes in kept for node in nodes)
 
     def visible(self) -> list[str]:
         return sorted(name for name in list(self._namespace) if isinstance(name, str) and not self._hidden(name))

@@ -152,7 +152,6 @@ class Reading:
                 capture.keep(extra)
         if completed:
             scope.origins.note(stamp, [*record.bound, *record.missing], record.touched)
-            self._walk.keep_containers(scope.memo, capture.drifted)
             capture.delta.walk.keep_containers(scope.memo)
         else:
             scope.memo.clear()

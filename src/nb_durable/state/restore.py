@@ -65,6 +65,9 @@ class Restore:
         undo.callback(scope.process.apply(built(early)))
         self._import()
         self._verify()
+        rebound = [*record.bound, *record.deleted, *record.missing]
+        if any(type(scope.namespace.get(name)) not in (type(None), bool, int, float) for name in rebound):
+            self._reach.let_go(scope.memo, rebound, record.layouts)
         values, outside, extra = built(record.bound), built(record.outside), {}
         late = built({key: each for key, each in record.settings.items() if key not in early})
         mends = [(ref, loader.filling(row)) for ref, row in record.refilled if only is None or place_of(ref) in only]

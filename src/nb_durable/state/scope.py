@@ -7,8 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from nb_durable.errors import Refusal
-from nb_durable.state import atoms, table
-from nb_durable.state.atoms import ATOMS
+from nb_durable.state import atoms, kinds, table
 from nb_durable.state.code import Code
 from nb_durable.state.imports import ImportWatch
 from nb_durable.state.load import Loader
@@ -113,7 +112,7 @@ class Scope:
 
 
 def _is_plain(value: Any) -> bool:
-    return type(value) in ATOMS or (type(value) is tuple and is_inline(value))
+    return kinds.is_atom(type(value)) or (type(value) is tuple and is_inline(value))
 
 
 def _no_older(ref: object) -> None:

@@ -90,6 +90,8 @@ class Named(NamedTuple):
 
     module: str
     path: str = ""
+    kind: str = ""
+    """The name of its class, if the library may not have made it yet."""
 
 
 Description = Shape | Named

@@ -2,7 +2,7 @@
 
 The objects first reached from one root form a segment, and an object's place is `[segment, ordinal]`, or
 `[segment, ordinal, position]` for a member of a chunk. A row is an object's shape with each part replaced by an atom,
-a place, or `["module:path"]` for what libraries own. Places and names are the only lists in a row.
+a place, or `["module:path:kind"]` for what libraries own. Places and names are the only lists in a row.
 """
 
 from __future__ import annotations
@@ -27,6 +27,7 @@ Ref = list[Any]
 BEHIND = "~"
 LOCAL = "local:"
 _TEXTS = (str, bytes)
+_DEFINITIONS = (type, FunctionType, kinds.CACHED)
 
 
 class Node:
@@ -52,7 +53,7 @@ def is_inline(obj: tuple[Any, ...], depth: int = 3) -> bool:
         return False
     for each in obj:
         kind = type(each)
-        if not (kind in ATOMS or (kind is tuple and depth and is_inline(each, depth - 1))):
+        if not (kind in ATOMS or (depth and is_inline(each, depth - 1) if kind is tuple else kinds.is_atom(kind))):
             return False
     return True
 
@@ -270,17 +271,17 @@ class Walk:
             shape = obj
         elif kind in _TEXTS:
             shape = self.memo.text(obj) if self.memo else Packed(obj)
-        elif isinstance(obj, Leaf):
+        elif issubclass(kind, Leaf):
             shape, temporary = self.memo.data(obj) if self.memo and type(obj) is Data else obj, True
         else:
             shape = (self.memo and self.memo.shape(obj)) or kinds.describe(obj)
         if shape is None:
             return obj  # an atom of a type not met before
-        if type(shape) is not Named and isinstance(obj, type | FunctionType | kinds.CACHED):
+        if type(shape) is not Named and issubclass(kind, _DEFINITIONS):
             shape = self._definition(obj) or shape
         if type(shape) is Named:
             self.modules[shape.module] = None
-            return [f"{shape.module}:{shape.path}"]
+            return [":".join(shape)]
         is_value = type(shape) is Shape and shape.value
         node = self._node(obj, shape, is_value or temporary)
         if node.temporary:

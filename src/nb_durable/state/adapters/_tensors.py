@@ -67,7 +67,8 @@ def _graph(tensor: Any) -> Iterator[Any]:
 def _is_spent(node: Any) -> bool:
     """Whether backward has been through this node, and freed what it had saved."""
     try:
-        for name in _saved_by(type(node)):
+        cls: Any = type(node)
+        for name in _saved_by(cls):
             getattr(node, name)
     except RuntimeError:
         return True

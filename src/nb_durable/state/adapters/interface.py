@@ -30,5 +30,7 @@ class Adapter:
     brings: tuple[str, ...] = ()
     """Other libraries whose options bear on code that uses this one."""
     shared: Shared | None = None
+    added: Callable[[], list[tuple[type, str]]] | None = None
+    """The attributes that its extensible classes have gained since its import."""
     values: Mapping[str, Describer] = field(default_factory=dict)
     """How to describe instances of its classes, and of their subclasses, by the name of the class."""

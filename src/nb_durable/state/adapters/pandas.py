@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 from pandas._config import config
+from pandas.api.typing import DataFrameGroupBy, Expanding, Rolling, SeriesGroupBy
 from pandas.io.formats import format as formats
 
 from nb_durable.state.adapters import _frames
@@ -37,4 +38,13 @@ class Options(Setting):
                 pd.set_option(name, config._registered_options[name].defval if value is GONE else value)
 
 
-ADAPTER = Adapter(setting=Options, brings=("numpy",), values=_frames.VALUES)
+_EXTENSIBLE = (pd.DataFrame, pd.Series, pd.Index, DataFrameGroupBy, SeriesGroupBy, Rolling, Expanding)
+_OWN = {cls: set(vars(cls)) for cls in _EXTENSIBLE}
+
+
+def _added() -> list[tuple[type, str]]:
+    grown = (cls for cls, names in _OWN.items() if len(vars(cls)) != len(names))
+    return [(cls, name) for cls in grown for name in sorted(vars(cls).keys() - _OWN[cls]) if not name.startswith("__")]
+
+
+ADAPTER = Adapter(setting=Options, brings=("numpy",), added=_added, values=_frames.VALUES)

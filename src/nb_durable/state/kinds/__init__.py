@@ -60,14 +60,14 @@ def describe(obj: object) -> Description | None:
 
 
 def is_atom(cls: type) -> bool:
-    return (_describers.get(cls) or _choose(cls)) is atom
+    return cls in ATOMS or (_describers.get(cls) or _choose(cls)) is atom
 
 
 def same_items(chunk: Chunk, items: Sequence[Any], start: int) -> bool:
     return identical(chunk.items(), items[start : start + CHUNK])
 
 
-def _choose(cls: type) -> Describer:
+def _choose(cls: Any) -> Describer:
     describer = _special(cls)
     if describer is atom and not library.is_users(cls):
         ATOMS.add(cls)
@@ -99,8 +99,9 @@ def _class(describer: Describer, cls: type) -> Description:
     return remember(cls, definitions.library_name(cls) or describer(cls))
 
 
-def _unless_singleton(describer: Describer, obj: object) -> Description:
-    named = library.singletons(type(obj)).get(id(obj))
-    if named and library.own_name(obj, *named):
-        return named
+def _unless_singleton(describer: Describer, obj: Any) -> Description:
+    cls: Any = type(obj)
+    named = library.singletons(cls).get(id(obj))
+    if named and library.own_name(obj, named.module, named.path):
+        return named._replace(kind=cls.__name__)
     return next((Named("sys", name) for name in _STREAMS if getattr(sys, name) is obj), None) or describer(obj)

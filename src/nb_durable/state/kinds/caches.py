@@ -12,7 +12,7 @@ from nb_durable.state import library
 from nb_durable.state.kinds.containers import flatten, pairs
 from nb_durable.state.shape import Description, Handle, Shape
 
-CACHED = type(functools.cache(len))
+CACHED: Any = type(functools.cache(len))
 _ANSWER = (lambda *args, **kwargs: "answers".pop()).__code__  # type: ignore[attr-defined]
 
 

@@ -10,8 +10,8 @@ from itertools import chain
 from types import MappingProxyType
 from typing import Any
 
-from nb_durable.state import atoms
-from nb_durable.state.atoms import ATOMS
+from nb_durable.state import atoms, kinds
+from nb_durable.state.chunks import identical
 from nb_durable.state.shape import Describer, Shape, call
 
 
@@ -41,9 +41,20 @@ def fill_dict(obj: dict[Any, Any], *flat: Any) -> None:
     dict.update(obj, pairs(flat))
 
 
+def _has_order(members: Sequence[Any]) -> bool:
+    """Numbers hash alike in every process, so the order of a set of them is part of what a notebook shows."""
+    return len(members) > 1 and all(
+        hasattr(kind, "__float__") and kinds.is_atom(kind) for kind in set(map(type, members))
+    )
+
+
 def fill_set(obj: set[Any], *items: Any) -> None:
-    set.clear(obj)
-    set.update(obj, items)
+    # A set built at once has another table than one built item by item, and so may have another order.
+    for source in (items, dict.fromkeys(items)) if _has_order(items) else (items,):
+        set.clear(obj)
+        set.update(obj, source)
+        if identical(tuple(set.__iter__(obj)), items):
+            break
 
 
 def fill_ordered(obj: OrderedDict[Any, Any], *flat: Any) -> None:
@@ -88,7 +99,7 @@ def fill_members(members: list[Any], *contents: Any) -> None:
 def _outline(obj: object, depth: int) -> object:
     """Enough of an object to sort it by, the same in any process. A tie can only cost a needless re-run."""
     kind = type(obj)
-    if kind in ATOMS:
+    if kinds.is_atom(kind):
         return obj
     if isinstance(obj, type) or hasattr(kind, "__get__"):
         return str(getattr(obj, "__qualname__", ""))
@@ -107,23 +118,23 @@ def _outline(obj: object, depth: int) -> object:
 def in_order(items: Iterable[Any]) -> tuple[Any, ...]:
     """The members of a set, in an order that depends on no hash seed and no address."""
     members = list(items)
-    kinds = set(map(type, members))
-    if kinds in ({str}, {int}, {bytes}):
+    if set(map(type, members)) in ({str}, {int}, {bytes}):
         return tuple(sorted(members))
     return tuple(sorted(members, key=lambda each: atoms.digest(_outline(each, 3))))
 
 
 def _describe_set(obj: set[Any]) -> Shape:
     members = tuple(set.__iter__(obj))
-    # Numbers hash alike in every process, so their order is part of what a notebook shows.
-    if len(members) > 1 and {int, float}.issuperset(map(type, members)):
+    if _has_order(members):
         return Shape(set, (), fill_set, members, key=(atoms.digest(in_order(members)),))
     return Shape(set, (), fill_set, in_order(members), holds=True)
 
 
 def _describe_frozenset(obj: frozenset[Any]) -> Shape:
-    members = in_order(frozenset.__iter__(obj))
-    return Shape(make_frozenset, members, value=ATOMS.issuperset(map(type, members)))
+    members = tuple(frozenset.__iter__(obj))
+    if _has_order(members):
+        return Shape(make_frozenset, members, key=(atoms.digest(in_order(members)),), value=True)
+    return Shape(make_frozenset, in_order(members), value=all(map(kinds.is_atom, map(type, members))))
 
 
 def _describe_view(view: Any) -> Shape:
@@ -156,7 +167,8 @@ BASES: dict[type, Describer] = {
     bytearray: lambda obj: Shape(bytearray, (), fill_bytearray, (bytes(obj),)),
 }
 
-_VIEWS: list[Any] = [view for kind in (dict, OrderedDict) for view in (kind().keys(), kind().values(), kind().items())]
+_EMPTY: list[dict[Any, Any]] = [{}, OrderedDict()]
+_VIEWS: list[Any] = [view for each in _EMPTY for view in (each.keys(), each.values(), each.items())]
 EXACT: dict[type, Describer] = {
     **BASES,
     **dict.fromkeys(map(type, _VIEWS), _describe_view),

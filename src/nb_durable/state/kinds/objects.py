@@ -62,8 +62,9 @@ def fill_instance(obj: object, attributes: dict[str, Any] | None, slots: Any, fi
     if attributes is not None:
         _set_attributes(obj, attributes)
     if slots is not None:
+        cls: Any = type(obj)
         values = dict(pairs(slots))
-        for position, slot in enumerate(_slots(type(obj))):
+        for position, slot in enumerate(_slots(cls)):
             slot.__set__(obj, values.get(position))
             if position not in values:
                 slot.__delete__(obj)
@@ -115,12 +116,14 @@ def by_attributes(cls: Any, *, ignore: frozenset[str] = frozenset()) -> Callable
 
 def as_attributes(obj: object, ignore: frozenset[str] = frozenset()) -> Shape:
     """A describer for classes whose own pickling loses something."""
-    return by_attributes(type(obj), ignore=ignore)(obj)
+    cls: Any = type(obj)
+    return by_attributes(cls, ignore=ignore)(obj)
 
 
 def fill_reduced(obj: Any, blank: bool, state: Any, setter: Any, items: Any, entries: Any) -> None:
     """What unpickling does after the object exists. `blank`: a new one would have no attributes yet."""
-    attributes = getattr(obj, "__dict__", None) if native_base(type(obj)) is object else None
+    cls: Any = type(obj)
+    attributes = getattr(obj, "__dict__", None) if native_base(cls) is object else None
     if type(attributes) is dict and attributes is not state:
         _set_attributes(obj, {} if blank else dict(attributes))
     if items is not None:
@@ -136,7 +139,7 @@ def fill_reduced(obj: Any, blank: bool, state: Any, setter: Any, items: Any, ent
         return
     if setter is not None:
         setter(obj, state)
-    elif hasattr(type(obj), "__setstate__"):
+    elif hasattr(cls, "__setstate__"):
         obj.__setstate__(state)
     else:
         state, slots = state if isinstance(state, tuple) else (state, {})
@@ -155,7 +158,8 @@ def by_pickling(obj: Any) -> Description:
             module = getattr(obj, "__module__", None) or type(obj).__module__
             named = library.own_name(obj, module, reduced) or library.name_in(module.partition(".")[0], obj)
             return named if named and module != "__main__" else handles.unknown(obj)
-        function, args, state, items, entries, setter = (*reduced, None, None, None, None)[:6]
+        function, args, *optional = reduced
+        state, items, entries, setter = (*optional, None, None, None, None)[:4]
         items = None if items is None else list(items)
         entries = None if entries is None else list(flatten(entries))
     except Exception:

@@ -81,7 +81,7 @@ EXACT: dict[type, Describer] = {
     weakref.WeakKeyDictionary: _describe_weak_mapping,
     weakref.WeakValueDictionary: _describe_weak_mapping,
     weakref.WeakSet: lambda members: Shape(weakref.WeakSet, (), fill_weak_set, in_order(members)),
-    functools.cached_property: objects.by_attributes(functools.cached_property),
+    functools.cached_property: objects.as_attributes,
 }
 
 BY_NAME: dict[str, Describer] = {
