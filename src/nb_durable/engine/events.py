@@ -20,20 +20,23 @@ def timestamp(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
-def event_of(run: str | None, record: Record) -> Record | None:
-    kind = record["type"]
-    status = record.get("status") or record.get("outcome")
+def run_event(run: str | None, status: Status, at: float, error: Record | None = None) -> Record:
+    return _event("run", run, at, status=status, error=error)
+
+
+def event_of(run: str, record: Record) -> Record | None:
+    kind, at, step = record["type"], record["at"], record.get("label", record.get("step"))
     if kind in _OF_A_RUN:
-        event = {"type": "run", "status": _OF_A_RUN[kind] or status}
-    elif kind in _OF_A_STEP:
-        event = {"type": "step", "status": _OF_A_STEP[kind] or status, "replayed": kind == "replayed"}
-    elif kind in ("progress", "checkpoint"):
-        event = {"type": "progress", "done": record["done"], "total": record["total"]}
-    else:
-        return None
-    facts = {
-        "step": record.get("label", record.get("step")),
-        "reason": record.get("reason"),
-        "error": record.get("error"),
-    }
-    return {**event, "run": run, **{name: fact for name, fact in facts.items() if fact}, "at": timestamp(record["at"])}
+        return run_event(run, _OF_A_RUN[kind] or record["status"], at, record.get("error"))
+    if kind in _OF_A_STEP:
+        status = _OF_A_STEP[kind] or record.get("status") or record["outcome"]
+        why = record.get("reason") or record.get("error")
+        return _event("step", run, at, step=step, status=status, replayed=kind == "replayed", reason=why)
+    if kind in ("progress", "checkpoint"):
+        return _event("progress", run, at, step=step, done=record["done"], total=record["total"])
+    return None
+
+
+def _event(kind: str, run: str | None, at: float, **facts: object) -> Record:
+    known = {name: fact for name, fact in facts.items() if fact is not None}
+    return {"type": kind, "run": run, **known, "at": timestamp(at)}

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -48,5 +47,5 @@ def _begin(shell: Any, settings: Record, orders: Record, content: Record, secret
 
 def _end(shell: Any, status: str, error: Record | None) -> None:
     runtime = extension.load(shell).runtime
-    with suppress(Refusal):  # the client then owns the run, and meets the fault itself
-        runtime.end(Status(status), error)
+    runtime.rejoin()
+    runtime.end(Status(status), error)

@@ -1,0 +1,3 @@
+from nb_durable.batch.cli import main
+
+main()

@@ -1,0 +1,120 @@
+"""A run as it goes: a live line on a terminal, plain lines in a log, and the executed notebook on disk."""
+
+from __future__ import annotations
+
+import sys
+import time
+from typing import TYPE_CHECKING, Any
+
+import nbformat
+
+from nb_durable.batch import files, parameters
+from nb_durable.batch.claim import Claim, Launch
+from nb_durable.batch.documents import text_of
+from nb_durable.batch.options import Options
+from nb_durable.batch.terminal import put, put_json
+from nb_durable.batch.watcher import Watcher
+from nb_durable.engine.archive import inspect
+from nb_durable.engine.run import Record
+from nb_durable.redact import redact
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+_PROGRESS_EVERY = 30.0  # seconds between two lines about one step's progress, in a log
+_LINES = ("replayed", "recorded", "skipped", "retrying", "unrecorded", "note")
+
+
+class Console(Watcher):
+    def __init__(self, notebook: files.Notebook, options: Options) -> None:
+        self._notebook, self._options = notebook, options
+        self.wants_events = options.stream
+        self.unsaved: OSError | None = None
+        self._bar: Progress | None = None
+        self._label = ""
+        self._dirty = self._restarted = False
+        self._save_at = self._progress_at = 0.0
+
+    def note(self, text: str) -> None:
+        put(redact(text), error=True)
+
+    def queued(self, launch: Launch, claim: Claim) -> None:
+        if not (claim.resumed or self._restarted):
+            self.note(f"Started run {claim.ref.id[:8]} of {launch.name}")
+        else:
+            from nb_durable.batch.plans import forecast
+            from nb_durable.views.text import as_text
+
+            with inspect(claim.ref) as archive:
+                self.note(as_text(forecast(archive, launch.notebook)))
+        self._restarted = True
+
+    def cell(self, index: int) -> None:
+        cells = self._notebook["cells"]
+        if cells[index]["cell_type"] != "code":
+            return
+        first = redact(cells[index]["source"]).strip().partition("\n")[0][:60]
+        self._label = "".join(filter(str.isprintable, first))
+        self._progress_at = time.monotonic() + _PROGRESS_EVERY
+        if self._options.verbose:
+            self.note(f"cell {index + 1} of {len(cells)}: {self._label}")
+        self._draw(completed=index, inside="")
+
+    def message(self, kind: str, content: dict[str, Any]) -> None:
+        self._dirty = True
+        facts = content.get("metadata", {}).get("nb_durable")
+        if facts is None:
+            if self._options.show_output and (text := text_of(kind, content)):
+                put(redact(text), error=self._options.for_programs or content.get("name") == "stderr", end="")
+            return
+        text = content["data"].get("text/plain", "")
+        if facts.get("event") in _LINES:
+            self.note(text)
+        elif facts.get("event") == "progress":
+            self._draw(inside=text)
+            if text and not self._bar and time.monotonic() > self._progress_at:
+                self._progress_at = time.monotonic() + _PROGRESS_EVERY
+                self.note(text)
+
+    def event(self, event: Record) -> None:
+        if self._options.stream:
+            put_json(event, indent=None)
+
+    def tick(self) -> None:
+        output = self._options.output
+        if self._dirty and output and time.monotonic() > self._save_at and not files.is_device(output):
+            self.save()
+
+    def save(self) -> None:
+        """A notebook that is slow to write is written less often, so that this takes a tenth of the time at most."""
+        if output := self._options.output:
+            began, self._dirty, self.unsaved = time.monotonic(), False, None
+            notebook = nbformat.from_dict(parameters.without_secrets(self._notebook))
+            try:
+                files.write(output, nbformat.v4.writes(notebook) + "\n")
+            except OSError as error:  # the run matters more, and the next try may work
+                self.unsaved = error
+            self._save_at = began + 10 * (time.monotonic() - began)
+
+    def close(self) -> None:
+        if self._bar:
+            self._bar.stop()
+
+    def _draw(self, **fields: Any) -> None:
+        # Cells' outputs may leave a line unfinished, which a live line would overwrite.
+        if self._bar is None and sys.stderr.isatty() and not (self._options.show_output or self._options.stream):
+            from rich import console, progress
+
+            self._bar = progress.Progress(
+                progress.BarColumn(20),
+                progress.MofNCompleteColumn(),
+                progress.TimeElapsedColumn(),
+                progress.TextColumn("{task.description}  {task.fields[inside]}", markup=False),
+                console=console.Console(stderr=True),
+                transient=True,
+                redirect_stdout=False,
+            )
+            self._bar.add_task("", total=len(self._notebook["cells"]), inside="")
+            self._bar.start()
+        if self._bar:
+            self._bar.update(self._bar.task_ids[0], description=self._label, **fields)

@@ -1,0 +1,178 @@
+"""Runs and plans as JSON, for `--json` and the server. The OpenAPI document is made from these types."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, NotRequired
+
+from typing_extensions import TypedDict  # pydantic cannot read typing's own before Python 3.12
+
+from nb_durable.engine.archive import Archive
+from nb_durable.engine.events import timestamp
+from nb_durable.engine.joining import Summary
+from nb_durable.engine.run import Run, Status
+
+if TYPE_CHECKING:
+    from nb_durable.engine.plan import Plan, Row
+
+
+class Error(TypedDict):
+    code: str | None
+    title: str
+    message: str
+    fields: NotRequired[dict[str, str]]
+
+
+class StepDocument(TypedDict):
+    name: str
+    status: Status
+    output: str | None
+    startedAt: str | None
+    finishedAt: str | None
+    replayed: bool
+    error: NotRequired[str]
+
+
+class RunDocument(TypedDict):
+    id: str | None
+    status: Status
+    notebook: str
+    args: dict[str, Any]
+    steps: list[StepDocument]
+    startedAt: str | None
+    finishedAt: str | None
+    attempt: int
+    spend: dict[str, float]
+    error: NotRequired[Error]
+
+
+class ListedRun(TypedDict):
+    id: str
+    status: Status
+    notebook: str
+    startedAt: str
+    finishedAt: str | None
+    bytes: int
+    fault: str | None
+
+
+class PlannedStep(TypedDict):
+    number: int
+    name: str
+    status: Status
+    mark: str
+    action: str
+    reason: str
+    seconds: float
+
+
+class PlanDocument(TypedDict):
+    id: str
+    status: Status
+    notebook: str
+    attempt: int
+    secondsSaved: float
+    steps: list[PlannedStep]
+    notes: list[str]
+
+
+def bare(run: str | None, status: Status, notebook: str, args: dict[str, Any]) -> RunDocument:
+    """Of a run that has no journal: it was pruned, or none was kept."""
+    return RunDocument(
+        id=run,
+        status=status,
+        notebook=notebook,
+        args=args,
+        steps=[],
+        startedAt=None,
+        finishedAt=None,
+        attempt=0,
+        spend={},
+    )
+
+
+def of_run(archive: Archive, plan: Plan) -> RunDocument:
+    run = archive.run
+    document = bare(run.id, plan.status, plan.notebook, run.args)
+    document["steps"] = [_step(archive, row) for row in plan.rows]
+    document["startedAt"], document["finishedAt"] = _time(run.started), _time(run.finished)
+    document["attempt"], document["spend"] = run.attempt, dict(run.spend)
+    if error := error_outside_steps(run):
+        document["error"] = error
+    return document
+
+
+def error_outside_steps(run: Run) -> Error | None:
+    error: Any = run.error
+    if not error:
+        return None
+    text = f"{error['code']} {error['title']}: {error['message']}" if error["code"] else error["message"]
+    in_step = any(step.error == text for step in run.steps.values() if step.visited == run.attempt)
+    # A refusal is the run's wherever it was raised, so that a program finds its code.
+    return None if in_step and not error["code"] else error
+
+
+def of_summary(run: Summary) -> ListedRun:
+    return ListedRun(
+        id=run.id,
+        status=run.status,
+        notebook=run.notebook,
+        startedAt=timestamp(run.started),
+        finishedAt=_time(run.finished),
+        bytes=run.size,
+        fault=run.fault,
+    )
+
+
+def of_plan(plan: Plan) -> PlanDocument:
+    steps = [
+        PlannedStep(
+            number=row.number,
+            name=row.name,
+            status=row.status,
+            mark=row.mark.value,
+            action=row.mark.name.lower(),
+            reason=row.reason,
+            seconds=row.seconds,
+        )
+        for row in plan.rows
+    ]
+    return PlanDocument(
+        id=plan.run,
+        status=plan.status,
+        notebook=plan.notebook,
+        attempt=plan.attempt,
+        secondsSaved=plan.saved,
+        steps=steps,
+        notes=plan.notes,
+    )
+
+
+def _time(seconds: float | None) -> str | None:
+    return timestamp(seconds) if seconds else None
+
+
+def _step(archive: Archive, row: Row) -> StepDocument:
+    step, output = archive.run.steps.get(row.key), None
+    if step and step.answers and step.answers[-1].finished == row.finished:
+        shown = archive.outputs(archive.recording(step.answers[-1].blob))
+        output = "".join(text_of(each["type"], each["content"]) for each in shown)
+    document = StepDocument(
+        name=row.name,
+        status=row.status,
+        output=output,
+        startedAt=_time(row.started),
+        finishedAt=_time(row.finished),
+        replayed=row.replayed,
+    )
+    if row.error:
+        document["error"] = row.error
+    return document
+
+
+def text_of(kind: str, content: dict[str, Any]) -> str:
+    """One of a cell's outputs, as a terminal would have it."""
+    if kind == "stream":
+        return str(content["text"])
+    if kind in ("execute_result", "display_data") and (text := content["data"].get("text/plain")):
+        return f"{text}\n"
+    return f"{content['ename']}: {content['evalue']}\n" if kind == "error" else ""

@@ -1,0 +1,46 @@
+"""Which kernel a notebook is executed by."""
+
+from __future__ import annotations
+
+import os
+import sys
+from string import Template
+
+from jupyter_client.kernelspec import NATIVE_KERNEL_NAME, NoSuchKernel
+from jupyter_client.manager import KernelManager
+
+from nb_durable.batch.files import Notebook, bad
+
+
+def name_in(notebook: Notebook) -> str:
+    spec = notebook["metadata"].get("kernelspec")
+    return str((isinstance(spec, dict) and spec.get("name")) or NATIVE_KERNEL_NAME)
+
+
+def manager(name: str) -> KernelManager:
+    return checked(KernelManager(kernel_name=name))
+
+
+def checked(manager: KernelManager) -> KernelManager:
+    name = manager.kernel_name
+    try:
+        spec = manager.kernel_spec
+    except NoSuchKernel:
+        installed = ", ".join(sorted(manager.kernel_spec_manager.find_kernel_specs()))
+        message = f"the notebook's kernel {name!r} is not installed. Choose one with `--kernel`: {installed}."
+        raise bad("kernel", message) from None
+    if spec and spec.language and spec.language.lower() != "python":
+        raise bad("kernel", f"the kernel {name!r} runs {spec.language}. Choose a Python one with `--kernel`.")
+    return manager
+
+
+def python_of(manager: KernelManager) -> tuple[list[str], dict[str, str]]:
+    """The command that starts the kernel's Python, empty if its spec hides that, and its environment."""
+    spec = manager.kernel_spec
+    assert spec
+    argv = spec.argv[: spec.argv.index("-m")] if "-m" in spec.argv else []
+    # jupyter_client reads these names as its own interpreter.
+    if argv and argv[0] in ("python", "python3", f"python3.{sys.version_info.minor}"):
+        argv[0] = sys.executable
+    env = {name: Template(value).safe_substitute(os.environ) for name, value in spec.env.items()}
+    return argv, {**os.environ, **env}

@@ -1,0 +1,145 @@
+"""What a resume executes, and its reasons to refuse: NBD-0010 to 0013, 0016 and 0017."""
+
+from __future__ import annotations
+
+import json
+import re
+import subprocess
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from itertools import zip_longest
+from pathlib import Path
+from typing import Any
+
+from jupyter_client.manager import KernelManager
+
+from nb_durable.batch import kernels, parameters
+from nb_durable.batch.claim import Launch, label_of
+from nb_durable.batch.files import Notebook, as_current, bad, read_notebook
+from nb_durable.engine import runner
+from nb_durable.engine.archive import Archive
+from nb_durable.engine.decide import kind_of, name_changes, shorten
+from nb_durable.engine.plan import Plan
+from nb_durable.engine.run import Status
+from nb_durable.errors import DurableError, Problem
+from nb_durable.kernel.sources import Sources, code_cells, source_of, tags_of
+from nb_durable.redact import redact_data
+from nb_durable.settings import load_settings
+
+_FILE_KINDS = ("file", "folder", "exists", "module", "watch")
+_STAND_IN = re.compile(r"\[redacted:(\w+)\]")
+
+
+def require_unfinished(archive: Archive) -> None:
+    if archive.run.status is Status.COMPLETED:
+        message = f"run {archive.run.id[:8]} has nothing left to do. Start a fresh one with `nb-durable run`."
+        raise DurableError(Problem.ALREADY_COMPLETED, message)
+
+
+def require_free(archive: Archive) -> None:
+    """An owner on another machine may be dead, which only the wait to own the run will tell."""
+    runner.admit(archive.run.id, archive.run.runner, None)
+    if archive.reader.ref.local_owner():
+        archive.reader.ref.lock(1.0).close()
+
+
+def launch_of(archive: Archive, file: Path | None, given: Mapping[str, Any], kernel: str | None) -> Launch:
+    run, meta, stored = archive.run, archive.reader.ref.meta, archive.source()
+    if file:
+        notebook = read_notebook(file)
+        if stored and (injected := parameters.text_of(stored)):
+            parameters.place(notebook, injected)
+    elif stored:
+        notebook = as_current(stored, f"the source of run {run.id[:8]}")
+    else:
+        raise bad("notebook", f"run {run.id[:8]} never learnt its notebook's source. Give it with `--notebook FILE`.")
+    parameters.inject(notebook, given, keep=True)
+    cwd = (meta.workspace / run.queued.get("cwd", "")).resolve()
+    if not cwd.is_dir():
+        raise bad("run", f"run {run.id[:8]} executes in {cwd}, which is gone. Bring that folder back.")
+    auto = run.queued.get("auto") or any(step.auto for step in run.steps.values())
+    settings = replace(load_settings(meta.workspace), journal=True, auto=auto, run_key=None)
+    kernel = kernel or run.queued.get("kernel") or kernels.name_in(notebook)
+    return Launch(settings, meta.workspace, meta.notebook, cwd, kernel, notebook)
+
+
+def objections(archive: Archive, launch: Launch, plan: Plan) -> Iterator[DurableError]:
+    stored = archive.source()
+    if stored and (number := _first_difference(stored, launch.notebook)):
+        message = f"code cell {number} is not as the run stored it. Leave out `--notebook` to execute what is stored."
+        yield DurableError(Problem.NOTEBOOK_CHANGED, message)
+    if changed := _changed_files(plan, archive.workspace):
+        yield DurableError(Problem.FILES_CHANGED, f"{name_changes(changed, archive.workspace)} since the run read it.")
+    if upgrades := _upgrades(archive, launch):
+        yield DurableError(Problem.LIBRARIES_CHANGED, f"{'; '.join(upgrades[:5])}.")
+    if complaint := _other_parameters(archive, launch):
+        yield DurableError(Problem.PARAMETERS_DIFFER, complaint)
+
+
+def _first_difference(stored: Notebook, notebook: Notebook) -> int | None:
+    """Comments and layout aside."""
+    sources = Sources()
+
+    def gist(cell: dict[str, Any]) -> object:
+        parsed = sources.cell(source_of(cell))
+        return parsed.digest or parsed.source, parsed.options, "skip-execution" in tags_of(cell)
+
+    sides = (
+        [gist(c) for c in code_cells(side) if parameters.INJECTED not in tags_of(c)] for side in (stored, notebook)
+    )
+    return next((number for number, (old, new) in enumerate(zip_longest(*sides), 1) if old != new), None)
+
+
+def _changed_files(plan: Plan, workspace: str) -> list[str]:
+    """A file that one of the run's steps makes is no input of the run: that step makes it again."""
+    made = {path for row in plan.rows for path in row.files}
+    keys = dict.fromkeys(key for row in plan.rows for key in row.changed if kind_of(key) in _FILE_KINDS)
+    return [key for key in keys if shorten(key.partition(":")[2], workspace) not in made]
+
+
+def _upgrades(archive: Archive, launch: Launch) -> list[str]:
+    recordings = (archive.recording(step.answers[-1].blob) for step in archive.run.steps.values() if step.answers)
+    inputs = (item for recording in recordings for item in recording.inputs.items())
+    # A library that is missing may be one that the notebook installs.
+    before = {
+        key: token for key, token in inputs if key == "python:" or (kind_of(key) == "lib" and token[:1].isdigit())
+    }
+    now = _versions(kernels.manager(launch.kernel), launch.cwd, list(before)) if before else {}
+    changed = [key for key, token in now.items() if token != before[key] and (key == "python:" or token[:1].isdigit())]
+    return [f"{key.partition(':')[2] or 'Python'} was {before[key]} and is {now[key]}" for key in changed]
+
+
+def _versions(manager: KernelManager, cwd: Path, keys: list[str]) -> dict[str, str]:
+    """Asks the kernel's Python, which need not be this one. If it cannot say, the steps find out by themselves."""
+    argv, env = kernels.python_of(manager)
+    if not argv:
+        return {}
+    try:
+        command = [*argv, "-m", "nb_durable.kernel.versions", *keys]
+        done = subprocess.run(command, cwd=cwd, env=env, stdin=subprocess.DEVNULL, capture_output=True, timeout=60)
+        return dict(json.loads(done.stdout.splitlines()[-1]))
+    except (OSError, ValueError, IndexError, subprocess.TimeoutExpired):
+        return {}
+
+
+def _other_parameters(archive: Archive, launch: Launch) -> str | None:
+    values, stored = parameters.values_of(launch.notebook), archive.run.args
+    if missing := parameters.redacted_names(values):
+        example = json.dumps(dict.fromkeys(missing, "…"), ensure_ascii=False)
+        return f"secrets are never stored, so give {', '.join(missing)} again: `--input '{example}'`."
+    if unset := sorted({name for cell in code_cells(launch.notebook) for name in _STAND_IN.findall(source_of(cell))}):
+        return f"the notebook's code held the secret in ${', $'.join(unset)}, which is never stored. Set it again."
+    ref, shown = archive.reader.ref, redact_data(values)
+    if archive.run.queued:
+        other = sorted(
+            name for name in {*stored, *shown} if (name in stored, stored.get(name)) != (name in shown, shown.get(name))
+        )
+        return (
+            f"the run was given other values for {', '.join(other)}. See `nb-durable show {ref.id[:8]}`."
+            if other
+            else None
+        )
+    # Another runner began it, and left only a digest of its parameters.
+    if "parameters" in ref.meta.labels and label_of(ref, archive.run) != launch.label:
+        return "another runner began this run, with parameters that are not stored. Give the same ones with `--input`."
+    return None
