@@ -103,7 +103,7 @@ def _visit(run: Run, record: Record, status: Status) -> Step:
 
 def _began(run: Run, record: Record) -> None:
     step = _visit(run, record, Status.RUNNING)
-    step.started, step.finished, step.progress = record["at"], None, None
+    step.started, step.finished, step.progress, step.paced_from = record["at"], None, None, None
     step.reason, step.auto, step.text = record["reason"], record["auto"], record["text"]
 
 
@@ -134,7 +134,7 @@ def _replayed(run: Run, record: Record) -> None:
     answer = _answer(run, record)
     step = _visit(run, record, answer.outcome)
     answer.used, step.replayed, step.started, step.finished = run.attempt, True, answer.started, answer.finished
-    step.allowed = step.allowed and answer.owes
+    answer.checked, step.allowed = run.seq, step.allowed and answer.owes
 
 
 def _delivered(run: Run, record: Record) -> None:
@@ -208,7 +208,12 @@ def _checkpoint(run: Run, record: Record) -> None:
 
 
 def _progress(run: Run, record: Record) -> None:
-    run.step(record["step"]).progress, run.advanced = (record["done"], record["total"]), record["at"]
+    step = run.step(record["step"])
+    step.progress, run.advanced = (record["done"], record["total"]), record["at"]
+    if (first := step.paced_from) and first["total"] == record["total"] and first["done"] < record["done"]:
+        step.pace = (record["at"] - first["at"]) / (record["done"] - first["done"])
+    else:
+        step.paced_from = record
 
 
 def _intent(run: Run, record: Record) -> None:

@@ -2,17 +2,26 @@
 
 from __future__ import annotations
 
+import builtins
+import math
+import os
 import time
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Collection, Container
+from dataclasses import dataclass, field, replace
 
 from nb_durable import host
 from nb_durable.engine.archive import Archive
 from nb_durable.engine.cells import Cell, Options, Outline
-from nb_durable.engine.decide import Mark, Verdict, decide, kind_of, name_input, shorten
+from nb_durable.engine.decide import Mark, Verdict, decide, guard, kind_of, name_input, shorten
 from nb_durable.engine.files import Ledger
+from nb_durable.engine.flow import NOT_YET, Flow, Origin
+from nb_durable.engine.listing import Entry, listing
 from nb_durable.engine.recording import Recording
-from nb_durable.engine.run import PLAIN, Answer, Run, Status, Step
+from nb_durable.engine.run import Answer, Status, Step
+from nb_durable.errors import DurableError, Problem
+from nb_durable.state import analyse
+
+_HOUSEKEEPING = ("python", "sharing", "setting", "lib", "defined", "names", "local")  # inputs not worth listing
 
 
 @dataclass(frozen=True)
@@ -38,6 +47,9 @@ class Row:
     seconds: float = 0.0  # what executing it took
     size: int = 0
     progress: tuple[int, int | None] | None = None
+    checkpoint: bool = False  # the progress is that of a loop's last checkpoint
+    left: float | None = None  # the seconds that it will still execute for, where its past tells
+    gone: bool = False  # it failed, and has left the notebook since
     changed: list[str] = field(default_factory=list)  # keys of the inputs known not to hold
     inputs: list[str] = field(default_factory=list)
     variables: list[str] = field(default_factory=list)
@@ -52,7 +64,7 @@ class Row:
     @property
     def ahead(self) -> bool:
         """Its body has yet to execute, or to finish."""
-        return not self.mark.replays
+        return not (self.mark.replays or self.gone)
 
 
 @dataclass
@@ -68,6 +80,7 @@ class Plan:
     budget: dict[str, float]
     rows: list[Row]
     notes: list[str]
+    sight: Sight = field(default_factory=lambda: Sight(), repr=False, compare=False)
 
     @property
     def saved(self) -> float:
@@ -103,33 +116,68 @@ class Forecast:
         return self.outline.used_after(self.cell, names) if self.outline and self.cell else next(iter(names))
 
 
-def make_plan(archive: Archive, outline: Outline | None = None, *, resuming: bool = False, past: bool = False) -> Plan:
+@dataclass
+class Sight:
+    """What a kernel knows beyond the journal."""
+
+    trail: Container[str] | None = None  # the steps passed on the present way down the notebook
+    saved_at: float = math.inf  # the editor may be ahead of the outline by what executed after this
+    looks: bool = True  # False: go by `changed` and `lost` as an earlier plan left them, and touch no input
+    changed: dict[str, list[str] | None] = field(default_factory=dict)  # by blob; None: an input cannot be reached
+    lost: dict[str, str | None] = field(default_factory=dict)
+
+
+class _Distant(Forecast):
+    """The world from the top of the notebook: the cells above a step may still make its files and environment."""
+
+    def __init__(self, archive: Archive, outline: Outline | None, attempt: int, sight: Sight) -> None:
+        ledger = Ledger(archive, lambda key: outline is None or key in outline.positions)
+        super().__init__(archive, ledger, outline, attempt)
+        self.sight, self.flow = sight, Flow()
+
+    def changed(self, answer: Answer) -> list[str]:
+        if self.sight.looks:
+            try:
+                self.sight.changed[answer.blob] = super().changed(answer)
+            except DurableError:  # a watched URL is down; the step will say so if it still is
+                self.sight.changed[answer.blob] = None
+        found = self.sight.changed.get(answer.blob) or ()
+        return [key for key in found if not (_unset(key) or self.flow.newer([key], answer.seq))]
+
+    def lost(self, answer: Answer) -> str | None:
+        if self.sight.looks:
+            self.sight.lost[answer.blob] = super().lost(answer)
+        return self.sight.lost.get(answer.blob)
+
+    def condition(self, answer: Answer) -> str:
+        """What a replay that nothing speaks against still depends on."""
+        found = self.sight.changed.get(answer.blob, [])
+        if found is None:
+            return "what it watches can be reached, and is unchanged"
+        unset = next((key for key in found if _unset(key) and key != "env:*"), None)
+        return f"{name_input(unset, self.workspace)} is set as before" if unset else "its inputs hold"
+
+
+def _unset(key: str) -> bool:
+    return key.startswith("env:") and key.removeprefix("env:") not in os.environ
+
+
+def make_plan(
+    archive: Archive,
+    outline: Outline | None = None,
+    *,
+    resuming: bool = False,
+    past: bool = False,
+    sight: Sight | None = None,
+) -> Plan:
     """`resuming`: the plan is for an attempt that has not begun, and bears its number.
 
-    `past`: it tells what the latest attempt did, although that has ended.
+    `past`: it tells what the latest attempt did, although that has ended. A completed run's plan always does.
     """
     run, ref = archive.run, archive.reader.ref
-    live = past or run.status is Status.RUNNING
-    ledger = Ledger(archive, lambda key: outline is None or key in outline.positions)
-    world = Forecast(archive, ledger, outline, run.attempt + (not live))
-    rows: list[Row] = []
-    makers: dict[str, Row] = {}  # input key -> the last step above that made it
-    for number, (step, cell) in enumerate(listing(run, outline), 1):
-        world.cell = cell
-        reached = live and step.visited == run.attempt
-        verdict = _past(step) if reached else _future(step, cell, world)
-        row = _row(number, step, verdict, run, reached)
-        if verdict.answer:
-            _detail(row, archive.recording(verdict.answer.blob), makers, world.workspace)
-            if verdict.replays:
-                ledger.advance(verdict.answer)
-        elif cell and cell.code:
-            row.needs = sorted({makers[f"var:{n}"].number for n in cell.code.reads if f"var:{n}" in makers})
-            makers.update({f"var:{name}": row for name in cell.code.binds})
-        if row.mark is Mark.REPLAY and not (reached or step.keep):
-            doubts = [rows[n - 1].name for n in row.needs if not rows[n - 1].mark.replays]
-            row.reason = f'replay, if "{doubts[0]}" gives the same values' if doubts else "replay, if its inputs hold"
-        rows.append(row)
+    planner = _Planner(archive, outline, sight or Sight(), past or run.status is Status.COMPLETED)
+    for entry in listing(archive, outline, planner.world.attempt, planner.sight.saved_at):
+        planner.take(entry)
     notes = [*archive.reader.notes]
     notes += [f"A plain cell will execute again, and it {m[0]}: {label}" for label, m in run.plain_writes.items() if m]
     return Plan(
@@ -142,93 +190,192 @@ def make_plan(archive: Archive, outline: Outline | None = None, *, resuming: boo
         size=ref.size(),
         spend=dict(run.spend),
         budget=run.budget,
-        rows=rows,
+        rows=planner.rows,
         notes=notes,
+        sight=planner.sight,
     )
 
 
-def listing(run: Run, outline: Outline | None) -> Iterator[tuple[Step, Cell | None]]:
-    """The steps in the plan's order: the notebook's, then those that only the journal knows."""
-    if outline:
-        cells = {cell.key: cell for cell in outline.cells if cell.options or cell.key in run.steps}
-        declared = {key: cell.label for key, cell in cells.items()}
-    else:
-        cells, declared = {}, dict(run.attempts[-1].get("steps", ())) if run.attempts else {}
-    for key, label in declared.items():
-        step = run.steps.get(key) or Step(key, label, "")
-        if _worth_listing(step):
-            yield step, cells.get(key)
-    for key, step in run.steps.items():
-        gone = declared and step.visited < run.attempt and (step.auto or step.status is not Status.FAILED)
-        if key not in declared and key != PLAIN and not gone and _worth_listing(step):
-            yield step, None
+class _Planner:
+    """Goes down the notebook. A step that the attempt has reached tells its past, and any other its future."""
+
+    def __init__(self, archive: Archive, outline: Outline | None, sight: Sight, over: bool) -> None:
+        self.run, self.sight, self.over = archive.run, sight, over
+        begun = over or self.run.status is Status.RUNNING
+        self.world = _Distant(archive, outline, self.run.attempt + (not begun), sight)
+        self.flow = self.world.flow
+        self.rows: list[Row] = []
+
+    def take(self, entry: Entry) -> None:
+        step, cell, gone = entry
+        if step is None:
+            assert cell
+            return self._plain(cell)
+        behind = bool(cell and self._editor_is_ahead(step, cell))
+        self.world.cell = cell = None if behind else cell
+        verdict, reached = self._judge(step, cell)
+        if gone:
+            verdict = Verdict(Mark.RUN, "it failed, and is no longer in the notebook")
+        row = self._row(step, cell, verdict, reached)
+        row.gone = gone
+        self.rows.append(row)
+        self._connect(row, step, cell, verdict)
+        if behind and row.mark is Mark.REPLAY and not reached:
+            row.reason += " (going by its unsaved code)"
+        return None
+
+    def _editor_is_ahead(self, step: Step, cell: Cell) -> bool:
+        last = step.answers[-1] if step.answers else None
+        return bool(last and last.code != cell.digest and last.started > self.sight.saved_at)
+
+    def _plain(self, cell: Cell) -> None:
+        if cell.code and not cell.ours:
+            since = self.run.cells.get(cell.digest, NOT_YET)
+            self.flow.derive(_variables(cell.code.binds), _variables(cell.code.reads), since, "an edited cell")
+
+    def _judge(self, step: Step, cell: Cell | None) -> tuple[Verdict, bool]:
+        """The verdict, and whether it tells the past."""
+        last = step.answers[-1] if step.answers else None
+        if step.visited != self.world.attempt:
+            completed = self.run.status is Status.COMPLETED
+            return Verdict(Mark.RUN, "not reached") if completed else self._future(step, cell), False
+        if step.status is Status.RUNNING:
+            return Verdict(Mark.RUN, "running" + _because(step), last), True
+        used = next((answer for answer in step.answers if answer.finished == step.finished), None)
+        if used and not used.owes:
+            past = Verdict(Mark.REPLAY, "replayed" if step.replayed else "recorded" + _because(step), used)
+        elif step.status is Status.SKIPPED:
+            past = Verdict(Mark.REPLAY, "skipped by --when")
+        else:
+            return self._future(step, cell), True
+        if self.over:
+            return past, True
+        passed = self.sight.trail is None or step.key in self.sight.trail
+        if step.auto and not passed and not step.keep:
+            return Verdict(Mark.RUN, "auto mode executes it again in this kernel", used), False
+        future = self._future(step, cell)
+        return (past, True) if passed and future.replays else (future, False)
+
+    def _future(self, step: Step, cell: Cell | None) -> Verdict:
+        last = step.answers[-1] if step.answers else None
+        if cell:
+            options = cell.options or Options()
+        else:
+            options = Options(allow_fail=True, drop=tuple(self.world.recording(last).dropped) if last else ())
+        decision = step.decisions.get(analyse(options.when, str).digest) if options.when else None
+        if decision and not decision["value"]:
+            return Verdict(Mark.REPLAY, f"skip, while `{options.when}` is false")
+        if cell is None and step.status is Status.SKIPPED:
+            return Verdict(Mark.REPLAY, "skipped by --when")
+        verdict = decide(step, cell.digest if cell else last.code if last else "", options, self.world)
+        if verdict.mark is Mark.REPLAY and not step.keep and (why := _found_out_of_date(step)):
+            verdict = guard(step, options, self.world.attempt, Verdict(Mark.RUN, why, verdict.answer))
+        if verdict.mark is Mark.REPLAY:
+            return verdict
+        verdict = _with_writes(step, verdict)
+        undecided = options.when and not decision
+        return replace(verdict, reason=f"{verdict.reason}; only if `{options.when}`") if undecided else verdict
+
+    def _row(self, step: Step, cell: Cell | None, verdict: Verdict, reached: bool) -> Row:
+        unreached = step.status is Status.PENDING and self.run.status not in (Status.PENDING, Status.RUNNING)
+        row = Row(
+            len(self.rows) + 1,
+            step.key,
+            cell.label if cell else step.label,
+            Status.SKIPPED if unreached else step.status,
+            verdict.mark,
+            verdict.reason,
+            reached=reached,
+            replayed=step.replayed and step.visited == self.run.attempt,
+            started=step.started,
+            finished=step.finished,
+            seconds=verdict.answer.seconds if verdict.answer else 0.0,
+            size=verdict.answer.size if verdict.answer else 0,
+            progress=step.progress,
+            changed=list(verdict.changed),
+            writes=[WriteRow(write.function, write.at, write.receipt is not None) for write in step.writes.values()],
+            marks=list(step.marks),
+            spend=dict(step.spend),
+            unsandboxed=step.unsandboxed,
+            error=step.error,
+        )
+        if row.ahead:
+            _estimate(row, step, self.world.now)
+        return row
+
+    def _connect(self, row: Row, step: Step, cell: Cell | None, verdict: Verdict) -> None:
+        """Note what feeds the step and what it feeds, and doubt its replay if some of that may have changed."""
+        answer, workspace = verdict.answer, self.world.workspace
+        code = cell.code if cell and not (answer and answer.code == cell.digest) else None
+        inputs, made = (_variables(code.reads), _variables(code.binds)) if code else ([], [])
+        if answer:
+            recording = self.world.recording(answer)
+            telling = [key for key in recording.inputs if kind_of(key) not in _HOUSEKEEPING]
+            row.inputs = [name_input(key, workspace) for key in telling if not _built_in(key, self.flow)]
+            row.variables, row.files = recording.names, [shorten(path, workspace) for path in recording.wrote]
+            inputs += telling
+            made += [*_variables(recording.names), *(f"file:{path}" for path in recording.wrote)]
+        row.needs = self.flow.feeders(inputs)
+        since: float = NOT_YET if row.ahead else 0
+        source = f'"{row.name}"'
+        if answer and verdict.replays:
+            self.world.ledger.advance(answer)
+            since = answer.seq
+            newer = self.flow.newer(inputs, max(answer.seq, answer.checked))
+            if newer and not (row.reached or step.keep):
+                row.doubtful, since, source = True, NOT_YET, newer.source
+            if row.mark is Mark.REPLAY and not (row.reached or verdict.cause):
+                condition = f"{source} gives the same values" if row.doubtful else self.world.condition(answer)
+                row.reason = f"replay, if {condition}"
+        if answer or row.ahead:
+            self.flow.make(made, Origin(frozenset([row.number]), since, source))
 
 
-def _worth_listing(step: Step) -> bool:
-    return not (step.auto and step.status is Status.COMPLETED and all(answer.cheap for answer in step.answers))
+def _variables(names: Collection[str]) -> list[str]:
+    return [f"var:{name}" for name in sorted(names)]
 
 
-def _future(step: Step, cell: Cell | None, world: Forecast) -> Verdict:
-    last = step.answers[-1] if step.answers else None
-    if cell:
-        options = cell.options or Options()
-    else:
-        options = Options(allow_fail=True, drop=tuple(world.recording(last).dropped) if last else ())
-    verdict = decide(step, cell.digest if cell else last.code if last else "", options, world)
-    if step.status is Status.SKIPPED and not verdict.replays:
-        return Verdict(Mark.REPLAY, "skipped by --when")
-    unconfirmed = next((write for write in step.writes.values() if write.receipt is None and write.blind), None)
-    if unconfirmed and verdict.mark is not Mark.REPLAY and not step.allowed:
-        return Verdict(Mark.WARN, f"`{unconfirmed.function}` may or may not have been sent", verdict.answer)
+def _built_in(key: str, flow: Flow) -> bool:
+    name = key.removeprefix("var:")
+    return (name == "get_ipython" or hasattr(builtins, name)) and not flow.newer([key], -1)
+
+
+def _because(step: Step) -> str:
+    return "" if step.reason == "not run yet" else f" ({step.reason})"
+
+
+def _found_out_of_date(step: Step) -> str | None:
+    """The last visit saw the step's variables, which a plan cannot, and would not replay it."""
+    if step.error and Problem.COSTLY_STEP.code in step.error:
+        return "it is costly and out of date: keep or redo it"
+    began_since = step.started is not None and step.started > step.answers[-1].finished
+    if began_since and step.status is not Status.SKIPPED and step.reason != "its code changed":
+        return f"{step.reason}, and it has not been recorded since"
+    return None
+
+
+def _with_writes(step: Step, verdict: Verdict) -> Verdict:
+    if step.allowed:
+        return replace(verdict, reason="allowed to repeat its writes once")
+    if doubt := next((write for write in step.writes.values() if write.receipt is None and write.blind), None):
+        return replace(verdict, mark=Mark.WARN, reason=f"`{doubt.function}` may or may not have been sent")
+    if step.refused:
+        what = f"it {step.marks[0]}" if step.marks else "its writes cannot be confirmed"
+        return replace(verdict, mark=Mark.WARN, reason=f"stopped to ask, since {what}")
     return verdict
 
 
-def _past(step: Step) -> Verdict:
-    last = step.answers[-1] if step.answers else None
-    if step.refused and not step.allowed:
-        return Verdict(Mark.WARN, step.error or "", last)
-    if step.status is Status.RUNNING:
-        return Verdict(Mark.RUN, f"running: {step.reason}", last)
-    if step.status is Status.SKIPPED:
-        return Verdict(Mark.REPLAY, "skipped by --when")
-    if last and last.owes:
-        return Verdict(Mark.WRITES, "only its deferred writes are left", last)
-    if last and step.status is last.outcome and step.finished == last.finished:
-        return Verdict(Mark.REPLAY, "replayed" if step.replayed else f"recorded: {step.reason}", last)
-    words = "redo was asked for" if step.redo else "not recorded" if step.status is Status.COMPLETED else step.status
-    return Verdict(Mark.RUN, words, last)
-
-
-def _row(number: int, step: Step, verdict: Verdict, run: Run, reached: bool) -> Row:
-    unreached = step.status is Status.PENDING and run.status not in (Status.PENDING, Status.RUNNING)
-    return Row(
-        number,
-        step.key,
-        step.label,
-        Status.SKIPPED if unreached else step.status,
-        verdict.mark,
-        verdict.reason,
-        reached=reached,
-        replayed=step.replayed and step.visited == run.attempt,
-        started=step.started,
-        finished=step.finished,
-        seconds=verdict.answer.seconds if verdict.answer else 0.0,
-        size=verdict.answer.size if verdict.answer else 0,
-        progress=step.progress,
-        changed=list(verdict.changed),
-        writes=[WriteRow(write.function, write.at, write.receipt is not None) for write in step.writes.values()],
-        marks=list(step.marks),
-        spend=dict(step.spend),
-        unsandboxed=step.unsandboxed,
-        error=step.error,
-    )
-
-
-def _detail(row: Row, recording: Recording, makers: dict[str, Row], workspace: str) -> None:
-    telling = [key for key in recording.inputs if kind_of(key) not in ("python", "sharing", "setting", "lib")]
-    row.inputs = [name_input(key, workspace) for key in telling]
-    row.variables = recording.names
-    row.files = [shorten(path, workspace) for path in recording.wrote]
-    row.needs = sorted({makers[key].number for key in telling if key in makers})
-    makers.update({f"var:{name}": row for name in recording.names})
-    makers.update({f"file:{path}": row for path in recording.wrote})
+def _estimate(row: Row, step: Step, now: float) -> None:
+    """By its pace if it reports progress, or else by how long it took before."""
+    running = row.reached and step.status is Status.RUNNING
+    if step.checkpoints and step.status in (Status.RUNNING, Status.STOPPED, Status.FAILED) and not running:
+        last = max(step.checkpoints.values(), key=lambda record: record["at"])
+        row.progress, row.checkpoint = (last["done"], last["total"]), True
+    if step.pace and row.progress and row.progress[1]:
+        row.left = step.pace * max(row.progress[1] - row.progress[0], 0)
+    elif step.started and running:
+        row.left = left if (left := row.seconds - (now - step.started)) > 0 else None
+    elif row.seconds:
+        row.left = row.seconds
+    elif step.started and step.finished and step.status is Status.COMPLETED:
+        row.left = step.finished - step.started

@@ -33,6 +33,7 @@ class Answer:
     finished: float
     size: int
     used: int  # the last attempt that made or replayed it
+    checked: int = 0  # the chain's length when it last replayed, and so was seen to hold
     owes: bool = False  # deferred writes are unfinished
     files: bool = False  # it wrote files
     cheap: bool = False  # auto mode keeps it only for its values
@@ -80,6 +81,8 @@ class Step:
     writes: dict[str, Write] = field(default_factory=dict)
     spend: Counter[str] = field(default_factory=Counter)
     progress: tuple[int, int | None] | None = None
+    pace: float | None = None  # seconds an item, in its latest execution
+    paced_from: Record | None = None  # the report of progress that the pace is taken from
     unsandboxed: bool = False
     refused: bool = False  # it stopped to ask whether it may repeat writes
     allowed: bool = False

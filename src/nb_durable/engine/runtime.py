@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -134,6 +134,11 @@ class Runtime:
                 joining.prune(self.store, self.settings)
         return attempt
 
+    @property
+    def trail(self) -> Container[str]:
+        """The keys of the steps passed on the present way down the notebook."""
+        return self._on_trail
+
     def _still_there(self, key: str) -> bool:
         outline = self.outline()
         return outline is None or key in outline.positions or key in self._on_trail
@@ -229,10 +234,13 @@ class Runtime:
         """A cell that always executes used these files, so their writers cannot count on a later version."""
         for path in {*read, *wrote}:
             if writer := self.ledger.writer(path):
-                attempt = self.join()
-                if (name := shorten(path, attempt.archive.workspace)) not in writer.step.pinned:
-                    attempt.event("pinned", step=writer.step.key, path=name)
+                self.pin_to(writer, path)
         self.passed(None, tuple(path for path in wrote if path in self.ledger.writers))
+
+    def pin_to(self, writer: Answer, path: str) -> None:
+        attempt = self.join()
+        if (name := shorten(path, attempt.archive.workspace)) not in writer.step.pinned:
+            attempt.event("pinned", step=writer.step.key, path=name)
 
     def require_current(self, path: str) -> None:
         """Executing code must not read a later step's version of a file."""

@@ -21,7 +21,8 @@ if TYPE_CHECKING:
     from nb_durable.kernel.extension import Extension
 
 
-def run(extension: Extension, words: list[str]) -> None:
+def run(extension: Extension, words: list[str]) -> str | None:
+    """Returns what there is to say."""
     name, *arguments = words or ["plan"]
     if name not in COMMANDS:
         raise DurableError(Problem.USAGE, f"%durable has no command {name!r}. Use one of {', '.join(COMMANDS)}.")
@@ -31,12 +32,10 @@ def run(extension: Extension, words: list[str]) -> None:
         raise DurableError(Problem.USAGE, f"write `%durable {usage(name)}`.") from None
     with extension.runtime.observer.quiet():
         try:
-            said = COMMANDS[name](extension, *arguments)
+            return COMMANDS[name](extension, *arguments)
         except KeyCompleted as done:
             message = f"run {done.args[0][:8]} has completed this key. Run `%durable new` to start another."
             raise DurableError(Problem.ALREADY_COMPLETED, message) from None
-    if said:
-        extension.screen.say(said)
 
 
 def usage(name: str) -> str:
@@ -71,7 +70,8 @@ def _show(extension: Extension, run: str | None = None) -> None:
 
 
 def pick(rows: list[Row], step: str) -> Row:
-    found = [row for row in rows if step == row.key] or [row for row in rows if step == str(row.number)]
+    found = [row for row in rows if step == row.key]
+    found = found or [row for row in rows if step in (row.name, str(row.number))]
     if not found:
         known = ", ".join(str(row.number) if row.key.startswith("#") else row.key for row in rows[:20])
         raise DurableError(Problem.USAGE, f"there is no step {step!r}. " + (f"Use one of {known}." if rows else ""))

@@ -17,15 +17,16 @@ from typing import Any
 from nb_durable.engine import joining
 from nb_durable.engine.archive import inspect
 from nb_durable.engine.cells import Cell, Options
-from nb_durable.engine.plan import Plan, make_plan
+from nb_durable.engine.plan import Plan, Sight, make_plan
 from nb_durable.engine.run import Status
 from nb_durable.engine.runtime import KeyCompleted, Runtime
 from nb_durable.errors import Refusal
-from nb_durable.kernel import header, magics
+from nb_durable.kernel import header
 from nb_durable.kernel.board import Board
 from nb_durable.kernel.driver import Body, Driver
 from nb_durable.kernel.endings import Endings
 from nb_durable.kernel.failures import error_of, fail
+from nb_durable.kernel.magics import Magics
 from nb_durable.kernel.notebook import Notebook
 from nb_durable.kernel.overrides import Overrides
 from nb_durable.kernel.report import remarks
@@ -34,7 +35,10 @@ from nb_durable.kernel.sources import Sources
 from nb_durable.redact import redact
 from nb_durable.settings import Settings, load_settings
 
-_IPYTHONS = re.compile(r"_{1,3}|_i{1,3}|_i?\d+|_[iod]h|_exit_code|__\w+__")
+_IPYTHONS = re.compile(
+    r"_{1,3}|_i{1,3}|_i?\d+|_[iod]h|_exit_code"
+    r"|__(name|doc|package|loader|spec|builtins?|\w*annotat\w*|warningregistry|session|vsc_ipynb_file)__"
+)
 _loaded: dict[int, Extension] = {}
 
 
@@ -68,7 +72,7 @@ class Extension:
             hidden=self._is_ipythons,
             analyse=self.sources.analyse,
             request=self.request,
-            outline=self.notebook.outline,
+            outline=lambda: self.notebook.known,
         )
         self.screen = Screen(shell)
         self.board = Board(self)
@@ -86,7 +90,7 @@ class Extension:
         shell.input_transformers_cleanup.append(self._hider)
         shell.events.register("post_execute", self._after)
         shell.events.register("post_run_cell", self._after_syntax_error)
-        magics.register(self)
+        self._magics = Magics(self)
         self.switch(settings.journal)
 
     def switch(self, on: bool) -> None:
@@ -99,8 +103,7 @@ class Extension:
         self.shell.input_transformers_cleanup.remove(self._hider)
         self.shell.events.unregister("post_execute", self._after)
         self.shell.events.unregister("post_run_cell", self._after_syntax_error)
-        magics.unregister(self)
-        for part in (self.board, self.endings, self.screen, self.runtime):
+        for part in (self._magics, self.board, self.endings, self.screen, self.runtime):
             part.close()
 
     def request(self) -> joining.Request:
@@ -108,32 +111,40 @@ class Extension:
         name, headless = notebook.identify() or notebook.stand_in(), notebook.headless
         parameters = joining.parameters_label(notebook.parameters) if headless else ""
         key = self.runtime.settings.run_key
+        notebook.outline()
         return joining.Request(notebook.workspace, name, headless, parameters, key, content=notebook.content())
 
     def plan(self) -> Plan | None:
         """Of the run that this kernel has joined, or would join."""
         runtime = self.runtime
         with runtime.observer.quiet():
+            outline = self.notebook.outline()
+            sight = Sight(runtime.trail) if self.notebook.headless else Sight(runtime.trail, self.notebook.saved_at)
             if attempt := runtime.attempt:
                 with attempt.lock:
-                    return make_plan(attempt.archive, self.notebook.outline())
+                    return make_plan(attempt.archive, outline, sight=sight)
             if not (ref := joining.choose(runtime.store, runtime.settings, self.request()).ref):
                 return None
             with inspect(ref) as archive:
-                return make_plan(archive, self.notebook.outline(), resuming=True)
+                return make_plan(archive, outline, resuming=True, sight=sight)
 
     def greet(self) -> None:
         """Show the plan if there is something to resume. A fault is only named here: the first step raises it."""
         runtime, settings = self.runtime, self.runtime.settings
         if "google.colab" in sys.modules and not settings.mirror:
             runtime.notes.append("The journal dies with this Colab machine. Set NB_DURABLE_MIRROR to outlive it.")
-        if not self.on or not self.notebook.name or runtime.orders.run:
+        if self.on and self.notebook.name:
+            self._offer_plan()
+
+    def _offer_plan(self) -> None:
+        runtime, settings = self.runtime, self.runtime.settings
+        if runtime.orders.run:
             return
         try:
             if settings.run_key and (done := joining.choose(runtime.store, settings, self.request()).completed):
                 self._already_done(done)
             elif (plan := self.plan()) and any(row.started for row in plan.rows):
-                self.board.show(plan)
+                self.board.greet(plan)
         except Refusal as refusal:
             self.screen.say(str(refusal), loud=True)
 
@@ -205,21 +216,24 @@ class Extension:
 
     def _start(self, cell: Cell, result: Any) -> Driver | None:
         runtime, driver = self.runtime, None
-        self._finish = lambda: self._end_cell(driver, result)
+        self._finish = lambda: self._end_cell(driver, cell, result)
         header.options_of(cell.source)
         self.screen.open_cell(record=False)
         if not self.on or self.completed:
-            runtime.scope.executing(None)
+            runtime.scope.executing(cell.code)
             return None
         with runtime.observer.quiet():
             if self.auto and cell.code and not (cell.options or cell.ours):
                 cell = replace(cell, options=Options(), auto=True)
             if cell.options:
-                if not runtime.attempt:
+                if not (runtime.attempt or self.notebook.name):
                     self.notebook.identify()
+                    self._offer_plan()  # only now is it known which run this is
                 self.notebook.outline()
             cell = self.notebook.place(cell, result.info.cell_id)
             self.notebook.claim_name(cell)
+        if self.completed:
+            return None
         if cell.options and cell.code:
             driver = Driver(self.shell, runtime, self.screen, cell, result)
         else:
@@ -236,7 +250,7 @@ class Extension:
             self.runtime.scope.executing(None)
             self.runtime.scope.executed(None)
 
-    def _end_cell(self, driver: Driver | None, result: Any) -> None:
+    def _end_cell(self, driver: Driver | None, cell: Cell, result: Any) -> None:
         runtime = self.runtime
         try:
             if driver:
@@ -246,14 +260,14 @@ class Extension:
                 if not error_of(result):
                     runtime.frame.check()
             else:
-                runtime.scope.executed(None)
+                runtime.scope.executed(cell.code)
         except Refusal as refusal:
             fail(self.shell, result, refusal)
         try:
             with runtime.observer.quiet():
                 runtime.leave()
-                self.board.refresh()
                 self.endings.after_cell(error_of(result))
+                self.board.refresh()
         except Refusal as refusal:
             fail(self.shell, result, refusal)
         self.screen.close_cell()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import os
 from collections import Counter
 from collections.abc import Iterable
@@ -34,9 +35,9 @@ class Notebook:
         self.name: str | None = None
         self.executed: list[str] = [source for source in shell.history_manager.input_hist_raw if source.strip()]
         self._given = False
-        self._stamp: object = None
+        self._stamp: tuple[int, int] | None = None
         self._content: dict[str, Any] | None = None
-        self._outline: Outline | None = None
+        self.known: Outline | None = None  # what `outline` last found
         self._by_id: dict[str | None, Cell] = {}
         self._twins: dict[str, list[str | None]] = {}  # code digest -> the ids of the cells that have it
         self._digests: dict[str, str] = {}
@@ -96,14 +97,23 @@ class Notebook:
         return self._content
 
     def _take(self, content: dict[str, Any] | None) -> None:
-        self._content, self._outline, self._by_id = content, None, {}
+        self._content, self.known, self._by_id = content, None, {}
         self._runnable = [c for c in code_cells(content) if "skip-execution" not in tags_of(c)] if content else []
 
-    def outline(self) -> Outline | None:
-        if (content := self.content()) and self._outline is None:
-            self._outline = self._sources.outline(content)
-            self._by_id = {cell.id: cell for cell in self._outline.cells if cell.id}
+    @property
+    def outline_as_read(self) -> Outline | None:
+        """Reads nothing, so any thread may ask."""
         return self._outline
+
+    @property
+    def saved_at(self) -> float:
+        return self._stamp[0] / 1e9 if self._stamp else math.inf
+
+    def outline(self) -> Outline | None:
+        if (content := self.content()) and self.known is None:
+            self.known = self._sources.outline(content)
+            self._by_id = {cell.id: cell for cell in self.known.cells if cell.id}
+        return self.known
 
     def place(self, cell: Cell, cell_id: str | None) -> Cell:
         """Tell a cell that is executed twice from its twin."""

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 
 from nb_durable.engine.plan import Plan
-from nb_durable.engine.units import age
 from nb_durable.views import wording
 from nb_durable.views.text import one_line
 
@@ -15,7 +14,7 @@ def as_markdown(plan: Plan) -> str:
     if plan.rows:
         lines += ["| | Step | Status | Time | Reason |", "|---|---|---|--:|---|"]
     for row in plan.rows:
-        cells = [row.mark.value, row.name, row.status, age(row.seconds) if row.seconds else "", wording.reason(row)]
+        cells = [row.mark.value, row.name, row.status, wording.duration(row), wording.reason(row)]
         lines.append(f"| {' | '.join(map(_literal, cells))} |")
     remarks = [f"{row.name}: {row.error}" for row in plan.rows if row.error] + plan.notes
     return "\n".join([*lines, "", *(f"- {_literal(remark)}" for remark in remarks)]).rstrip() + "\n"

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 
 from nb_durable.engine.joining import Summary
 from nb_durable.engine.plan import Plan
-from nb_durable.engine.units import age
 from nb_durable.views import wording
 
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f]+")
@@ -19,7 +18,7 @@ def as_text(plan: Plan, detail: bool = False) -> str:
     digits = len(str(len(plan.rows)))
     width = max((len(row.name) for row in plan.rows), default=0)
     for row in plan.rows:
-        took = age(row.seconds) if row.seconds else ""
+        took = wording.duration(row)
         lines.append(f"  {row.number:>{digits}} {row.mark.value} {row.name:<{width}}  {took:>7}  {wording.reason(row)}")
         if detail:
             lines += [f"{'':{digits + 7}}{label}: {text}" for label, text in wording.details(row)]

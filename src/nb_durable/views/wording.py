@@ -40,12 +40,14 @@ def saving(plan: Plan) -> str:
 def remaining(plan: Plan) -> str:
     """How much is left to execute. Only a step that has executed before can be timed."""
     ahead = [row for row in plan.rows if row.ahead]
+    if plan.status is Status.COMPLETED:
+        return ""
     if not ahead:
-        return "" if plan.in_doubt else "nothing left to run"
-    words, known = f"{steps(len(ahead))} to run", sum(row.seconds for row in ahead)
+        return "" if plan.in_doubt else "no step left to run"
+    words, known = f"{steps(len(ahead))} to run", sum(row.left or 0 for row in ahead)
     if known < 1:
         return words
-    return f"{words}, {'about' if all(row.seconds for row in ahead) else 'at least'} {age(known)}"
+    return f"{words}, {'about' if all(row.left is not None for row in ahead) else 'at least'} {age(known)}"
 
 
 def costs(plan: Plan) -> list[str]:
@@ -77,6 +79,10 @@ def state(row: Row) -> str:
         return "replayed" if row.replayed else "skipped" if row.status is Status.SKIPPED else "recorded"
     if row.reached and row.status is Status.RUNNING:
         return "running"
+    if row.gone:
+        return "removed"
+    if row.mark is Mark.REPLAY and not row.seconds:
+        return "to skip"
     if row.doubtful:
         return "may replay"
     return {"✓": "to replay", "↻": "to finish writing", "▶": "to run", "⚠": "may repeat writes"}[row.mark.value]
@@ -88,8 +94,16 @@ def tally(rows: Sequence[Row]) -> str:
 
 def reason(row: Row) -> str:
     """With the progress inside the step, and whether it left the sandbox."""
-    progress = row.progress and row.ahead and f"{count(*row.progress)} done"
-    return " · ".join(filter(None, [row.reason, progress or "", "unsandboxed" * row.unsandboxed]))
+    progress = count(*row.progress) if row.progress and row.ahead else ""
+    parts = [row.reason, "checkpoint at " * row.checkpoint + progress, "unsandboxed" * row.unsandboxed]
+    return " · ".join(filter(None, parts))
+
+
+def duration(row: Row) -> str:
+    """What it took or, with a tilde, what it will still take."""
+    if row.ahead:
+        return f"~{age(row.left)}" if row.left else ""
+    return age(row.seconds) if row.seconds else ""
 
 
 def details(row: Row) -> list[tuple[str, str]]:
@@ -101,18 +115,18 @@ def details(row: Row) -> list[tuple[str, str]]:
     ]
     found = {
         "Status": took,
-        "Inputs": _some(row.inputs),
-        "Variables": _some([f"`{name}`" for name in row.variables]),
-        "Files": _some(row.files),
-        "Writes": _some(writes, "; "),
-        "Marked": _some(row.marks, "; "),
+        "Inputs": some(row.inputs),
+        "Variables": some([f"`{name}`" for name in row.variables]),
+        "Files": some(row.files),
+        "Writes": some(writes, "; "),
+        "Marked": some(row.marks, "; "),
         "Spend": ", ".join(spending(row.spend, {})),
         "Error": row.error or "",
     }
     return [(label, text) for label, text in found.items() if text]
 
 
-def _some(items: Sequence[str], between: str = ", ") -> str:
+def some(items: Sequence[str], between: str = ", ") -> str:
     return between.join(items[:_LISTED]) + (f" and {len(items) - _LISTED:,} more" if len(items) > _LISTED else "")
 
 
