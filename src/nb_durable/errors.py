@@ -60,6 +60,12 @@ class Refusal(BaseException):
 class DurableError(Refusal, Exception):
     """An error that the user's code may handle."""
 
+    @classmethod
+    def from_envelope(cls, envelope: Mapping[str, Any]) -> DurableError:
+        """One that another process has raised."""
+        problem = next(problem for problem in Problem if problem.code == envelope["code"])
+        return cls(problem, envelope["message"], envelope.get("fields"))
+
 
 class DurableStop(Refusal):
     """An error that `except Exception` must not swallow: going on could repeat a write or lose a record."""

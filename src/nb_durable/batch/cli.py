@@ -89,13 +89,14 @@ def runs(here: bool, limit: int | None, json: bool) -> None:
 
 @app.command()
 @a_run
+@click.option("--plan", is_flag=True, help="Only the plan, of a run in any state.")
 @as_json
 @as_mermaid
-def show(run: str, json: bool, mermaid: bool) -> None:
+def show(run: str, plan: bool, json: bool, mermaid: bool) -> None:
     """Print a run's steps, reasons, writes and spend."""
     from nb_durable.batch import operations
 
-    operations.show(run, as_json=json, mermaid=mermaid)
+    operations.show(run, as_json=json, mermaid=mermaid, only_plan=plan)
 
 
 @app.command()
@@ -170,6 +171,8 @@ def completion(shell: str) -> None:
 
 
 def main() -> None:
+    # Where this is installed, importing nbformat builds its grammar for half a second, to check formats never used.
+    sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # the plan's marks, where the locale lacks them

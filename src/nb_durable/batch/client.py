@@ -58,8 +58,8 @@ class DurableClient(Supervisor):
         name = identity.named(name, Path.cwd()) if name else self._unnamed(cwd)
         workspace = Path(name).parent if os.path.isabs(name) else cwd
         found = load_settings(workspace)
-        modes = {"auto": self.auto or found.auto, "journal": self.journal and found.journal}
-        settings = replace(found, run_key=self.key or found.run_key, **modes)
+        auto, journal = self.auto or found.auto, self.journal and found.journal
+        settings = replace(found, run_key=self.key or found.run_key, auto=auto, journal=journal)
         return Launch(settings, workspace, name, cwd, self.kernel_name or kernels.name_in(self.nb), self.nb)
 
     def _unnamed(self, cwd: Path) -> str:

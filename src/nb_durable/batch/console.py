@@ -46,7 +46,7 @@ class Console(Watcher):
             from nb_durable.views.text import as_text
 
             with inspect(claim.ref) as archive:
-                self.note(as_text(forecast(archive, launch.notebook)))
+                self.note(as_text(forecast(archive, launch.notebook, resuming=True)))
         self._restarted = True
 
     def cell(self, index: int) -> None:

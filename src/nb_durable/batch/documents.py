@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NotRequired
+from typing import Any, NotRequired
 
 from typing_extensions import TypedDict  # pydantic cannot read typing's own before Python 3.12
 
 from nb_durable.engine.archive import Archive
 from nb_durable.engine.events import timestamp
 from nb_durable.engine.joining import Summary
+from nb_durable.engine.plan import Plan, Row, Sight, make_plan
 from nb_durable.engine.run import Run, Status
-
-if TYPE_CHECKING:
-    from nb_durable.engine.plan import Plan, Row
 
 
 class Error(TypedDict):
@@ -90,8 +88,8 @@ def bare(run: str | None, status: Status, notebook: str, args: dict[str, Any]) -
     )
 
 
-def of_run(archive: Archive, plan: Plan) -> RunDocument:
-    run = archive.run
+def of_run(archive: Archive) -> RunDocument:
+    run, plan = archive.run, make_plan(archive, sight=Sight(looks=False))
     document = bare(run.id, plan.status, plan.notebook, run.args)
     document["steps"] = [_step(archive, row) for row in plan.rows]
     document["startedAt"], document["finishedAt"] = _time(run.started), _time(run.finished)

@@ -25,7 +25,7 @@ from nb_durable.batch.stopper import RunStopped, RunTimedOut
 from nb_durable.batch.terminal import Exit, exit_for, put, put_json
 from nb_durable.engine import joining
 from nb_durable.engine.archive import inspect
-from nb_durable.engine.plan import Plan, make_plan
+from nb_durable.engine.plan import Plan
 from nb_durable.errors import DurableError, Problem, Refusal
 from nb_durable.journal import RunRef, Store
 from nb_durable.redact import redact, redact_data
@@ -71,7 +71,7 @@ def resume(prefix: str, file: Path | None, options: Options, *, only_plan: bool)
         if not only_plan:
             resuming.require_free(archive)
         launch = resuming.launch_of(archive, file, _input(options), options.kernel)
-        plan = forecast(archive, launch.notebook)
+        plan = forecast(archive, launch.notebook, resuming=True)
         objections = list(resuming.objections(archive, launch, plan))
     if not only_plan:
         return _execute(_Resumer(ref, launch, objections, options), options)
@@ -151,9 +151,9 @@ def _report(client: DurableClient, options: Options, error: BaseException | None
         try:
             ref = client.claim.ref if client.claim else Store(load_settings(Path.cwd())).find(client.run_id)
             with inspect(ref) as archive:
-                plan = make_plan(archive)
+                plan = forecast(archive)
                 if options.json or options.stream:
-                    document = documents.of_run(archive, plan)
+                    document = documents.of_run(archive)
         except Refusal as refusal:
             if not (error or refusal.problem is Problem.NO_SUCH_RUN):  # a key outlives its run
                 raise

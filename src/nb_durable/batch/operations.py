@@ -5,10 +5,10 @@ from __future__ import annotations
 from pathlib import Path
 
 from nb_durable.batch import documents, files, stopping
+from nb_durable.batch.plans import forecast
 from nb_durable.batch.terminal import put, put_json
 from nb_durable.engine import joining
 from nb_durable.engine.archive import inspect
-from nb_durable.engine.plan import make_plan
 from nb_durable.engine.units import size
 from nb_durable.errors import Refusal
 from nb_durable.journal import RunRef, Store
@@ -29,16 +29,18 @@ def runs(*, here: bool, limit: int | None, as_json: bool) -> None:
         put(runs_as_text(found))
 
 
-def show(prefix: str, *, as_json: bool, mermaid: bool = False) -> None:
+def show(prefix: str, *, as_json: bool, mermaid: bool = False, only_plan: bool = False) -> None:
     with inspect(store().find(prefix)) as archive:
-        plan, run = make_plan(archive), archive.run
-        if as_json:
-            return put_json(documents.of_run(archive, plan))
+        if as_json and not only_plan:
+            return put_json(documents.of_run(archive))
+        plan, run = forecast(archive, resuming=only_plan), archive.run
+    if as_json:
+        return put_json(documents.of_plan(plan))
     if run.args:
         plan.notes.append("Parameters: " + ", ".join(f"{name}={value!r}" for name, value in run.args.items()))
     if error := documents.error_outside_steps(run):
         plan.notes.append(f"{error['code'] or ''} {error['title']}: {error['message']}".lstrip())
-    return put(as_mermaid(plan) if mermaid else as_text(plan, detail=True))
+    return put(as_mermaid(plan) if mermaid else as_text(plan, detail=not only_plan))
 
 
 def stop(prefix: str, *, as_json: bool) -> None:

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Mapping
-from typing import Any
 
 from nbclient.exceptions import CellExecutionError, DeadKernelError
 
@@ -14,11 +12,6 @@ from nb_durable.errors import DurableError, Problem, Refusal
 from nb_durable.redact import redact, redact_data
 
 _LONGEST = 2000
-
-
-def refusal_from(envelope: Mapping[str, Any]) -> DurableError:
-    problem = next(problem for problem in Problem if problem.code == envelope["code"])
-    return DurableError(problem, envelope["message"], envelope.get("fields"))
 
 
 def refusal_in(error: BaseException | None) -> Refusal | None:

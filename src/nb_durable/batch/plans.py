@@ -2,16 +2,30 @@
 
 from __future__ import annotations
 
+from contextlib import chdir, nullcontext
+from pathlib import Path
+
 from nb_durable.batch.files import Notebook
 from nb_durable.engine.archive import Archive
 from nb_durable.engine.plan import Plan, make_plan
 from nb_durable.engine.run import Status
 
 
-def forecast(archive: Archive, notebook: Notebook | None = None) -> Plan:
-    """What executing that notebook, or else the stored one, would do with each step."""
+def folder_of(archive: Archive) -> Path:
+    """Where its kernel starts."""
+    return Path(archive.workspace, archive.run.queued.get("cwd", "")).resolve()
+
+
+def forecast(archive: Archive, notebook: Notebook | None = None, *, resuming: bool = False) -> Plan:
+    """What a completed run did; for any other, what executing this notebook or the stored one would do.
+
+    It moves to the kernel's folder meanwhile, where a relative `--watch` lies, so it is not for a server's threads.
+    """
+    if archive.run.status is Status.COMPLETED:
+        return make_plan(archive)
     from nb_durable.kernel.sources import Sources
 
-    notebook = notebook or archive.source()
-    resuming = archive.run.status not in (Status.RUNNING, Status.COMPLETED)
-    return make_plan(archive, Sources().outline(notebook) if notebook else None, resuming=resuming)
+    notebook, folder = notebook or archive.source(), folder_of(archive)
+    with chdir(folder) if folder.is_dir() else nullcontext():
+        resuming &= archive.run.status is not Status.RUNNING
+        return make_plan(archive, Sources().outline(notebook) if notebook else None, resuming=resuming)

@@ -16,6 +16,7 @@ from jupyter_client.manager import KernelManager
 from nb_durable.batch import kernels, parameters
 from nb_durable.batch.claim import Launch, label_of
 from nb_durable.batch.files import Notebook, as_current, bad, read_notebook
+from nb_durable.batch.plans import folder_of
 from nb_durable.engine import runner
 from nb_durable.engine.archive import Archive
 from nb_durable.engine.decide import kind_of, name_changes, shorten
@@ -54,7 +55,7 @@ def launch_of(archive: Archive, file: Path | None, given: Mapping[str, Any], ker
     else:
         raise bad("notebook", f"run {run.id[:8]} never learnt its notebook's source. Give it with `--notebook FILE`.")
     parameters.inject(notebook, given, keep=True)
-    cwd = (meta.workspace / run.queued.get("cwd", "")).resolve()
+    cwd = folder_of(archive)
     if not cwd.is_dir():
         raise bad("run", f"run {run.id[:8]} executes in {cwd}, which is gone. Bring that folder back.")
     auto = run.queued.get("auto") or any(step.auto for step in run.steps.values())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import signal
+import sys
 import time
 from contextlib import suppress
 
@@ -30,7 +31,8 @@ def stop(ref: RunRef) -> None:
         return
     if os.path.isdir(ref.folder):
         runner.ask_to_stop(ref)
-        if not commanded and (kernel := ref.local_owner()):
+        # On Windows that signal would kill the kernel, and its variables with it.
+        if not commanded and sys.platform != "win32" and (kernel := ref.local_owner()):
             with suppress(ProcessLookupError):
                 os.kill(kernel, signal.SIGINT)
         deadline = time.monotonic() + (_PATIENCE if run.runner else GRACE)

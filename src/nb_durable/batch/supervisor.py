@@ -18,9 +18,9 @@ from nbformat import NotebookNode
 
 from nb_durable.batch.claim import Claim
 from nb_durable.batch.files import bad
-from nb_durable.batch.outcome import refusal_from
 from nb_durable.batch.stopper import Stopper
 from nb_durable.batch.watcher import Watcher
+from nb_durable.errors import DurableError
 from nb_durable.host.tether import tether
 
 _TICK = 0.05
@@ -143,4 +143,4 @@ class Supervisor(NotebookClient):
             )
             raise bad("kernel", message)
         if envelope := json.loads(ast.literal_eval(answer["data"].get("text/plain", "'null'"))):
-            raise refusal_from(envelope)
+            raise DurableError.from_envelope(envelope)

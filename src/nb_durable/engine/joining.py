@@ -80,13 +80,14 @@ class Summary:
     fault: str | None
 
 
-def summaries(store: Store, workspace: Path | None = None, limit: int | None = 20) -> list[Summary]:
-    def summarise(ref: RunRef) -> Summary:
-        last = _last(ref)
-        finished = last["at"] if last.get("type") == "ended" else None
-        fault = str(ref.fault) if ref.fault else None
-        return Summary(ref.id, status_of(ref), ref.meta.notebook, ref.meta.created, finished, ref.size(), fault)
+def summarise(ref: RunRef) -> Summary:
+    last = _last(ref)
+    finished = last["at"] if last.get("type") == "ended" else None
+    fault = str(ref.fault) if ref.fault else None
+    return Summary(ref.id, status_of(ref), ref.meta.notebook, ref.meta.created, finished, ref.size(), fault)
 
+
+def summaries(store: Store, workspace: Path | None = None, limit: int | None = 20) -> list[Summary]:
     return [summarise(ref) for ref in store.runs(workspace)[:limit]]
 
 

@@ -6,6 +6,7 @@ import asyncio
 from contextlib import suppress
 from typing import Any
 
+from nb_durable.engine import runner
 from nb_durable.engine.run import Record, Status
 from nb_durable.engine.runtime import Runtime
 from nb_durable.errors import Refusal
@@ -29,6 +30,8 @@ class Endings:
 
     def after_cell(self, error: BaseException | None) -> None:
         runtime, self.busy = self._runtime, False
+        if error and runtime.attempt and not runtime.orders.run and runner.take_stop(runtime.attempt.journal.ref):
+            return runtime.end(Status.STOPPED)
         # A batch command ends the run itself.
         if not (runtime.attempt and runtime.headless) or runtime.orders.run:
             return

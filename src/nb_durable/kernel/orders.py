@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,7 @@ def obey(order: str) -> str:
     """Answers with null, or the envelope of a refusal."""
     arguments = json.loads(order)
     try:
-        {"begin": _begin, "end": _end}[arguments.pop("verb")](get_ipython(), **arguments)
+        _VERBS[arguments.pop("verb")](get_ipython(), **arguments)
     except Refusal as refusal:
         return json.dumps(refusal.envelope())
     return json.dumps(None)
@@ -49,3 +50,6 @@ def _end(shell: Any, status: str, error: Record | None) -> None:
     runtime = extension.load(shell).runtime
     runtime.rejoin()
     runtime.end(Status(status), error)
+
+
+_VERBS: dict[str, Callable[..., None]] = {"begin": _begin, "end": _end}

@@ -1,1 +1,15 @@
-"""The Jupyter Server extension."""
+"""The Jupyter Server extension: the batch commands under `/nb-durable/v1`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+
+def _jupyter_server_extension_points() -> list[dict[str, str]]:
+    return [{"module": __name__}]
+
+
+def _load_jupyter_server_extension(server: Any) -> None:
+    from nb_durable.server.handlers import routes
+
+    server.web_app.add_handlers(".*$", routes(server))
