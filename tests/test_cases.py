@@ -92,7 +92,7 @@ def test_a_resumed_notebook_ends_as_an_uninterrupted_one(case, lab):
     with lab.kernel(**case.env) as kernel:
         shown = kernel.run_all(cells[:-1])
     ending = case.first_error or (DIED if "witness.crash()" in case.cells else "")
-    assert ending in shown[-1].error if ending else not shown[-1].error, shown[-1]
+    assert (ending in shown[-1].error) if ending else not shown[-1].error, shown[-1]
     if expected and not (ending or case.edit or case.between or case.env_after):
         assert [cell.summary(case.stderr) for cell in shown[1:]] == expected[:-1]
     case.meddle(lab)
@@ -109,7 +109,7 @@ def test_a_resumed_notebook_ends_as_an_uninterrupted_one(case, lab):
                 shown[-1:] = kernel.run_all(cells, len(shown) - 1)
         assert not shown[-1].error, shown[-1].traceback
         got = [cell.summary(case.stderr) for cell in shown[1:]]
-        assert got == expected if expected else got[-1] == case.prints
+        assert (got if expected else got[-1]) == (expected or case.prints)
         assert_counts(lab, case.totals(), shown)
     if case.never_stored:
         files = [path for path in lab.state.rglob("*") if path.is_file()]

@@ -112,3 +112,16 @@ def test_in_auto_mode_a_cell_executed_again_really_executes_and_its_last_values_
     notebook = "import time\n---\nwitness.ran('slow'); time.sleep(1.1); x = witness.count('slow')\n---\n"
     assert lab.run(notebook + "@2\n---\nprint(x)", NB_DURABLE_AUTO=1)[-1].stdout == "2\n"
     assert lab.run(notebook + "print(x)", NB_DURABLE_AUTO=1)[-1].stdout == "2\n"
+
+
+def test_a_file_that_a_later_step_no_longer_replaces_is_written_again(lab):
+    notebook = "%%step first\nopen('f', 'w').write('1')\n---\n%%step second\n{}"
+    lab.run(notebook.format("open('f', 'w').write('2')"))
+    assert 'redo "first"' in lab.run(notebook.format("pass"))[-1].said
+    lab.run(notebook.format("pass"))
+    assert (lab.work / "f").read_text() == "1"
+
+
+def test_a_command_outside_the_sandbox_is_noted_even_if_the_kernel_then_dies(lab):
+    lab.run("%%step look\n!ls\nwitness.crash()")
+    assert lab.plan().rows[0].unsandboxed

@@ -117,3 +117,11 @@ def test_with_the_journal_off_steps_are_plain_cells(lab):
     assert not lab.run(notebook, NB_DURABLE_JOURNAL="off")[-1].error
     assert lab.counts() == {"work": 2}
     assert not lab.state.exists()
+
+
+def test_a_future_import_in_a_replayed_step_holds_for_the_cells_below(lab):
+    notebook = "%%step\nfrom __future__ import annotations\n---\ndef f(x: Undefined): pass"
+    lab.run(notebook)
+    shown = lab.run(notebook)
+    assert "replayed" in shown[1].said
+    assert not shown[-1].error

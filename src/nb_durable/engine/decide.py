@@ -165,7 +165,11 @@ def name_input(key: str, workspace: str) -> str:
         "lib": f"the version of {name}",
         "python": "the version of Python",
         "setting": f"the setting {name}",
-        "sharing": "the sharing between its variables",
+        "local": f"the state of {name}",
+        "names": "the set of variables",
+        "patch": f"`{'.'.join(filter(None, name.split(':')))}`",
+        "patches": "a patch to a library",
+        "shared": f"what {name} holds",
         "stream": f"the random stream of {name}",
         "watch": name,
     }

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 
 from nb_durable.engine.archive import Archive
 from nb_durable.engine.decide import OUTSIDE_KINDS, shorten
-from nb_durable.engine.run import Answer
+from nb_durable.engine.run import Answer, Step
 from nb_durable.observe import file_version, holds, same_version
 
 
@@ -49,6 +49,15 @@ class Ledger:
         if writer and not self._on_disk(writer, path) and self._ahead(path, writer.seq):
             return writer
         return None
+
+    def stranded(self, step: Step) -> list[tuple[str, Answer]]:
+        """The files that stand as this step once left them, with the step above whose version they should be."""
+        paths = {path for answer in step.answers for path in self._wrote(answer)}
+        return [
+            (path, writer)
+            for path in sorted(paths)
+            if self.writers[path][-1].step is step and (writer := self.outdated(path)) and writer.step is not step
+        ]
 
     def changed(self, inputs: dict[str, str], seq: int) -> list[str]:
         """The outside inputs that no longer hold, of an execution recorded at `seq`."""

@@ -10,7 +10,7 @@ from nb_durable.engine import capture
 from nb_durable.engine.attempt import Collector
 from nb_durable.engine.cells import Cell, Options
 from nb_durable.engine.checkpoint import Basis
-from nb_durable.engine.decide import OUTSIDE_KINDS, Cause, Mark, Verdict, decide, guard, kind_of, unreplayable
+from nb_durable.engine.decide import OUTSIDE_KINDS, Cause, Mark, Verdict, decide, guard, kind_of, shorten, unreplayable
 from nb_durable.engine.frame import Frame
 from nb_durable.engine.lineage import predecessor
 from nb_durable.engine.loop import bases
@@ -21,7 +21,7 @@ from nb_durable.engine.runtime import Runtime
 from nb_durable.engine.screen import Screen
 from nb_durable.engine.units import age
 from nb_durable.errors import DurableError, DurableStop, Problem
-from nb_durable.observe import Seen, Watch, current
+from nb_durable.observe import Command, Seen, Watch, current
 from nb_durable.redact import redact
 from nb_durable.state import Changes, Reading, Unrestorable
 
@@ -185,6 +185,7 @@ class Visit:
             self._mark("is declared `--writes`")
         self.runtime.changed()
         self.watch = capture.watch(self.runtime, self.cell, self.reading, self._mark, self.options.watch)
+        self.watch.on_command = self._note_command
 
     def _mark(self, what: str) -> None:
         what = redact(what)
@@ -196,10 +197,12 @@ class Visit:
 
     def stop_watching(self) -> Seen:
         watch, self.watch = self.watch, None
-        seen = self.frame.with_inherited(watch.stop()) if watch else Seen()
-        if not self.step.unsandboxed and any(not command.sandboxed for command in seen.commands):
-            self.attempt.event("unsandboxed", step=self.step.key)
-        return seen
+        return self.frame.with_inherited(watch.stop()) if watch else Seen()
+
+    def _note_command(self, command: Command) -> None:
+        if not (command.sandboxed or self.step.unsandboxed):
+            with self.runtime.observer.quiet():
+                self.attempt.event("unsandboxed", step=self.step.key)
 
     def retry(self) -> None:
         """Go back to the state that the step began with."""
@@ -232,6 +235,7 @@ class Visit:
         self._settled(recording, outcome, self.started, finished, sink.size, **flags)
         self.answer = self.step.answers[-1]
         self.runtime.passed(self.answer)
+        self.disown_files()
         self.attempt.held = []
         self.attempt.give_back()
         return unreplayable(recording, self.options, self._world)
@@ -247,6 +251,15 @@ class Visit:
         self.attempt.record("settled", outcome=outcome, **facts, **flags, **self._names)
         self.runtime.ledger.add(self.step.answers[-1])
 
+    def disown_files(self) -> None:
+        """A step above replayed because this one was to replace its file anyway, and now it has not."""
+        for path, writer in self.runtime.ledger.stranded(self.step):
+            self.runtime.pin_to(writer, path)
+            name = shorten(path, self.attempt.archive.workspace)
+            self.frame.notes.append(
+                f'{name} is still as this step used to leave it: Run All to redo "{writer.step.label}"'
+            )
+
     def pass_by(self, seen: Seen) -> None:
         """Auto mode: the cell is not worth a record, so it counts as a plain one."""
         self.attempt.event("passed", step=self.step.key)
@@ -254,8 +267,12 @@ class Visit:
             self.runtime.note_plain_write(self.cell, self._marks[0])
         self.runtime.pin([key.partition(":")[2] for key in seen.inputs], tuple(seen.wrote))
 
-    def leave(self, status: Status, error: str | None = None, *, refused: bool = False) -> None:
-        """The visit ends with no new answer."""
-        if self.watch:
-            self.runtime.passed(None, tuple(self.stop_watching().wrote))
+    def leave(
+        self, status: Status, error: str | None = None, *, refused: bool = False, seen: Seen | None = None
+    ) -> None:
+        """The visit ends with no new answer. What its body did then counts as a plain cell's doing."""
+        if seen := self.stop_watching() if self.watch else seen:
+            self.runtime.passed(None, tuple(seen.wrote))
+            self.runtime.scope.executing(self.cell.code)
+            self.runtime.scope.executed(self.cell.code)
         self.attempt.event("left", status=status, error=error, refused=refused, **self._names)

@@ -1,6 +1,8 @@
-"""Looking into a pipe without reading it."""
+"""Looking at a pipe, and at the thread that reads it, without disturbing either."""
 
 import sys
+import threading
+import time
 
 if sys.platform == "win32":
 
@@ -13,3 +15,10 @@ else:
 
     def unread(descriptor: int) -> bool:
         return any(fcntl.ioctl(descriptor, termios.FIONREAD, b"\0\0\0\0"))
+
+
+def busy_time(thread: threading.Thread) -> float | None:
+    """The processor time that a thread has used, where the platform tells."""
+    if sys.platform != "linux" or thread.ident is None or not thread.is_alive():
+        return None
+    return time.clock_gettime(time.pthread_getcpuclockid(thread.ident))

@@ -20,7 +20,7 @@ from nb_durable.engine.visit import Visit
 from nb_durable.engine.writes import deliver
 from nb_durable.errors import Problem, Refusal
 from nb_durable.journal import NoRoom
-from nb_durable.kernel import setup_magics
+from nb_durable.kernel import configuration
 from nb_durable.kernel.failures import Interrupts, clear, describe, error_of, fail
 from nb_durable.kernel.report import Report
 from nb_durable.kernel.screen import Screen
@@ -51,8 +51,12 @@ class Driver:
         try:
             if visit.options.when and not conditions.holds(visit, visit.options.when):
                 visit.leave(Status.SKIPPED)
+                visit.disown_files()
                 self._report.skipped()
-            elif not self._replay():
+            elif self._replay():
+                # These change how the shell compiles the cells below.
+                await body([node for node in nodes if getattr(node, "module", None) == "__future__"], False)
+            else:
                 await self._execute(nodes, body)
         except BaseException as error:
             self._executed = False
@@ -71,7 +75,7 @@ class Driver:
                 return False
             outputs = visit.attempt.archive.outputs(recording)
             with self._report.transfer("restoring"):
-                extra = visit.restore(lambda: setup_magics.apply(self._shell, recording.magics))
+                extra = visit.restore(lambda: configuration.apply(self._shell, recording.magics))
         if extra is None:
             return False
         self._present(outputs, extra, clear=False)
@@ -84,6 +88,8 @@ class Driver:
         return True
 
     def _present(self, outputs: Any, extra: dict[str, object], *, clear: bool) -> None:
+        if "registered" in extra:
+            configuration.Registries(self._shell).apply(extra["registered"])
         if "exit_code" in extra:
             self._shell.user_ns["_exit_code"] = extra["exit_code"]
         self._screen.show(outputs, clear=clear, **{"result": extra["result"]} if "result" in extra else {})
@@ -93,6 +99,7 @@ class Driver:
         with self._quiet():
             visit.permit()
             visit.begin()
+        self._registries = configuration.Registries(self._shell)
         for failures in range(visit.options.retries + 1):
             if failures:
                 try:
@@ -118,7 +125,7 @@ class Driver:
 
     async def _try(self, nodes: list[ast.stmt], body: Body) -> BaseException | None:
         visit, self._facts = self._visit, Recording()
-        magics = setup_magics.noting(self._shell, self._facts.magics)
+        magics = configuration.noting(self._shell, self._facts.magics)
         try:
             with self._interrupts, magics, deadline(visit.options.timeout, f'step "{visit.cell.label}"'):
                 await (self._time_imports(nodes, body) if visit.cell.auto else body(nodes, True))
@@ -165,6 +172,8 @@ class Driver:
         extra = {} if self._result.result is None else {"result": self._result.result}
         if seen.commands and "_exit_code" in self._shell.user_ns:
             extra["exit_code"] = self._shell.user_ns["_exit_code"]
+        if registered := self._registries.changes():
+            extra["registered"] = registered
         try:
             with report.transfer("saving") if not cheap else nullcontext():
                 changes = visit.changes(extra, completed=not facts.error)
@@ -196,8 +205,7 @@ class Driver:
         return True
 
     def _unrecorded(self, seen: Seen, why: str, status: Status) -> None:
-        self._runtime.passed(None, tuple(seen.wrote))
-        self._visit.leave(status)
+        self._visit.leave(status, seen=seen)
         self._report.unrecorded = why
         if status is Status.STOPPED:
             self._visit.frame.deferred.clear()

@@ -37,7 +37,7 @@ class Notebook:
         self._given = False
         self._stamp: tuple[int, int] | None = None
         self._content: dict[str, Any] | None = None
-        self.known: Outline | None = None  # what `outline` last found
+        self.known: Outline | None = None  # what `outline` last found; any thread may look
         self._by_id: dict[str | None, Cell] = {}
         self._twins: dict[str, list[str | None]] = {}  # code digest -> the ids of the cells that have it
         self._digests: dict[str, str] = {}
@@ -99,11 +99,6 @@ class Notebook:
     def _take(self, content: dict[str, Any] | None) -> None:
         self._content, self.known, self._by_id = content, None, {}
         self._runnable = [c for c in code_cells(content) if "skip-execution" not in tags_of(c)] if content else []
-
-    @property
-    def outline_as_read(self) -> Outline | None:
-        """Reads nothing, so any thread may ask."""
-        return self._outline
 
     @property
     def saved_at(self) -> float:

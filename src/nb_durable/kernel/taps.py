@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import sys
 import threading
-import time
 from typing import Any
 
-from nb_durable.host.pipes import unread
+from nb_durable.kernel.draining import Drain
 from nb_durable.kernel.overrides import Overrides
 from nb_durable.kernel.transcript import Transcript
 
 _OUTPUTS = frozenset({"stream", "display_data", "update_display_data", "execute_result", "error", "clear_output"})
-_DRAIN_LIMIT = 2.0
 
 
 class MessageTap:
@@ -22,17 +20,20 @@ class MessageTap:
         self._shell, self._kernel, self._session = shell, shell.kernel, shell.kernel.session
         self.transcript: Transcript | None = None
         self._parent: str | None = None
-        self._began = 0.0
         self._sending = threading.local()
         self._lock = threading.Lock()
         self._overrides = Overrides()
         self._send = self._overrides.put(self._session, "send", self._overhear)
+        # The user may have put something in front of the kernel's own streams.
+        own = (getattr(self._kernel, "_stdout", None), getattr(self._kernel, "_stderr", None), sys.stdout, sys.stderr)
+        streams = {id(stream): stream for stream in own if hasattr(stream, "_rotate_buffers")}
+        self._drains = [Drain(stream, self._overrides) for stream in streams.values()]
         if thread := getattr(self._kernel, "iopub_thread", None):
             self._forward = self._overrides.put(thread, "send_multipart", self._overhear_child)
 
     def start(self, transcript: Transcript | None) -> None:
         self._parent = self._shell.get_parent().get("header", {}).get("msg_id")
-        self.transcript, self._began = transcript, time.monotonic()
+        self.transcript = transcript
 
     def close(self) -> None:
         self.transcript = None
@@ -66,16 +67,8 @@ class MessageTap:
                 transcript.add(kind, content)
 
     def drain(self) -> None:
-        """Output on file descriptors comes by a thread, which must have caught up before the streams are flushed."""
-        streams = [stream for stream in (sys.stdout, sys.stderr) if stream]
-        pipes = [pipe for stream in streams if (pipe := getattr(stream, "_fid", None)) is not None]
-        now = time.monotonic()
-        if pipes and (now - self._began > 0.02 or any(map(unread, pipes))):
-            while any(map(unread, pipes)) and time.monotonic() < now + _DRAIN_LIMIT:
-                time.sleep(0.001)
-            time.sleep(0.001)
-        for stream in streams:
-            stream.flush()
+        for drain in self._drains:
+            drain()
 
 
 class StreamTap:

@@ -124,6 +124,8 @@ class _Hooks:
         surveys = events.survey(sorted(effects.folders)) if effects.folders else []
         for watch in events.watches:
             watch.commands.append(command)
+            if watch.on_command:
+                watch.on_command(command)
 
         def finish(code: int | None) -> None:
             command.exit = code

@@ -58,6 +58,7 @@ class Watch:
         self.remote = False
         self.files = files(events.versions)
         self.commands: list[Command] = []
+        self.on_command: Callable[[Command], None] | None = None  # called before it starts
         self.variables: set[str] = set()  # read already, or set by the step itself
         self.statements: set[tuple[str, str | None, bool]] = set()  # kinds of database use that need no second look
         self.trees: set[str] = set()  # folders read whole
