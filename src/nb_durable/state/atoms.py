@@ -115,9 +115,12 @@ def _write(value: object, take: Callable[[bytes], object], kind: type[pickle.Pic
 def digest(value: object) -> str:
     """The same for equal plain data in any process."""
     hasher = xxhash.xxh3_128()
-    if not _write(value, hasher.update, pickle.Pickler, fast=True):
-        hasher.reset()
-        _write(value, hasher.update, _MaskingPickler, fast=True)
+    try:
+        if not _write(value, hasher.update, pickle.Pickler, fast=True):
+            hasher.reset()
+            _write(value, hasher.update, _MaskingPickler, fast=True)
+    except Exception:  # a time in a zone that does not pickle, say: it is never known to be the same
+        return os.urandom(16).hex()
     return hasher.hexdigest()
 
 

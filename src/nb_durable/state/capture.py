@@ -24,7 +24,9 @@ if TYPE_CHECKING:
 
 
 def what(node: Node) -> str:
-    return node.shape.what if isinstance(node.shape, Handle) else f"{handles.a(node.obj)} that changed in place"
+    if isinstance(node.shape, Handle):
+        return node.shape.what
+    return handles.a(node.obj) + (" that shares a part" if node.ref[0] == NEW else " that changed in place")
 
 
 def _names(roots: Iterable[str]) -> set[str]:
@@ -56,11 +58,15 @@ class Capture:
         record.touched = sorted(_names(holders(drift.advanced, walk)))
         self.names = rebound | _names(holders(drifted, walk))
 
+        self._by_pickling = [
+            node for node in delta.walk.nodes() if getattr(node.shape, "fill", None) is objects.fill_reduced
+        ]
         self.live = {name: thing for name, thing in self._live().items() if name not in drop}
         record.missing = {name: f"`{name}` holds {thing}, which cannot be saved" for name, thing in self.live.items()}
         record.missing |= {name: f"`{name}` was dropped" for name in drop & self.names if name in namespace}
         record.missing.pop("", None)
         record.bound = {name: each for name, each in record.bound.items() if name not in record.missing}
+        self.live |= {key: thing for key, thing in self._lacking().items() if key.partition(".")[0] not in drop}
         record.tokens = {name: scope.token_alone(name) for name in sorted(self._pickled() - record.missing.keys())}
 
     def keep(self, extra: Mapping[str, object]) -> None:
@@ -111,17 +117,37 @@ class Capture:
         older = [(self._reach.walk.node(ref), found[NEW, row]) for ref, row in changed if (NEW, row) in found]
         return among(record.bound), older, among(record.settings | record.outside)
 
+    def _holders(self, nodes: Iterable[Node]) -> dict[str, Node]:
+        """The names, bound or read, that lead to one of these new objects."""
+        names, older, _ = self._spoilt_by(nodes)
+        found = {id(node): new for node, new in older}
+        read = holders((node for node, _ in older), self._reach.walk)
+        return {root.removeprefix(VAR): found[id(node)] for root, node in read.items() if root.startswith(VAR)} | names
+
+    def _lacking(self) -> dict[str, str]:
+        found = self._holders(node for node in self.delta.walk.nodes() if getattr(node.shape, "lacks", None))
+        return {f"{name}.{use}": thing for name, node in found.items() for use, thing in node.shape.lacks.items()}
+
+    def _severed(self) -> list[Node]:
+        """New objects whose own pickling leaves out a part that something else holds, and so would part the two."""
+        walk, found = self.delta.walk, []
+        for node in self._by_pickling:
+            state, attributes = node.shape.state[1], objects.python_attributes(node.obj)
+            kept = state if type(state) is dict else {}
+            left_out = [value for name, value in attributes.items() if kept.get(name) is not value]
+            parts = [*left_out, *(each for value in left_out if type(value) is list for each in value)]
+            held = [ref for each in parts if (ref := walk.index.get(id(each))) and len(ref) == 2]
+            held = [ref for ref in held if getattr(walk.node(ref).shape, "fill", None) and not walk.node(ref).temporary]
+            if held and not {id(walk.node(ref)) for ref in held} <= set(map(id, reached_from([node.ref], walk))):
+                found.append(node)
+        return found
+
     def _pickled(self) -> set[str]:
         """The names with parts that a library's own pickling rebuilds, and may not rebuild to the same fingerprint."""
-        nodes = (node for node in self.delta.walk.nodes() if getattr(node.shape, "fill", None) is objects.fill_reduced)
-        names, older, _ = self._spoilt_by(nodes)
-        older += [(node, node) for node, shape in self.drift.refilled if shape.fill is objects.fill_reduced]
-        return (
-            names.keys() | _names(holders((node for node, _ in older), self._reach.walk))
-        ) & self._scope.namespace.keys()
+        return self._holders(self._by_pickling).keys() & self._scope.namespace.keys()
 
     def _live(self) -> dict[str, str]:
-        names, older, keys = self._spoilt_by(self.delta.walk.handles)
+        names, older, keys = self._spoilt_by(self.delta.walk.handles + self._severed())
         live = {name: what(node) for name, node in names.items()}
         stuck = {id(node.obj): what(node) for node in self.drift.advanced}
         for node, handle in older:

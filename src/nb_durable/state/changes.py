@@ -21,7 +21,10 @@ from nb_durable.state.walk import BEHIND, Node, Ref, Walk
 class Saved:
     manifest: bytes
     live: dict[str, str]
-    """What each name holds that could not be saved. The key "" says why the step cannot be replayed at all."""
+    """What each name holds that could not be saved. The key "" says why the step cannot be replayed at all.
+
+    A key `name.attribute` is for a value that does come back, but is of no use to code that uses that attribute.
+    """
 
 
 @dataclass

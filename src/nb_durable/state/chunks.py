@@ -94,11 +94,8 @@ class Chunk(Leaf):
 
     def intact(self) -> bool:
         """Whether it has the content, and the very members, that it had when it was hashed."""
-        try:
-            if not self.depth or self.measure() != self.known:
-                return not self.depth
-        except Exception:
-            return False
+        if not self.depth or self.measure() != self.known:
+            return not self.depth
         layers = self.layers()
         return len(layers) == 1 or all(map(_same_members, self._find_layers(), layers))
 

@@ -34,10 +34,7 @@ class Origins:
         variables = [
             environment.get(os.environ.encodekey(name)) for name in sorted(code.words - secret_values().keys())
         ]
-        try:
-            return atoms.digest((code.digest, read, variables))
-        except Exception:
-            return code.digest
+        return atoms.digest((code.digest, read, variables))
 
     def note(self, stamp: str, made: Iterable[str], touched: Iterable[str]) -> None:
         history = self._stamps[Origin.TOUCHED]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 from enum import Enum
 from typing import Any, NamedTuple
 
@@ -24,7 +24,7 @@ class Shape:
     restored in place for as long as its `args` stay the same.
     """
 
-    __slots__ = ("args", "code", "fill", "holds", "key", "lasting", "make", "state", "value")
+    __slots__ = ("args", "code", "fill", "holds", "key", "lacks", "lasting", "make", "state", "value")
 
     def __init__(
         self,
@@ -38,6 +38,7 @@ class Shape:
         value: bool = False,
         lasting: bool = False,
         code: Code | None = None,
+        lacks: Mapping[str, str] | None = None,
     ) -> None:
         self.make, self.args, self.fill, self.state = make, args, fill, state
         # What the object means, where that is less than how it is laid out. The fingerprint then covers this alone.
@@ -50,6 +51,8 @@ class Shape:
         self.lasting = lasting
         # It is a function whose globals are the notebook's.
         self.code = code
+        # Attributes that will not work once it is restored, each with what it would need.
+        self.lacks = lacks
 
 
 class Origin(Enum):

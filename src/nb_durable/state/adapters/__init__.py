@@ -9,6 +9,7 @@ from __future__ import annotations
 import importlib
 import pkgutil
 import sys
+import warnings
 from functools import cache
 
 from nb_durable.state.adapters.interface import Adapter
@@ -24,7 +25,11 @@ MODULES = tuple(_FILES)
 @cache
 def adapter_for(module: str) -> Adapter:
     """The adapter of one of MODULES. This imports that module."""
-    adapter: Adapter = importlib.import_module(f"{__name__}.{_FILES[module]}").ADAPTER
+    try:
+        adapter: Adapter = importlib.import_module(f"{__name__}.{_FILES[module]}").ADAPTER
+    except Exception as error:  # this runs inside the user's own import, which must not fail for it
+        warnings.warn(f"nb_durable cannot follow the settings of this version of {module}: {error}", stacklevel=1)
+        return Adapter()
     return adapter
 
 

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from nb_durable.state import atoms, library
-from nb_durable.state.kinds import handles
+from nb_durable.state.kinds import handles, objects
 from nb_durable.state.leaves import LARGE, Data
-from nb_durable.state.shape import UNKNOWN, Handle, Origin, Shape
+from nb_durable.state.shape import UNKNOWN, Description, Handle, Origin, Shape
 
 # A matrix of few, long rows is usually a frame's block of columns, and each is hashed and stored by itself.
 _MOST_ROWS = 256
@@ -56,13 +56,16 @@ def _pieces(dense: Any) -> list[Data]:
 
 
 def _owner(array: Any) -> Any:
-    """The last array in the chain of bases, or the tensor beyond it."""
+    """The last array in the chain of bases, or the tensor's storage or the bytearray beyond it."""
     owner, base = array, array.base
     while base is not None:
         if isinstance(base, np.ndarray):
             owner = base
         elif type(base).__name__ != "DummyArray":  # as_strided puts one between
-            return base if type(base).__module__.startswith("torch") else owner
+            if type(base).__module__.startswith("torch"):
+                return base.untyped_storage() if hasattr(base, "untyped_storage") else owner
+            lender = base.obj if type(base) is memoryview else base
+            return lender if type(lender) is bytearray else owner
         base = base.base
     return owner
 
@@ -83,9 +86,16 @@ def make_array(cls: type, dtype: Any, shape: Any, strides: Any) -> Any:
     return np.ndarray.__new__(cls, shape, dtype, strides=strides)
 
 
+def _as_array(owner: Any) -> Any:
+    if isinstance(owner, np.ndarray):
+        return owner
+    if type(owner) is bytearray:
+        return np.frombuffer(owner, np.uint8)
+    return library.find("nb_durable.state.adapters._tensors", "bytes_of")(owner).numpy()
+
+
 def make_view(cls: type, dtype: Any, shape: Any, strides: Any, owner: Any, offset: int) -> Any:
-    if not isinstance(owner, np.ndarray):
-        owner = library.find("nb_durable.state.adapters._tensors", "bytes_of")(owner).numpy()
+    owner = _as_array(owner)
     with suppress(ValueError), _writing(owner):
         return np.ndarray.__new__(cls, shape, dtype, _dense(owner), offset, strides)
     return np.ndarray.__new__(cls, shape, dtype, _dense(owner), offset, strides)
@@ -137,14 +147,9 @@ def describe(array: Any) -> Shape:
     spelt = dtype.str if dtype.kind in "biufcO" and not dtype.metadata else dtype
     state = (flags.writeable, None if cls is np.ndarray else getattr(array, "__dict__", None))
     owner = _owner(array) if not flags.owndata and array.size and dtype.kind != "T" else array
-    if owner is not array:
-        is_tensor = not isinstance(owner, np.ndarray)
-        owner = owner.untyped_storage() if is_tensor else owner
-        if is_tensor or (_dense(owner) is not None and not _tells_secret(owner)):
-            offset = address(array) - (owner.data_ptr() if is_tensor else address(owner))
-            return Shape(
-                make_view, (cls, spelt, array.shape, array.strides, owner, offset), fill_view, state, lasting=True
-            )
+    if owner is not array and _dense(memory := _as_array(owner)) is not None and not _tells_secret(memory):
+        args = (cls, spelt, array.shape, array.strides, owner, address(array) - address(memory))
+        return Shape(make_view, args, fill_view, state, lasting=True)
     if cls is np.ndarray and 0 < array.nbytes <= _TINY and flags.c_contiguous and dtype.kind in "biufc":
         _lend(array)
         return Shape(np.empty, (array.shape, spelt), fill_tiny, (flags.writeable, array.tobytes()))
@@ -152,14 +157,14 @@ def describe(array: Any) -> Shape:
     if _tells_secret(array):  # another secret may need another width
         return Shape(make_texts, (dtype.kind, array.tolist()))
     strides = None if dense is None or flags.c_contiguous else array.strides
-    args = (cls, spelt, array.shape, strides)
+    layout = (cls, spelt, array.shape, strides)
     if dtype.hasobject:
         items = (_plain(array) if dense is None else dense).reshape(-1).tolist()
-        return Shape(make_array, args, fill_items, (*state, *items), holds=dtype.kind == "O")
+        return Shape(make_array, layout, fill_items, (*state, *items), holds=dtype.kind == "O")
     if dense is None:
-        return Shape(make_array, args, fill_copy, (*state, np.ascontiguousarray(array)))
+        return Shape(make_array, layout, fill_copy, (*state, np.ascontiguousarray(array)))
     _lend(array)
-    return Shape(make_array, args, fill_array, (*state, *_pieces(dense)))
+    return Shape(make_array, layout, fill_array, (*state, *_pieces(dense)))
 
 
 def _lend(array: Any) -> None:
@@ -172,6 +177,18 @@ def _tells_secret(array: Any) -> bool:
         return False
     encoding = f"utf-32-{sys.byteorder[0]}e" if array.dtype.kind == "U" else None
     return atoms.holds_secret(data_of(np.ascontiguousarray(array)).buffer, encoding)
+
+
+def make_record(dtype: Any, owner: Any, offset: int) -> Any:
+    return make_view(np.ndarray, dtype, (1,), None, owner, offset)[0]
+
+
+def describe_record(record: Any) -> Description:
+    """An item of a structured array is a view of it."""
+    owner = _owner(record.base) if isinstance(record.base, np.ndarray) else None
+    if not isinstance(owner, np.ndarray) or _dense(owner) is None:
+        return objects.by_pickling(record)
+    return Shape(make_record, (record.dtype, owner, address(np.asarray(record)) - address(owner)), value=True)
 
 
 def describe_mapped(array: Any) -> Shape:

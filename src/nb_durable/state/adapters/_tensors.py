@@ -12,7 +12,9 @@ import torch
 
 from nb_durable.state.kinds import objects
 from nb_durable.state.leaves import Data, Produced
-from nb_durable.state.shape import Describer, Description, Handle, Origin, Shape, atom
+from nb_durable.state.shape import Describer, Description, Shape, atom
+
+_NEED_THE_GRAPH = dict.fromkeys(("backward", "autograd", "grad_fn"), "the use of a tensor's graph")
 
 
 def bytes_of(storage: Any) -> Any:
@@ -82,14 +84,14 @@ def _saved_by(cls: Any) -> list[str]:
 
 @cache
 def _stand_in(name: str) -> Any:
-    """A finished graph shows only its name, and cannot be gone through again."""
+    """A restored graph shows its name, and cannot be gone through."""
 
     def forward(context: Any, anchor: Any, values: Any) -> Any:
         context.stands_in = True
         return values.detach()
 
     def backward(context: Any, gradient: Any) -> Any:
-        raise RuntimeError("Trying to backward through the graph a second time")
+        raise RuntimeError("Trying to backward through a graph that was freed, or that a replayed step made")
 
     methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
     function: Any = type(name, (torch.autograd.Function,), methods)
@@ -111,6 +113,10 @@ def make_result(name: str, *look: Any) -> Any:
         return _stand_in(name).apply(torch.empty(0, requires_grad=True), _look(*look))
 
 
+def fill_result(tensor: Any, *leaves: Any) -> None:
+    """The leaves of its graph are named only so that a step which calls backward reaches them."""
+
+
 def fill_tensor(tensor: Any, requires_grad: bool, grad: Any, attributes: Any, hooks: Any, *look: Any) -> None:
     tensor.grad = None
     tensor.requires_grad_(False)
@@ -130,10 +136,13 @@ def _describe_tensor(tensor: Any) -> Description:
     if tensor.grad_fn is None:
         state = (tensor.requires_grad, tensor.grad, tensor.__dict__ or None, tensor._backward_hooks, *look)
         return Shape(make_tensor, (type(tensor),), fill_tensor, state, holds=True, lasting=True)
-    if any(map(_is_spent, _graph(tensor))):
-        return Shape(make_result, (type(tensor.grad_fn).__name__, *look), lasting=True)
-    leaves = [node.variable for node in _graph(tensor) if hasattr(node, "variable")]
-    return Handle("a tensor that backward has yet to go through", (*look, *leaves), origin=Origin.MADE)
+    name, graph = type(tensor.grad_fn).__name__, list(_graph(tensor))
+    if any(map(_is_spent, graph)):
+        return Shape(make_result, (name, *look), fill_result, key=(name, *look), lasting=True)
+    leaves = [node.variable for node in graph if hasattr(node, "variable")]
+    return Shape(
+        make_result, (name, *look), fill_result, leaves, key=(name, *look), lasting=True, lacks=_NEED_THE_GRAPH
+    )
 
 
 def make_typed(storage: Any, dtype: Any) -> Any:

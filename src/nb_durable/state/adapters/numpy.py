@@ -8,7 +8,6 @@ import numpy as np
 
 from nb_durable.state.adapters import _arrays
 from nb_durable.state.adapters.interface import Adapter
-from nb_durable.state.kinds import objects
 from nb_durable.state.setting import Parts, Setting
 from nb_durable.state.shape import atom
 from nb_durable.state.spies import Spies
@@ -52,7 +51,7 @@ ADAPTER = Adapter(
     values={
         "ndarray": _arrays.describe,
         "memmap": _arrays.describe_mapped,
-        "void": objects.by_pickling,
+        "void": _arrays.describe_record,
         "generic": atom,
         "dtype": atom,
     },

@@ -150,7 +150,15 @@ def class_attributes(cls: type) -> dict[str, Any]:
     return {name: found[name] for name in sorted(found) if name.startswith("__")} | found
 
 
-def fill_class(cls: type, qualname: str, *flat: Any) -> None:
+def _registered(cls: type) -> tuple[type, ...]:
+    """The virtual subclasses of an abstract class."""
+    references = vars(abc)["_get_dump"](cls)[0] if "_abc_impl" in vars(cls) else ()
+    return tuple(sorted(filter(None, (each() for each in references)), key=lambda each: each.__qualname__))
+
+
+def fill_class(cls: Any, qualname: str, registered: tuple[type, ...], *flat: Any) -> None:
+    for each in registered:
+        abc.ABCMeta.register(cls, each)
     attributes = dict(pairs(flat))
     type.__setattr__(cls, "__qualname__", qualname)
     for name in class_attributes(cls).keys() - attributes.keys() - {"__doc__"}:
@@ -175,7 +183,7 @@ def describe_class(cls: type, *, ignore: frozenset[str] = frozenset()) -> Shape:
     attributes = {name: value for name, value in class_attributes(cls).items() if name not in ignore}
     created = flatten((name, attributes[name]) for name in _AT_CREATION if name in attributes)
     args = (type(cls), cls.__name__, cls.__bases__, *created)
-    return Shape(make_class, args, fill_class, (cls.__qualname__, *flatten(attributes.items())))
+    return Shape(make_class, args, fill_class, (cls.__qualname__, _registered(cls), *flatten(attributes.items())))
 
 
 def module_state(module: types.ModuleType) -> dict[str, Any]:

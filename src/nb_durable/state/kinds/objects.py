@@ -109,7 +109,10 @@ def by_attributes(cls: Any, *, ignore: frozenset[str] = frozenset()) -> Callable
         items: Any = (scalar(obj),) if scalar else ()
         if issubclass(base, BaseException):
             items = base.__reduce__(obj)[1]
-        return Shape(make_instance, (type(obj), base, *items), fill_instance, (*state, None), holds=True)
+            state += fill_cause, obj.__cause__, obj.__context__, obj.__suppress_context__
+        else:
+            state += (None,)
+        return Shape(make_instance, (type(obj), base, *items), fill_instance, state, holds=True)
 
     return describe
 
@@ -120,11 +123,22 @@ def as_attributes(obj: object, ignore: frozenset[str] = frozenset()) -> Shape:
     return by_attributes(cls, ignore=ignore)(obj)
 
 
+def python_attributes(obj: Any) -> dict[str, Any]:
+    """Its dict, if that is where its state is. Merely asking a native object for one may give it one."""
+    cls: Any = type(obj)
+    return object.__getattribute__(obj, "__dict__") if cls.__dictoffset__ and native_base(cls) is object else {}
+
+
+def fill_cause(error: BaseException, cause: Any, context: Any, suppress_context: bool) -> None:
+    for name, value in (("__cause__", cause), ("__context__", context), ("__suppress_context__", suppress_context)):
+        object.__setattr__(error, name, value)
+
+
 def fill_reduced(obj: Any, blank: bool, state: Any, setter: Any, items: Any, entries: Any) -> None:
     """What unpickling does after the object exists. `blank`: a new one would have no attributes yet."""
     cls: Any = type(obj)
-    attributes = getattr(obj, "__dict__", None) if native_base(cls) is object else None
-    if type(attributes) is dict and attributes is not state:
+    attributes = python_attributes(obj)
+    if attributes and attributes is not state:
         _set_attributes(obj, {} if blank else dict(attributes))
     if items is not None:
         if len(obj):
@@ -157,7 +171,9 @@ def by_pickling(obj: Any) -> Description:
         if isinstance(reduced, str):
             module = getattr(obj, "__module__", None) or type(obj).__module__
             named = library.own_name(obj, module, reduced) or library.name_in(module.partition(".")[0], obj)
-            return named if named and module != "__main__" else handles.unknown(obj)
+            if named and module != "__main__":
+                return named
+            return as_attributes(obj) if native_base(cls) is object else handles.unknown(obj)
         function, args, *optional = reduced
         state, items, entries, setter = (*optional, None, None, None, None)[:4]
         items = None if items is None else list(items)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextvars
 import functools
 import re
+import struct
 import weakref
 from typing import Any
 
@@ -74,7 +76,31 @@ def make_match(pattern: Any, text: Any, start: int, end: int, spans: Any) -> Any
     return next(each for each in pattern.finditer(text, start, end) if each.regs == spans)
 
 
+def make_context_variable(name: str, *default: Any) -> Any:
+    return contextvars.ContextVar(name, default=default[0]) if default else contextvars.ContextVar(name)
+
+
+def fill_context_variable(variable: Any, *value: Any) -> None:
+    if value:
+        variable.set(*value)
+
+
+def _describe_context_variable(variable: Any) -> Shape:
+    try:
+        default: tuple[Any, ...] = (contextvars.Context().run(variable.get),)
+    except LookupError:
+        default = ()
+    value = (variable.get(),) if variable in contextvars.copy_context() else ()
+    return Shape(make_context_variable, (variable.name, *default), fill_context_variable, value, lasting=True)
+
+
+def fill_local(local: Any, *flat: Any) -> None:
+    fill_mapping(vars(local), *flat)
+
+
 EXACT: dict[type, Describer] = {
+    contextvars.ContextVar: _describe_context_variable,
+    struct.Struct: lambda each: Shape(struct.Struct, (each.format,), value=True),
     re.Match: lambda found: Shape(
         make_match, (found.re, found.string, found.pos, found.endpos, found.regs), value=True
     ),
@@ -90,6 +116,7 @@ BY_NAME: dict[str, Describer] = {
         handles.unknown(child) if child.returncode is None else objects.as_attributes(child)
     ),
     "weakref.ReferenceType": _describe_reference,
+    "_thread._local": lambda local: Shape(call, (type(local),), fill_local, flatten(vars(local).items())),
     "threading.Condition": _describe_condition,
     "concurrent.Future": _describe_future,
     "_asyncio.Future": _describe_task,
