@@ -23,6 +23,7 @@ def cells_of(path):
     quick = (
         re.sub(r"%timeit ", "%timeit -n1 -r1 ", source).replace("default_rng()", "default_rng(0)") for source in sources
     )
+    quick = (source.replace("'seaborn-", "'seaborn-v0_8-") for source in quick)  # as the styles are now called
     return [source for source in quick if re.search(r"^\s*[^#\s]", source, re.M)]
 
 
@@ -62,9 +63,8 @@ def check(path, folder):
         for index, (cell, one, other, found) in enumerate(zip(cells, first, second, resumed, strict=False)):
             if found.error or one.summary() == other.summary() != found.summary():
                 counts["differ"] += 1
-                print(
-                    f"  differs{' in auto mode' * auto}: {cell[:200]!r}\n    {one.summary()[:300]!r}\n    {found.summary()[:300]!r}"
-                )
+                print(f"  differs{' in auto mode' * auto}: {cell[:200]!r}")
+                print(f"    {one.summary()[:300]!r}\n    {found.summary()[:300]!r}")
             if not auto and index < kill_after:
                 counts["replayed"] += (replayed := "replayed" in found.said.lower())
                 if not replayed:

@@ -72,7 +72,12 @@ def test_merely_looking_at_a_frame_is_no_change():
 
 
 HELPERS = """
-    seen, level = [], 1
+    import http.client, time
+    seen, level, started, _client = [], 1, time.time(), None
+    def client():
+        global _client
+        _client = _client or http.client.HTTPConnection("localhost")
+        return _client
     class Tally:
         count = 0
     def note(x, log=seen):
@@ -95,6 +100,17 @@ def test_a_local_module_has_the_state_that_the_step_left(module, first):
 def test_the_state_of_a_local_module_is_an_input(module):
     cells = notebook("pass", "#step a\nimport helpers; n = helpers.level", "print(n)")
     assert_resumes(cells, edit=("pass", "import helpers; helpers.level = 5"), reruns=["a"], between=module(HELPERS))
+
+
+def test_what_a_step_cannot_name_in_a_local_module_and_a_lazy_client_cost_it_nothing(module):
+    steps = "#step a\nhost = helpers.client().host; helpers.level = 2", "#step b\nport = helpers.client().port"
+    assert_resumes(notebook("import helpers", *steps, "print(host, port, helpers.level)"), between=module(HELPERS))
+
+
+@pytest.mark.parametrize("use", ["getattr(helpers, 'lev' + 'el')", "(lambda m: vars(m)[name])(helpers)"])
+def test_a_local_module_that_is_searched_is_an_input_as_a_whole(module, use):
+    cells = notebook("import helpers; helpers.level = 2; name = 'level'", f"#step a\nn = {use}", "print(n)")
+    assert_resumes(cells, edit=("= 2", "= 3"), reruns=["a"], between=module("level = 1"))
 
 
 def test_a_step_that_imports_a_local_module_replays_in_the_same_process(module):

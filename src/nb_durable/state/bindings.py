@@ -33,3 +33,11 @@ class Bindings:
             names |= before.keys() - now.keys()
         kept = {name for name, old in self._weak.items() if old() is not None and old() is now.get(name)}
         return {name for name in names - kept if isinstance(name, str)}
+
+    def put_back(self, counts: Callable[[str, object], bool]) -> None:
+        """Only if no value is held weakly. `counts` is given each changed name, with the value that it has now."""
+        for name in self.changed():
+            if counts(name, self._namespace.get(name)):
+                self._namespace.pop(name, None)
+                if name in self._before:
+                    self._namespace[name] = self._before[name]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -13,11 +12,12 @@ from nb_durable.state.chunks import Chunk, identical
 from nb_durable.state.drift import Drift
 from nb_durable.state.graph import holders, leading_to, place_of, reached_from
 from nb_durable.state.kinds import handles, objects
+from nb_durable.state.local_modules import LOCAL, is_state
 from nb_durable.state.outside import SHARED
 from nb_durable.state.reach import VAR, Reach
 from nb_durable.state.shape import Handle
 from nb_durable.state.table import NEW
-from nb_durable.state.walk import LOCAL, Node, Walk
+from nb_durable.state.walk import Node, Walk
 
 if TYPE_CHECKING:
     from nb_durable.state.scope import Scope
@@ -35,7 +35,13 @@ def _names(roots: Iterable[str]) -> set[str]:
 
 class Capture:
     def __init__(
-        self, scope: Scope, reach: Reach, rebound: set[str], drop: set[str], settings: Mapping[str, Any]
+        self,
+        scope: Scope,
+        reach: Reach,
+        rebound: set[str],
+        drop: set[str],
+        settings: Mapping[str, Any],
+        globals_: Mapping[str, Any],
     ) -> None:
         self._scope, self._reach = scope, reach
         walk, namespace = reach.walk, scope.namespace
@@ -51,7 +57,7 @@ class Capture:
         record.bound = delta.encode({name: self._imported(value) for name, value in values.items()})
         delta.take(drift, self._only_in(drop))
         record.settings = delta.encode(settings)
-        record.outside = delta.encode(self._outside())
+        record.outside = delta.encode({**self._outside(), **globals_})
         walk.keep_containers(scope.memo, drifted)
         if not rebound.isdisjoint(reach.names):
             reach.let_go(scope.memo, rebound, {ref[0] for ref in delta.older_refs()})
@@ -169,9 +175,10 @@ class Capture:
             walk.add(VAR + name, namespace[name])
         for key, value in self._reach.outside.items():
             walk.add(key, value)
-        for name in self._reach.local:
-            if name in sys.modules:
-                walk.add_module(name)
+        for module, scope in self._reach.local.reached.items():
+            for name, value in list(scope.items()):
+                if is_state(module, name, value) and not self._reach.local.is_lazy(module, name, value):
+                    walk.add(f"{LOCAL}{module}.{name}", value)
         walk.look_behind()
         targets = [node for node in walk.nodes() if id(node.obj) in stuck]
         live = {}

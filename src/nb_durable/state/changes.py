@@ -43,8 +43,8 @@ class Record:
     outside: dict[str, Any] = field(default_factory=dict)
     extra: dict[str, Any] = field(default_factory=dict)
     imports: list[str] = field(default_factory=list)
-    imported: dict[str, tuple[str, int]] = field(default_factory=dict)
-    """The local modules that the step imported, each with its token and its count of objects just then."""
+    imported: list[tuple[list[str], dict[str, tuple[str, int]]]] = field(default_factory=list)
+    """For each import of local modules: their names, and the token and count of objects of each root it added."""
     layouts: dict[str, str] = field(default_factory=dict)
     """What the older segments must be, for their places to mean what they meant."""
     definitions: dict[Place, str] = field(default_factory=dict)

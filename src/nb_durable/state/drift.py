@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from types import FunctionType, ModuleType
+from types import FunctionType
 from typing import Any
 
 from nb_durable.state import atoms, kinds
@@ -22,8 +22,6 @@ def describe_again(obj: Any, namespace: dict[str, Any]) -> Any:
         return definitions.describe_function(obj, namespace)
     if type(obj) is Chunk:
         return Shape(existing, (), containers.fill_members, tuple(map(containers.content_of, obj.members())))
-    if issubclass(type(obj), ModuleType):
-        return definitions.describe_local_module(obj)
     return kinds.describe(obj)
 
 

@@ -1,4 +1,7 @@
-"""Values that a library holds for the notebook: attributes patched onto it, and objects that it keeps open."""
+"""Values that a library holds for the notebook: attributes patched onto it, and objects that it keeps open.
+
+The globals of local modules are set the same way.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +16,7 @@ from nb_durable.state import adapters, kinds, library
 from nb_durable.state.kinds import definitions
 from nb_durable.state.shape import Named
 
-PATCH, SHARED = "patch:", "shared:"
+PATCH, SHARED, GLOBAL = "patch:", "shared:", "global:"
 
 
 class Outside:
@@ -66,7 +69,7 @@ class Outside:
         if key.startswith(SHARED):
             shared = adapters.adapter_for(module).shared
             return shared.read() if shared else ()
-        if key not in self._patches:
+        if key.startswith(PATCH) and key not in self._patches:
             return ()
         owner, attribute = library.find(module, rest[0]), rest[1]
         if isinstance(owner, type):

@@ -5,16 +5,15 @@ from __future__ import annotations
 import sys
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator
-from types import ModuleType
 from typing import Any
 
-from nb_durable.state import library
 from nb_durable.state.chunks import CHUNK, Chunk
 from nb_durable.state.code import Code
 from nb_durable.state.code.facts import words_in
+from nb_durable.state.local_modules import LocalModules
 from nb_durable.state.memo import Memo
 from nb_durable.state.outside import PATCH, Outside
-from nb_durable.state.walk import BEHIND, LOCAL, Node, Walk
+from nb_durable.state.walk import BEHIND, Node, Walk
 
 VAR = "var:"
 # Code that uses one of these may have a library look up the words of a string among the notebook's variables.
@@ -33,7 +32,7 @@ class Reach:
         self.binds: set[str] = set()
         self.attributes: set[str] = set()
         self.imports: set[str] = set()
-        self.local: list[str] = []
+        self.local = LocalModules(walk)
         self.assigned: set[str] = set()
         self.words: set[str] = set()  # in lower case, for a look at SQL
         self.outside: dict[str, tuple[Any, ...]] = {}
@@ -44,7 +43,6 @@ class Reach:
         self._words: set[str] = set()
         self._evaluates = False
         self._codes_seen = 0
-        self._modules_seen: set[str] = set()
         self._scanned: set[str] = set()
         if code:
             self._take(code, code.reads - code.only_deleted)
@@ -65,8 +63,16 @@ class Reach:
                     self.names[name] = name in self._namespace
                     if self.names[name]:
                         walk.add(VAR + name, self._namespace[name])
-            elif not (self._add_modules() or self._add_outside() or self._guess()):
+            elif not (self.local.advance() or self._add_outside() or self._guess()):
                 return
+
+    def imported(self, names: list[str]) -> list[str]:
+        """Take in local modules that have just been imported. Returns the new roots."""
+        known = len(self.local.roots)
+        self.local.want(names)
+        while self.local.advance():
+            pass
+        return list(self.local.roots)[known:]
 
     def let_go(self, memo: Memo, rebound: Collection[str], used: Collection[str]) -> None:
         """These names lose their values, which the memo must not keep alive unless their segments are `used`."""
@@ -78,14 +84,13 @@ class Reach:
         return sorted(name for name in list(self._namespace) if isinstance(name, str) and not self._hidden(name))
 
     def libraries(self) -> set[str]:
-        return {name.partition(".")[0] for name in (*self.walk.modules, *self.imports, *self.local)} - {
-            "",
-            "nb_durable",
-        }
+        modules = (*self.walk.modules, *self.local.wanted)
+        return {name.partition(".")[0] for name in modules} - {"", "nb_durable"}
 
     def _take(self, code: Code, reads: frozenset[str]) -> None:
         self._reads += sorted(reads)
         self._words |= code.words
+        self.local.take(code, self._namespace)
         self.words.update(map(str.lower, code.words))
         self.assigned |= code.assigned
         self.binds |= code.binds
@@ -93,21 +98,6 @@ class Reach:
         self.imports |= code.imports
         self.dynamic |= code.dynamic
         self._evaluates |= not (_EVALUATORS.isdisjoint(code.attributes) and _EVALUATORS.isdisjoint(code.reads))
-
-    def _add_modules(self) -> bool:
-        met = (self.walk.modules.keys() | self.imports) - self._modules_seen
-        self._modules_seen |= met
-        names = {prefix for name in met for prefix in _prefixes(name) if library.is_local(prefix)}
-        return any([self.add_module(name) for name in sorted(names)])  # noqa: C419
-
-    def add_module(self, name: str) -> bool:
-        if LOCAL + name in self.walk.segments:
-            return False
-        self.local.append(name)
-        self.walk.add_module(name)
-        inner = (each for each in list(vars(sys.modules[name]).values()) if type(each) is ModuleType)
-        self.walk.modules.update(dict.fromkeys(each.__name__ for each in inner))
-        return True
 
     def patches(self) -> list[str]:
         """The patches to libraries that bear on it, apart from its own."""
@@ -135,12 +125,6 @@ class Reach:
         )
         self._words = set()
         return bool(self._reads)
-
-
-def _prefixes(name: str) -> Iterator[str]:
-    while name:
-        yield name
-        name = name.rpartition(".")[0]
 
 
 def _atoms_of(node: Node) -> tuple[Any, ...]:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Collection, Mapping
+from functools import partial
 from typing import TYPE_CHECKING
 
 from nb_durable.redact import secret_values
-from nb_durable.state import atoms, library
+from nb_durable.state import atoms
 from nb_durable.state.bindings import Bindings
 from nb_durable.state.capture import Capture, what
 from nb_durable.state.changes import Changes, Delta
@@ -17,11 +18,13 @@ from nb_durable.state.drift import Drift, describe_again
 from nb_durable.state.graph import place_of
 from nb_durable.state.leaves import Leaf
 from nb_durable.state.load import no_collection
+from nb_durable.state.local_modules import is_state
+from nb_durable.state.outside import GLOBAL
 from nb_durable.state.reach import VAR, Reach
 from nb_durable.state.restore import Restore
 from nb_durable.state.shape import Unrestorable
 from nb_durable.state.table import Sink, Source
-from nb_durable.state.walk import LOCAL, Walk
+from nb_durable.state.walk import Walk
 
 if TYPE_CHECKING:
     from nb_durable.state.scope import Scope
@@ -38,7 +41,8 @@ class Reading:
         with no_collection():
             self._reach = Reach(self._walk, scope.hidden, scope.outside, code)
         self._walk.keep_containers(scope.memo)
-        self._imported: dict[str, tuple[str, int]] = {}
+        self._imported: list[tuple[list[str], dict[str, tuple[str, int]]]] = []
+        self._globals: dict[str, Bindings] = {}
         self._inputs: dict[str, str] = {}
 
     @property
@@ -49,8 +53,7 @@ class Reading:
     @property
     def modules(self) -> list[str]:
         """The source files of the local modules that it reaches."""
-        files = (library.attributes_of(sys.modules.get(name)).get("__file__") for name in self._reach.local)
-        return sorted(filter(None, files))
+        return sorted(filter(None, (scope.get("__file__") for scope in self._reach.local.reached.values())))
 
     def token(self, key: str) -> str | None:
         """Any state input as it stands before the body. None for a key of another layer."""
@@ -75,7 +78,7 @@ class Reading:
     def begin(self) -> None:
         """The body is about to execute."""
         reach, walk = self._reach, self._walk
-        keys = [VAR + name for name in reach.names] + [LOCAL + name for name in reach.local] + list(reach.outside)
+        keys = [VAR + name for name in reach.names] + [*reach.local.roots, *reach.outside]
         keys += [_DEFINED + name for name in self._code.only_deleted] + [_NAMES] * reach.dynamic
         with no_collection():
             self._inputs = {key: self.token(key) or "" for key in [*keys, "patches:"]}
@@ -87,16 +90,16 @@ class Reading:
 
     def imported(self, names: list[str]) -> None:
         """The body has imported these local modules. From here on their objects are older ones."""
-        self._walk.memo = None
-        for name in names:
-            if self._reach.add_module(name):
-                self._imported[name] = self._walk.token(LOCAL + name), len(self._walk.segments[LOCAL + name])
+        walk = self._walk
+        walk.memo = None
+        roots = self._reach.imported(names)
+        self._imported.append((names, {root: (walk.token(root), len(walk.segments[root])) for root in roots}))
         self._settle()
 
     def snapshot(self, sink: Sink) -> Callable[[Source], None]:
         """Save what the step reads. Calling the result puts back the state that the step began with."""
         scope, walk, namespace = self._scope, self._walk, self._namespace
-        delta, names = Delta(walk, None), namespace.copy()
+        delta, names = Delta(walk, None), Bindings(namespace, ())
         with no_collection():
             walk.register_members(walk.chunks)
             for node in walk.nodes():
@@ -116,11 +119,9 @@ class Reading:
                     raise Unrestorable(f"the step has advanced {what(node)}")
             changed = {place_of(node.ref) for node, _ in drift.refilled}
             Restore(scope, self._reach, manifest, source).apply(over=True, only=changed)
-            for name in self._bindings.changed():
-                if name in names:
-                    namespace[name] = names[name]
-                elif not scope.hidden(name):
-                    del namespace[name]
+            names.put_back(lambda name, _: not scope.hidden(name))
+            for module, bindings in self._globals.items():
+                bindings.put_back(partial(is_state, module))
             self._baseline.undo()
             scope.memo.clear()
 
@@ -138,7 +139,7 @@ class Reading:
         rebound = {name for name in rebound if not scope.hidden(name)}
         stamp = atoms.digest((self._code.digest, sorted(self._inputs.items())))
         with no_collection():
-            capture = Capture(scope, self._reach, rebound, set(drop), self._baseline.changes())
+            capture = Capture(scope, self._reach, rebound, set(drop), self._baseline.changes(), self._rebound_globals())
             record = capture.record
             record.imports = sorted(name for name in self._code.imports if name in sys.modules)
             record.imported, record.stamp = self._imported, stamp
@@ -170,13 +171,25 @@ class Reading:
         return extra
 
     def _settle(self) -> None:
-        """Hash all that the body could change."""
+        """Take note of all that the body could change."""
         self._walk.look_behind()
         for node in self._walk.nodes():
             if isinstance(node.shape, Leaf):
                 node.shape.digest()
         for node in self._walk.chunks:
             node.obj.layers()
+        for module, names in self._reach.local.reached.items():
+            if module not in self._globals:
+                self._globals[module] = Bindings(names, ())
+
+    def _rebound_globals(self) -> dict[str, tuple[object, ...]]:
+        local, found = self._reach.local, {}
+        for module, bindings in self._globals.items():
+            for name in sorted(bindings.changed()):
+                value = local.reached[module].get(name)
+                if is_state(module, name, value) and not (value is not None and local.is_lazy(module, name, value)):
+                    found[f"{GLOBAL}{module}::{name}"] = (value,) * (name in local.reached[module])
+        return found
 
     def _token_aside(self, name: str) -> str:
         """Of a name that the step does not read, but may have bound to the value that it had."""

@@ -18,12 +18,13 @@ from nb_durable.state.graph import Place, place_of
 from nb_durable.state.kinds import objects
 from nb_durable.state.leaves import Packed
 from nb_durable.state.load import Loader, no_collection
+from nb_durable.state.local_modules import LOCAL
 from nb_durable.state.placeholder import NotRecorded
 from nb_durable.state.process import BEFORE_IMPORTS
 from nb_durable.state.reach import Reach
 from nb_durable.state.shape import Unrestorable
 from nb_durable.state.table import NEW, Source, Table
-from nb_durable.state.walk import BEHIND, LOCAL, Ref
+from nb_durable.state.walk import BEHIND, Ref
 
 if TYPE_CHECKING:
     from nb_durable.state.scope import Scope
@@ -42,7 +43,7 @@ class Restore:
                 undo.callback(self._scope.memo.clear)
                 self._table = Table(atoms.decode(self._manifest), self._source, None if over else self._scope.memo)
                 self._record = Record(**self._table.head)
-                values, extra = self._apply(undo, only)
+                values, extra = self._apply(undo, only, over=over)
                 undo.pop_all()
         except (Unrestorable, Refusal):
             raise
@@ -53,7 +54,9 @@ class Restore:
         _run_to_the_end([*(self._table.deferred or ()), partial(self._bind, values)])
         return self._record, extra
 
-    def _apply(self, undo: ExitStack, only: Collection[Place | None] | None) -> tuple[dict[str, Any], dict[str, Any]]:
+    def _apply(
+        self, undo: ExitStack, only: Collection[Place | None] | None, *, over: bool
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
         """All that can fail, and can be undone."""
         scope, record = self._scope, self._record
         loader = Loader(self._table, scope.namespace, self._older)
@@ -63,7 +66,7 @@ class Restore:
 
         early = {key: each for key, each in record.settings.items() if key in BEFORE_IMPORTS}
         undo.callback(scope.process.apply(built(early)))
-        self._import()
+        self._import(over=over)
         self._verify()
         rebound = [*record.bound, *record.deleted, *record.missing]
         if any(type(scope.namespace.get(name)) not in (type(None), bool, int, float) for name in rebound):
@@ -93,25 +96,27 @@ class Restore:
             self._scope.namespace.pop(name, None)
         self._scope.namespace.update(values)
 
-    def _import(self) -> None:
-        for name in self._record.imports:
+    def _import(self, *, over: bool) -> None:
+        record, walk = self._record, self._walk
+        loaded = {name for names, _ in record.imported for name in names if name in sys.modules and not over}
+        for names, roots in record.imported:
+            for name in reversed(names):  # the one that imported the others was the last to end
+                importlib.import_module(name)
+            self._reach.imported(names)
+            for root, (token, count) in roots.items():
+                # What an import leaves may differ each time (a start time), but not in its outline.
+                stale = root.removeprefix(LOCAL).rpartition(".")[0] in loaded and walk.token(root) != token
+                if stale or root not in walk.roots or len(walk.segments[root]) != count:
+                    raise Unrestorable(f"{root.removeprefix(LOCAL)} is not as its import leaves it")
+        for name in record.imports:
             importlib.import_module(name)
-        for name, (token, count) in self._record.imported.items():
-            was_loaded = name in sys.modules and LOCAL + name in self._walk.segments
-            importlib.import_module(name)
-            self._reach.add_module(name)
-            # What an import leaves may differ each time (a start time), but not in its outline.
-            if len(self._walk.segments[LOCAL + name]) != count or (
-                was_loaded and self._walk.token(LOCAL + name) != token
-            ):
-                raise Unrestorable(f"the state of {name} is not what its import leaves")
 
     def _verify(self) -> None:
         record, walk = self._record, self._walk
         if record.layouts:
             walk.look_behind()
         for segment, layout in record.layouts.items():
-            if segment.removeprefix(LOCAL) not in record.imported and walk.layout(segment) != layout:
+            if not any(segment in roots for _, roots in record.imported) and walk.layout(segment) != layout:
                 self._shifted.add(segment)
         for ref, _ in record.refilled + record.rebuilt:
             self._refuse_if_shifted(ref)

@@ -25,7 +25,6 @@ from nb_durable.state.shape import Handle, Named, Origin, Shape, existing
 Ref = list[Any]
 # The segment of what lies behind a shape's key is its root's segment with this before the name.
 BEHIND = "~"
-LOCAL = "local:"
 _TEXTS = (str, bytes)
 _DEFINITIONS = (type, FunctionType, kinds.CACHED)
 
@@ -78,6 +77,7 @@ class Walk:
         self.handles: list[Node] = []
         self.chunks: list[Node] = []
         self.codes: list[Code] = []
+        self.local_codes: list[tuple[str, Code]] = []
         self.modules: dict[str, None] = {}
         self.by_name: Callable[[Any], Named | None] | None = None
         self._keyed: deque[Node] = deque()
@@ -99,10 +99,6 @@ class Walk:
         node = self._node(obj, shape, False)
         self._drain()
         return node
-
-    def add_module(self, name: str) -> None:
-        module = sys.modules[name]
-        self.roots[LOCAL + name] = self.add_shape(LOCAL + name, module, definitions.describe_local_module(module)).ref
 
     def encode_in(self, segment: str, items: Sequence[Any]) -> list[Any]:
         self._enter(segment)
@@ -292,15 +288,14 @@ class Walk:
 
     def _definition(self, obj: Any) -> Named | None:
         """A local module's functions and classes are state, but new ones are never made from a record."""
-        module = getattr(obj, "__module__", None)
-        if type(obj) is FunctionType and obj.__globals__ is self.namespace:
-            module = None  # whatever functools.wraps made it claim
+        is_function = type(obj) is FunctionType
+        module = definitions.home_of(obj) if is_function else getattr(obj, "__module__", None)
         if library.is_local(module):
             self.modules[str(module)] = None
-            if type(obj) is FunctionType:
-                self.modules.update(dict.fromkeys(sorted(analyse_function(obj.__code__).imports)))
             if self.saving:
                 return library.own_name(obj, module, getattr(obj, "__qualname__", None))
+            if is_function:
+                self.local_codes.append((str(module), analyse_function(obj.__code__)))
         return self.by_name(obj) if self.by_name else None
 
     def _encode_many(self, items: Sequence[Any], parent: Node) -> list[Any]:

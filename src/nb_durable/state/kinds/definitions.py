@@ -15,7 +15,7 @@ from typing import Any
 
 from nb_durable.state import library
 from nb_durable.state.code import analyse_function
-from nb_durable.state.kinds import handles
+from nb_durable.state.kinds import containers, handles
 from nb_durable.state.kinds.containers import flatten, pairs
 from nb_durable.state.leaves import Packed
 from nb_durable.state.shape import Describer, Description, Named, Shape, call
@@ -186,26 +186,8 @@ def describe_class(cls: type, *, ignore: frozenset[str] = frozenset()) -> Shape:
     return Shape(make_class, args, fill_class, (cls.__qualname__, _registered(cls), *flatten(attributes.items())))
 
 
-def module_state(module: types.ModuleType) -> dict[str, Any]:
-    """Submodules are left out: they come and go with imports, and have their own state."""
-    prefix = module.__name__
-    return {
-        name: value
-        for name, value in sorted(vars(module).items())
-        if not (name.startswith("__") and name.endswith("__"))
-        and sys.modules.get(f"{prefix}.{name}", module) is not value
-    }
-
-
 def fill_module(module: types.ModuleType, *flat: Any) -> None:
-    attributes = dict(pairs(flat))
-    for name in module_state(module).keys() - attributes.keys():
-        del vars(module)[name]
-    vars(module).update(attributes)
-
-
-def describe_local_module(module: types.ModuleType) -> Shape:
-    return Shape(library.find, (module.__name__,), fill_module, flatten(module_state(module).items()))
+    containers.fill_dict(vars(module), *flat)
 
 
 def describe_module(module: types.ModuleType) -> Description:
@@ -215,7 +197,7 @@ def describe_module(module: types.ModuleType) -> Description:
         return Named(name)
     with suppress(StopIteration):
         return Named(next(key for key, value in list(sys.modules.items()) if value is module))
-    return Shape(types.ModuleType, (name,), fill_module, flatten(module_state(module).items()))
+    return Shape(types.ModuleType, (name,), fill_module, flatten(attributes.items()))
 
 
 def make_variable(name: str, bound: Any, covariant: bool, contravariant: bool, *constraints: Any) -> Any:
