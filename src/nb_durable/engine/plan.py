@@ -2,26 +2,22 @@
 
 from __future__ import annotations
 
+import ast
 import builtins
-import math
-import os
-import time
-from collections.abc import Collection, Container
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
-from nb_durable import host
 from nb_durable.engine.archive import Archive
 from nb_durable.engine.cells import Cell, Options, Outline
-from nb_durable.engine.decide import Mark, Verdict, decide, guard, kind_of, name_input, shorten
-from nb_durable.engine.files import Ledger
+from nb_durable.engine.decide import OUTSIDE_KINDS, Mark, Verdict, decide, guard, kind_of, name_input, shorten
 from nb_durable.engine.flow import NOT_YET, Flow, Origin
+from nb_durable.engine.forecast import FromTheTop, Sight
 from nb_durable.engine.listing import Entry, listing
-from nb_durable.engine.recording import Recording
-from nb_durable.engine.run import Answer, Status, Step
-from nb_durable.errors import DurableError, Problem
+from nb_durable.engine.run import Status, Step
+from nb_durable.errors import Problem
 from nb_durable.state import analyse
 
-_HOUSEKEEPING = ("python", "sharing", "setting", "lib", "defined", "names", "local")  # inputs not worth listing
+_LISTED = OUTSIDE_KINDS | {"var", "stream"}  # of the kinds of input; every step has the others
 
 
 @dataclass(frozen=True)
@@ -80,7 +76,7 @@ class Plan:
     budget: dict[str, float]
     rows: list[Row]
     notes: list[str]
-    sight: Sight = field(default_factory=lambda: Sight(), repr=False, compare=False)
+    sight: Sight = field(default_factory=Sight, repr=False, compare=False)
 
     @property
     def saved(self) -> float:
@@ -92,74 +88,6 @@ class Plan:
     def in_doubt(self) -> float:
         """The seconds that it may save as well."""
         return sum(row.seconds for row in self.rows if row.doubtful)
-
-
-class Forecast:
-    """The world as far as it is known before the cells have run: all but the variables."""
-
-    def __init__(self, archive: Archive, ledger: Ledger, outline: Outline | None, attempt: int) -> None:
-        self.now, self.attempt, self.machine = time.time(), attempt, host.machine_id()
-        self.workspace = archive.workspace
-        self.archive, self.ledger, self.outline = archive, ledger, outline
-        self.cell: Cell | None = None
-
-    def recording(self, answer: Answer) -> Recording:
-        return self.archive.recording(answer.blob)
-
-    def changed(self, answer: Answer) -> list[str]:
-        return self.ledger.changed(self.recording(answer).inputs, answer.seq)
-
-    def lost(self, answer: Answer) -> str | None:
-        return self.ledger.lost(answer)
-
-    def needed(self, names: Collection[str]) -> str | None:
-        return self.outline.used_after(self.cell, names) if self.outline and self.cell else next(iter(names))
-
-
-@dataclass
-class Sight:
-    """What a kernel knows beyond the journal."""
-
-    trail: Container[str] | None = None  # the steps passed on the present way down the notebook
-    saved_at: float = math.inf  # the editor may be ahead of the outline by what executed after this
-    looks: bool = True  # False: go by `changed` and `lost` as an earlier plan left them, and touch no input
-    changed: dict[str, list[str] | None] = field(default_factory=dict)  # by blob; None: an input cannot be reached
-    lost: dict[str, str | None] = field(default_factory=dict)
-
-
-class _Distant(Forecast):
-    """The world from the top of the notebook: the cells above a step may still make its files and environment."""
-
-    def __init__(self, archive: Archive, outline: Outline | None, attempt: int, sight: Sight) -> None:
-        ledger = Ledger(archive, lambda key: outline is None or key in outline.positions)
-        super().__init__(archive, ledger, outline, attempt)
-        self.sight, self.flow = sight, Flow()
-
-    def changed(self, answer: Answer) -> list[str]:
-        if self.sight.looks:
-            try:
-                self.sight.changed[answer.blob] = super().changed(answer)
-            except DurableError:  # a watched URL is down; the step will say so if it still is
-                self.sight.changed[answer.blob] = None
-        found = self.sight.changed.get(answer.blob) or ()
-        return [key for key in found if not (_unset(key) or self.flow.newer([key], answer.seq))]
-
-    def lost(self, answer: Answer) -> str | None:
-        if self.sight.looks:
-            self.sight.lost[answer.blob] = super().lost(answer)
-        return self.sight.lost.get(answer.blob)
-
-    def condition(self, answer: Answer) -> str:
-        """What a replay that nothing speaks against still depends on."""
-        found = self.sight.changed.get(answer.blob, [])
-        if found is None:
-            return "what it watches can be reached, and is unchanged"
-        unset = next((key for key in found if _unset(key) and key != "env:*"), None)
-        return f"{name_input(unset, self.workspace)} is set as before" if unset else "its inputs hold"
-
-
-def _unset(key: str) -> bool:
-    return key.startswith("env:") and key.removeprefix("env:") not in os.environ
 
 
 def make_plan(
@@ -180,6 +108,10 @@ def make_plan(
         planner.take(entry)
     notes = [*archive.reader.notes]
     notes += [f"A plain cell will execute again, and it {m[0]}: {label}" for label, m in run.plain_writes.items() if m]
+    if planner.unmet and run.status is not Status.COMPLETED and any(step.auto for step in [*run.steps.values()]):
+        notes.append(f"Auto mode lists a cell once it has proved slow. Cells not executed yet: {planner.unmet:,}.")
+    if resuming and run.status is Status.RUNNING:
+        notes.append(f"Process {ref.owner()} has this run. No other can go on with it until that one ends.")
     return Plan(
         run=run.id,
         attempt=run.attempt + resuming,
@@ -202,9 +134,10 @@ class _Planner:
     def __init__(self, archive: Archive, outline: Outline | None, sight: Sight, over: bool) -> None:
         self.run, self.sight, self.over = archive.run, sight, over
         begun = over or self.run.status is Status.RUNNING
-        self.world = _Distant(archive, outline, self.run.attempt + (not begun), sight)
+        self.world = FromTheTop(archive, outline, self.run.attempt + (not begun), sight)
         self.flow = self.world.flow
         self.rows: list[Row] = []
+        self.unmet = 0  # the cells other than steps that the run has never executed
 
     def take(self, entry: Entry) -> None:
         step, cell, gone = entry
@@ -231,7 +164,9 @@ class _Planner:
     def _plain(self, cell: Cell) -> None:
         if cell.code and not cell.ours:
             since = self.run.cells.get(cell.digest, NOT_YET)
-            self.flow.derive(_variables(cell.code.binds), _variables(cell.code.reads), since, "an edited cell")
+            made = cell.code.binds - _imported(cell)
+            self.flow.derive(_variables(made), _variables(cell.code.reads), since, "an edited cell above")
+            self.unmet += since == NOT_YET
 
     def _judge(self, step: Step, cell: Cell | None) -> tuple[Verdict, bool]:
         """The verdict, and whether it tells the past."""
@@ -240,10 +175,10 @@ class _Planner:
             completed = self.run.status is Status.COMPLETED
             return Verdict(Mark.RUN, "not reached") if completed else self._future(step, cell), False
         if step.status is Status.RUNNING:
-            return Verdict(Mark.RUN, "running" + _because(step), last), True
+            return Verdict(Mark.RUN, _because("running", step), last), True
         used = next((answer for answer in step.answers if answer.finished == step.finished), None)
         if used and not used.owes:
-            past = Verdict(Mark.REPLAY, "replayed" if step.replayed else "recorded" + _because(step), used)
+            past = Verdict(Mark.REPLAY, "replayed" if step.replayed else _because("ran", step) + " · recorded", used)
         elif step.status is Status.SKIPPED:
             past = Verdict(Mark.REPLAY, "skipped by --when")
         else:
@@ -310,7 +245,7 @@ class _Planner:
         inputs, made = (_variables(code.reads), _variables(code.binds)) if code else ([], [])
         if answer:
             recording = self.world.recording(answer)
-            telling = [key for key in recording.inputs if kind_of(key) not in _HOUSEKEEPING]
+            telling = [key for key in recording.inputs if kind_of(key) in _LISTED]
             row.inputs = [name_input(key, workspace) for key in telling if not _built_in(key, self.flow)]
             row.variables, row.files = recording.names, [shorten(path, workspace) for path in recording.wrote]
             inputs += telling
@@ -335,13 +270,20 @@ def _variables(names: Collection[str]) -> list[str]:
     return [f"var:{name}" for name in sorted(names)]
 
 
+def _imported(cell: Cell) -> set[str]:
+    """One more import in a cell casts no doubt on the others."""
+    statements = ast.parse(cell.python).body if cell.code and cell.code.imports else []
+    aliases = (alias for node in statements if isinstance(node, ast.Import | ast.ImportFrom) for alias in node.names)
+    return {alias.asname or alias.name.partition(".")[0] for alias in aliases}
+
+
 def _built_in(key: str, flow: Flow) -> bool:
     name = key.removeprefix("var:")
     return (name == "get_ipython" or hasattr(builtins, name)) and not flow.newer([key], -1)
 
 
-def _because(step: Step) -> str:
-    return "" if step.reason == "not run yet" else f" ({step.reason})"
+def _because(verb: str, step: Step) -> str:
+    return verb if step.reason == "not run yet" else f"{verb} again: {step.reason}"
 
 
 def _found_out_of_date(step: Step) -> str | None:

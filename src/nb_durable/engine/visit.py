@@ -9,12 +9,12 @@ from dataclasses import replace
 from nb_durable.engine import capture
 from nb_durable.engine.attempt import Collector
 from nb_durable.engine.cells import Cell, Options
-from nb_durable.engine.checkpoint import Basis
 from nb_durable.engine.decide import OUTSIDE_KINDS, Cause, Mark, Verdict, decide, guard, kind_of, shorten, unreplayable
+from nb_durable.engine.forecast import Forecast
 from nb_durable.engine.frame import Frame
 from nb_durable.engine.lineage import predecessor
-from nb_durable.engine.loop import bases
-from nb_durable.engine.plan import Forecast
+from nb_durable.engine.loops.checkpoint import Basis
+from nb_durable.engine.loops.loop import bases
 from nb_durable.engine.recording import Recording
 from nb_durable.engine.run import Answer, Status
 from nb_durable.engine.runtime import Runtime

@@ -9,7 +9,6 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from nb_durable.engine.archive import inspect
-from nb_durable.engine.cells import Outline
 from nb_durable.engine.joining import Summary
 from nb_durable.engine.plan import Plan, make_plan
 from nb_durable.errors import Refusal
@@ -27,7 +26,6 @@ class Board:
         self._extension = extension
         self._display = uuid.uuid4().hex  # of every live plan, so that one update reaches them all
         self._plan: Plan | None = None  # the last one that looked at the inputs
-        self._outline: Outline | None = None
         self._controls: Controls | None = None
         self._pacer: Pacer | None = None
         self._drawn_at = 0
@@ -45,7 +43,8 @@ class Board:
         if not (live and self._has_kernel) or extension.notebook.headless:
             return extension.screen.own(self._bundle(plan, detail=not live), _facts(plan))
         controls = self._controls or self._go_live()
-        self._take(plan)
+        controls.say("")
+        self._plan = plan
         self._draw(plan)
         return extension.screen.own(controls.bundle(), {"event": "controls"})
 
@@ -78,12 +77,11 @@ class Board:
         self._controls, self._pacer = Controls(self._pressed), Pacer(self._redraw)
         return self._controls
 
-    def _take(self, plan: Plan) -> None:
-        self._plan, self._outline = plan, self._extension.notebook.outline()
-
     def _bundle(self, plan: Plan, *, detail: bool = False, controls: bool = False) -> dict[str, str]:
         from nb_durable.views.html import as_html
 
+        if not self._extension.on:
+            plan = replace(plan, notes=[*plan.notes, "nb_durable is off: every step executes until `%durable on`."])
         return {"text/plain": as_text(plan, detail), "text/html": as_html(plan, opened=detail, controls=controls)}
 
     def _draw(self, plan: Plan, *, update: bool = False) -> None:
@@ -97,12 +95,9 @@ class Board:
         runtime, notebook = self._extension.runtime, self._extension.notebook
         if not (self._plan and (attempt := runtime.attempt)):
             return
-        # A step has the notebook read again when it was saved.
-        if latest := notebook.outline_as_read:
-            self._outline, self._plan.sight.saved_at = latest, notebook.saved_at
         with runtime.observer.quiet(), attempt.lock:
-            sight = replace(self._plan.sight, trail=runtime.trail, looks=False)
-            self._draw(make_plan(attempt.archive, self._outline, sight=sight), update=True)
+            sight = replace(self._plan.sight, trail=runtime.trail, saved_at=notebook.saved_at, looks=False)
+            self._draw(make_plan(attempt.archive, notebook.known, sight=sight), update=True)
 
     def _conclude(self, greeted: Plan) -> None:
         """A runner hears only the executing cell, and one that cannot tell its last cell ends the run at shutdown."""
@@ -136,7 +131,7 @@ class Board:
         try:
             said = commands.run(self._extension, words) if words else ""
             if plan := self._extension.plan():
-                self._take(plan)
+                self._plan = plan
                 self._draw(plan, update=True)
         except Refusal as refusal:
             said = str(refusal)

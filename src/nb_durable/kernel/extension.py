@@ -17,7 +17,8 @@ from typing import Any
 from nb_durable.engine import joining
 from nb_durable.engine.archive import inspect
 from nb_durable.engine.cells import Cell, Options
-from nb_durable.engine.plan import Plan, Sight, make_plan
+from nb_durable.engine.forecast import Sight
+from nb_durable.engine.plan import Plan, make_plan
 from nb_durable.engine.run import Status
 from nb_durable.engine.runtime import KeyCompleted, Runtime
 from nb_durable.errors import Refusal
@@ -258,7 +259,7 @@ class Extension:
             elif runtime.frame:
                 runtime.notes += remarks(runtime.frame)
                 if not error_of(result):
-                    runtime.frame.check()
+                    runtime.frame.audit()
             else:
                 runtime.scope.executed(cell.code)
         except Refusal as refusal:

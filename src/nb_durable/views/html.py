@@ -75,7 +75,7 @@ def _heading(plan: Plan) -> str:
     which = f"{notebook} · run {plan.run[:8]} · attempt {plan.attempt}"
     which += f" · {plan.status}" * (plan.status in (Status.COMPLETED, Status.FAILED))
     tally = f'<span style="font-size:12px;{_DIM}">{wording.tally(plan.rows)}</span>'
-    costs = escape(" · ".join([*wording.costs(plan), time.strftime("as of %H:%M")]))
+    costs = escape(" · ".join([*wording.costs(plan), time.strftime("as of %d %b %H:%M")]))
     style = f"padding:8px 12px;background-color:{tint(GREY, 0.07)}"
     return f'<div class="nbd-heading" style="{style}">{spread(answer, which)}{spread(tally, costs)}</div>'
 

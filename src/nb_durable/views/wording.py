@@ -6,6 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import PureWindowsPath
+from textwrap import shorten
 
 from nb_durable.engine.decide import Mark
 from nb_durable.engine.joining import Summary
@@ -17,6 +18,7 @@ from nb_durable.views.line import count
 RUN_COLUMNS = ("Run", "Status", "Notebook", "Started", "Took", "Size")
 NO_RUNS = "No runs yet."
 _LISTED = 12
+_ERROR = 80  # characters of one in a reason
 
 
 def file_name(notebook: str) -> str:
@@ -44,7 +46,7 @@ def remaining(plan: Plan) -> str:
         return ""
     if not ahead:
         return "" if plan.in_doubt else "no step left to run"
-    words, known = f"{steps(len(ahead))} to run", sum(row.left or 0 for row in ahead)
+    words, known = f"{steps(len(ahead))} to go", sum(row.left or 0 for row in ahead)
     if known < 1:
         return words
     return f"{words}, {'about' if all(row.left is not None for row in ahead) else 'at least'} {age(known)}"
@@ -93,9 +95,12 @@ def tally(rows: Sequence[Row]) -> str:
 
 
 def reason(row: Row) -> str:
-    """With the progress inside the step, and whether it left the sandbox."""
+    """With its error, the progress inside it, and whether it left the sandbox."""
     progress = count(*row.progress) if row.progress and row.ahead else ""
-    parts = [row.reason, "checkpoint at " * row.checkpoint + progress, "unsandboxed" * row.unsandboxed]
+    failure = ""
+    if row.status is Status.FAILED and row.error and not row.error.startswith("NBD-"):
+        failure = "its failure is allowed" if row.mark.replays else shorten(row.error, _ERROR, placeholder="…")
+    parts = [row.reason, failure, "checkpoint at " * row.checkpoint + progress, "unsandboxed" * row.unsandboxed]
     return " · ".join(filter(None, parts))
 
 
