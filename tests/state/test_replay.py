@@ -71,6 +71,13 @@ def test_merely_looking_at_a_frame_is_no_change():
     assert_resumes(notebook(made, "#step a\ndf['y'] = 1", "print(df)"), edit=("#step", look))
 
 
+def test_a_lazy_copy_made_since_the_record_is_not_written_to():
+    made = "import pandas as pd; df = pd.DataFrame({'x': range(999), 's': 'a', 'c': pd.Categorical(list('abc') * 333)})"
+    copies = "kept = df.copy(deep=False), df.rename(columns=str.upper), df.x, df.set_index('x')"
+    step = "#step a\ndf.loc[0, 'x'] = 7; df.loc[0, 's'] = 'z'; df.loc[0, 'c'] = 'b'"
+    assert_resumes(notebook(made, "kept = ()", step, "print(df, kept)"), edit=("kept = ()", copies))
+
+
 HELPERS = """
     import http.client, time
     seen, level, started, _client = [], 1, time.time(), None

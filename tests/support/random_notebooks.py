@@ -42,7 +42,7 @@ def counter(held):
         held = [held]
         return held
     return tick
-a, b, c, d, e, f = [0], {{1: []}}, np.arange(6), 3, [[i] for i in range(130)], "text"
+a, b, c, d, e, f = [0], {{1: []}}, np.arange(6), 3, [[i] for i in range(130)], pd.DataFrame({{'u': [1, 2]}})
 """
 STATEMENTS = [
     *("{x} = {n}", "{x} = [{n}, {y}]", "{x} = {{{n}: {y}, 'k': []}}", "{x} = ({y}, {z})", "{x} = {{'p', 'q', {n}}}"),
@@ -65,7 +65,12 @@ STATEMENTS = [
     *("put(take({x}, {n}), {n}, 1)", "del {x}; {x} = {n}", "g = {y}; del g", "g = {y}", "if {n} % 2: {x} = {y}"),
     *("def {x}(seen=[]):\n    seen.append({n})\n    return {y}", "{x} = counter({y})", "{x} = lambda: [{y}]"),
     *("def {x}():\n    global {z}\n    {z} = {n}", "{x} = {y}() if callable({y}) else {y}", "Box.made += {n}"),
-    *("{x} = random.random()", "{x} = np.random.rand(3)", "for i in range({n} % 3): {x} = [i, {x}]"),
+    *(
+        "{x} = {y}.reset_index(drop=True) if isinstance({y}, pd.DataFrame) else {y}",
+        "{x} = random.random()",
+        "{x} = np.random.rand(3)",
+        "for i in range({n} % 3): {x} = [i, {x}]",
+    ),
 ]
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from nb_durable.state import library
+from nb_durable.state import kinds, library
 from nb_durable.state.atoms import ATOMS
 from nb_durable.state.changes import Delta
 from nb_durable.state.chunks import Chunk, identical
@@ -90,7 +90,11 @@ class Capture:
             for module in modules
             if module != "__main__" and not library.is_local(module)
         )
-        return next(filter(None, names), value)
+        named = next(filter(None, names), None)
+        if named and kind in (list, dict, set) and id(value) not in kinds.NAMED:
+            self.delta.find_again(value, named)  # the step may have added to it
+            return value
+        return named or value
 
     def _outside(self) -> dict[str, tuple[Any, ...]]:
         outside, reach = self._scope.outside, self._reach

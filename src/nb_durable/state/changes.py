@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 from types import FunctionType
 from typing import Any
 
-from nb_durable.state import atoms, table
+from nb_durable.state import atoms, kinds, library, table
 from nb_durable.state.drift import Drift
 from nb_durable.state.graph import Place, place_of, reached_from
 from nb_durable.state.load import no_collection
 from nb_durable.state.memo import Memo
-from nb_durable.state.shape import Shape, existing
+from nb_durable.state.shape import Named, Shape, existing
 from nb_durable.state.table import NEW, Sink
 from nb_durable.state.walk import BEHIND, Node, Ref, Walk
 
@@ -71,6 +71,12 @@ class Delta:
     def refill(self, node: Node, shape: Shape) -> None:
         filling = Shape(existing, (), shape.fill, shape.state, holds=shape.holds)
         self.record.refilled.append((node.ref, self.walk.add_shape(NEW, node.obj, filling).ref[1]))
+
+    def find_again(self, container: object, name: Named) -> None:
+        """A library's own container: it is found by name, and given the content that it has now."""
+        shape: Any = kinds.describe(container)
+        found = Shape(library.find, (name.module, name.path), shape.fill, shape.state, holds=shape.holds)
+        self.walk.index[id(container)] = self.walk.add_shape(NEW, container, found).ref
 
     def take(self, drift: Drift, leave: Collection[int] = ()) -> None:
         for node, shape in drift.refilled:

@@ -14,13 +14,21 @@ from nb_durable.state.chunks import Chunk
 from nb_durable.state.kinds import containers, definitions
 from nb_durable.state.leaves import LARGE, Packed
 from nb_durable.state.placeholder import NotRecorded
-from nb_durable.state.shape import Unrestorable
+from nb_durable.state.shape import Unrestorable, call
 from nb_durable.state.table import LEAVES, NEW, Stored, Table
 from nb_durable.state.walk import Ref
 
 _NAMESPACE = ":".join(definitions.NAMESPACE)
-_HASHING = (containers.fill_dict, containers.fill_set, containers.fill_ordered, containers.fill_default)
-_UNMET, _MET, _MADE, _FILLED = range(4)
+_KEYS = {
+    containers.fill_set: slice(None),
+    containers.fill_dict: slice(0, None, 2),
+    containers.fill_ordered: slice(0, None, 2),
+    containers.fill_default: slice(1, None, 2),
+}
+_COPIED = (list, dict, set)
+# An object, by its ordinal, and the stage that it must have reached.
+Condition = tuple[int, int]
+_MET, _MADE, _FILLED = 1, 2, 3
 
 
 @contextmanager
@@ -42,7 +50,7 @@ class Loader:
         self._table, self._rows, self._namespace, self._older = table, table.rows, namespace, older
         self._objects: list[Any] = [None] * len(self._rows)
         self._stage = bytearray(len(self._rows))
-        self._waiting: dict[tuple[int, int], list[Callable[[], None]]] = defaultdict(list)
+        self._waiting: dict[Condition, list[Callable[[], None]]] = defaultdict(list)
         self._ready: list[Callable[[], None]] = []
         self._names: dict[str, Any] = {_NAMESPACE: namespace}
         self._members: dict[int, list[Any]] = {}
@@ -85,12 +93,18 @@ class Loader:
         elif kind in LEAVES:
             self._objects[ordinal] = self._leaf(kind, digest, args)
         else:
-            needed = _new(args)
-            yield from needed
-            self._make(ordinal, needed)
-            needed = _new(state)
-            yield from needed
-            self._fill(ordinal, needed)
+            stages, parts = self._stage, _new(args)
+            yield from parts
+            if all(stages[each] == _FILLED for each in parts):
+                self._make(ordinal)
+            else:
+                self._when(self._before_making(kind, parts), partial(self._make, ordinal))
+            contents = _new(state)
+            yield from contents
+            if stages[ordinal] == _MADE and all(stages[each] == _FILLED for each in parts + contents):
+                self._fill(ordinal)
+            else:
+                self._when(self._before_filling(ordinal, parts, contents), partial(self._fill, ordinal))
             return
         self._stage[ordinal] = _FILLED
 
@@ -102,55 +116,51 @@ class Loader:
             self._table.memo.text(value).known = digest
         return value
 
-    def _make(self, ordinal: int, needed: list[int]) -> None:
+    def _make(self, ordinal: int) -> None:
         make, _, args, _ = self._rows[ordinal]
-        function = self._named(make)
-        for other in needed:
-            # A constructor may copy a container that it is given, so that must be full.
-            copies = function is not containers.make_tuple and type(self._objects[other]) in (list, dict, set)
-            stage = _FILLED if copies and make.endswith(":call") else _MADE
-            if self._stage[other] < stage:
-                self._waiting[other, stage].append(
-                    partial(
-                        self._make, ordinal, needed if stage == _MADE else [each for each in needed if each != other]
-                    )
-                )
-                return
-        self._objects[ordinal] = function(*self._resolve(args, ordinal))
+        self._objects[ordinal] = self._named(make)(*self._resolve(args))
         self._reach(ordinal, _MADE)
 
-    def _fill(self, ordinal: int, needed: list[int], patient: bool = True) -> None:
+    def _fill(self, ordinal: int) -> None:
         _, fill, _, state = self._rows[ordinal]
-        function = fill and self._named(fill)
-        stages = self._stage
-        for position, other in enumerate([ordinal, *needed]):
-            if stages[other] < _MADE:
-                self._waiting[other, _MADE].append(
-                    partial(self._fill, ordinal, needed[position:] if not patient else needed, patient)
-                )
-                return
-        if patient:
-            for other in needed:
-                if stages[other] < _FILLED and other != ordinal and self._is_read(function, self._objects[other], fill):
-                    self._waiting[other, _FILLED].append(partial(self._fill, ordinal, needed, False))
-                    return
-        if function:
-            function(self._objects[ordinal], *self._resolve(state, ordinal))
+        if fill:
+            self._named(fill)(self._objects[ordinal], *self._resolve(state, self._objects[ordinal]))
         self._reach(ordinal, _FILLED)
 
-    @staticmethod
-    def _is_read(function: Any, part: object, name: str) -> bool:
-        """Whether filling looks inside this part, which in a cycle may still be empty."""
-        if function in _HASHING:
-            return type(part).__hash__ not in (None, object.__hash__, type.__hash__)
-        return type(part) in (list, dict, set) and not name.endswith((":fill_list", ":fill_cell"))
+    def _before_making(self, make: str, parts: list[int]) -> Iterator[Condition]:
+        for part in parts:
+            yield part, _MADE
+            if self._named(make) is call and type(self._objects[part]) in _COPIED:
+                yield part, _FILLED
+
+    def _before_filling(self, ordinal: int, parts: list[int], contents: list[int]) -> Iterator[Condition]:
+        """All must exist, and what filling looks into must be full: keys that are hashed, containers that are copied."""
+        yield from ((each, _MADE) for each in (ordinal, *contents))
+        _, fill, _, state = self._rows[ordinal]
+        function = fill and self._named(fill)
+        if function in _KEYS:
+            looked_into = [each for each in _new(state[_KEYS[function]]) if _hashes_content(self._objects[each])]
+        elif type(self._objects[ordinal]) is tuple:  # which is as full as its items
+            looked_into = [each for each in parts if _hashes_content(self._objects[each])]
+        elif function in (containers.fill_list, definitions.fill_cell):
+            looked_into = []
+        else:
+            looked_into = [each for each in contents if type(self._objects[each]) in _COPIED]
+        yield from ((each, _FILLED) for each in looked_into if each != ordinal)
+
+    def _when(self, conditions: Iterator[Condition], action: Callable[[], None]) -> None:
+        for ordinal, stage in conditions:
+            if self._stage[ordinal] < stage:
+                self._waiting[ordinal, stage].append(partial(self._when, conditions, action))
+                return
+        action()
 
     def _reach(self, ordinal: int, stage: int) -> None:
         self._stage[ordinal] = stage
         if (ordinal, stage) in self._waiting:
             self._wake((ordinal, stage))
 
-    def _wake(self, key: tuple[int, int]) -> None:
+    def _wake(self, key: Condition) -> None:
         busy = bool(self._ready)
         self._ready += self._waiting.pop(key)
         if not busy:
@@ -176,7 +186,7 @@ class Loader:
             found = getattr(found, name)
         return found
 
-    def _resolve(self, encoded: Sequence[Any], owner: int | None = None) -> list[Any]:
+    def _resolve(self, encoded: Sequence[Any], owner: object = None) -> list[Any]:
         items: list[Any] = []
         chunks = {}
         for each in encoded:
@@ -196,9 +206,13 @@ class Loader:
                     items += found.items()
                 else:
                     items.append(found.value if type(found) is Packed else found)
-        if chunks and owner is not None and self._table.memo and type(self._objects[owner]) in (list, dict):
-            self._table.memo.keep_restored(self._objects[owner], chunks)
+        if chunks and self._table.memo and type(owner) in (list, dict):
+            self._table.memo.keep_restored(owner, chunks)
         return items
+
+
+def _hashes_content(obj: object) -> bool:
+    return type(obj).__hash__ not in (None, object.__hash__, type.__hash__)
 
 
 def _new(items: Sequence[Any]) -> list[int]:

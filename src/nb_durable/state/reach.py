@@ -23,6 +23,11 @@ _EVALUATORS = frozenset(
 )
 
 
+def evaluates(code: Code) -> bool:
+    named = not (_EVALUATORS.isdisjoint(code.attributes) and _EVALUATORS.isdisjoint(code.reads))
+    return named or ("execute" in code.attributes and "duckdb" in sys.modules)
+
+
 class Reach:
     """Roots join the walk in a fixed order: what is certainly read first, so that a guess cannot shift its places."""
 
@@ -97,7 +102,7 @@ class Reach:
         self.attributes |= code.attributes
         self.imports |= code.imports
         self.dynamic |= code.dynamic
-        self._evaluates |= not (_EVALUATORS.isdisjoint(code.attributes) and _EVALUATORS.isdisjoint(code.reads))
+        self._evaluates |= evaluates(code)
 
     def patches(self) -> list[str]:
         """The patches to libraries that bear on it, apart from its own."""
@@ -114,7 +119,7 @@ class Reach:
         return bool(keys)
 
     def _guess(self) -> bool:
-        if self._evaluates or ("execute" in self.attributes and "duckdb" in sys.modules):
+        if self._evaluates:
             for segment in [each for each in self.walk.segments if each not in self._scanned]:
                 self._scanned.add(segment)
                 for text in _strings([self.walk.roots.get(segment), *map(_atoms_of, self.walk.segments[segment])]):

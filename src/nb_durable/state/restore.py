@@ -10,11 +10,11 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from nb_durable.errors import Refusal
-from nb_durable.state import atoms
+from nb_durable.state import adapters, atoms
 from nb_durable.state.changes import Record, definition_name
 from nb_durable.state.chunks import Chunk
 from nb_durable.state.drift import describe_again
-from nb_durable.state.graph import Place, place_of
+from nb_durable.state.graph import Place, leading_to, place_of
 from nb_durable.state.kinds import objects
 from nb_durable.state.leaves import Packed
 from nb_durable.state.load import Loader, no_collection
@@ -80,6 +80,7 @@ class Restore:
                 extra[name] = loader.value(each)
 
         self._table.deferred = []
+        self._unshare([ref for ref, _ in mends])
         for ref, mend in mends:
             self._mend(self._walk.node(ref).obj, mend, undo)
         if mends:
@@ -138,6 +139,18 @@ class Restore:
         if type(obj) is Chunk:
             obj.shared = None  # something else is about to hold its items
         return obj
+
+    def _unshare(self, refs: list[Ref]) -> None:
+        walk = self._walk
+        # What a variable holds directly may have been written to behind the library's back.
+        direct = set(map(place_of, walk.roots.values()))
+        targets = [walk.node(ref) for ref in refs if place_of(ref) not in direct]
+        values = [node.obj for node in walk.nodes() if node.key_row is not None] if targets else []
+        if values:
+            written = leading_to(targets, walk)
+            for adapter in adapters.loaded().values():
+                if adapter.unshare:
+                    adapter.unshare(values, lambda obj: place_of(walk.index.get(id(obj))) in written)
 
     def _mend(self, obj: Any, mend: Callable[[Any], None], undo: ExitStack) -> None:
         target = obj.members() if type(obj) is Chunk else obj

@@ -7,6 +7,7 @@ again, with the bookkeeping that copy-on-write needs. Its fingerprint goes colum
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -38,10 +39,8 @@ def _meanings(values: Any) -> list[Any]:
         if rows.strides[1] == rows.itemsize or rows.nbytes <= _WORTH_COPYING:
             kind = (str(values.dtype), str(getattr(values, "freq", None)))
             return [(kind, _arrays.data_of(np.ascontiguousarray(row))) for row in rows]
-    if isinstance(array, np.ndarray) and array.dtype == object and columns > 1:
-        return [("object", tuple(row.tolist())) for row in array]
-    if isinstance(array, np.ndarray) and array.dtype == object:
-        return [("object", tuple(array.reshape(-1).tolist()))]
+    if isinstance(array, np.ndarray) and array.dtype == object and array.size * 64 <= _WORTH_COPYING:
+        return [("object", tuple(row.tolist())) for row in np.atleast_2d(array)]
     return [(column, values) for column in range(columns)]
 
 
@@ -79,6 +78,22 @@ def _describe_frame(frame: Any) -> Shape:
         columns.update(zip(places, _meanings(block.values), strict=True))
     key = (type(frame), *head[:3], *manager.axes, *flatten(columns[place] for place in sorted(columns)))
     return Shape(make_frame, (type(frame),), fill_frame, (*head, *blocks), key=key)
+
+
+def unshare(values: list[Any], is_written: Callable[[object], bool]) -> None:
+    """Give lazy copies that the step did not know of their own data, as a write through pandas would have."""
+    if int(pd.__version__.partition(".")[0]) < 3 and pd.get_option("mode.copy_on_write") is not True:
+        return
+    blocks = [block for each in values if isinstance(each, NDFrame) for block in each._mgr.blocks]
+    known = set(map(id, blocks + values))
+    for block in blocks:
+        for reference in block.refs.referenced_blocks if is_written(block.values) else ():
+            if (other := reference()) is None or id(other) in known:
+                continue
+            if isinstance(other, pd.Index):
+                other._data, other._cache = other._data.copy(), {}
+            else:
+                other.values = other.values.copy()
 
 
 def make_index(cls: Any, data: Any, refs: Any) -> Any:

@@ -47,4 +47,4 @@ def _added() -> list[tuple[type, str]]:
     return [(cls, name) for cls in grown for name in sorted(vars(cls).keys() - _OWN[cls]) if not name.startswith("__")]
 
 
-ADAPTER = Adapter(setting=Options, brings=("numpy",), added=_added, values=_frames.VALUES)
+ADAPTER = Adapter(setting=Options, brings=("numpy",), added=_added, unshare=_frames.unshare, values=_frames.VALUES)
