@@ -92,7 +92,8 @@ class Claim:
             return archive.run.advanced, calls
 
     def end(self, status: Status, error: Record | None) -> None:
-        Scribe(self._own(), self._store).end(status, error)
+        if self.ref.last()["type"] != "ended":  # the kernel may have got that far, and died before it could say so
+            Scribe(self._own(), self._store).end(status, error)
 
     def _own(self) -> Archive:
         return joining.own(self.ref, self.ticket)

@@ -124,11 +124,11 @@ class DurableClient(Supervisor):
                 self.watcher.queued(launch, self.claim)
             try:
                 return await self._attempt(launch, dict(kwargs), first=not restart)
-            except DeadKernelError:
+            except DeadKernelError as death:
                 self._check_stop()
                 where = f"in cell {self._reached}" if self._reached else "before its first cell"
                 if restart == self.restarts or not self.owns_km:
-                    raise DeadKernelError(f"Kernel died {where}") from None
+                    raise DeadKernelError(f"{death} {where}") from None
                 before, stood = stood, (self._reached, self.claim and self.claim.requeue())
                 if stood == before:
                     raise DeadKernelError(f"Kernel died {where} again, with no progress in between") from None

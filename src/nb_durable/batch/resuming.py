@@ -127,7 +127,7 @@ def _other_parameters(archive: Archive, launch: Launch) -> str | None:
     values, stored = parameters.values_of(launch.notebook), archive.run.args
     if missing := parameters.redacted_names(values):
         example = json.dumps(dict.fromkeys(missing, "…"), ensure_ascii=False)
-        return f"secrets are never stored, so give {', '.join(missing)} again: `--input '{example}'`."
+        return f"the run keeps no secret parameter, so give {', '.join(missing)} again: `--input '{example}'`."
     if unset := sorted({name for cell in code_cells(launch.notebook) for name in _STAND_IN.findall(source_of(cell))}):
         return f"the notebook's code held the secret in ${', $'.join(unset)}, which is never stored. Set it again."
     ref, shown = archive.reader.ref, redact_data(values)

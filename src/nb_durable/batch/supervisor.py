@@ -5,7 +5,8 @@ from __future__ import annotations
 import ast
 import asyncio
 import json
-from collections.abc import AsyncIterator
+import time
+from collections.abc import AsyncIterator, Callable
 from contextlib import ExitStack, asynccontextmanager, suppress
 from queue import Empty
 from typing import Any
@@ -71,18 +72,26 @@ class Supervisor(NotebookClient):
             self.kc = manager.client()
             await ensure_async(self.kc.start_channels())
             self.kc.allow_stdin = False
-            await asyncio.wait_for(self._await_outputs(), self.startup_timeout)
+            await self._await_outputs()
             await run_hook(self.on_notebook_start, notebook=self.nb)
         self.nb.metadata["language_info"] = (await self._reply(self.kc.kernel_info()))["language_info"]
 
     async def _await_outputs(self) -> None:
         """jupyter_client's own wait ends with a pause, and does not tell a death from other faults."""
         assert self.kc
+        deadline = time.monotonic() + self.startup_timeout
+
+        def impatience() -> None:
+            self._check_stop()
+            if time.monotonic() > deadline:
+                raise DeadKernelError(f"Kernel was silent for {self.startup_timeout} s")
+
         while True:
-            await self._reply(self.kc.kernel_info())
+            await self._reply(self.kc.kernel_info(), impatience)
             with suppress(Empty):
                 await ensure_async(self.kc.iopub_channel.get_msg(timeout=_TICK))
                 return
+            impatience()
 
     async def _shut_down(self, manager: Any) -> None:
         """As nbclient does, but it notices the kernel's exit sooner."""
@@ -115,12 +124,13 @@ class Supervisor(NotebookClient):
         assert self.task_poll_for_reply
         self.task_poll_for_reply.cancel()
 
-    async def _reply(self, request: str) -> dict[str, Any]:
+    async def _reply(self, request: str, meanwhile: Callable[[], None] = lambda: None) -> dict[str, Any]:
         assert self.kc and self.km
         while True:
             try:
                 message = await ensure_async(self.kc.shell_channel.get_msg(timeout=_TICK))
             except Empty:
+                meanwhile()
                 if not await ensure_async(self.km.is_alive()):
                     raise DeadKernelError("Kernel died") from None
             else:

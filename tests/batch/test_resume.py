@@ -1,0 +1,97 @@
+"""`nb-durable resume`, and the commands that look after runs."""
+
+import shutil
+import sys
+
+from support.commands import command, refusal, result, save, snapshot
+
+NOTEBOOK = """
+%%step load --watch extra.txt
+import gadget
+witness.ran("load")
+data = open("data.txt").read()
+---
+%%step train
+witness.crash()
+witness.ran(f"stored {data} {rate}")
+"""
+SECRET = {"NB_DURABLE_KEY": "6d1e0c7b9a2f4e58b3c6"}
+
+
+def crashed(lab, **env):
+    """With a library of its own, which a test can upgrade."""
+    site = lab.root / "site-packages"
+    (site / "gadget-1.0.dist-info").mkdir(parents=True)
+    (site / "gadget.py").touch()
+    (lab.work / "data.txt").write_text("old")
+    (lab.work / "extra.txt").write_text("watched")
+    env["PYTHONPATH"] = f"{lab.env()['PYTHONPATH']}:{site}"
+    run = result(lab, "run", save(lab, NOTEBOOK), "-p", "rate", 0.5, code=1, **env)["id"]
+    lab.restarted()
+    return run, env
+
+
+def test_a_resume_executes_the_stored_source_from_anywhere(lab):
+    run, env = crashed(lab)
+    save(lab, NOTEBOOK.replace("stored", "edited"))
+    before, away = snapshot(lab.state), {"cwd": lab.root, **env}
+    plan = result(lab, "resume", run[:6], "--plan", **away)
+    assert [step["mark"] for step in plan["steps"]] == ["✓", "▶"] and "NBD-" not in str(plan["notes"])
+    assert refusal(lab, "resume", run, "--notebook", lab.notebook, **env).startswith("NBD-0010 code cell 3")
+    assert snapshot(lab.state) == before
+    lab.notebook.unlink()
+    assert command(lab, "resume", run, "--mermaid", **away).out.startswith("flowchart")
+    assert lab.counts() == {"load": 1, "stored old 0.5": 1}
+    assert refusal(lab, "resume", run).startswith("NBD-0016") and refusal(lab, "stop", run).startswith("NBD-0016")
+    assert "rate=0.5" in command(lab, "show", run).out
+
+
+def test_changed_files_and_libraries_are_refused_until_forced_and_then_nothing_stale_replays(lab):
+    run, env = crashed(lab)
+    (lab.root / "site-packages/gadget-1.0.dist-info").rename(lab.root / "site-packages/gadget-2.0.dist-info")
+    assert refusal(lab, "resume", run, **env).startswith("NBD-0012 gadget was 1.0 and is 2.0")
+    (lab.work / "data.txt").write_text("new")
+    assert refusal(lab, "resume", run, **env).startswith("NBD-0011 data.txt changed")
+    save(lab, NOTEBOOK.replace("stored", "edited"))
+    forced = command(lab, "resume", run, "--force", "--notebook", lab.notebook, **env)
+    assert all(code in forced.err for code in ("NBD-0010", "NBD-0011", "NBD-0012"))
+    assert lab.counts() == {"load": 2, "edited new 0.5": 1}
+
+
+def test_an_exported_run_is_authenticated_and_finished_in_another_folder(lab):
+    run, env = crashed(lab, **SECRET)
+    assert result(lab, "export", run, lab.root / "run.nbd", **env)["id"] == run
+    shutil.rmtree(lab.state)
+    env["cwd"] = lab.work.rename(lab.root / "moved")
+    assert refusal(lab, "import", "../run.nbd", **env | {"NB_DURABLE_KEY": "0" * 20}).startswith("NBD-0021")
+    assert result(lab, "import", "../run.nbd", **env)["status"] == "stopped"
+    command(lab, "resume", run, **env)
+    assert lab.counts() == {"load": 1, "stored old 0.5": 1}
+
+
+def test_a_fresh_machine_runs_on_from_the_mirror(lab):
+    run, env = crashed(lab, NB_DURABLE_MIRROR="../mirror", **SECRET)
+    shutil.rmtree(lab.state)
+    moved = lab.work.rename(lab.root / "moved")
+    assert result(lab, "run", "notebook.ipynb", "-p", "rate", 0.5, cwd=moved, **env)["id"] == run
+    assert lab.counts() == {"load": 1, "stored old 0.5": 1}
+
+
+def test_a_forged_journal_is_refused_whatever_is_forced_and_new_goes_on(lab):
+    run, env = crashed(lab)
+    assert result(lab, "verify")[0]["ok"]
+    journal = lab.runs()[0].path / "journal.ndjson"
+    journal.write_bytes(journal.read_bytes().replace(b'"rate":0.5', b'"rate":0.6', 1))
+    before = snapshot(journal.parent)
+    assert result(lab, "verify", run, code=3)[0]["error"]["code"] == "NBD-0021"
+    assert refusal(lab, "resume", run, "--force").startswith("NBD-0021")
+    assert refusal(lab, "run", lab.notebook, "-p", "rate", 0.5, "--force").startswith("NBD-0021")
+    assert snapshot(journal.parent) == before
+    assert result(lab, "run", lab.notebook, "-p", "rate", 0.5, "--new", **env)["id"] != run
+
+
+def test_the_run_of_an_interactive_kernel_can_be_finished_unattended(lab):
+    lab.run("%%step a\nwitness.ran('a')\n---\n%%step b\nwitness.crash()\nwitness.ran('b')")
+    lab.restarted()
+    command(lab, "-m", "nb_durable.batch", "resume", lab.runs()[0].id, program=sys.executable.rpartition("/")[2])
+    assert lab.counts() == {"a": 1, "b": 1} and lab.plan().status == "completed"
