@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from nb_durable.engine.api import sandboxed, track
-    from nb_durable.engine.calls import step
-    from nb_durable.engine.loop import loop
-    from nb_durable.engine.mapping import map
+    from nb_durable.engine.calls.mapping import map
+    from nb_durable.engine.calls.step import step
+    from nb_durable.engine.loops.loop import loop
     from nb_durable.engine.spend import budget, spend
     from nb_durable.engine.writes import marker, write, write_key, write_started
     from nb_durable.errors import DurableError, DurableStop
@@ -33,9 +33,9 @@ __all__ = [
 # Loaded on first use, so that the command line and the papermill engine start fast.
 _HOMES = {
     "engine.api": ("sandboxed", "track"),
-    "engine.calls": ("step",),
-    "engine.loop": ("loop",),
-    "engine.mapping": ("map",),
+    "engine.calls.step": ("step",),
+    "engine.loops.loop": ("loop",),
+    "engine.calls.mapping": ("map",),
     "engine.spend": ("budget", "spend"),
     "engine.writes": ("marker", "write", "write_key", "write_started"),
     "errors": ("DurableError", "DurableStop"),

@@ -2,7 +2,7 @@ import time
 
 import pytest
 
-from nb_durable.engine import writes
+from nb_durable.engine.writes import declare
 from nb_durable.errors import DurableError
 from nb_durable.providers import ServiceError, github, linear
 
@@ -22,9 +22,9 @@ ISSUE = WRITES[0]
 def slept(monkeypatch, services):
     services.add(services.issues, age=9000)
     monkeypatch.setattr(time, "sleep", (slept := []).append)
-    token = writes._present.set(("the-key", time.time() - 100))
+    token = declare._present.set(("the-key", time.time() - 100))
     yield slept
-    writes._present.reset(token)
+    declare._present.reset(token)
 
 
 def send(write, args, kwargs):
@@ -72,13 +72,13 @@ def test_a_write_is_found_pages_deep_though_closed_and_under_a_slow_clock(servic
 def test_a_lookup_stops_at_the_time_of_the_intent_and_ignores_a_quotation(services):
     for _ in range(300):
         services.add(services.issues, age=5000)
-    services.add(services.issues, body="> " + writes.marker().strip())
+    services.add(services.issues, body="> " + declare.marker().strip())
     assert look_up(*ISSUE) is None
     assert not any("page=2" in line or "/search" in line for line in services.requests)
 
 
 def test_a_miss_waits_for_a_request_that_may_be_in_flight(slept):
-    writes._present.set(("the-key", time.time()))
+    declare._present.set(("the-key", time.time()))
     assert look_up(*ISSUE) is None
     assert 0 < max(slept) <= github.IN_FLIGHT
 

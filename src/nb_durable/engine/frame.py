@@ -1,4 +1,4 @@
-"""What recorded calls and writes need to know about the cell that is executing."""
+"""What recorded calls, writes and loops need to know about the cell that is executing."""
 
 from __future__ import annotations
 
@@ -6,17 +6,18 @@ import asyncio
 import os
 import threading
 import time
-from collections.abc import Iterable, Iterator, Sequence
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from nb_durable.engine.attempt import Attempt
 from nb_durable.engine.cells import Cell
 from nb_durable.engine.recording import Deferred
 from nb_durable.engine.run import PLAIN, Step
 from nb_durable.engine.screen import Screen
+from nb_durable.engine.slots import Nest, Slot, Slots, current_nest, nests
 from nb_durable.errors import DurableStop
 from nb_durable.observe import Seen, file_version
 
@@ -24,68 +25,10 @@ if TYPE_CHECKING:
     from nb_durable.engine.runtime import Runtime
     from nb_durable.engine.visit import Visit
 
+T = TypeVar("T")
 IN_KERNEL = "NB_DURABLE_IN_KERNEL"  # tells a worker process that its writes would go unrecorded
-Slot = tuple[str, int]
 _PROGRESS_EVERY = 0.25
 
-
-class Slots:
-    """Numbers identical calls and writes. One that raised gives its number to the next."""
-
-    def __init__(self, above: Sequence[Slots] = ()) -> None:
-        self.counts: dict[str, int] = {}
-        self._free: dict[str, set[int]] = {}
-        self._above = above  # plain cells count on from the plain cells above them
-        self._lock = threading.Lock()
-
-    def take(self, what: str) -> Slot:
-        with self._lock:
-            if free := self._free.get(what):
-                free.remove(number := min(free))
-            else:
-                number = self._count(what)
-                self.counts[what] = number + 1
-        if nest := current_nest.get():
-            nest.slots.append((what, number))
-        return what, number
-
-    def claim(self, slots: Iterable[Slot]) -> None:
-        """Count what a replayed call took when it was made."""
-        with self._lock:
-            for what, number in slots:
-                count = self._count(what)
-                self._free.setdefault(what, set()).update(range(count, number))
-                self._free[what].discard(number)
-                self.counts[what] = max(count, number + 1)
-
-    def release(self, slots: Iterable[Slot]) -> None:
-        with self._lock:
-            for what, number in slots:
-                self._free.setdefault(what, set()).add(number)
-
-    def snapshot(self) -> dict[str, int]:
-        with self._lock:
-            counts = dict(self.counts)
-            for what, free in self._free.items():
-                while counts[what] - 1 in free:
-                    counts[what] -= 1
-            return counts
-
-    def _count(self, what: str) -> int:
-        if what in self.counts or not self._above:
-            return self.counts.get(what, 0)
-        return max(slots.counts.get(what, 0) for slots in self._above)
-
-
-@dataclass
-class Nest:
-    """What happens inside one recorded call, and must happen again when it is replayed."""
-
-    slots: list[Slot] = field(default_factory=list)
-    deferred: list[Deferred] = field(default_factory=list)
-
-
-current_nest: ContextVar[Nest | None] = ContextVar("nb_durable_nest", default=None)
 # Set in a `map` worker, which has no journal: its spend goes home with the result.
 remote_spend: ContextVar[list[dict[str, float]] | None] = ContextVar("nb_durable_spend", default=None)
 
@@ -102,11 +45,11 @@ class Frame:
         self.notes: list[str] = []
         self.stop: DurableStop | None = None
         self.budget: dict[str, float] | None = None
-        self.parts: dict[type, Any] = {}  # the state of calls, writes and loops, each made on first use
-        self.thread = threading.current_thread()
-        self.task = running_task()
-        self._inherited = Seen()
+        self.parts: dict[object, Any] = {}  # the state of calls, writes and loops, each made on first use
+        self.audits: list[Callable[[], None]] = []  # verify what was taken on trust while the body ran
         self.has_bar = False  # a map or a loop is reporting progress, so single calls need not
+        self._caller = threading.get_ident(), running_task()
+        self._inherited = Seen()
         self._drawn = False
         self._shown = time.monotonic()
 
@@ -121,19 +64,30 @@ class Frame:
     @property
     def ordered(self) -> bool:
         """Whether the caller is the cell's own thread and task, so that its acts come in a fixed order."""
-        return threading.current_thread() is self.thread and running_task() is self.task
+        return (threading.get_ident(), running_task()) == self._caller
 
-    def part(self, kind: type[Any]) -> Any:
+    def part(self, kind: Callable[[Frame], T]) -> T:
         if kind not in self.parts:
             with self.runtime.lock:
                 if kind not in self.parts:
                     self.parts[kind] = kind(self)
-        return self.parts[kind]
+        part: T = self.parts[kind]
+        return part
+
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+
+    def halt(self, stop: DurableStop) -> DurableStop:
+        """Remember what stops this cell, in case its code swallows that."""
+        self.stop = self.stop or stop
+        for nest in nests():
+            nest.stopped = True
+        return stop
 
     def check(self) -> None:
-        """Raise again what stopped this cell, in case its code swallowed that."""
         if self.stop:
-            raise self.stop
+            raise self.halt(self.stop)
 
     @contextmanager
     def stopping(self) -> Iterator[None]:
@@ -141,13 +95,35 @@ class Frame:
         try:
             yield
         except DurableStop as stop:
-            self.stop = stop
+            self.halt(stop)
             raise
+
+    def audit(self) -> None:
+        """Raise whatever speaks against recording the body's work so far."""
+        for audit in self.audits:
+            audit()
+        self.check()
 
     def defer(self, deferred: Sequence[Deferred]) -> None:
         self.deferred += deferred
         if nest := current_nest.get():
             nest.deferred += deferred
+
+    def repeat(self, slots: Iterable[Slot], deferred: Sequence[Deferred]) -> None:
+        """Do what happened inside a call or write that now answers from its record."""
+        self.slots.claim(slots)
+        self.defer(deferred)
+
+    def leave(self, nest: Nest, *, failed: bool) -> None:
+        """A call or write has ended. One that failed takes back the writes that it deferred."""
+        nest.over = failed
+        if failed:
+            for deferred in nest.deferred:
+                self.deferred.remove(deferred)
+            nest.deferred = []
+        if nest.outer:
+            nest.outer.slots |= nest.slots
+            nest.outer.deferred += nest.deferred
 
     def inherit(self, inputs: dict[str, str], wrote: dict[str, str]) -> None:
         """What a replayed call or a skipped iteration read and wrote is the step's too."""
@@ -166,10 +142,11 @@ class Frame:
             self.has_bar = not final
         if (final and self._drawn) or now - self._shown >= _PROGRESS_EVERY:
             self._shown, self._drawn = now, True
-            self.attempt.event("progress", step=self.step.key, done=done, total=total)
-            if text:
-                self.screen.progress(text, done, total)
-            self.runtime.changed()
+            with self.runtime.observer.quiet():
+                self.attempt.event("progress", step=self.step.key, done=done, total=total)
+                if text:
+                    self.screen.progress(text, done, total)
+                self.runtime.changed()
 
 
 def running_task() -> object:
@@ -186,6 +163,16 @@ def current_frame() -> Frame | None:
     """None wherever nothing is recorded: outside IPython, with the journal off, in a worker."""
     runtime = Present.runtime
     return runtime.frame if runtime and remote_spend.get() is None else None
+
+
+def in_worker() -> bool:
+    return remote_spend.get() is not None or (Present.runtime is None and IN_KERNEL in os.environ)
+
+
+def warn_if_unrecorded() -> None:
+    if in_worker() and remote_spend.get() is None:
+        text = "calls and spend in another process are not recorded: use `durable.map(function, items, executor=pool)`"
+        warnings.warn(text, stacklevel=1)
 
 
 def _after_fork() -> None:

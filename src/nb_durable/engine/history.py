@@ -217,7 +217,7 @@ def _progress(run: Run, record: Record) -> None:
 
 
 def _intent(run: Run, record: Record) -> None:
-    facts = {name: record[name] for name in ("function", "at", "round", "basis", "ordered", "blind")}
+    facts = {name: record[name] for name in ("function", "at", "round", "basis", "ordered", "likeness", "blind")}
     writes = run.step(record["step"]).writes
     # A lookup must search back to the first try.
     facts["at"] = writes[record["write"]].at if record["write"] in writes else facts["at"]

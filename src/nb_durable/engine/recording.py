@@ -9,7 +9,7 @@ from typing import Any
 
 Output = dict[str, Any]  # one message as the front end got it: {"type": "stream", "content": {...}}
 
-Deferred = list[Any]  # a write's key, its name, the variable that holds it, its arguments, whether it came in order
+Deferred = list[Any]  # a write's key, its name, the variable that holds it, its arguments, its likeness
 
 
 @dataclass
@@ -32,6 +32,7 @@ class Recording:
     error: str | None = None
     counts: dict[str, int] = field(default_factory=dict)  # a checkpoint's identical calls and writes
     items: str = ""  # a digest of the items that a checkpoint's loop has finished
+    carried: list[str] = field(default_factory=list)  # the files whose content a checkpoint holds
     root: str = ""  # the workspace that its paths lie in
     manifest: bytes = b""
 

@@ -53,6 +53,7 @@ class Write:
     round: int  # executions that should make the same writes share a round
     basis: list[str]  # digests of the step's code and of its variables
     ordered: bool  # made by the cell's own thread and task
+    likeness: str  # shared by writes that differ only in times and random values
     blind: bool  # neither a lookup nor idempotence can settle a doubt
     receipt: str | None = None
 
@@ -83,6 +84,7 @@ class Step:
     progress: tuple[int, int | None] | None = None
     pace: float | None = None  # seconds an item, in its latest execution
     paced_from: Record | None = None  # the report of progress that the pace is taken from
+    aliases: dict[str, str] = field(default_factory=dict)  # in this kernel: what its calls made of a client -> before
     unsandboxed: bool = False
     refused: bool = False  # it stopped to ask whether it may repeat writes
     allowed: bool = False

@@ -14,9 +14,10 @@ from nb_durable.engine.attempt import Attempt
 from nb_durable.engine.cells import Cell, Outline
 from nb_durable.engine.decide import shorten
 from nb_durable.engine.files import Ledger
-from nb_durable.engine.frame import IN_KERNEL, Frame, Present, Slots
+from nb_durable.engine.frame import IN_KERNEL, Frame, Present
 from nb_durable.engine.run import PLAIN, Answer, Record, Status
 from nb_durable.engine.screen import Screen
+from nb_durable.engine.slots import Slots
 from nb_durable.errors import DurableError, Problem, Refusal
 from nb_durable.journal import Store
 from nb_durable.observe import Observer, Watch

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from numbers import Real
 
-from nb_durable.engine.frame import Frame, current_frame, remote_spend
+from nb_durable.engine.frame import Frame, current_frame, remote_spend, warn_if_unrecorded
 from nb_durable.errors import DurableError, DurableStop, Problem
 
 
@@ -19,19 +19,23 @@ def budget(*, tokens: float | None = None, cost: float | None = None) -> None:
 def spend(*, tokens: float | None = None, cost: float | None = None) -> None:
     """Note what was just spent. It is on disk when this returns; NBD-0019 if it passes the budget."""
     amounts = _amounts(tokens=tokens, cost=cost)
-    if (outbox := remote_spend.get()) is not None:
-        outbox.append(amounts)
+    if (homeward := remote_spend.get()) is not None:
+        homeward.append(amounts)
     elif frame := current_frame():
         charge(frame, amounts)
         require_funds(frame)
+    else:
+        warn_if_unrecorded()
 
 
 def charge(frame: Frame, amounts: dict[str, float]) -> None:
     """Money that is gone is noted even after the cell was told to stop."""
     try:
-        frame.attempt.record("spent", step=frame.step.key, amounts=amounts)
+        with frame.runtime.observer.quiet():
+            frame.attempt.event("spent", step=frame.step.key, amounts=amounts)
+            frame.attempt.journal.sync()
     except DurableStop as stop:
-        frame.stop = stop
+        frame.halt(stop)
         raise
 
 
@@ -44,8 +48,7 @@ def require_funds(frame: Frame) -> None:
                 message = (
                     f"the run has spent {spent:,.10g} {name} of {limit:,.10g}. Raise `{remedy.format(name)}` to go on."
                 )
-                frame.stop = DurableStop(Problem.BUDGET_PASSED, message)
-                raise frame.stop
+                raise frame.halt(DurableStop(Problem.BUDGET_PASSED, message))
 
 
 def _amounts(**given: float | None) -> dict[str, float]:

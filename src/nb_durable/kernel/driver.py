@@ -12,12 +12,12 @@ from typing import Any
 from nb_durable.engine import conditions
 from nb_durable.engine.cells import Cell
 from nb_durable.engine.deadline import back_off, deadline
-from nb_durable.engine.outbox import Outbox
 from nb_durable.engine.recording import Recording
 from nb_durable.engine.run import Status
 from nb_durable.engine.runtime import Runtime
 from nb_durable.engine.visit import Visit
 from nb_durable.engine.writes import deliver
+from nb_durable.engine.writes.outbox import Outbox
 from nb_durable.errors import Problem, Refusal
 from nb_durable.journal import NoRoom
 from nb_durable.kernel import configuration
@@ -130,7 +130,7 @@ class Driver:
             with self._interrupts, magics, deadline(visit.options.timeout, f'step "{visit.cell.label}"'):
                 await (self._time_imports(nodes, body) if visit.cell.auto else body(nodes, True))
             self._finished = time.time()
-            visit.frame.check()
+            visit.frame.audit()
             if not error_of(self._result):
                 conditions.verify(visit, afresh=True)
         except Exception as error:

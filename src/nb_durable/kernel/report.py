@@ -6,13 +6,13 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from nb_durable.engine.call_log import CallLog
+from nb_durable.engine.calls.log import CallLog
 from nb_durable.engine.decide import Cause, Mark
 from nb_durable.engine.frame import Frame
-from nb_durable.engine.outbox import Outbox
 from nb_durable.engine.run import Status
 from nb_durable.engine.units import age, size
 from nb_durable.engine.visit import Visit
+from nb_durable.engine.writes.outbox import Outbox
 from nb_durable.kernel.screen import Screen
 from nb_durable.redact import redact
 

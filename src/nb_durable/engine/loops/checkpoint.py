@@ -5,16 +5,18 @@ from __future__ import annotations
 import os
 import time
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from nb_durable.engine import capture
 from nb_durable.engine.attempt import Collector
 from nb_durable.engine.decide import OUTSIDE_KINDS, kind_of, name_changes, shorten
 from nb_durable.engine.frame import Frame
-from nb_durable.engine.loop_code import Prefix
+from nb_durable.engine.loops.code import Prefix
+from nb_durable.engine.loops.files import Carried
+from nb_durable.engine.loops.items import Items
 from nb_durable.engine.recording import Recording
 from nb_durable.journal import NoRoom
-from nb_durable.observe import Seen, file_version, same_version
+from nb_durable.observe import ABSENT, Seen, file_version, same_version
 from nb_durable.state import Reading, Unrestorable
 
 if TYPE_CHECKING:
@@ -30,15 +32,18 @@ class Basis(NamedTuple):
 
 
 class Checkpoint:
-    def __init__(self, frame: Frame, visit: Visit, basis: Basis, loops_above: list[str]) -> None:
+    def __init__(self, frame: Frame, visit: Visit, basis: Basis, number: int, loops_above: str) -> None:
         self._frame, self._visit, self._basis = frame, visit, basis
         self._attempt, self._runtime = visit.attempt, visit.runtime
-        self._name, self._above = str(len(loops_above)), list(loops_above)
+        self._name, self._above = str(number), loops_above
         self._record = visit.step.checkpoints.get(self._name, {})
         self.done: int = self._record.get("done", 0)
-        self._able = True
+        self.able = True
         self._body = self._runtime.analyse(basis.prefix.body)
         with self._runtime.observer.quiet():
+            self._workspace = self._attempt.archive.workspace
+            self._files = Carried(self._seen().wrote, self._runtime.namespace, self._workspace)
+            self._files.flush()
             self._since = self._runtime.scope.read(self._body)
             self._since.begin()
 
@@ -57,7 +62,6 @@ class Checkpoint:
         if self._visit.step.keep:
             return None
         record, ttl = self._record, self._visit.options.ttl
-        workspace = self._attempt.archive.workspace
         with self._runtime.observer.quiet():
             recording = self._attempt.archive.recording(record["blob"])
             if record["lineage"] != self._lineage(recording):
@@ -67,56 +71,78 @@ class Checkpoint:
             inputs = {key: t for key, t in recording.inputs.items() if key.partition(":")[2] not in recording.wrote}
             reading, ledger = self._basis.reading, self._runtime.ledger
             if changed := capture.changed(replace(recording, inputs=inputs), record["seq"], reading, ledger):
-                return name_changes(changed, workspace)
-            rewritten = self._seen().wrote
-            for path, version in recording.wrote.items():
-                # The interrupted iteration may have written it again, but the code above must not have undone it.
-                if (path in rewritten or not os.path.exists(path)) and not same_version(version, file_version(path)):
-                    return f"{shorten(path, workspace)} is not as the loop left it"
+                return name_changes(changed, self._workspace)
+            return self._lost_file(recording)
+
+    def _lost_file(self, recording: Recording) -> str | None:
+        rewritten = self._seen().wrote
+        for path, version in recording.wrote.items():
+            name = shorten(path, self._workspace)
+            # The interrupted iteration may have written it again, but the code above must not have undone it.
+            suspect = name not in recording.carried and (path in rewritten or not os.path.exists(path))
+            if suspect and version != ABSENT and not same_version(version, file_version(path)):
+                return f"{name} is not as the loop left it"
         return None
 
-    def restore(self, items: str) -> None:
+    def restore(self, items: Items) -> None:
         frame, archive = self._frame, self._attempt.archive
+        frame.audit()
         with self._runtime.observer.quiet():
             recording = archive.recording(self._record["blob"])
-            if items != recording.items:
+            if items.summary() != recording.items:
                 raise Unrestorable("its first items are not the same")
             outputs = archive.outputs(recording)
-            self._basis.reading.restore(recording.manifest, self._attempt.journal.blobs, over=True)
+            extra = self._basis.reading.restore(recording.manifest, self._attempt.journal.blobs, over=True)
+            self._files.put_back(cast(Any, extra.get("files", {})))
+        items.restored(extra)
         frame.screen.show(outputs, clear=bool(outputs))
-        frame.slots.counts.update(recording.counts)
+        frame.slots.restore(recording.counts)
         frame.deferred[:] = recording.deferred
         frame.inherit({k: t for k, t in recording.inputs.items() if kind_of(k) in OUTSIDE_KINDS}, recording.wrote)
 
-    def save(self, done: int, total: int | None, items: str) -> None:
-        if not self._able:
-            return
+    def save(self, items: Items, total: int | None) -> None:
         frame, attempt, basis = self._frame, self._attempt, self._basis
+        frame.audit()
         with frame.stopping(), self._runtime.observer.quiet():
-            changes = basis.reading.changes(drop={*self._visit.options.drop, *basis.prefix.spare}, completed=False)
-            facts = Recording(items=items, counts=frame.slots.snapshot(), deferred=list(frame.deferred))
+            self._files.flush()
+            contents = self._files.contents()
+            files = {shorten(path, self._workspace): data for path, data in contents.items()}
+            extra = items.saved() | ({"files": files} if files else {})
+            drop = {*self._visit.options.drop, *basis.prefix.spare}
+            changes = basis.reading.changes(extra=extra, drop=drop, completed=False)
+            facts = Recording(
+                items=items.summary(), counts=frame.slots.snapshot(), deferred=list(frame.deferred), carried=[*files]
+            )
             sink = Collector(attempt)
             try:
                 recording = capture.save(facts, changes, self._seen(), sink, frame.screen.outputs())
-                obstacle = self._advanced(recording.live)
+                if obstacle := self._advanced(recording.live, self._files.names(contents)):
+                    return self.stop(obstacle)
                 blob = attempt.put(recording)
             except NoRoom as error:
-                obstacle = str(error)
-            if obstacle:
-                self._able = False
-                frame.notes.append(f"the loop makes no checkpoints: {obstacle}")
-                return
+                return self.stop(str(error))
             where = {"loop": self._name, "lineage": self._lineage(recording), "seq": attempt.run.seq}
             attempt.record(
-                "checkpoint", step=frame.step.key, blob=blob, size=sink.size, done=done, total=total, **where
+                "checkpoint", step=frame.step.key, blob=blob, size=sink.size, done=items.done, total=total, **where
             )
             attempt.give_back()
+        return None
 
-    def _advanced(self, live: dict[str, str]) -> str | None:
+    def stop(self, why: str) -> None:
+        self.able = False
+        self._frame.note(f"the loop makes no checkpoints: {why}")
+
+    def withdraw(self, why: str) -> None:
+        """Even the checkpoint that it has made must not be used."""
+        self.stop(why)
+        if record := self._frame.step.checkpoints.get(self._name):
+            self._attempt.record("checkpoint", **{k: v for k, v in record.items() if k != "type"} | {"done": 0})
+
+    def _advanced(self, live: dict[str, str], carried: set[str]) -> str | None:
         """A live value that the code above makes again is no loss, unless the iterations move it on."""
         if "" in live:
             return live[""]
-        suspects = live.keys() - set(self._visit.options.drop) - (self._body.binds - self._body.reads)
+        suspects = live.keys() - carried - set(self._visit.options.drop) - (self._body.binds - self._body.reads)
         for name in self._since.changes(completed=False).names if suspects else ():
             if name in suspects:
                 return f"`{name}` is {live[name]}, which cannot be saved (add `--drop {name}` if it need not be)"

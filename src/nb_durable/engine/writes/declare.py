@@ -5,26 +5,19 @@ from __future__ import annotations
 import asyncio
 import functools
 import inspect
-import os
 import time
 import uuid
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
-from typing import Any, NamedTuple
+from typing import Any
 
-from nb_durable.engine.frame import IN_KERNEL, Present, current_frame, remote_spend
-from nb_durable.engine.outbox import Outbox, Sending
+from nb_durable.engine.frame import Present, current_frame, in_worker
+from nb_durable.engine.nature import is_async, is_generator, name_of
+from nb_durable.engine.writes.outbox import Outbox
+from nb_durable.engine.writes.sending import Declaration, Sending
 from nb_durable.errors import DurableError, Problem
-
-
-class Declaration(NamedTuple):
-    function: Callable[..., Any]
-    lookup: Callable[..., Any] | None
-    idempotent: bool
-    key: Callable[..., Any] | None
-
 
 _present: ContextVar[tuple[str, float] | None] = ContextVar("nb_durable_write", default=None)
 
@@ -43,16 +36,18 @@ def write(
     absent; an `idempotent` write is just sent again. `key(*args, **kwargs)` stands in for the arguments.
     """
     for name, given in (("function", function), ("lookup", lookup), ("key", key)):
-        if given is not None and not callable(given):
-            raise DurableError(Problem.USAGE, f"durable.write's {name} must be a function, not {given!r}.")
+        if given is not None and (not callable(given) or is_generator(given)):
+            raise DurableError(Problem.USAGE, f"durable.write's {name} must be a function that returns, not {given!r}.")
     if function is None:
         return functools.partial(write, lookup=lookup, idempotent=idempotent, key=key)
     declaration = Declaration(function, lookup, idempotent, key)
 
     def send(*args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
         return _send(declaration, _prepare(declaration, args, kwargs), args, kwargs)
 
     async def send_async(*args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
         return await _send_async(declaration, _prepare(declaration, args, kwargs), args, kwargs)
 
     def defer(*args: Any, **kwargs: Any) -> None:
@@ -62,9 +57,29 @@ def write(
         else:
             deliver(declaration, None, args, kwargs)
 
-    wrapper: Any = functools.wraps(function)(send_async if inspect.iscoroutinefunction(function) else send)
+    wrapper: Any = send_async if is_async(function) else send
+    functools.update_wrapper(wrapper, function)
     wrapper.defer, wrapper.nb_durable_write = defer, declaration
-    return wrapper
+    owner = getattr(function, "__qualname__", "").rpartition(".")[0]
+    in_class = inspect.isfunction(function) and owner and not owner.endswith("<locals>")
+    return _Method(wrapper) if in_class else wrapper
+
+
+class _Method:
+    """A write in a class, whose `.defer` gets `self` too."""
+
+    def __init__(self, wrapper: Any) -> None:
+        self.__func__ = wrapper
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        if instance is None:
+            return self.__func__
+        bound: Any = functools.partial(self.__func__, instance)
+        bound.defer = functools.partial(self.__func__.defer, instance)
+        return bound
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.__func__(*args, **kwargs)
 
 
 def write_key() -> str:
@@ -89,18 +104,17 @@ def _in_write(name: str) -> tuple[str, float]:
 
 
 def _outbox(declaration: Declaration) -> Outbox | None:
-    name = getattr(declaration.function, "__name__", "write")
-    if remote_spend.get() is not None or (Present.runtime is None and IN_KERNEL in os.environ):
+    name = name_of(declaration.function)
+    if in_worker():
         message = f"`{name}` is a durable.write, and another process has no journal. Return its data, and send it here."
         raise DurableError(Problem.USAGE, message)
     if Present.runtime is None:
         return None
     frame = current_frame()
-    if not (frame and frame.cell.options and frame.cell.options.name):
-        message = f"`{name}` is a durable.write, whose key needs a named step. Start the cell with `%%step NAME`."
+    if not (frame and frame.cell.options and frame.cell.options.name and hasattr(frame.visit, "verdict")):
+        message = f"`{name}` is a durable.write, whose key needs a named step. Call it in a `%%step NAME` cell."
         raise DurableError(Problem.USAGE, message)
-    outbox: Outbox = frame.part(Outbox)
-    return outbox
+    return frame.part(Outbox)
 
 
 def _prepare(declaration: Declaration, args: Any, kwargs: Any) -> Sending | None:
@@ -118,11 +132,14 @@ def _presenting(sending: Sending | None) -> Iterator[None]:
 
 
 def _send(declaration: Declaration, sending: Sending | None, args: Any, kwargs: Any) -> Any:
+    __tracebackhide__ = True
     with _presenting(sending):
         if sending is None:
             return declaration.function(*args, **kwargs)
         with sending:
-            if sending.in_doubt and declaration.lookup:
+            for pause in sending.pauses():
+                time.sleep(pause)
+            if sending.needs_lookup and declaration.lookup:
                 with sending.looking():
                     sending.found(_resolve(declaration.lookup(sending.key, *args, **kwargs)))
             if sending.must_send():
@@ -131,11 +148,14 @@ def _send(declaration: Declaration, sending: Sending | None, args: Any, kwargs: 
 
 
 async def _send_async(declaration: Declaration, sending: Sending | None, args: Any, kwargs: Any) -> Any:
+    __tracebackhide__ = True
     with _presenting(sending):
         if sending is None:
             return await declaration.function(*args, **kwargs)
         with sending:
-            if sending.in_doubt and declaration.lookup:
+            for pause in sending.pauses():
+                await asyncio.sleep(pause)
+            if sending.needs_lookup and declaration.lookup:
                 with sending.looking():
                     found = declaration.lookup(sending.key, *args, **kwargs)
                     sending.found(await found if inspect.isawaitable(found) else found)
@@ -145,7 +165,8 @@ async def _send_async(declaration: Declaration, sending: Sending | None, args: A
 
 
 def deliver(declaration: Declaration, sending: Sending | None, args: Any, kwargs: Any) -> None:
-    send = _send_async if inspect.iscoroutinefunction(declaration.function) else _send
+    __tracebackhide__ = True
+    send = _send_async if is_async(declaration.function) else _send
     _resolve(send(declaration, sending, args, kwargs))
 
 

@@ -1,0 +1,1 @@
+"""Recorded calls: `durable.step` and `durable.map`."""

@@ -1,0 +1,234 @@
+"""The recorded calls of one step: finding a call's earlier result, and keeping a new one."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, cast
+
+from xxhash import xxh3_128_hexdigest
+
+from nb_durable.engine.calls.held import Held, Holder, Kind, set_streams
+from nb_durable.engine.calls.reach import CONSTANT, Reach
+from nb_durable.engine.frame import Frame
+from nb_durable.engine.nature import name_of
+from nb_durable.engine.recording import rebased
+from nb_durable.engine.slots import Nest, Slot, current_nest
+from nb_durable.engine.spend import require_funds
+from nb_durable.errors import DurableStop, Problem
+from nb_durable.observe import ABSENT, Seen
+from nb_durable.state import Unrestorable, Unsaveable
+
+# A log entry: the call's key, a looser key that leaves out the function's code and inputs, when, whether it raised,
+# its result, and the rarer facts. An entry with no key makes earlier ones void.
+Entry = tuple[str, str, float, bool, bytes, dict[str, Any]]
+
+
+class Call:
+    __slots__ = ("key", "looked", "loose", "name", "raised", "replayed", "slot", "streams", "value", "void")
+
+    key: str
+    loose: str
+    slot: Slot
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.looked: dict[str, Held] = {}  # what it could change
+        self.streams: dict[str, object] = {}
+        self.raised = self.replayed = self.void = False
+        self.value: Any = None
+
+    def result(self) -> Any:
+        if self.raised:
+            raise self.value
+        return self.value
+
+
+class CallLog:
+    def __init__(self, frame: Frame) -> None:
+        self.frame, self._runtime, self._attempt = frame, frame.runtime, frame.attempt
+        self._scope, self._step = frame.runtime.scope, frame.step
+        self.made = self.replayed = 0
+        self.owners: dict[Slot, set[str]] = {}  # the recorded calls inside which a number was taken
+        self._keep = self._step.keep
+        self._versions: dict[str, dict[str, int]] = {}
+        self._restless: set[str] = set()
+        self._earlier: dict[str, bytes] = {}
+        self.holder = Holder(frame, self._restless, self._doubt)
+        frame.audits.append(self.holder.audit)
+        self.load()
+
+    def load(self) -> None:
+        ttl = self.frame.visit.options.ttl if self.frame.visit else None
+        oldest = 0 if ttl is None else time.time() - ttl
+        with self._runtime.observer.quiet():
+            for data in self._attempt.journal.entries(self._step.log):
+                key, loose, at, _, _, facts = pickle.loads(data)
+                if not key:
+                    self._restless.add(facts["restless"])
+                    self._forget(facts["void"])
+                elif at >= oldest:
+                    self._earlier[key] = data
+                    if self._keep:
+                        self._earlier[loose] = data
+                    for slot in facts.get("slots", ()):
+                        self.owners.setdefault(slot, set()).add(key)
+
+    def prepare(
+        self, function: Callable[..., Any], args: Sequence[object], kwargs: Mapping[str, object], *, ordered: bool
+    ) -> Call:
+        """`ordered`: it comes in a fixed order among the cell's calls, so it can share a seeded stream with them."""
+        call, namespace = Call(name_of(function)), self._runtime.namespace
+        reach = Reach(namespace)
+        reach.add("", function)
+        trusted: list[Held] = []
+        digest = self._digest(call, reach, trusted, ordered, False)
+        if not kwargs and CONSTANT.issuperset(map(type, args)):
+            given = self._scope.fingerprint(args)
+        else:
+            reach.parts, reach.found = [], []
+            for name, value in (*((f"argument {n}", each) for n, each in enumerate(args, 1)), *sorted(kwargs.items())):
+                reach.add(name, value)
+            given = self._digest(call, reach, trusted, ordered, True)
+        reach.refuse_assignments()
+        versions = self._versions.setdefault(call.name, {})
+        call.slot = what, number = self.frame.slots.take(xxh3_128_hexdigest(f"{digest} {given}".encode()))
+        call.key = f"{what} {number}"
+        call.loose = f"{given[:20]} {number} {call.name} {versions.setdefault(digest, len(versions))}"
+        for held in trusted:
+            held.trusting.append(call)
+        if ordered:
+            call.streams = self._scope.process.seeded_streams()
+        return call
+
+    def _digest(self, call: Call, reach: Reach, trusted: list[Held], ordered: bool, argument: bool) -> str:
+        parts = reach.parts
+        for found in reach.found:
+            held, looked = self.holder.look(found, ordered=ordered, argument=argument)
+            parts += (found.name, held.token)
+            if not looked:
+                trusted.append(held)
+            elif held.kind is not Kind.FIXED:
+                call.looked[found.name] = held
+        return xxh3_128_hexdigest("\0".join(parts).encode())
+
+    def recall(self, call: Call) -> bool:
+        """Answer the call from its record, if it has one that holds."""
+        data = self._earlier.get(call.key) or (self._earlier.get(call.loose) if self._keep else None)
+        if data is None:
+            return False
+        entry: Entry = pickle.loads(data)
+        facts = entry[5] and rebased(entry[5], self._attempt.archive.workspace)
+        if facts and not (self._keep or self._holds(call, facts)):
+            return False
+        try:
+            value = self._scope.loads(entry[4])
+        except Unrestorable as error:
+            self.frame.note(f"a call to `{call.name}` was made again, as its record would not load ({error})")
+            return False
+        call.value, call.raised, call.replayed = value, entry[3], True
+        if facts:
+            self._repeat(call, facts)
+        if entry[0] != call.key:  # kept, so it now stands for this version of the function
+            self._append((call.key, *entry[1:]))
+        self.replayed += 1
+        return True
+
+    def _holds(self, call: Call, facts: dict[str, Any]) -> bool:
+        with self._runtime.observer.quiet():
+            drew = facts.get("drew", {})
+            return (
+                all(self._scope.fingerprint(call.streams.get(name)) == token for name, token in drew.items())
+                and not self._runtime.ledger.changed(facts.get("inputs", {}), 0)
+                and all(version == ABSENT or os.path.exists(path) for path, version in facts.get("wrote", {}).items())
+            )
+
+    def _repeat(self, call: Call, facts: dict[str, Any]) -> None:
+        """Do what the call did besides returning."""
+        if "states" in facts:
+            streams, generators = cast(Any, self._scope.loads(facts["states"]))
+            self._scope.process.set_streams(streams)
+            set_streams(call.looked, generators)
+        self.frame.repeat(facts.get("slots", ()), facts.get("deferred", ()))
+        self.frame.inherit(facts.get("inputs", {}), facts.get("wrote", {}))
+
+    def admit(self) -> None:
+        """A new call may be made only while the run can pay for it and record it."""
+        self.frame.check()
+        if failure := self._attempt.journal.failure:
+            raise self.frame.halt(DurableStop(failure.problem, failure.message))
+        require_funds(self.frame)
+
+    def keep(
+        self, call: Call, drawn: dict[str, object] | None = None, nest: Nest | None = None, seen: Seen | None = None
+    ) -> None:
+        facts: dict[str, Any] = {}
+        if call.streams or drawn:
+            self._note_streams(call, drawn or {}, facts)
+        if nest and (nest.slots or nest.deferred):
+            facts.update(slots=sorted(nest.slots), deferred=nest.deferred)
+        if seen and (seen.inputs or seen.wrote):
+            inputs = {key: token for key, token in seen.inputs.items() if key.partition(":")[2] not in seen.wrote}
+            facts.update(inputs=inputs, wrote=seen.wrote, root=self._attempt.archive.workspace)
+        self.made += 1
+        try:
+            result = self._scope.dumps(self._saveable(call.value) if call.raised else call.value)
+        except Unsaveable as error:
+            return self.frame.note(f"calls to `{call.name}` are not recorded: {error}. Have it return plain data")
+        if not call.void:
+            data = self._append((call.key, call.loose, time.time(), call.raised, result, facts))
+            if current_nest.get():  # the call around it may yet fail, and be made again
+                self._earlier[call.key] = data
+        if not self.frame.has_bar:
+            self.frame.progress("", self.made + self.replayed, None)
+        return None
+
+    def _saveable(self, error: BaseException) -> BaseException:
+        """An HTTP error holds its connection, and is recorded without it."""
+        with suppress(Unsaveable):
+            self._scope.dumps(error)
+            return error
+        bare = type(error).__new__(type(error))
+        bare.args = (str(error),)
+        for name, value in vars(error).items():
+            with suppress(Unsaveable):
+                self._scope.dumps(value)
+                vars(bare)[name] = value
+        return bare
+
+    def _note_streams(self, call: Call, drawn: dict[str, object], facts: dict[str, Any]) -> None:
+        fingerprint, now = self._scope.fingerprint, self._scope.process.seeded_streams()
+        moved = {name: now[name] for name, state in call.streams.items() if state != now.get(name, state)}
+        if moved or drawn:
+            facts["drew"] = {name: fingerprint(call.streams[name]) for name in moved}
+            facts["states"] = self._scope.dumps((moved, drawn))
+
+    def _doubt(self, held: Held) -> None:
+        calls: list[Call] = held.trusting
+        for call in calls:
+            call.void = True
+        void = [key for call in calls for key in (call.key, call.loose)]
+        self._forget(void)
+        self._append(("", "", time.time(), False, b"", {"restless": held.name, "void": void}))
+        if replayed := next((call for call in calls if call.replayed), None):
+            message = (
+                f"`{held.name}` changed while calls to `{replayed.name}` were being replayed, so some answers may be "
+                "stale. Run All: from now on each call looks at it."
+            )
+            raise self.frame.halt(DurableStop(Problem.NOT_ALLOWED, message))
+
+    def _forget(self, keys: Iterable[str]) -> None:
+        for key in keys:
+            self._earlier.pop(key, None)
+
+    def _append(self, entry: Entry) -> bytes:
+        data = pickle.dumps(entry, 5)
+        try:
+            self._attempt.journal.log(self._step.log, data)
+        except DurableStop as stop:
+            self.frame.halt(stop)
+            raise
+        return data

@@ -1,0 +1,1 @@
+"""Checkpointed loops: `durable.loop`."""

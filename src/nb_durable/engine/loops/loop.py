@@ -1,0 +1,166 @@
+"""`durable.loop`: checkpoints a step between iterations, and skips the finished ones on resume."""
+
+from __future__ import annotations
+
+import inspect
+import operator
+import sys
+import time
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from xxhash import xxh3_128_hexdigest
+
+from nb_durable.engine.frame import Frame, current_frame
+from nb_durable.engine.loops.checkpoint import Basis, Checkpoint
+from nb_durable.engine.loops.code import Prefix, drives_a_for, prefixes
+from nb_durable.engine.loops.items import Items, items_of
+from nb_durable.engine.nature import library_of
+from nb_durable.errors import DurableError, DurableStop, Problem
+from nb_durable.state import Unrestorable
+
+if TYPE_CHECKING:
+    from nb_durable.engine.visit import Visit
+
+T = TypeVar("T")
+_SHARE = 0.03  # of the loop's time; with the last checkpoint, the promise is 5%
+# Until one has been timed, a checkpoint is taken to cost this, or so many times a look at the loop's variables.
+_FIRST_GUESS, _WRITE_TO_LOOK = 0.004, 4
+_ENDINGS_KEPT = 8  # loops in one step whose last checkpoint is made whatever it costs
+
+
+class loop(Generic[T]):
+    """Iterate in a `for` at a step's top level. `every=N` checkpoints after each N items, whatever that costs."""
+
+    def __init__(self, iterable: Iterable[T], *, every: int | None = None) -> None:
+        if every is not None and (not isinstance(every, int) or every < 1):
+            raise DurableError(Problem.USAGE, f"every={every!r} is not a whole number of 1 or more.")
+        caller = sys._getframe(1)
+        if current_frame() and caller.f_code.co_flags & inspect.CO_OPTIMIZED:
+            message = "durable.loop cannot save a function's local variables. Move the loop to the step's top level."
+            raise DurableError(Problem.USAGE, message)
+        self._iterable, self._every, self._made_at = iterable, every, caller.f_lasti
+
+    def __len__(self) -> int:
+        return len(self._iterable)  # type: ignore[arg-type]
+
+    def __iter__(self) -> Iterator[T]:
+        frame = current_frame()
+        if frame is None:
+            return iter(self._iterable)
+        if frame.visit is None:
+            frame.note("durable.loop makes no checkpoints in a plain cell: start the cell with `%%step`")
+            return iter(self._iterable)
+        caller, has_bar = sys._getframe(1), False
+        while caller.f_back and caller.f_globals.get("__name__", "").startswith("tqdm"):
+            caller, has_bar = caller.f_back, True
+        code = caller.f_code
+        if code.co_flags & inspect.CO_OPTIMIZED or not drives_a_for(code, caller.f_lasti, self._made_at):
+            raise DurableError(
+                Problem.USAGE,
+                "durable.loop skips finished items, so a `for` statement must take them from it directly. "
+                "Put enumerate, zip and the like inside: `for i, item in durable.loop(enumerate(items))`.",
+            )
+        return frame.part(Loops).run(self._iterable, self._every, caller.f_lineno, has_bar)
+
+
+def bases(visit: Visit) -> list[Basis]:
+    """What each loop's code reads must be taken before the body executes."""
+    found = []
+    for prefix in prefixes(visit.cell.python) if "loop" in visit.cell.python else ():
+        code = visit.runtime.analyse(prefix.source)
+        found.append(Basis(prefix, code.digest, visit.runtime.scope.read(code)))
+        found[-1].reading.begin()
+    return found
+
+
+class Loops:
+    """The checkpointed loops of one execution, which share one allowance of time."""
+
+    def __init__(self, frame: Frame) -> None:
+        assert frame.visit
+        self._frame, self._visit = frame, frame.visit
+        self._count, self._above = 0, ""  # how many have ended, and a digest of where
+        self._active = False
+        self._began, self._spent, self._cost = time.perf_counter(), 0.0, _FIRST_GUESS
+
+    def run(self, iterable: Any, every: int | None, line: int, has_bar: bool) -> Iterator[Any]:
+        __tracebackhide__ = True
+        if self._active:  # the outer loop's checkpoints cover this one
+            yield from iterable
+            return
+        visit, began = self._visit, time.perf_counter()
+        python, cell = visit.cell.python, visit.cell.code
+        whole = Basis(Prefix(range(0), python, python), visit.cell.digest, visit.reading)
+        basis = next((basis for basis in visit.bases if line in basis.prefix.lines), whole)
+        checkpoint = Checkpoint(self._frame, visit, basis, self._count, self._above)
+        self._spent += (looking := time.perf_counter() - began)
+        self._cost = max(self._cost, _WRITE_TO_LOOK * looking)
+
+        bar = iterable if any(library_of(kind) == "tqdm" for kind in type(iterable).__mro__) else None
+        source = iterable if bar is None else bar.iterable
+        total = (getattr(bar, "total", None) or operator.length_hint(source)) or None
+        made_here = basis.prefix.sources is None or bool(cell and basis.prefix.sources & cell.binds)
+        items = items_of(source, visit.runtime.scope, counted=line in basis.prefix.counted, made_here=made_here)
+        self._active = True
+        try:
+            self._resume(checkpoint, items)
+            yield from self._drive(checkpoint, items, every, total, bar, "" if has_bar or bar is not None else "loop")
+        finally:
+            self._active, self._frame.has_bar, self._count = False, False, self._count + 1
+            self._above = xxh3_128_hexdigest(f"{self._above} {items.summary()}".encode())
+            if bar is not None:
+                bar.close()
+
+    def _resume(self, checkpoint: Checkpoint, items: Items) -> None:
+        if not checkpoint.done:
+            return
+        if obstacle := checkpoint.obstacle():
+            return self._frame.note(f"the loop started over: {obstacle}")
+        items.skip(checkpoint.done)
+        try:
+            checkpoint.restore(items)
+        except Unrestorable as error:
+            items.unskip()
+            return self._frame.note(f"the loop started over: {error}")
+        self._began, self._spent = time.perf_counter(), 0.0
+        return self._frame.note(f"the loop went on after {items.done:,} finished iterations")
+
+    def _drive(
+        self, checkpoint: Checkpoint, items: Items, every: int | None, total: int | None, bar: Any, label: str
+    ) -> Iterator[Any]:
+        __tracebackhide__ = True
+        frame, resumed, saved = self._frame, items.done, items.done
+        if bar is not None:
+            bar.update(resumed)
+        for item in items:
+            yield item
+            items.done += 1
+            if checkpoint.able and items.was_changed():
+                self._withdraw(checkpoint, resumed)
+            if checkpoint.able and (items.done % every == 0 if every else self._can_afford()):
+                self._save(checkpoint, items, total)
+                saved = items.done
+            if bar is not None:
+                bar.update()
+            frame.progress(label, items.done, total)
+        # The last one lets a longer range go on from here; the step's own record then shares its chunks.
+        if checkpoint.able and items.done > saved and (self._count < _ENDINGS_KEPT or self._can_afford()):
+            self._save(checkpoint, items, total)
+        frame.progress(label, items.done, items.done, final=True)
+
+    def _can_afford(self) -> bool:
+        return self._spent + self._cost <= _SHARE * (time.perf_counter() - self._began)
+
+    def _save(self, checkpoint: Checkpoint, items: Items, total: int | None) -> None:
+        began = time.perf_counter()
+        checkpoint.save(items, total)
+        self._cost = time.perf_counter() - began
+        self._spent += self._cost
+
+    def _withdraw(self, checkpoint: Checkpoint, resumed: int) -> None:
+        why = "it changes items that come from a generator (loop over a list of them)"
+        checkpoint.withdraw(why)
+        if resumed:
+            message = f"the loop cannot go on from its checkpoint: {why}. Run All, and it will start over."
+            raise self._frame.halt(DurableStop(Problem.NOT_ALLOWED, message))

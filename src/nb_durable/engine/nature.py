@@ -1,0 +1,50 @@
+"""Tells data, which a notebook computes with, from the tools that it reaches the world through."""
+
+from __future__ import annotations
+
+import inspect
+import types
+from typing import Any
+
+from nb_durable.state.kinds.handles import is_client
+from nb_durable.state.library import is_users
+
+_TOOL_LIBRARIES = frozenset(
+    {"_thread", "threading", "asyncio", "concurrent", "multiprocessing", "logging", "tqdm", "rich", "ipywidgets"}
+    | {"smtplib", "ftplib", "imaplib", "boto3", "botocore", "sqlite3", "tenacity"}
+)
+_DATA_LIBRARIES = frozenset({"builtins", "collections", "types", "argparse", "queue", "numpy", "pandas", "polars"})
+_SIGNS_OF_DATA = ("__setitem__", "append", "getvalue", "fit", "state_dict")
+CODE = (type, types.FunctionType, types.BuiltinFunctionType, types.MethodType, types.ModuleType)
+
+
+def library_of(kind: type) -> str:
+    return str(kind.__module__).partition(".")[0]
+
+
+def is_tool(value: object) -> bool:
+    """A client, a lock, a logger, a bar: its inner state means nothing to the notebook."""
+    return library_of(type(value)) in _TOOL_LIBRARIES or is_client(type(value))
+
+
+def is_data(value: object) -> bool:
+    """A container, a model, an iterator, or an instance of the user's own class."""
+    kind = type(value)
+    if isinstance(value, CODE):
+        return False
+    if library_of(kind) in _DATA_LIBRARIES or library_of(kind) == "itertools" or is_users(kind):
+        return True
+    return any(hasattr(kind, sign) for sign in _SIGNS_OF_DATA) and not is_tool(value)
+
+
+def is_async(function: Any) -> bool:
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
+
+
+def is_generator(function: Any) -> bool:
+    return inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
+
+
+def name_of(function: Any) -> str:
+    function = getattr(function, "func", function)  # a partial
+    return str(getattr(function, "__name__", type(function).__name__))

@@ -1,0 +1,134 @@
+"""The declared writes of one execution of a step: their keys, and those that wait for the body's end."""
+
+from __future__ import annotations
+
+import base64
+import time
+from collections.abc import Iterator
+from typing import Any, cast
+
+from nb_durable.engine.calls.log import CallLog
+from nb_durable.engine.frame import Frame
+from nb_durable.engine.nature import name_of
+from nb_durable.engine.run import Write
+from nb_durable.engine.slots import Slot, nests
+from nb_durable.engine.units import age
+from nb_durable.engine.writes import keys
+from nb_durable.engine.writes.expected import Expected
+from nb_durable.engine.writes.sending import Declaration, Sending
+from nb_durable.errors import DurableError, DurableStop, Problem
+from nb_durable.state import Unsaveable
+
+
+class Outbox:
+    def __init__(self, frame: Frame) -> None:
+        assert frame.visit
+        self.frame, self.visit, self.step, self.scope = frame, frame.visit, frame.step, frame.runtime.scope
+        self.expected = Expected(frame.visit, frame.slots)
+        self.spared: list[Write] = []  # not sent again
+        self._declarations: dict[str, Declaration] = {}
+
+    def prepare(self, declaration: Declaration, args: Any, kwargs: Any) -> Sending:
+        frame, name = self.frame, name_of(declaration.function)
+        frame.check()
+        if any(nest.over for nest in nests()):
+            raise DurableError(Problem.NOT_ALLOWED, f"`{name}` is not sent from a call that has timed out.")
+        values = keys.arguments_of(declaration.function, declaration.key, args, kwargs)
+        spelt = [(value, self._spell(value)) for value in values]
+        text = "\n".join([name, *(spelling for _, spelling in spelt)])
+        slot = frame.slots.take(keys.digest(text.encode()), self._is_reserved if self.expected.unchanged else None)
+        key = frame.attempt.journal.digest(keys.key_material(frame.cell.key, slot))[:32]
+        frame.slots.claim([(key, 0)])
+        sending = Sending(self, declaration, key, slot, spelt)
+        # The writes inside a write need not come up again: a lookup may find the outer one.
+        sending.ordered = frame.ordered and not any(nest.key in self.step.writes for nest in nests())
+        if masked := keys.likeness(text):
+            sending.likeness = frame.attempt.journal.digest(masked.encode())[:16]
+        return sending
+
+    def _spell(self, value: object) -> str:
+        with self.frame.runtime.observer.quiet():
+            text = keys.spell(value, self._is_live)
+        return self.step.aliases.get(keys.digest(text.encode()), text) if self.step.aliases else text
+
+    def excuse(self, spelt: list[tuple[object, str]]) -> None:
+        """What a write did to its own arguments, such as counting in `self`, does not make the next one another."""
+        for value, before in spelt:
+            if not isinstance(value, str | bytes | int | float):
+                try:
+                    after = self._spell(value)
+                except DurableError:
+                    continue
+                if after != before:
+                    self.step.aliases[keys.digest(after.encode())] = before
+
+    def _is_live(self, value: object) -> bool:
+        try:
+            self.scope.dumps(value)
+        except Unsaveable:
+            return True
+        return False
+
+    def _is_reserved(self, slot: Slot) -> bool:
+        """Whether a recorded call that is yet to be replayed sent the write with this number."""
+        owners = self.frame.part(CallLog).owners.get(slot)
+        return bool(owners) and all(nest.key not in (owners or ()) for nest in nests())
+
+    def defer(self, declaration: Declaration, args: Any, kwargs: Any) -> None:
+        sending = self.prepare(declaration, args, kwargs)
+        variable = self._variable(declaration, sending.name)
+        try:
+            data = self.scope.dumps((None if variable else declaration, args, kwargs))
+        except Unsaveable as error:
+            message = f"`{sending.name}.defer` must save what it will send, and {error}. Pass plain data."
+            raise DurableError(Problem.USAGE, message) from None
+        self._declarations[sending.key] = declaration
+        self.frame.defer([[sending.key, sending.name, variable, base64.b64encode(data).decode(), sending.likeness]])
+
+    def _variable(self, declaration: Declaration, name: str) -> str:
+        namespace = self.frame.runtime.namespace
+        if _declared(namespace.get(name)) is declaration:
+            return name
+        return next((name for name, value in list(namespace.items()) if _declared(value) is declaration), "")
+
+    def vet_deferred(self) -> None:
+        """By now every write has come up, in whatever order."""
+        for key, name, _, _, likeness in self.frame.deferred:
+            if key not in self.step.writes and (earlier := self.expected.overtaken() or self.expected.twin(likeness)):
+                raise self.refuse_other(name, earlier)
+
+    def deferred(self) -> Iterator[tuple[Declaration, Sending, Any, Any]]:
+        namespace = self.frame.runtime.namespace
+        self.frame.slots.claim((deferred[0], 0) for deferred in self.frame.deferred)
+        for key, _, variable, data, likeness in self.frame.deferred:
+            saved, args, kwargs = cast(Any, self.scope.loads(base64.b64decode(data)))
+            declaration = self._declarations.get(key) or saved or _declared(namespace.get(variable))
+            if declaration is None:
+                raise DurableError(Problem.USAGE, f"`{variable}` is no longer a durable.write. Define it again.")
+            sending = Sending(self, declaration, key, None, [])
+            sending.likeness = likeness
+            yield declaration, sending, args, kwargs
+
+    def refuse_other(self, name: str, earlier: Write) -> DurableStop:
+        other = "with other arguments than" if name == earlier.function else f"in place of `{earlier.function}`, sent"
+        advice = "If they hold a time or a random value, give the write a `key=` that does not."
+        return self.refuse(f"is unchanged, but calls `{name}` {other} {age(time.time() - earlier.at)} ago", advice)
+
+    def refuse(self, what: str, advice: str) -> DurableStop:
+        name = self.frame.cell.key
+        message = f'step "{name}" {what}.\n{advice} To send it, run `%durable allow-repeat-writes {name}`'
+        ending = ", or pass `--allow-repeat-writes` to nb-durable." if self.frame.runtime.headless else "."
+        return self.frame.halt(DurableStop(Problem.UNCONFIRMED_WRITE, message + ending))
+
+    def summary(self) -> list[str]:
+        now = time.time()
+        lines = [f"`{write.function}` not sent again (sent {age(now - write.at)} ago)" for write in self.spared[:3]]
+        if len(self.spared) > 3:
+            lines.append(f"{len(self.spared) - 3:,} more writes not sent again")
+        if self.visit.answer and not self.visit.verdict.replays and (missing := self.expected.missing()):
+            lines.append(f"{len(missing):,} of its earlier writes did not come up again")
+        return lines
+
+
+def _declared(value: object) -> Any:
+    return value.__dict__.get("nb_durable_write") if type(value) is type(_declared) else None
