@@ -9,6 +9,7 @@ from pathlib import Path
 from nb_durable.errors import DurableError, Problem
 from nb_durable.journal.disk import Disk
 from nb_durable.journal.faults import moved_on
+from nb_durable.journal.lock import Lock
 from nb_durable.journal.meta import Meta
 from nb_durable.journal.mirror.lease import Lease, is_held
 from nb_durable.journal.mirror.remote import Remote, Standing, run_name
@@ -40,6 +41,9 @@ class MirroredRef(RunRef):
     def local_owner(self) -> int | None:
         return self._local().local_owner()
 
+    def lock(self, wait: float) -> Lock:
+        return self._local().lock(wait)
+
     def read(self) -> Reader:
         for _ in range(_READ_TRIES):
             try:
@@ -55,7 +59,7 @@ class MirroredRef(RunRef):
         self._refresh()
         check_outside(self._settings, self.meta.workspace)
         if self._state_disk.exists(self.folder):
-            self._local().lock(wait).close()
+            self.lock(wait).close()
         with self.read() as reader:
             if accept:
                 accept(reader)
