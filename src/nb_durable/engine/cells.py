@@ -88,6 +88,11 @@ def _names(tree: ast.AST) -> set[str]:
     return {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
 
 
+def presumed_used(names: Iterable[str]) -> str | None:
+    """Where the later cells are unknown, they may use any variable, but hardly one attribute of it."""
+    return next((name for name in names if "." not in name), None)
+
+
 class Outline:
     """The code cells of a saved notebook, in order."""
 
@@ -99,10 +104,17 @@ class Outline:
         """The first of `names` that a later cell may use, directly or through a function defined above."""
         index = self.positions.get(cell.key)
         if index is None or self.cells[index].digest != cell.digest:
-            return next(iter(names), None)  # the saved notebook is behind the editor
+            return presumed_used(names)  # the saved notebook is behind the editor
         return next((name for name in names if self._uses(index, name)), None)
 
+    def _codes_after(self, index: int) -> list[Code]:
+        """The later cells, and those above whose functions they may call."""
+        return [cell.code for n, cell in enumerate(self.cells) if cell.code and (n > index or cell.closures)]
+
     def _uses(self, index: int, name: str) -> bool:
+        name, _, attribute = name.partition(".")  # the value was saved, but for this one attribute
+        if attribute and not any(attribute in code.attributes for code in self._codes_after(index)):
+            return False
         above = [closure for cell in self.cells[: index + 1] for closure in cell.closures]
         ways = {name}
         while more := {holder for used, holders in above if ways & used for holder in holders} - ways:

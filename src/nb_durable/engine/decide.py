@@ -135,11 +135,11 @@ def unreplayable(recording: Recording, options: Options, world: World) -> str | 
         return f"`{name}` was not recorded"
     if "" in recording.live:
         return recording.live[""]
-    live = [name for name in recording.live if name not in options.drop]
+    live = [name for name in recording.live if name.partition(".")[0] not in options.drop]
     if live and (name := world.needed(live)):
         return (
             f"`{name}` is {recording.live[name]}, which cannot be saved, and a later cell may use it "
-            f"(make it in a plain cell, or add `--drop {name}`)"
+            f"(make it in a plain cell, or add `--drop {name.partition('.')[0]}`)"
         )
     return None
 

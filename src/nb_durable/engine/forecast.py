@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from nb_durable import host
 from nb_durable.engine.archive import Archive
-from nb_durable.engine.cells import Cell, Outline
+from nb_durable.engine.cells import Cell, Outline, presumed_used
 from nb_durable.engine.decide import name_input
 from nb_durable.engine.files import Ledger
 from nb_durable.engine.flow import Flow
@@ -38,7 +38,7 @@ class Forecast:
         return self.ledger.lost(answer)
 
     def needed(self, names: Collection[str]) -> str | None:
-        return self.outline.used_after(self.cell, names) if self.outline and self.cell else next(iter(names))
+        return self.outline.used_after(self.cell, names) if self.outline and self.cell else presumed_used(names)
 
 
 @dataclass
