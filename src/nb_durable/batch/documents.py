@@ -8,8 +8,9 @@ from typing_extensions import TypedDict  # pydantic cannot read typing's own bef
 
 from nb_durable.engine.archive import Archive
 from nb_durable.engine.events import timestamp
+from nb_durable.engine.forecast import Sight
 from nb_durable.engine.joining import Summary
-from nb_durable.engine.plan import Plan, Row, Sight, make_plan
+from nb_durable.engine.plan import Plan, Row, make_plan
 from nb_durable.engine.run import Run, Status
 
 

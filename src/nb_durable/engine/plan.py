@@ -256,7 +256,7 @@ class _Planner:
         if answer and verdict.replays:
             self.world.ledger.advance(answer)
             since = answer.seq
-            newer = self.flow.newer(inputs, max(answer.seq, answer.checked))
+            newer = self.flow.newer(inputs, max(answer.seq, answer.checked - 1))
             if newer and not (row.reached or step.keep):
                 row.doubtful, since, source = True, NOT_YET, newer.source
             if row.mark is Mark.REPLAY and not (row.reached or verdict.cause):

@@ -6,6 +6,7 @@ So this module imports next to nothing.
 
 from __future__ import annotations
 
+import re
 import sys
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from jupyter_core.paths import jupyter_config_dir
 from nb_durable.errors import DurableError, Problem
 
 STARTUP = Path("etc", "ipython", "startup", "50-nb-durable.py")
+_SHOWS_THE_PLAN = re.compile(r"^\s*%(\w*load_ext\s+nb_durable|durable(\s+plan)?)\s*(#.*)?$", re.MULTILINE)
 
 
 def _flag() -> Path:
@@ -46,6 +48,8 @@ def start(shell: Any) -> None:
         return
     from nb_durable.kernel.extension import load
 
+    if "nb_durable" in shell.extension_manager.loaded:
+        return
     extension = load(shell)
     shell.extension_manager.loaded.add("nb_durable")
 
@@ -53,7 +57,7 @@ def start(shell: Any) -> None:
         """There is nowhere to show the plan until the user's first cell."""
         if info.store_history:
             shell.events.unregister("pre_run_cell", greet)
-            if not extension.sources.cell(info.raw_cell).ours:
+            if not _SHOWS_THE_PLAN.search(info.raw_cell):
                 extension.notebook.identify()
                 extension.greet()
 

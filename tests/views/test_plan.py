@@ -1,0 +1,204 @@
+"""The plan says what a resume then does."""
+
+import os
+import re
+
+from support.lab import LOAD, split
+
+
+def lines(shown):
+    """The last plan among these outputs, as {name: "mark reason"}."""
+    text = [output for output in shown.ours if output["metadata"]["nb_durable"]["event"] == "plan"][-1]
+    found = re.findall(r"^ +\d+ (\S) (.+?)  +(?:~?[\d.]+ \w+  )?(.*)$", text["data"]["text/plain"], re.M)
+    return {name: f"{mark} {reason}" for mark, name, reason in found}
+
+
+def plan(kernel):
+    return lines(kernel.execute("%durable plan"))
+
+
+PIPELINE = """
+import os
+rate = 1
+---
+os.environ["REGION"] = "eu"
+---
+%%step load
+raw = open("data.csv").read()
+---
+%%step clean
+rows = raw.split()
+---
+total = len(rows)
+---
+%%step count
+double = total * 2
+---
+%%step scale
+scaled = rate * 2
+---
+%%step region
+where = os.environ["REGION"]
+---
+%%step export
+open("out.txt", "w").write("text")
+---
+%%step check
+text = open("out.txt").read()
+---
+%%step edited
+version = 1
+---
+%%step before
+kept = 7
+---
+%%step deleted
+unused = 0
+---
+%%step never --when "1 > 2"
+never = 1
+---
+%%step last
+witness.crash()
+---
+%%step after
+print("end")
+"""
+
+
+def test_the_plan_follows_each_kind_of_change_down_the_notebook(lab):
+    (lab.work / "data.csv").write_text("a b")
+    assert not lab.run(PIPELINE)[0].ours
+    (lab.work / "data.csv").write_text("a b c")
+    (lab.work / "out.txt").unlink()
+    edited = PIPELINE.replace("rate = 1", "rate = 2").replace("version = 1", "version = 2")
+    edited = edited.replace("step before", "step renamed").replace("%%step deleted\nunused = 0\n---\n", "")
+    shown = lab.run(edited + "---\n%durable")
+    assert lines(shown[0]) == {
+        "load": "▶ data.csv changed",
+        "clean": '✓ replay, if "load" gives the same values',
+        "count": '✓ replay, if "load" gives the same values',
+        "scale": "✓ replay, if an edited cell above gives the same values",
+        "region": "✓ replay, if $REGION is set as before",
+        "export": "▶ out.txt is not as the run left it",
+        "check": '✓ replay, if "export" gives the same values',
+        "edited": "▶ its code changed",
+        "renamed": "✓ replay, if its inputs hold",
+        "never": "✓ skip, while `1 > 2` is false",
+        "last": "▶ it was interrupted",
+        "after": "▶ not run yet",
+    }
+    assert re.match(r"Run \w{8}, attempt 2, notebook.ipynb \(stopped\)\nReplay saves", shown[0].said)
+    after = lines(shown[-1])
+    assert [name for name in after if after[name] == "✓ replayed"] == ["region", "check", "renamed"]
+    assert after["clean"] == "✓ ran again: `raw` changed · recorded"
+    assert (
+        re.search(r'title="count".*?Fed by</span><span[^>]*>(\w+)', shown[0].ours[0]["data"]["text/html"])[1] == "clean"
+    )
+
+
+def test_a_live_kernel_tells_what_has_happened_and_what_an_edit_will_do(lab):
+    cells = [LOAD, *split("%%step a\nx = 1\n---\n%%step b\ny = x + 1\n---\n%%step c\nz = 5")]
+    lab.save(cells)
+    with lab.kernel() as kernel:
+        kernel.run_all(cells)
+        assert set(plan(kernel).values()) == {"✓ ran · recorded"}
+        again = kernel.run_all(cells)
+        assert lines(again[0]) and not again[0].stdout
+        assert set(plan(kernel).values()) == {"✓ replayed"}
+
+        cells[1] = "%%step a\nx = 3"
+        lab.save(cells)
+        assert plan(kernel)["a"] == "▶ its code changed"
+        kernel.run_all(cells[:2], start=1)
+        assert plan(kernel) == {
+            "a": "✓ ran again: its code changed · recorded",
+            "b": '✓ replay, if "a" gives the same values',
+            "c": "✓ replay, if its inputs hold",
+        }
+        assert "nb_durable is off" in kernel.execute("%durable off\n%durable").said
+
+
+def test_a_saved_notebook_that_is_behind_the_editor_is_no_edit(lab):
+    lab.save([LOAD, "%%step fit\nx = 'saved'"])
+    os.utime(lab.notebook, (1e9, 1e9))
+    with lab.kernel() as kernel:
+        kernel.run_all([LOAD, "%%step fit\nx = 'typed'", "%%step new\ny = 1"])
+    with lab.kernel() as kernel:
+        assert lines(kernel.execute(LOAD)) == {
+            "fit": "✓ replay, if its inputs hold (going by its unsaved code)",
+            "new": "✓ replay, if its inputs hold",
+        }
+
+
+def test_a_step_that_was_found_out_of_date_is_not_promised_again(lab):
+    text = "import random\nseed = random.random()\n---\n%%step fit\nx = 1 / bool(seed)"
+    lab.run(text)
+    with lab.kernel() as kernel:
+        kernel.run_all([LOAD, "seed = 0", split(text)[1]])
+        expected = "▶ `seed` changed, and it has not been recorded since · ZeroDivisionError: division by zero"
+        assert plan(kernel)["fit"] == expected
+
+
+WRITES = """
+@durable.write(idempotent=True)
+def notify():
+    witness.crash()
+@durable.write
+def mail():
+    raise OSError("no answer")
+---
+open("plain.log", "a").write("x")
+---
+%%step publish
+open("log.txt", "a").write("v1")
+---
+%%step ask --allow-fail
+1 / 0
+---
+%%step announce
+notify.defer()
+"""
+
+
+def test_writes_are_warned_of_until_they_are_allowed(lab):
+    lab.run(WRITES)
+    cells = [LOAD, *split(WRITES.replace("v1", "v2"))]
+    lab.save(cells)
+    with lab.kernel() as kernel:
+        shown = kernel.run_all(cells)
+        assert lines(shown[0]) == {
+            "publish": "⚠ its code changed, and it appended to log.txt",
+            "ask": "✓ replay, if its inputs hold · its failure is allowed",
+            "announce": "↻ only its deferred writes are left",
+        }
+        assert "A plain cell will execute again, and it appended to plain.log" in shown[0].said
+        assert plan(kernel)["publish"] == "⚠ stopped to ask, since it appended to log.txt"
+        kernel.execute("%durable allow-repeat-writes")
+        assert plan(kernel)["publish"] == "▶ allowed to repeat its writes once"
+        kernel.run_all([*cells, "%%step send\nmail()"])
+        assert plan(kernel)["send"].startswith("⚠ `mail` may or may not have been sent")
+        detail = kernel.execute("%durable show").said
+        assert "Writes: `mail` not confirmed" in detail and "Error: OSError: no answer" in detail
+
+
+def test_an_interrupted_loop_shows_its_checkpoint_and_the_time_left(lab):
+    lab.run(
+        "import time\n---\n%%step train\nfor i in durable.loop(range(100), every=10):\n"
+        "    time.sleep(0.03)\n    if i == 25: witness.crash()"
+    )
+    (row,) = lab.plan().rows
+    assert (row.progress, row.checkpoint) == ((20, 100), True)
+    assert row.left >= 80 * 0.03 * 0.9
+
+
+def test_auto_mode_lists_the_slow_cells_and_counts_the_rest(lab):
+    text = "import time\nn = 1\n---\ntime.sleep(1.05); slow = n\n---\nwitness.crash()\n---\nprint(slow)"
+    lab.run(text, NB_DURABLE_AUTO=1)
+    with lab.kernel(NB_DURABLE_AUTO=1) as kernel:
+        greeting = kernel.execute(LOAD)
+        assert lines(greeting) == {
+            "time.sleep(1.05); slow = n": "✓ replay, if its inputs hold",
+            "witness.crash()": "▶ it was interrupted",
+        }
+        assert "Cells not executed yet: 1." in greeting.said
