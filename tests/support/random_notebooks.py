@@ -50,6 +50,7 @@ STATEMENTS = [
     *(
         "{x} = [{{'i': i, 'l': [{n}]}} for i in range(140)]",
         "{x} = [{y}] * 130",
+        "{x} = [(i, (0, 1), {{0: ([i],)}}) for i in range(135)]",
         "{x} = [Box([i]) for i in range(135)]",
         "{x} = [Pair(i, [i]) for i in range(135)]",
         "{x} = {y}[::2] if isinstance({y}, list) else {y}",

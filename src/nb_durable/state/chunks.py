@@ -7,7 +7,7 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, compress, count, repeat
-from operator import is_, is_not
+from operator import is_
 from typing import Any
 
 from nb_durable.state import atoms
@@ -28,7 +28,7 @@ _CONTAINERS = frozenset({list, dict, tuple})
 class Chunk(Leaf):
     """A run of items made only of atoms, tuples, lists and dicts, or of such records of one class, `cls`.
 
-    What can change in it are its members, none of which is in it twice. A member's place is its position among them,
+    Its members are its records and containers, none of them in it twice. A member's place is its position among them,
     layer by layer. Few are held by anything but their parent, and reference counts tell which: only those can be met
     again in a walk. `holders` is how many references to each item the container and its description account for.
     """
@@ -72,21 +72,16 @@ class Chunk(Leaf):
         return self._layers
 
     def members(self) -> list[Any]:
-        return [*chain.from_iterable(compress(layer, _mutable(layer)) for layer in self.layers())]
+        return [*chain.from_iterable(self.layers())]
 
     def find_shared(self) -> list[int]:
         """The positions of the members that something else may hold as well."""
-        self.shared, offset, layers = [], 0, self.layers()
-        # A tuple that is held elsewhere leads to what it holds, though no count shows it.
-        exposed = self.cls is not None and issubclass(self.cls, tuple)
-        for level, layer in enumerate(layers):
+        self.shared, offset = [], 0
+        for level, layer in enumerate(self.layers()):
             alone = ALONE + (1 if level else self.holders)
-            if exposed or max(map(sys.getrefcount, layer), default=0) > alone:
-                held = [exposed or references > alone for references in map(sys.getrefcount, layer)]
-                self.shared += compress(count(offset), compress(held, _mutable(layer)))
-                exposed = exposed or tuple in map(type, compress(layer, held))
-            if level + 1 < len(layers):
-                offset += sum(_mutable(layer))
+            if max(map(sys.getrefcount, layer), default=0) > alone:
+                self.shared += compress(count(offset), map(alone.__lt__, map(sys.getrefcount, layer)))
+            offset += len(layer)
         return self.shared
 
     def retyped(self) -> bool:
@@ -97,7 +92,7 @@ class Chunk(Leaf):
         if not self.depth or self.measure() != self.known:
             return not self.depth
         layers = self.layers()
-        return len(layers) == 1 or all(map(_same_members, self._find_layers(), layers))
+        return len(layers) == 1 or all(map(identical, self._find_layers(), layers))
 
     def measure(self) -> str:
         return atoms.digest(_plain(self.items(), self.cls))
@@ -106,14 +101,17 @@ class Chunk(Leaf):
         return atoms.encode(_plain(self.items(), self.cls))
 
     def _find_layers(self) -> Iterator[list[Any]]:
+        layer, depth = self.items(), self.depth
         if self.cls and not issubclass(self.cls, tuple):
-            yield [*self.items()]
-        items = _plain(self.items(), self.cls) if self.depth else ()
-        for level in range(self.depth):
-            layer = _containers(items)
-            yield layer
-            if level + 1 < self.depth:  # a key is never a list or a dict, and holds none
-                items = [*chain.from_iterable([each.values() if type(each) is dict else each for each in layer])]
+            yield [*layer]
+            layer = _plain(layer, self.cls)
+        elif self.cls:
+            yield [*layer]
+            layer, depth = [*chain.from_iterable(map(tuple.__iter__, layer))] if depth else (), depth - 1
+        for level in range(depth):
+            yield (layer := _containers(layer))
+            if level + 1 < depth:  # a key is never a list or a dict, and holds none
+                layer = [*chain.from_iterable([each.values() if type(each) is dict else each for each in layer])]
 
 
 def identical(a: Sequence[Any], b: Sequence[Any]) -> bool:
@@ -128,18 +126,10 @@ def identical(a: Sequence[Any], b: Sequence[Any]) -> bool:
     return ctypes.string_at(id(a) + header, size) == ctypes.string_at(id(b) + header, size)
 
 
-def _same_members(a: list[Any], b: list[Any]) -> bool:
-    return identical(a, b) or identical([*compress(a, _mutable(a))], [*compress(b, _mutable(b))])
-
-
 def _plain(items: Sequence[Any], record: type | None) -> Sequence[Any]:
     if record is None:
         return items
     return tuple(map(tuple, map(tuple.__iter__, items)) if issubclass(record, tuple) else map(vars, items))
-
-
-def _mutable(layer: Sequence[Any]) -> Iterator[bool]:
-    return map(is_not, map(type, layer), repeat(tuple))
 
 
 def _containers(items: Sequence[Any]) -> list[Any]:

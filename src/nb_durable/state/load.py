@@ -134,7 +134,7 @@ class Loader:
                 yield part, _FILLED
 
     def _before_filling(self, ordinal: int, parts: list[int], contents: list[int]) -> Iterator[Condition]:
-        """All must exist, and what filling looks into must be full: keys that are hashed, containers that are copied."""
+        """All must exist, and what filling looks into must be full: keys to be hashed, containers to be copied."""
         yield from ((each, _MADE) for each in (ordinal, *contents))
         _, fill, _, state = self._rows[ordinal]
         function = fill and self._named(fill)

@@ -253,7 +253,7 @@ class Walk:
 
     def _meet(self, obj: Any, temporary: bool) -> Any:
         kind = type(obj)
-        if self.older and self.older.outdated and (kind in (list, dict) or kind in RECORDS):
+        if self.older and self.older.outdated and (kind in (list, dict, tuple) or kind in RECORDS):
             self.older.register_shared()
             if ref := self.older.index.get(id(obj)):
                 return ref
@@ -324,9 +324,10 @@ class Walk:
         return encoded
 
     def _unseen(self, chunk: Chunk, positions: list[int]) -> bool:
-        places = set(map(id, map(chunk.members().__getitem__, positions)))
+        members = map(chunk.members().__getitem__, positions)
+        places = [id(each) for each in members if type(each) is not tuple or not is_inline(each)]
         walks = [self, self.older] if self.older else [self]
-        return len(places) == len(positions) and all(walk.index.keys().isdisjoint(places) for walk in walks)
+        return len(set(places)) == len(places) and all(walk.index.keys().isdisjoint(places) for walk in walks)
 
     def chunks_of(self, obj: object) -> dict[int, Node]:
         ref = self.index.get(id(obj))

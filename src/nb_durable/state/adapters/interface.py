@@ -33,6 +33,6 @@ class Adapter:
     added: Callable[[], list[tuple[type, str]]] | None = None
     """The attributes that its extensible classes have gained since its import."""
     unshare: Callable[[list[Any], Callable[[object], bool]], None] | None = None
-    """For copy-on-write. It is given the values that a step read, and a test for what a restore is about to write to."""
+    """For copy-on-write. It is given the values that a step read, and a test for what a restore will write to."""
     values: Mapping[str, Describer] = field(default_factory=dict)
     """How to describe instances of its classes, and of their subclasses, by the name of the class."""

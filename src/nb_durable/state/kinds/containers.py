@@ -81,7 +81,9 @@ def fill_array(obj: array.array[Any], content: bytes) -> None:
 
 
 def content_of(member: Any) -> Any:
-    return member.copy() if type(member) in (list, dict) else vars(member)
+    if type(member) in (list, dict):
+        return member.copy()
+    return None if isinstance(member, tuple) else vars(member)
 
 
 def fill_members(members: list[Any], *contents: Any) -> None:
@@ -92,7 +94,7 @@ def fill_members(members: list[Any], *contents: Any) -> None:
         elif type(member) is dict:
             member.clear()
             member.update(content)
-        else:
+        elif content is not None:
             object.__setattr__(member, "__dict__", content)
 
 
