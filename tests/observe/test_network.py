@@ -28,9 +28,9 @@ def server(notebook, monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.status, server.reply_headers, server.body = 200, {}, b"one"
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
         notebook.names["url"] = f"http://127.0.0.1:{server.server_port}"
         notebook.plain("import asyncio, httpx, requests, smtplib, urllib.request, urllib3, tornado.httpclient")
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
         yield server
         server.shutdown()
 

@@ -1,7 +1,10 @@
+import os
 import sys
 from types import ModuleType
 
 import pytest
+
+from nb_durable.observe.workers import open_report
 
 WORK = "from pathlib import Path\ndef copy(n):\n    Path(f'{n}.out').write_text(open(f'{n}.txt').read())\n"
 
@@ -31,11 +34,28 @@ def test_a_workers_files_are_seen_in_each_step_that_uses_it(notebook, start, use
     assert notebook.changed(seen)
 
 
+def test_a_late_worker_does_not_open_whatever_took_the_reports_descriptor():
+    with open(os.devnull) as other, pytest.raises(FileNotFoundError):
+        open_report(f"/proc/self/fd/{other.fileno()}", "/tmp/report (deleted)")
+
+
 def test_joblibs_own_files_are_no_inputs(notebook):
     seen = notebook.step(
         "import numpy as np, joblib\njoblib.Parallel(2)(joblib.delayed(np.sum)(np.ones(300_000)) for _ in range(2))"
     )
+    notebook.plain("joblib.externals.loky.get_reusable_executor().shutdown()")
     assert (seen.inputs, seen.wrote, seen.marks, seen.commands) == ({}, {}, [], [])
+
+
+def test_a_librarys_log_and_resumed_download_are_not_marked(notebook):
+    library = {"__name__": "hub", "__file__": "/site-packages/hub.py"}
+    exec(
+        "import os\ndef get(to):\n for end in '.log', '.part': open(to + end, 'a').close()\n os.rename(to + end, to)",
+        library,
+    )
+    notebook.names["get"] = library["get"]
+    seen = notebook.step("get('model')")
+    assert (seen.marks, seen.inputs, notebook.short(seen.wrote)) == ([], {}, {"model"})
 
 
 def test_a_file_named_to_a_library_with_no_hook_counts(notebook, monkeypatch):

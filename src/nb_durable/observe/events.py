@@ -28,6 +28,8 @@ FILE_CONDUITS = Packages(
 )
 # These search the import path, and so the workspace, for plug-ins and metadata.
 _SEARCHERS = Packages("importlib importlib_metadata pkgutil pkg_resources entrypoints")
+# A library's logs, locks and unfinished downloads.
+_BY_PRODUCTS = (".log", ".lock", ".incomplete", ".part", ".partial")
 _BOOKKEEPERS = Packages(BOOKKEEPERS)
 
 
@@ -118,7 +120,10 @@ class Events(World):
         watches = [watch for watch in self.watches if watch.tracks(path)]
         if not (watches or access is Access.APPEND) or not self._counts(path, place := self.places.of(path)):
             return
-        reported = place is not Place.TEMP or self._named(path)
+        if path.endswith(_BY_PRODUCTS):
+            reported = self.places.only_through(FILE_CONDUITS)
+        else:
+            reported = place is not Place.TEMP or self._named(path)
         if access is Access.APPEND and reported and self.lasts(path):
             self.mark(f"appended to {shown(path)}")
         for watch in watches:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Collection, Container, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,6 +12,7 @@ from nb_durable.observe.events import DECLARED, Events
 from nb_durable.observe.file_log import CallLog
 from nb_durable.observe.patches import Patches, names_in, quiet
 from nb_durable.observe.watch import Watch
+from nb_durable.observe.workers import open_report
 
 
 class Observer:
@@ -69,9 +69,9 @@ class Observer:
         self._patches.close()
 
 
-def join_as_worker(report: str, ignore: list[str]) -> None:
+def join_as_worker(path: str, name: str, ignore: list[str]) -> None:
     """Called in a new worker process, so that the kernel learns which files it uses."""
-    descriptor = os.open(report, os.O_RDWR | os.O_APPEND)
+    descriptor = open_report(path, name)
     Observer({}, ignore=list(map(Path, ignore)))._events.workers.join(descriptor)
 
 

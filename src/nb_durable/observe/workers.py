@@ -29,7 +29,7 @@ _JOIN = """
 import contextlib
 with contextlib.suppress(ImportError, OSError):
     from nb_durable.observe.observer import join_as_worker
-    join_as_worker({path!r}, {ignore!r})
+    join_as_worker({path!r}, {name!r}, {ignore!r})
 """
 
 
@@ -104,8 +104,19 @@ class Workers:
         if not self._file:
             return None
         path = f"/proc/{os.getpid()}/fd/{self._file.fileno()}"
-        code = _JOIN.format(path=path, ignore=list(map(str, self._events.ignore)))
+        code = _JOIN.format(path=path, name=os.readlink(path), ignore=list(map(str, self._events.ignore)))
         return lambda data: data.update(nb_durable=_OnArrival(code))
+
+
+def open_report(path: str, name: str) -> int:
+    """The kernel may have closed the file by now and given its number to another, which must not be opened."""
+    handle = os.open(path, os.O_PATH)
+    try:
+        if os.readlink(link := f"/proc/self/fd/{handle}") != name:
+            raise FileNotFoundError(name)
+        return os.open(link, os.O_RDWR | os.O_APPEND)
+    finally:
+        os.close(handle)
 
 
 class _OnArrival:
