@@ -124,7 +124,8 @@ class Run:
 
     def step(self, key: str) -> Step:
         if key not in self.steps:
-            self.steps[key] = Step(key, key, f"calls:{key}:{self.seq}")
+            # No record marks the first call of a plain cell, so the name of their log cannot depend on when.
+            self.steps[key] = Step(key, key, "calls" if key == PLAIN else f"calls:{key}:{self.seq}")
         return self.steps[key]
 
     def abandon(self) -> None:
