@@ -83,9 +83,12 @@ class Ledger:
             return same_version(token, self._wrote(writer)[path])
         if holds(key, token, self._archive.reader.digest):
             return True
-        # It read the file as it was before the run wrote it.
-        earlier = (self._wrote(answer)[path] for answer in self.writers[path] if answer.seq < seq)
-        return path not in self._above and path in later and not any(same_version(token, v) for v in earlier)
+        if path in self._above or path not in later:
+            return False
+        # It read the file as the run found it, unless that version came from a writer on the same way down.
+        attempt = next(answer.used for answer in self.writers[path] if answer.seq >= seq)
+        before = [answer for answer in self.writers[path] if answer.seq < seq and answer.used >= attempt]
+        return not any(same_version(token, self._wrote(answer)[path]) for answer in before)
 
     def _ahead(self, path: str, seq: int) -> bool:
         """Whether the file is as an answer left it that execution has yet to reach."""
