@@ -10,6 +10,8 @@ from itertools import chain, compress, count, repeat
 from operator import is_
 from typing import Any
 
+import xxhash
+
 from nb_durable.state import atoms
 from nb_durable.state.atoms import ATOMS
 from nb_durable.state.leaves import Leaf
@@ -122,8 +124,11 @@ def identical(a: Sequence[Any], b: Sequence[Any]) -> bool:
     import ctypes
 
     # A tuple's items follow its header as an array of addresses.
-    header, size = tuple.__basicsize__, len(a) * tuple.__itemsize__
-    return ctypes.string_at(id(a) + header, size) == ctypes.string_at(id(b) + header, size)
+    addresses = ctypes.c_char * (len(a) * tuple.__itemsize__)
+    one, other = (
+        xxhash.xxh3_128_digest(memoryview(addresses.from_address(id(each) + tuple.__basicsize__))) for each in (a, b)
+    )
+    return one == other
 
 
 def _plain(items: Sequence[Any], record: type | None) -> Sequence[Any]:
