@@ -13,8 +13,7 @@ from nb_durable.engine.decide import OUTSIDE_KINDS, Cause, Mark, Verdict, decide
 from nb_durable.engine.forecast import Forecast
 from nb_durable.engine.frame import Frame
 from nb_durable.engine.lineage import predecessor
-from nb_durable.engine.loops.checkpoint import Basis
-from nb_durable.engine.loops.loop import bases
+from nb_durable.engine.loops.basis import Basis, bases
 from nb_durable.engine.recording import Recording
 from nb_durable.engine.run import Answer, Status
 from nb_durable.engine.runtime import Runtime

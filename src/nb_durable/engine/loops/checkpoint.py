@@ -4,31 +4,22 @@ from __future__ import annotations
 
 import os
 import time
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from nb_durable.engine import capture
 from nb_durable.engine.attempt import Collector
 from nb_durable.engine.decide import OUTSIDE_KINDS, kind_of, name_changes, shorten
 from nb_durable.engine.frame import Frame
-from nb_durable.engine.loops.code import Prefix
+from nb_durable.engine.loops.basis import Basis
 from nb_durable.engine.loops.files import Carried
 from nb_durable.engine.loops.items import Items
 from nb_durable.engine.recording import Recording
 from nb_durable.journal import NoRoom
 from nb_durable.observe import ABSENT, Seen, file_version, same_version
-from nb_durable.state import Reading, Unrestorable
+from nb_durable.state import Unrestorable
 
 if TYPE_CHECKING:
     from nb_durable.engine.visit import Visit
-
-
-class Basis(NamedTuple):
-    """The code down to a loop, and what that code read when the step began."""
-
-    prefix: Prefix
-    digest: str
-    reading: Reading
 
 
 class Checkpoint:
@@ -50,7 +41,7 @@ class Checkpoint:
     def _lineage(self, recording: Recording) -> str:
         """A constant that was left out of the code counts after all, if a function reads it."""
         names = sorted(name for name in self._basis.prefix.spare if f"var:{name}" in recording.inputs)
-        facts = (self._basis.digest, self._above, [self._runtime.namespace.get(name) for name in names])
+        facts = (self._basis.code.digest, self._above, [self._runtime.namespace.get(name) for name in names])
         return self._attempt.journal.digest(repr(facts).encode())
 
     def _seen(self) -> Seen:
@@ -69,8 +60,9 @@ class Checkpoint:
             if ttl is not None and time.time() - record["at"] > ttl:
                 return "its checkpoint is too old"
             inputs = {key: t for key, t in recording.inputs.items() if key.partition(":")[2] not in recording.wrote}
-            reading, ledger = self._basis.reading, self._runtime.ledger
-            if changed := capture.changed(replace(recording, inputs=inputs), record["seq"], reading, ledger):
+            own = record["seq"] >= self._visit.first_seq  # of an earlier try, which began from the same state
+            changed = [] if own else self._basis.changed(recording)
+            if changed := changed + self._runtime.ledger.changed(inputs, record["seq"]):
                 return name_changes(changed, self._workspace)
             return self._lost_file(recording)
 
@@ -94,6 +86,7 @@ class Checkpoint:
             outputs = archive.outputs(recording)
             extra = self._basis.reading.restore(recording.manifest, self._attempt.journal.blobs, over=True)
             self._files.put_back(cast(Any, extra.get("files", {})))
+        self._basis.put_back(cast(Any, extra.get("counters", {})))
         items.restored(extra)
         frame.screen.show(outputs, clear=bool(outputs))
         frame.slots.restore(recording.counts)
@@ -107,7 +100,7 @@ class Checkpoint:
             self._files.flush()
             contents = self._files.contents()
             files = {shorten(path, self._workspace): data for path, data in contents.items()}
-            extra = items.saved() | ({"files": files} if files else {})
+            extra = {"files": files, "counters": (counters := basis.counters()), **items.saved()}
             drop = {*self._visit.options.drop, *basis.prefix.spare}
             changes = basis.reading.changes(extra=extra, drop=drop, completed=False)
             facts = Recording(
@@ -118,6 +111,7 @@ class Checkpoint:
                 recording = capture.save(facts, changes, self._seen(), sink, frame.screen.outputs())
                 if obstacle := self._advanced(recording.live, self._files.names(contents)):
                     return self.stop(obstacle)
+                recording.names = sorted({*recording.names, *counters})
                 blob = attempt.put(recording)
             except NoRoom as error:
                 return self.stop(str(error))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import dis
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from types import CodeType
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ class Prefix(NamedTuple):
     body: str
     spare: frozenset[str] = frozenset()  # constants that were left out of `source`
     counted: frozenset[int] = frozenset()  # lines of the loops whose range was left out
+    targets: frozenset[str] = frozenset()  # the loops' own variables
     sources: frozenset[str] | None = None  # the variables that the items come from, if that is known
 
 
@@ -45,8 +46,13 @@ def prefixes(python: str) -> Iterator[Prefix]:
             "\n".join(ast.unparse(ast.While(ast.Constant(True), loop.body, [])) for loop in loops),
             frozenset(spare),
             frozenset(counted),
-            frozenset(node.id for loop in loops for node in ast.walk(loop.iter) if isinstance(node, ast.Name)),
+            _names(loop.target for loop in loops),
+            _names(loop.iter for loop in loops),
         )
+
+
+def _names(trees: Iterable[ast.AST]) -> frozenset[str]:
+    return frozenset(node.id for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Name))
 
 
 def _loop_call(node: ast.expr) -> ast.Call | None:

@@ -7,20 +7,17 @@ import operator
 import sys
 import time
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from xxhash import xxh3_128_hexdigest
 
 from nb_durable.engine.frame import Frame, current_frame
-from nb_durable.engine.loops.checkpoint import Basis, Checkpoint
-from nb_durable.engine.loops.code import Prefix, drives_a_for, prefixes
+from nb_durable.engine.loops.checkpoint import Checkpoint
+from nb_durable.engine.loops.code import drives_a_for
 from nb_durable.engine.loops.items import Items, items_of
 from nb_durable.engine.nature import library_of
 from nb_durable.errors import DurableError, DurableStop, Problem
 from nb_durable.state import Unrestorable
-
-if TYPE_CHECKING:
-    from nb_durable.engine.visit import Visit
 
 T = TypeVar("T")
 _SHARE = 0.03  # of the loop's time; with the last checkpoint, the promise is 5%
@@ -64,16 +61,6 @@ class loop(Generic[T]):
         return frame.part(Loops).run(self._iterable, self._every, caller.f_lineno, has_bar)
 
 
-def bases(visit: Visit) -> list[Basis]:
-    """What each loop's code reads must be taken before the body executes."""
-    found = []
-    for prefix in prefixes(visit.cell.python) if "loop" in visit.cell.python else ():
-        code = visit.runtime.analyse(prefix.source)
-        found.append(Basis(prefix, code.digest, visit.runtime.scope.read(code)))
-        found[-1].reading.begin()
-    return found
-
-
 class Loops:
     """The checkpointed loops of one execution, which share one allowance of time."""
 
@@ -90,9 +77,7 @@ class Loops:
             yield from iterable
             return
         visit, began = self._visit, time.perf_counter()
-        python, cell = visit.cell.python, visit.cell.code
-        whole = Basis(Prefix(range(0), python, python), visit.cell.digest, visit.reading)
-        basis = next((basis for basis in visit.bases if line in basis.prefix.lines), whole)
+        basis = next((basis for basis in visit.bases if line in basis.prefix.lines), visit.bases[-1])
         checkpoint = Checkpoint(self._frame, visit, basis, self._count, self._above)
         self._spent += (looking := time.perf_counter() - began)
         self._cost = max(self._cost, _WRITE_TO_LOOK * looking)
@@ -100,7 +85,7 @@ class Loops:
         bar = iterable if any(library_of(kind) == "tqdm" for kind in type(iterable).__mro__) else None
         source = iterable if bar is None else bar.iterable
         total = (getattr(bar, "total", None) or operator.length_hint(source)) or None
-        made_here = basis.prefix.sources is None or bool(cell and basis.prefix.sources & cell.binds)
+        made_here = basis.prefix.sources is None or bool(basis.prefix.sources & basis.code.binds)
         items = items_of(source, visit.runtime.scope, counted=line in basis.prefix.counted, made_here=made_here)
         self._active = True
         try:
