@@ -44,7 +44,7 @@ def crash(lab, notebook, text):
 
 def test_a_crash_is_resumed_past_a_warning_and_the_reopened_notebook_shows_a_still_plan(lab, notebook):
     crash(lab, notebook, PUBLISHING)
-    notebook.run_first_cell()
+    notebook.run_cell(0)
     notebook.expect_states(load="to replay", publish="may repeat writes", report="to run")
     expect(notebook.plan).to_contain_text("attempt 2")
 

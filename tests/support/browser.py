@@ -80,8 +80,8 @@ class NotebookPage:
     def run_all(self):
         self.command("notebook:run-all-cells")
 
-    def run_first_cell(self):
-        self.evaluate("panel.content.activeCellIndex = 0")
+    def run_cell(self, index):
+        self.evaluate(f"panel.content.activeCellIndex = {index}")
         self.command("notebook:run-cell")
 
     def save(self):

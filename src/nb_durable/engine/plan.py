@@ -182,7 +182,7 @@ class _Planner:
         elif step.status is Status.SKIPPED:
             past = Verdict(Mark.REPLAY, "skipped by --when")
         else:
-            return self._future(step, cell), True
+            return self._future(step, cell), not step.allowed
         if self.over:
             return past, True
         passed = self.sight.trail is None or step.key in self.sight.trail

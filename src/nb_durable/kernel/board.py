@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import uuid
 from contextlib import suppress
 from dataclasses import replace
@@ -73,7 +72,6 @@ class Board:
     def _go_live(self) -> Controls:
         from nb_durable.views.controls import Controls
 
-        self._loop = asyncio.get_running_loop()
         self._controls, self._pacer = Controls(self._pressed), Pacer(self._redraw)
         return self._controls
 
@@ -116,7 +114,7 @@ class Board:
     def _pressed(self, words: list[str]) -> None:
         """A front end may deliver a press on a thread of its own, at any time. Commands belong between cells."""
         if not self._refused_as_busy():
-            self._loop.call_soon_threadsafe(self._obey, words)
+            self._extension.shell.kernel.io_loop.add_callback(self._obey, words)
 
     def _refused_as_busy(self) -> bool:
         if (busy := self._extension.endings.busy) and self._controls:

@@ -22,7 +22,7 @@ class Completion:
     def __init__(self, extension: Extension) -> None:
         self._extension = extension
 
-    @context_matcher(priority=100, identifier="nb_durable")
+    @context_matcher(priority=100, identifier="nb_durable")  # type: ignore[untyped-decorator]
     def matcher(self, context: CompletionContext) -> SimpleMatcherResult:
         if line := _LINE.fullmatch(context.text_until_cursor.rpartition("\n")[2]):
             *before, typed = re.split(r"\s+", line[2].lstrip())

@@ -72,7 +72,7 @@ class Extension:
             shell.user_ns,
             hidden=self._is_ipythons,
             analyse=self.sources.analyse,
-            request=self.request,
+            request=self._request_to_join,
             outline=lambda: self.notebook.known,
         )
         self.screen = Screen(shell)
@@ -112,22 +112,29 @@ class Extension:
         name, headless = notebook.identify() or notebook.stand_in(), notebook.headless
         parameters = joining.parameters_label(notebook.parameters) if headless else ""
         key = self.runtime.settings.run_key
-        notebook.outline()
         return joining.Request(notebook.workspace, name, headless, parameters, key, content=notebook.content())
+
+    def _request_to_join(self) -> joining.Request:
+        """The cells are analysed only now, so that loading with nothing to resume is quick."""
+        request = self.request()
+        self.notebook.outline()
+        return request
 
     def plan(self) -> Plan | None:
         """Of the run that this kernel has joined, or would join."""
         runtime = self.runtime
         with runtime.observer.quiet():
-            outline = self.notebook.outline()
-            sight = Sight(runtime.trail) if self.notebook.headless else Sight(runtime.trail, self.notebook.saved_at)
             if attempt := runtime.attempt:
                 with attempt.lock:
-                    return make_plan(attempt.archive, outline, sight=sight)
+                    return make_plan(attempt.archive, self.notebook.outline(), sight=self._sight())
             if not (ref := joining.choose(runtime.store, runtime.settings, self.request()).ref):
                 return None
             with inspect(ref) as archive:
-                return make_plan(archive, outline, resuming=True, sight=sight)
+                return make_plan(archive, self.notebook.outline(), resuming=True, sight=self._sight())
+
+    def _sight(self) -> Sight:
+        trail = self.runtime.trail
+        return Sight(trail) if self.notebook.headless else Sight(trail, self.notebook.saved_at)
 
     def greet(self) -> None:
         """Show the plan if there is something to resume. A fault is only named here: the first step raises it."""

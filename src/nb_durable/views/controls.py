@@ -23,7 +23,7 @@ class Controls:
         self._layout, self._style = self._own(ipywidgets.Layout()), self._own(ipywidgets.ButtonStyle())
         self._rows: dict[str, Row] = {}
         self._asked: list[str] = []
-        self._picked: str | None = None  # by the user
+        self._picked = ""  # the key of the step that the user chose
         self._drawing = False
         self._step = self._make(ipywidgets.Dropdown, description="Step")
         self._step.observe(self._pick, "value")
@@ -100,10 +100,11 @@ class Controls:
         self._actions.children = [self._step, self._redo, self._keep, *allow, self._refresh, self._new]
 
     def _press_keep(self) -> None:
-        self._press(["keep", self._step.value])
+        self._picked = self._step.value  # or the second half of a double click would keep the next step
+        self._press(["keep", self._picked])
 
     def _ask_redo(self) -> None:
-        row = self._rows[self._step.value]
+        row, self._picked = self._rows[self._step.value], self._step.value
         if row.seconds > _COSTLY or row.progress or row.spend:
             self._ask(f'Forget what "{row.name}" has recorded? That cannot be undone.', "redo", row.key)
         else:
