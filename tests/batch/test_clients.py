@@ -90,3 +90,9 @@ def test_the_command_finishes_what_plain_papermill_began(lab):
     assert refusal(lab, "resume", run).startswith("NBD-0013")
     assert result(lab, "run", lab.notebook, "-p", "n", 2, "-p", "name", "it's é")["id"] == run
     assert lab.counts() == {"load it's é": 1}
+
+
+def test_a_notebooks_own_parameters_comment_does_not_stop_a_resume(lab):
+    lab.run("# Parameters\nrate = 1\n---\n%%step a\nwitness.crash()", headless=True)
+    lab.restarted()
+    assert result(lab, "resume", lab.runs()[0].id)["status"] == "completed"

@@ -55,6 +55,20 @@ def test_a_run_is_named_by_a_unique_prefix_which_the_shell_completes(lab):
     assert offered == [run.id[:8] for run in lab.runs() if run.id[0] == shared]
 
 
+def test_runs_made_in_another_locale_are_listed_in_an_ascii_one(lab):
+    (folder := lab.work / "é").mkdir()
+    Store(Settings(lab.state)).create(folder, "é.ipynb", {}, {"type": "created", "at": 1.0}).close()
+    assert "stopped" in command(lab, "runs", LC_ALL="C", PYTHONUTF8=0, PYTHONCOERCECLOCALE=0).out
+
+
+def test_writing_to_standard_output_keeps_the_log_that_it_goes_to(tmp_path):
+    (log := tmp_path / "log").write_text("before\n")
+    code = "from nb_durable.batch.files import Path, write; write(Path('/dev/stdout'), 'after')"
+    with log.open("a") as stdout:
+        subprocess.run([sys.executable, "-c", code], stdout=stdout, check=True)
+    assert log.read_text() == "before\nafter"
+
+
 def test_help_imports_nothing_heavy(lab):
     shown = command(lab, "run", "--help", PYTHONPROFILEIMPORTTIME=1)
     assert "--restarts" in shown.out
@@ -62,8 +76,8 @@ def test_help_imports_nothing_heavy(lab):
 
 
 def test_papermill_does_not_pay_for_the_engine():
-    code = "import papermill, sys; print('nb_durable.batch.papermill_engine' in sys.modules, 'nb_durable.journal' in sys.modules)"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["True", "False"]
+    loaded = subprocess.check_output([sys.executable, "-c", "import papermill, sys; print(*sys.modules)"], text=True)
+    assert "nb_durable.batch.papermill_engine" in loaded and "nb_durable.journal" not in loaded
 
 
 CELL = {"cell_type": "code", "source": ["x = 'é'\n", "x"]}

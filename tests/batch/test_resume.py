@@ -1,7 +1,6 @@
 """`nb-durable resume`, and the commands that look after runs."""
 
 import shutil
-import sys
 
 from support.commands import command, refusal, result, save, snapshot
 
@@ -93,5 +92,5 @@ def test_a_forged_journal_is_refused_whatever_is_forced_and_new_goes_on(lab):
 def test_the_run_of_an_interactive_kernel_can_be_finished_unattended(lab):
     lab.run("%%step a\nwitness.ran('a')\n---\n%%step b\nwitness.crash()\nwitness.ran('b')")
     lab.restarted()
-    command(lab, "-m", "nb_durable.batch", "resume", lab.runs()[0].id, program=sys.executable.rpartition("/")[2])
+    command(lab, "resume", lab.runs()[0].id)
     assert lab.counts() == {"a": 1, "b": 1} and lab.plan().status == "completed"

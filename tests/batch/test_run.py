@@ -32,6 +32,17 @@ data + 1
 %%step report
 witness.ran("report")
 """
+TAGGED = """
+# tags: raises-exception
+1 / 0
+---
+# tags: skip-execution
+witness.ran("skipped")
+---
+%%step
+x = "é"
+witness.ran(os.path.basename(os.getcwd()))
+"""
 
 
 def test_a_failed_run_is_joined_and_a_completed_one_is_not(lab):
@@ -121,11 +132,7 @@ def test_a_secret_parameter_is_never_kept_and_is_given_again(lab):
 def test_a_notebook_as_people_save_it_runs_with_its_tags_and_no_journal(lab):
     folder = lab.work / "données 数据"
     folder.mkdir()
-    path = save(
-        lab,
-        "# tags: raises-exception\n1 / 0\n---\n# tags: skip-execution\nwitness.ran('skipped')\n---\n%%step\nx = 'é'\nwitness.ran(os.path.basename(os.getcwd()))",
-        folder / "é.ipynb",
-    )
+    path = save(lab, TAGGED, folder / "é.ipynb")
     cells = [
         {**cell, "id": None, "source": cell["source"].replace("\n", "\r\n")}
         for cell in json.loads(path.read_text())["cells"]

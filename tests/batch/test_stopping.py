@@ -47,7 +47,8 @@ def test_a_cell_that_ignores_the_interrupt_is_killed_and_not_restarted(lab):
 
 
 def test_killing_the_command_leaves_no_kernel_even_in_native_code(lab):
-    busy = "import subprocess, ctypes\nsubprocess.Popen(['sleep', '60'])\nwitness.ran('holding')\nctypes.PyDLL(None).sleep(60)"
+    busy = "import subprocess, ctypes\nsubprocess.Popen(['sleep', '60'])\n"
+    busy += "witness.ran('holding')\nctypes.PyDLL(None).sleep(60)"
     process = holding(lab, f"%%step busy\n{busy}")
     family = psutil.Process(process.pid).children(recursive=True)
     process.kill()

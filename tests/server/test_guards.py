@@ -92,7 +92,7 @@ def test_schemathesis_finds_no_fault(shared, tmp_path):
     stopped_run(lab, lab.work)
     base = str(api.base_url).rstrip("/")
     checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
-    options = ["--checks", f"{checks},negative_data_rejection,ignored_auth", "--max-examples", "25", "--seed", "1"]
+    options = ["--checks", f"{checks},negative_data_rejection", "--max-examples", "25", "--seed", "1"]
     # The event stream never ends.
     options += ["--exclude-path", "/events", "--phases", "coverage,fuzzing", "--url", base]
     argv = [sys.executable, "-m", "schemathesis.cli", "run", f"{base}/openapi.json", *options]

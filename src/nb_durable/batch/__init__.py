@@ -6,13 +6,15 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from nb_durable.batch.client import DurableClient, RunStopped
+    from nb_durable.batch.client import DurableClient
+    from nb_durable.batch.stopper import RunStopped
 
 __all__ = ["DurableClient", "RunStopped"]
+_HOMES = {"DurableClient": "client", "RunStopped": "stopper"}
 
 
 def __getattr__(name: str) -> Any:
-    """nbclient takes most of a second to import, which `nb-durable --help` must not pay."""
-    if name in __all__:
-        return getattr(import_module(f"{__name__}.client"), name)
+    """nbclient is slow to import, which `nb-durable --help` must not pay."""
+    if name in _HOMES:
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -17,7 +17,7 @@ from traitlets import Bool, Float, Integer, Unicode
 
 from nb_durable.batch import claim, kernels, outcome, parameters
 from nb_durable.batch.claim import Claim, Launch
-from nb_durable.batch.stopper import GRACE, RunStopped, Stopper
+from nb_durable.batch.stopper import GRACE, Stopper
 from nb_durable.batch.supervisor import Supervisor
 from nb_durable.engine.events import run_event
 from nb_durable.engine.run import Record, Status
@@ -25,8 +25,6 @@ from nb_durable.errors import DurableError, Refusal
 from nb_durable.kernel import identity
 from nb_durable.redact import redact_data, remember_secrets
 from nb_durable.settings import load_settings
-
-__all__ = ["DurableClient", "RunStopped"]
 
 
 class DurableClient(Supervisor):
@@ -162,7 +160,7 @@ class DurableClient(Supervisor):
                 await self.async_execute_cell(cell, index, execution_count=self.code_cells_executed + 1)
             except CellExecutionError as error:
                 if outcome.is_clean_exit(error):
-                    return
+                    break
                 raise
             except DeadKernelError:
                 if (task := asyncio.current_task()) and task.cancelling():  # nbclient takes that for a death

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import sys
 import time
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import nbformat
 
 from nb_durable.batch import files, parameters
 from nb_durable.batch.claim import Claim, Launch
-from nb_durable.batch.documents import text_of
 from nb_durable.batch.options import Options
-from nb_durable.batch.terminal import put, put_json
+from nb_durable.batch.terminal import put, put_json, text_of
 from nb_durable.batch.watcher import Watcher
 from nb_durable.engine.archive import inspect
 from nb_durable.engine.run import Record
@@ -81,6 +81,7 @@ class Console(Watcher):
             put_json(event, indent=None)
 
     def tick(self) -> None:
+        import_module("nb_durable.batch.report")  # the first tick comes while there is only the kernel to wait for
         output = self._options.output
         if self._dirty and output and time.monotonic() > self._save_at and not files.is_device(output):
             self.save()

@@ -6,6 +6,7 @@ from typing import Any, NotRequired
 
 from typing_extensions import TypedDict  # pydantic cannot read typing's own before Python 3.12
 
+from nb_durable.batch.terminal import text_of
 from nb_durable.engine.archive import Archive
 from nb_durable.engine.events import timestamp
 from nb_durable.engine.forecast import Sight
@@ -110,6 +111,12 @@ def error_outside_steps(run: Run) -> Error | None:
     return None if in_step and not error["code"] else error
 
 
+def error_notes(run: Run) -> list[str]:
+    """That error, for a plan, whose rows tell only of steps."""
+    error = error_outside_steps(run)
+    return [f"{error['code'] or ''} {error['title']}: {error['message']}".lstrip()] if error else []
+
+
 def of_summary(run: Summary) -> ListedRun:
     return ListedRun(
         id=run.id,
@@ -166,12 +173,3 @@ def _step(archive: Archive, row: Row) -> StepDocument:
     if row.error:
         document["error"] = row.error
     return document
-
-
-def text_of(kind: str, content: dict[str, Any]) -> str:
-    """One of a cell's outputs, as a terminal would have it."""
-    if kind == "stream":
-        return str(content["text"])
-    if kind in ("execute_result", "display_data") and (text := content["data"].get("text/plain")):
-        return f"{text}\n"
-    return f"{content['ename']}: {content['evalue']}\n" if kind == "error" else ""

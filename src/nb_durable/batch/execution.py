@@ -4,34 +4,29 @@ from __future__ import annotations
 
 import logging
 import os
-import re
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from nbclient.exceptions import CellExecutionError, DeadKernelError
 from nbformat import NotebookNode
 
-from nb_durable.batch import documents, files, outcome, parameters
+from nb_durable.batch import files, parameters
 from nb_durable.batch.claim import Claim, Launch
 from nb_durable.batch.client import DurableClient
 from nb_durable.batch.console import Console
 from nb_durable.batch.options import Options
-from nb_durable.batch.plans import forecast
-from nb_durable.batch.stopper import RunStopped, RunTimedOut
-from nb_durable.batch.terminal import Exit, exit_for, put, put_json
+from nb_durable.batch.stopper import RunStopped
+from nb_durable.batch.terminal import Exit, put
 from nb_durable.engine import joining
 from nb_durable.engine.archive import inspect
-from nb_durable.engine.plan import Plan
-from nb_durable.errors import DurableError, Problem, Refusal
+from nb_durable.errors import DurableError, Refusal
 from nb_durable.journal import RunRef, Store
-from nb_durable.redact import redact, redact_data
 from nb_durable.settings import load_settings
 
-_COLOURS = re.compile(r"\x1b\[[\d;]*m")
 _LAST_WORDS = 2000  # bytes of a dead kernel's stderr
 
 
@@ -62,7 +57,8 @@ class _Resumer(DurableClient):
 
 
 def resume(prefix: str, file: Path | None, options: Options, *, only_plan: bool) -> int:
-    from nb_durable.batch import resuming
+    from nb_durable.batch import documents, report, resuming
+    from nb_durable.batch.plans import forecast
 
     _check_files(options, file)
     ref = Store(load_settings(Path.cwd())).find(prefix)
@@ -76,7 +72,7 @@ def resume(prefix: str, file: Path | None, options: Options, *, only_plan: bool)
     if not only_plan:
         return _execute(_Resumer(ref, launch, objections, options), options)
     plan.notes += [f"A resume would stop with {objection}" for objection in objections]
-    _present(plan, documents.of_plan(plan), "plan", options)
+    report.present(plan, documents.of_plan(plan), "plan", options, [])
     return Exit.COMPLETED
 
 
@@ -135,69 +131,9 @@ def _execute(client: DurableClient, options: Options) -> int:
                 console.note(line)
     if client.claim or not client.run_id:
         console.save()
-    _report(client, options, error)
+    from nb_durable.batch import report
+
+    report.conclude(client, options, error)
     if console.unsaved:
         console.note(f"{options.output} could not be written: {console.unsaved.strerror}.")
-    return _exit_code(error) or (Exit.FAILED if console.unsaved else Exit.COMPLETED)
-
-
-def _report(client: DurableClient, options: Options, error: BaseException | None) -> None:
-    status, envelope = outcome.ending(error)
-    args = redact_data(parameters.values_of(client.nb))
-    document, plan = documents.bare(client.run_id, status, client.notebook_path or "", args), None
-    if envelope:
-        document["error"] = documents.Error(**envelope)  # type: ignore[typeddict-item]
-    if client.run_id:
-        try:
-            ref = client.claim.ref if client.claim else Store(load_settings(Path.cwd())).find(client.run_id)
-            with inspect(ref) as archive:
-                plan = forecast(archive)
-                if options.json or options.stream:
-                    document = documents.of_run(archive)
-        except Refusal as refusal:
-            if not (error or refusal.problem is Problem.NO_SUCH_RUN):  # a key outlives its run
-                raise
-    if error:
-        put(_explain(error), error=True)
-    _present(plan, document, "result", options)
-    if error and client.run_id:
-        put(f"Run {client.run_id[:8]} {status}. Go on with `nb-durable resume {client.run_id[:8]}`.", error=True)
-
-
-def _explain(error: BaseException) -> str:
-    if refusal := outcome.refusal_in(error):
-        return redact(str(refusal))
-    if isinstance(error, CellExecutionError):
-        return redact(_COLOURS.sub("", error.traceback)).strip()
-    return f"Timed out: {error}" if isinstance(error, RunTimedOut) else f"{str(error)[:1].upper()}{str(error)[1:]}."
-
-
-def _present(plan: Plan | None, document: Mapping[str, Any], kind: str, options: Options) -> None:
-    from nb_durable.views import markdown, mermaid, text
-
-    brief = f"The notebook {document['status']}."
-    if options.stream:
-        put_json({"type": kind, **document}, indent=None)
-    elif options.json:
-        put_json(document)
-    elif options.mermaid:
-        put(mermaid.as_mermaid(plan) if plan else "flowchart TD")
-    else:
-        put(text.as_text(plan, detail=options.verbose) if plan else brief)
-    if options.summary:
-        try:
-            files.write(options.summary, markdown.as_markdown(plan) if plan else f"{brief}\n")
-        except OSError as error:
-            put(f"{options.summary} could not be written: {error.strerror}.", error=True)
-
-
-def _exit_code(error: BaseException | None) -> int:
-    if isinstance(error, RunStopped):
-        return 128 + error.signal
-    if isinstance(error, CellExecutionError) and error.ename == "KeyboardInterrupt":
-        return Exit.INTERRUPTED
-    refusal = outcome.refusal_in(error)
-    # A mistake inside a cell is that cell's failure, not the command's usage.
-    if refusal and (refusal is error or refusal.problem is not Problem.USAGE):
-        return exit_for(refusal)
-    return Exit.FAILED if error else Exit.COMPLETED
+    return report.exit_code(error) or (Exit.FAILED if console.unsaved else Exit.COMPLETED)

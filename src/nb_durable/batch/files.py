@@ -81,7 +81,8 @@ def write(path: Path, text: str) -> None:
     """A reader finds the old content or the new, never a part."""
     data = text.encode(errors="backslashreplace")
     if is_device(path):
-        path.write_bytes(data)
+        with path.open("ab") as device:  # /dev/stdout may be a log, which must not be cut
+            device.write(data)
         return
     target = path.resolve()
     target.parent.mkdir(parents=True, exist_ok=True)

@@ -27,7 +27,7 @@ def checked(manager: KernelManager) -> KernelManager:
         spec = manager.kernel_spec
     except NoSuchKernel:
         installed = ", ".join(sorted(manager.kernel_spec_manager.find_kernel_specs()))
-        message = f"the notebook's kernel {name!r} is not installed. Choose one with `--kernel`: {installed}."
+        message = f"the kernel {name!r} is not installed. Choose one with `--kernel`: {installed}."
         raise bad("kernel", message) from None
     if spec and spec.language and spec.language.lower() != "python":
         raise bad("kernel", f"the kernel {name!r} runs {spec.language}. Choose a Python one with `--kernel`.")

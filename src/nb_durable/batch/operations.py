@@ -38,8 +38,7 @@ def show(prefix: str, *, as_json: bool, mermaid: bool = False, only_plan: bool =
         return put_json(documents.of_plan(plan))
     if run.args:
         plan.notes.append("Parameters: " + ", ".join(f"{name}={value!r}" for name, value in run.args.items()))
-    if error := documents.error_outside_steps(run):
-        plan.notes.append(f"{error['code'] or ''} {error['title']}: {error['message']}".lstrip())
+    plan.notes += documents.error_notes(run)
     return put(as_mermaid(plan) if mermaid else as_text(plan, detail=not only_plan))
 
 

@@ -20,9 +20,11 @@ from nb_durable.batch.plans import folder_of
 from nb_durable.engine import runner
 from nb_durable.engine.archive import Archive
 from nb_durable.engine.decide import kind_of, name_changes, shorten
+from nb_durable.engine.joining import parameters_label
 from nb_durable.engine.plan import Plan
 from nb_durable.engine.run import Status
 from nb_durable.errors import DurableError, Problem
+from nb_durable.kernel.notebook import PARAMETERS
 from nb_durable.kernel.sources import Sources, code_cells, source_of, tags_of
 from nb_durable.redact import redact_data
 from nb_durable.settings import load_settings
@@ -141,6 +143,9 @@ def _other_parameters(archive: Archive, launch: Launch) -> str | None:
             else None
         )
     # Another runner began it, and left only a digest of its parameters.
-    if "parameters" in ref.meta.labels and label_of(ref, archive.run) != launch.label:
+    # Its kernel takes any cell that begins like the injected one for that, so it may be one of the notebook's own.
+    alike = [text for text in map(source_of, code_cells(launch.notebook)) if text.startswith(PARAMETERS)]
+    labels = [launch.label] if values else [launch.label, *map(parameters_label, alike)]
+    if "parameters" in ref.meta.labels and label_of(ref, archive.run) not in labels:
         return "another runner began this run, with parameters that are not stored. Give the same ones with `--input`."
     return None

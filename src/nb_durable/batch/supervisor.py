@@ -11,12 +11,14 @@ from contextlib import ExitStack, asynccontextmanager, suppress
 from queue import Empty
 from typing import Any
 
+import zmq
 from jupyter_core.utils import ensure_async
 from nbclient import NotebookClient
 from nbclient.exceptions import DeadKernelError
 from nbclient.util import run_hook
 from nbformat import NotebookNode
 
+from nb_durable import __version__
 from nb_durable.batch.claim import Claim
 from nb_durable.batch.files import bad
 from nb_durable.batch.stopper import Stopper
@@ -70,6 +72,7 @@ class Supervisor(NotebookClient):
     async def _connect(self, manager: Any) -> None:
         if self.kc is None:
             self.kc = manager.client()
+            self.kc.context.setsockopt(zmq.RECONNECT_IVL, 10)  # by default, it finds the new kernel up to 0.1 s late
             await ensure_async(self.kc.start_channels())
             self.kc.allow_stdin = False
             await self._await_outputs()
@@ -117,8 +120,8 @@ class Supervisor(NotebookClient):
 
     async def _async_poll_kernel_alive(self) -> None:
         """nbclient looks once a second."""
-        assert self.km
-        while await ensure_async(self.km.is_alive()):
+        manager = self.km
+        while manager and await ensure_async(manager.is_alive()):
             await asyncio.sleep(_TICK)
         await asyncio.sleep(_TICK)  # for its last outputs
         assert self.task_poll_for_reply
@@ -148,9 +151,8 @@ class Supervisor(NotebookClient):
         answer = reply.get("user_expressions", {}).get("answer", reply)
         if "data" not in answer:
             why = f"{answer.get('ename')}: {answer.get('evalue')}"
-            message = (
-                f"the kernel {self.kernel_name!r} cannot load nb_durable ({why}). Install nb-durable in its Python."
-            )
+            remedy = f"Its Python needs nb-durable {__version__}, as this one has"
+            message = f"nb_durable does not start in the kernel {self.kernel_name!r} ({why}). {remedy}."
             raise bad("kernel", message)
         if envelope := json.loads(ast.literal_eval(answer["data"].get("text/plain", "'null'"))):
             raise DurableError.from_envelope(envelope)

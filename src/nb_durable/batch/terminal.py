@@ -6,6 +6,7 @@ import json
 import os
 import sys
 from enum import IntEnum
+from typing import Any
 
 from nb_durable.errors import Problem, Refusal
 
@@ -34,3 +35,12 @@ def put(text: str, *, error: bool = False, end: str = "\n") -> None:
 
 def put_json(document: object, *, indent: int | None = 2) -> None:
     put(json.dumps(document, indent=indent))
+
+
+def text_of(kind: str, content: dict[str, Any]) -> str:
+    """One of a cell's outputs, as a terminal would have it."""
+    if kind == "stream":
+        return str(content["text"])
+    if kind in ("execute_result", "display_data") and (text := content["data"].get("text/plain")):
+        return f"{text}\n"
+    return f"{content['ename']}: {content['evalue']}\n" if kind == "error" else ""

@@ -15,6 +15,7 @@ from pathlib import Path
 from nb_durable.engine.run import Record
 from nb_durable.errors import DurableError, Problem
 from nb_durable.journal import RunRef
+from nb_durable.journal.faults import writing
 from nb_durable.journal.lock import Owner
 
 _UNSEEN_FOR = 60.0  # how long a command that cannot be seen from here is taken to be starting its kernel
@@ -49,7 +50,7 @@ def admit(run: str, runner: Record | None, ticket: str | None) -> None:
 
 def ask_to_stop(ref: RunRef) -> None:
     """A file, not a signal: the command may be a thread of somebody's program, or in another container."""
-    with suppress(FileExistsError):
+    with writing(ref.folder), suppress(FileExistsError):
         os.close(os.open(ref.file(_STOP), os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
 
 

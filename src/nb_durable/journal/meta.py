@@ -49,4 +49,5 @@ def portable_name(workspace: Path, notebook: str) -> str:
 
 
 def workspace_hash(workspace: Path) -> str:
-    return hashlib.sha256(os.fsencode(os.path.normcase(workspace))).hexdigest()[:16]
+    """The same in every locale, as cron's may not be the user's."""
+    return hashlib.sha256(os.path.normcase(workspace).encode(errors="surrogateescape")).hexdigest()[:16]

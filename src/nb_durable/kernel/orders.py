@@ -48,8 +48,11 @@ def _begin(shell: Any, settings: Record, orders: Record, content: Record, secret
 
 def _end(shell: Any, status: str, error: Record | None) -> None:
     runtime = extension.load(shell).runtime
-    runtime.rejoin()
-    runtime.end(Status(status), error)
+    try:
+        runtime.rejoin()
+        runtime.end(Status(status), error)
+    finally:  # the client's caller may go on using the kernel
+        runtime.orders = Orders()
 
 
 _VERBS: dict[str, Callable[..., None]] = {"begin": _begin, "end": _end}
