@@ -1,0 +1,1 @@
+"""One module a group. Each has `run(options)`, which yields Markdown tables."""
