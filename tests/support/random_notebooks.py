@@ -50,6 +50,8 @@ STATEMENTS = [
     *(
         "{x} = [{{'i': i, 'l': [{n}]}} for i in range(140)]",
         "{x} = [{y}] * 130",
+        "{x} = [np.arange(3) + i for i in range(130)]",
+        "{x} = np.arange(99.0) * {n}",
         "{x} = [(i, (0, 1), {{0: ([i],)}}) for i in range(135)]",
         "{x} = [Box([i]) for i in range(135)]",
         "{x} = [Pair(i, [i]) for i in range(135)]",
@@ -87,7 +89,7 @@ def cell(rng, number):
 
 def picture(names):
     """The object graph, written out with no help from the code under test."""
-    numbers, arrays, lines, pending = {}, [], [], []
+    numbers, lines, pending = {}, [], []
 
     def show(obj):
         if isinstance(obj, int | float | str | enum.Enum | types.ModuleType | np.generic | None):
@@ -102,8 +104,7 @@ def picture(names):
     lines += (f"{name} = {show(names[name])}" for name in sorted(names) if not name.startswith("__"))
     for obj in pending:
         if isinstance(obj, np.ndarray):
-            content = obj.tolist(), [np.shares_memory(obj, other) for other in arrays]
-            arrays.append(obj)
+            content = obj.tolist(), show(obj.base)
         elif isinstance(obj, pd.DataFrame):
             content = obj.to_dict()
         elif isinstance(obj, set):

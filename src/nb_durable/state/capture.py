@@ -164,7 +164,7 @@ class Capture:
             changed = node.obj.members() if type(node.obj) is Chunk else [node.obj]
             stuck |= dict.fromkeys(map(id, changed), what(handle))
         if any(type(node.obj) is Chunk for node in self.drift.advanced):
-            live[""] = "it changed the class of an object in a long list"
+            live[""] = "it changed the class or the layout of an object in a long list"
         if stuck:
             live |= self._holders_anywhere(stuck)
         for key, node in keys.items():

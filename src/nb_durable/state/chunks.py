@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import gc
 import sys
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain, compress, count, repeat
+from itertools import chain, compress, count
 from operator import is_
 from typing import Any
 
@@ -15,14 +14,13 @@ import xxhash
 from nb_durable.state import atoms
 from nb_durable.state.atoms import ATOMS
 from nb_durable.state.leaves import Leaf
+from nb_durable.state.records import RECORDS, Records
 
 # A container of this many items is cut into chunks of CHUNK items.
 MANY = 128
 CHUNK = 4096
 # What sys.getrefcount, mapped over a sequence, says of an item that nothing else holds.
 ALONE = next(map(sys.getrefcount, [object()]))
-# Classes whose instances are nothing but their dict, or nothing but a tuple. They are added as they are met.
-RECORDS: set[type] = set()
 _DEEPEST = 24
 _CONTAINERS = frozenset({list, dict, tuple})
 
@@ -35,34 +33,36 @@ class Chunk(Leaf):
     again in a walk. `holders` is how many references to each item the container and its description account for.
     """
 
-    __slots__ = ("_layers", "all", "cls", "depth", "holders", "shared", "start")
+    __slots__ = ("_layers", "all", "cls", "depth", "form", "holders", "shared", "start")
 
-    def __init__(self, items: Sequence[Any], start: int, holders: int, depth: int, cls: type | None) -> None:
-        self.all, self.start, self.holders, self.depth, self.cls = items, start, holders, depth, cls
+    def __init__(
+        self, items: Sequence[Any], start: int, holders: int, depth: int, cls: Any, form: type[Records] | None
+    ) -> None:
+        self.all, self.start, self.holders, self.depth, self.cls, self.form = items, start, holders, depth, cls, form
         self.known = None
         self.shared: list[int] | None = None
         self._layers: list[list[Any]] | None = None
 
     @classmethod
     def of(cls, items: Sequence[Any], start: int, holders: int, is_atom: Callable[[type], bool]) -> Chunk | None:
-        run = items[start : start + CHUNK]
-        record = None if is_atom(type(run[0])) or type(run[0]) not in RECORDS else type(run[0])
-        if record and len(set(map(type, run))) > 1:
-            return None
-        depth = _depth(_plain(run, record), is_atom)
-        return None if depth is None else cls(items, start, holders, depth, record)
+        kind = type(items[start])
+        form = None if is_atom(kind) else RECORDS.get(kind)
+        chunk = cls(items, start, holders, 0, form and kind, form)
+        depth = None if chunk.misfits() else _depth(chunk.plain(), is_atom)
+        chunk.depth = depth or 0
+        return None if depth is None else chunk
 
     @classmethod
-    def restored(cls, plain: Sequence[Any], digest: str, depth: int, record: Any) -> Chunk:
-        items = plain
-        if record and issubclass(record, tuple):
-            items = list(map(tuple.__new__, repeat(record), plain))
-        elif record:
-            items = list(map(object.__new__, repeat(record, len(plain))))
-            deque(map(object.__setattr__, items, repeat("__dict__"), plain), 0)
-        chunk = cls(items, 0, 0, depth, record)
+    def restored(cls, plain: Sequence[Any], digest: str, depth: int, kind: Any, form: type[Records] | None) -> Chunk:
+        chunk = cls(form.build(kind, plain) if form else plain, 0, 0, depth, kind, form)
         chunk.known, chunk.shared = digest, []
         return chunk
+
+    def plain(self) -> Sequence[Any]:
+        return self.form.plain(self.items()) if self.form else self.items()
+
+    def can_change(self) -> bool:
+        return self.form.can_change(self.depth) if self.form else self.depth > 0
 
     def items(self) -> Sequence[Any]:
         return self.all[self.start : self.start + CHUNK]
@@ -86,30 +86,29 @@ class Chunk(Leaf):
             offset += len(layer)
         return self.shared
 
-    def retyped(self) -> bool:
-        return self.cls is not None and set(map(type, self.items())) != {self.cls}
+    def misfits(self) -> bool:
+        """Whether any of what should be records is not one, or is one no longer."""
+        items = self.items() if self.form else ()
+        return bool(self.form and (set(map(type, items)) != {self.cls} or not self.form.fit(items)))
 
     def intact(self) -> bool:
         """Whether it has the content, and the very members, that it had when it was hashed."""
-        if not self.depth or self.measure() != self.known:
-            return not self.depth
+        if not self.can_change():
+            return True
         layers = self.layers()
-        return len(layers) == 1 or all(map(identical, self._find_layers(), layers))
+        return self.measure() == self.known and (len(layers) == 1 or all(map(identical, self._find_layers(), layers)))
 
     def measure(self) -> str:
-        return atoms.digest(_plain(self.items(), self.cls))
+        return atoms.digest(self.plain())
 
     def parts(self) -> Iterable[Any]:
-        return atoms.encode(_plain(self.items(), self.cls))
+        return atoms.encode(self.plain())
 
     def _find_layers(self) -> Iterator[list[Any]]:
         layer, depth = self.items(), self.depth
-        if self.cls and not issubclass(self.cls, tuple):
+        if self.form:
             yield [*layer]
-            layer = _plain(layer, self.cls)
-        elif self.cls:
-            yield [*layer]
-            layer, depth = [*chain.from_iterable(map(tuple.__iter__, layer))] if depth else (), depth - 1
+            layer, depth = self.form.inside(layer, depth)
         for level in range(depth):
             yield (layer := _containers(layer))
             if level + 1 < depth:  # a key is never a list or a dict, and holds none
@@ -129,12 +128,6 @@ def identical(a: Sequence[Any], b: Sequence[Any]) -> bool:
         xxhash.xxh3_128_digest(memoryview(addresses.from_address(id(each) + tuple.__basicsize__))) for each in (a, b)
     )
     return one == other
-
-
-def _plain(items: Sequence[Any], record: type | None) -> Sequence[Any]:
-    if record is None:
-        return items
-    return tuple(map(tuple, map(tuple.__iter__, items)) if issubclass(record, tuple) else map(vars, items))
 
 
 def _containers(items: Sequence[Any]) -> list[Any]:

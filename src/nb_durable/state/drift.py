@@ -41,11 +41,11 @@ class Drift:
         for node in self.walk.nodes():
             old = node.shape
             if type(old) is Chunk:
-                if old.retyped():
+                if old.misfits():
                     self.advanced.append(node)
                 elif not old.intact():
                     self.refilled.append((node, describe_again(old, self.walk.namespace)))
-            elif not (node.temporary or isinstance(old, Leaf) or type(node.obj) is tuple):
+            elif not (node.temporary or isinstance(old, Leaf) or old.frozen):
                 self._compare(node, old, describe_again(node.obj, self.walk.namespace))
 
     def nodes(self) -> list[Node]:

@@ -18,9 +18,11 @@ class Memo:
         self._texts: dict[int, Packed] = {}
         self._containers: dict[int, tuple[object, Shape, dict[int, Chunk]]] = {}
         self._restored: dict[int, tuple[object, dict[int, Chunk]]] = {}
+        # What the last restore built that cannot change, by digest: the next may well need the same.
+        self.frozen: dict[str, Any] = {}
 
     def clear(self) -> None:
-        for entries in (self._data, self._texts, self._containers, self._restored):
+        for entries in (self._data, self._texts, self._containers, self._restored, self.frozen):
             entries.clear()
 
     def data(self, data: Data) -> Data:
@@ -38,7 +40,7 @@ class Memo:
         if restored := self._restored.pop(id(obj), None):
             chunks = {}
             for start, loaded in restored[1].items():
-                chunks[start] = chunk = Chunk(items, start, 1 + shape.holds, loaded.depth, loaded.cls)
+                chunks[start] = chunk = Chunk(items, start, 1 + shape.holds, loaded.depth, loaded.cls, loaded.form)
                 chunk.known, chunk.shared = loaded.known, loaded.shared
             self.keep(obj, shape, chunks)
         entry = self._containers.get(id(obj))

@@ -104,7 +104,7 @@ class Reading:
             walk.register_members(walk.chunks)
             for node in walk.nodes():
                 if (
-                    node.obj.depth
+                    node.obj.can_change()
                     if type(node.obj) is Chunk
                     else getattr(node.shape, "fill", None) and not node.temporary
                 ):

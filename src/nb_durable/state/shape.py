@@ -24,7 +24,7 @@ class Shape:
     restored in place for as long as its `args` stay the same.
     """
 
-    __slots__ = ("args", "code", "fill", "holds", "key", "lacks", "lasting", "make", "state", "value")
+    __slots__ = ("args", "code", "fill", "frozen", "holds", "key", "lacks", "lasting", "make", "state", "value")
 
     def __init__(
         self,
@@ -35,6 +35,7 @@ class Shape:
         *,
         key: Sequence[Any] | None = None,
         holds: bool = False,
+        frozen: bool = False,
         value: bool = False,
         lasting: bool = False,
         code: Code | None = None,
@@ -45,6 +46,8 @@ class Shape:
         self.key = key
         # The object itself holds one reference to each of its parts.
         self.holds = holds
+        # It cannot change, though its parts may.
+        self.frozen = frozen
         # It cannot change, and its identity means nothing.
         self.value = value
         # Native code holds its parts, so they are no temporaries, whatever their reference counts suggest.

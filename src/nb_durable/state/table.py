@@ -85,6 +85,8 @@ class Table:
         self.memo = memo
         # Once this is a list, writes to buffers are only prepared, and put here.
         self.deferred: list[Callable[[], None]] | None = None
+        if memo and memo.frozen:
+            memo.frozen = {row[1]: memo.frozen[row[1]] for row in self.rows if row and row[1] in memo.frozen}
         self._held: dict[int, bytes] = {}
         self._uses = Counter(row[2][0] for row in self.rows if row and row[0] in LEAVES and type(row[2]) is tuple)
 
@@ -134,6 +136,13 @@ class Stored:
             write()
         else:
             table.deferred.append(write)
+
+    def frozen(self, build: Callable[[Stored], Any]) -> Any:
+        """What `build` makes of it, which can never change, and so may be what an earlier restore made."""
+        built = self._table.memo.frozen if self._table.memo else {}
+        if self._digest not in built:
+            built[self._digest] = build(self)
+        return built[self._digest]
 
     def read(self) -> bytes:
         location = self._location

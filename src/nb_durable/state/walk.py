@@ -15,11 +15,12 @@ from typing import Any
 
 from nb_durable.state import atoms, kinds, library
 from nb_durable.state.atoms import ATOMS
-from nb_durable.state.chunks import ALONE, CHUNK, MANY, RECORDS, Chunk
+from nb_durable.state.chunks import ALONE, CHUNK, MANY, Chunk
 from nb_durable.state.code import Code, analyse_function
 from nb_durable.state.kinds import definitions
 from nb_durable.state.leaves import LARGE, Data, Leaf, Packed
 from nb_durable.state.memo import Memo
+from nb_durable.state.records import RECORDS
 from nb_durable.state.shape import Handle, Named, Origin, Shape, existing
 
 Ref = list[Any]
@@ -316,7 +317,7 @@ class Walk:
                 encoded += self._encode(items[start : start + CHUNK], parent, 1)
                 continue
             parent.chunks[start] = node = self._node(chunk, chunk, False)
-            node.row = (None, None, self._encode((chunk.cls,), None), ())
+            node.row = (None, None, self._encode((chunk.cls, chunk.form), None), ())
             self.chunks.append(node)
             if shared:
                 self._register(node, shared)

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import sys
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import compress
+from operator import attrgetter, not_
 from typing import Any
 
 import numpy as np
@@ -13,12 +15,15 @@ import numpy as np
 from nb_durable.state import atoms, library
 from nb_durable.state.kinds import handles, objects
 from nb_durable.state.leaves import LARGE, Data
-from nb_durable.state.shape import UNKNOWN, Description, Handle, Origin, Shape
+from nb_durable.state.records import RECORDS, Records
+from nb_durable.state.shape import UNKNOWN, Description, Handle, Origin, Shape, Unrestorable
 
 # A matrix of few, long rows is usually a frame's block of columns, and each is hashed and stored by itself.
 _MOST_ROWS = 256
 # Up to this many bytes, a copy is cheaper than a look at the memory.
 _TINY = 512
+# ... and up to this many in a long list, where there is no Python code for each.
+_SMALL = 4096
 # The arrays last described, by address, for the tensors that borrow their memory.
 OWNERS: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
@@ -177,6 +182,48 @@ def _tells_secret(array: Any) -> bool:
         return False
     encoding = f"utf-32-{sys.byteorder[0]}e" if array.dtype.kind == "U" else None
     return atoms.holds_secret(data_of(np.ascontiguousarray(array)).buffer, encoding)
+
+
+class SmallArrays(Records):
+    """Arrays of numbers that own a little memory each."""
+
+    @staticmethod
+    def fit(items: Sequence[Any]) -> bool:
+        kinds = {(dtype.kind in "biufc" and not dtype.metadata) for dtype in set(map(attrgetter("dtype"), items))}
+        layouts = set(map(attrgetter("flags.owndata", "flags.c_contiguous"), items))
+        return kinds == {True} and layouts == {(True, True)} and max(map(attrgetter("nbytes"), items)) <= _SMALL
+
+    @staticmethod
+    def plain(items: Sequence[Any]) -> Sequence[Any]:
+        dtypes = list(map(attrgetter("dtype"), items))
+        spelt = {dtype: dtype.str for dtype in set(dtypes)}
+        layouts = map(attrgetter("shape"), items), map(spelt.get, dtypes), map(attrgetter("flags.writeable"), items)
+        return (*map(tuple, layouts), tuple(map(np.ndarray.tobytes, items)))
+
+    @staticmethod
+    def build(cls: Any, plain: Sequence[Any]) -> list[Any]:
+        shapes, dtypes, writeable, contents = plain
+        items = list(map(np.ndarray.copy, map(np.ndarray, shapes, dtypes, contents)))
+        for item in compress(items, map(not_, writeable)):
+            item.setflags(write=False)
+        return items
+
+    @staticmethod
+    def inside(items: Sequence[Any], depth: int) -> tuple[Sequence[Any], int]:
+        return (), 0
+
+    @staticmethod
+    def content(item: Any) -> Any:
+        return item.shape, item.dtype.str, item.flags.writeable, item.tobytes()
+
+    @staticmethod
+    def fill(item: Any, content: Any) -> None:
+        if content[:2] != (item.shape, item.dtype.str):
+            raise Unrestorable("it gave an array another shape in place")
+        fill_tiny(item, *content[2:])
+
+
+RECORDS[np.ndarray] = SmallArrays
 
 
 def make_record(dtype: Any, owner: Any, offset: int) -> Any:

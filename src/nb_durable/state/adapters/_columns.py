@@ -39,10 +39,14 @@ def _column(series: Any) -> tuple[Any, ...]:
     return series.name, series.dtype, *(Produced(partial(_stream, piece)) for piece in pieces)
 
 
+def _read(piece: Any) -> Any:
+    return pl.read_ipc_stream(io.BytesIO(piece.read())).to_series()
+
+
 def _series(name: str, dtype: Any, *pieces: Any) -> Any:
     if isinstance(pieces[0], list):
         return pl.Series(name, pieces[0], dtype)
-    series = pl.concat([pl.read_ipc_stream(io.BytesIO(piece.read())).to_series() for piece in pieces], rechunk=False)
+    series = pl.concat([piece.frozen(_read).clone() for piece in pieces], rechunk=False)
     return series.cast(dtype).alias(name)
 
 

@@ -17,9 +17,12 @@ _OFFSETS: dict[Any, Any] = {pa.string(): "i", pa.binary(): "i", pa.large_string(
 
 
 def make_buffer(size: int, stored: Any) -> Any:
-    buffer = pa.allocate_buffer(size)
-    stored.into(Data(buffer, buffer.address))
-    return buffer
+    def build(stored: Any) -> Any:
+        buffer = pa.allocate_buffer(size)
+        stored.into(Data(buffer, buffer.address))
+        return buffer
+
+    return stored.frozen(build)
 
 
 def _describe_buffer(buffer: Any) -> Shape:
@@ -28,16 +31,16 @@ def _describe_buffer(buffer: Any) -> Shape:
 
 def _describe_value(value: Any) -> Shape:
     function, args = value.__reduce__()
-    return Shape(call, (function, *args), value=True)
+    return Shape(call, (function, *args), frozen=True)
 
 
 def _describe_array(array: Any) -> Shape:
     if not pa.types.is_primitive(array.type) and any(each and atoms.holds_secret(each) for each in array.buffers()):
-        return Shape(call, (pa.array, array.to_pylist(), array.type), value=True)
+        return Shape(call, (pa.array, array.to_pylist(), array.type), frozen=True)
     if array.offset or array.get_total_buffer_size() > 2 * array.nbytes:  # a slice holds all of its parent's buffers
         array = pa.concat_arrays([array])
     function, (data,) = array.__reduce__()
-    return Shape(call, (function, _trimmed(*data)), value=True)
+    return Shape(call, (function, _trimmed(*data)), frozen=True)
 
 
 def _trimmed(kind: Any, length: int, nulls: int, offset: int, buffers: list[Any], children: Any, words: Any) -> Any:

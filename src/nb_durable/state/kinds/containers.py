@@ -12,6 +12,7 @@ from typing import Any
 
 from nb_durable.state import atoms, kinds
 from nb_durable.state.chunks import identical
+from nb_durable.state.records import RECORDS
 from nb_durable.state.shape import Describer, Shape, call
 
 
@@ -83,7 +84,7 @@ def fill_array(obj: array.array[Any], content: bytes) -> None:
 def content_of(member: Any) -> Any:
     if type(member) in (list, dict):
         return member.copy()
-    return None if isinstance(member, tuple) else vars(member)
+    return None if type(member) is tuple else RECORDS[type(member)].content(member)
 
 
 def fill_members(members: list[Any], *contents: Any) -> None:
@@ -95,7 +96,7 @@ def fill_members(members: list[Any], *contents: Any) -> None:
             member.clear()
             member.update(content)
         elif content is not None:
-            object.__setattr__(member, "__dict__", content)
+            RECORDS[type(member)].fill(member, content)
 
 
 def _outline(obj: object, depth: int) -> object:
@@ -157,7 +158,7 @@ def make_proxy(mapping: Any) -> MappingProxyType[Any, Any]:
 # These also serve for the built-in part of a subclass's instance.
 BASES: dict[type, Describer] = {
     list: lambda obj: Shape(list, (), fill_list, tuple(obj if type(obj) is list else list.__iter__(obj)), holds=True),
-    tuple: lambda obj: Shape(make_tuple, tuple(tuple.__iter__(obj)), holds=True),
+    tuple: lambda obj: Shape(make_tuple, tuple(tuple.__iter__(obj)), holds=True, frozen=True),
     dict: lambda obj: Shape(dict, (), fill_dict, flatten(dict.items(obj)), holds=True),
     set: _describe_set,
     frozenset: _describe_frozenset,

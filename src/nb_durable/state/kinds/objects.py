@@ -10,9 +10,9 @@ from enum import Enum
 from typing import Any
 
 from nb_durable.state import library
-from nb_durable.state.chunks import RECORDS
 from nb_durable.state.kinds import containers, handles
 from nb_durable.state.kinds.containers import flatten, pairs
+from nb_durable.state.records import RECORDS, Records, Tuples
 from nb_durable.state.shape import Describer, Description, Handle, Shape, call
 
 _HOOKS = ("__reduce_ex__", "__reduce__", "__getstate__", "__setstate__")
@@ -212,7 +212,7 @@ def describer_for(cls: type, describe: Callable[[Any], Any]) -> Describer:
     if not any(map(library.is_users, hooks)):
         is_record = base is (object if cls.__dictoffset__ else tuple) and not (ignore or _slots(cls))
         if is_record and cls.__getattribute__ is base.__getattribute__ and not library.singletons(cls):
-            RECORDS.add(cls)
+            RECORDS[cls] = Tuples if base is tuple else Records
         return plain
 
     def exact_if_possible(obj: Any) -> Description:
