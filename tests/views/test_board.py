@@ -122,3 +122,10 @@ def test_auto_load_waits_to_be_switched_on_and_shows_the_plan_once(lab, monkeypa
     assert "is off" in autoload.switch(False)
     with lab.kernel() as kernel:
         assert "`%%step` not found" in kernel.execute(step).error
+
+
+def test_a_runner_that_cannot_tell_its_last_cell_leaves_no_stale_plan_either(lab):
+    lab.run(CRASHING, headless=True, NB_DURABLE_NOTEBOOK="study")
+    with lab.kernel(headless=True, NB_DURABLE_NOTEBOOK="study") as kernel:
+        shown = kernel.run_all([LOAD, *split(CRASHING)])
+    assert "▶ b" in shown[0].said and "✓ b" in shown[-1].said

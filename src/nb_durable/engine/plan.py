@@ -15,6 +15,7 @@ from nb_durable.engine.forecast import FromTheTop, Sight
 from nb_durable.engine.listing import Entry, listing
 from nb_durable.engine.run import Status, Step
 from nb_durable.errors import Problem
+from nb_durable.redact import redact
 from nb_durable.state import analyse
 
 _LISTED = OUTSIDE_KINDS | {"var", "stream"}  # of the kinds of input; every step has the others
@@ -76,6 +77,7 @@ class Plan:
     budget: dict[str, float]
     rows: list[Row]
     notes: list[str]
+    whole: bool = True  # False: the notebook is unknown, and may have steps that the run has not met
     sight: Sight = field(default_factory=Sight, repr=False, compare=False)
 
     @property
@@ -124,6 +126,7 @@ def make_plan(
         budget=run.budget,
         rows=planner.rows,
         notes=notes,
+        whole=bool(outline or run.source),
         sight=planner.sight,
     )
 
@@ -197,9 +200,10 @@ class _Planner:
             options = cell.options or Options()
         else:
             options = Options(allow_fail=True, drop=tuple(self.world.recording(last).dropped) if last else ())
+        when = options.when and redact(options.when)
         decision = step.decisions.get(analyse(options.when, str).digest) if options.when else None
         if decision and not decision["value"]:
-            return Verdict(Mark.REPLAY, f"skip, while `{options.when}` is false")
+            return Verdict(Mark.REPLAY, f"skip, while `{when}` is false")
         if cell is None and step.status is Status.SKIPPED:
             return Verdict(Mark.REPLAY, "skipped by --when")
         verdict = decide(step, cell.digest if cell else last.code if last else "", options, self.world)
@@ -209,7 +213,7 @@ class _Planner:
             return verdict
         verdict = _with_writes(step, verdict)
         undecided = options.when and not decision
-        return replace(verdict, reason=f"{verdict.reason}; only if `{options.when}`") if undecided else verdict
+        return replace(verdict, reason=f"{verdict.reason}; only if `{when}`") if undecided else verdict
 
     def _row(self, step: Step, cell: Cell | None, verdict: Verdict, reached: bool) -> Row:
         unreached = step.status is Status.PENDING and self.run.status not in (Status.PENDING, Status.RUNNING)

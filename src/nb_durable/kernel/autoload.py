@@ -50,7 +50,7 @@ def start(shell: Any) -> None:
 
     if "nb_durable" in shell.extension_manager.loaded:
         return
-    extension = load(shell)
+    load(shell)
     shell.extension_manager.loaded.add("nb_durable")
 
     def greet(info: Any) -> None:
@@ -58,6 +58,7 @@ def start(shell: Any) -> None:
         if info.store_history:
             shell.events.unregister("pre_run_cell", greet)
             if not _SHOWS_THE_PLAN.search(info.raw_cell):
+                extension = load(shell)  # a batch command has put its own in place by now
                 extension.notebook.identify()
                 extension.greet()
 

@@ -132,7 +132,7 @@ class _Table:
         cells = (
             f"{self._number(row.number)}{_badge(row)}"
             f'<b title="{name}" style="flex:none;width:{self._name_width}px;max-width:30%;{_CLIP}">{name}</b>'
-            f'<span class="nbd-reason" style="flex:1;min-width:0;word-wrap:break-word;padding-right:8px;{"" if row.ahead else _DIM}">'
+            f'<span style="flex:1;min-width:0;word-wrap:break-word;padding-right:8px;{"" if row.ahead else _DIM}">'
             f"{prose(wording.reason(row))}</span>{self._bar(row)}{_time(wording.duration(row))}"
         )
         urgent = row.mark is Mark.WARN or (row.reached and row.status is Status.RUNNING)

@@ -45,7 +45,7 @@ def remaining(plan: Plan) -> str:
     if plan.status is Status.COMPLETED:
         return ""
     if not ahead:
-        return "" if plan.in_doubt else "no step left to run"
+        return "" if plan.in_doubt or not plan.whole else "no step left to run"
     words, known = f"{steps(len(ahead))} to go", sum(row.left or 0 for row in ahead)
     if known < 1:
         return words
