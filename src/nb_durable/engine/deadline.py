@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import signal
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
@@ -17,9 +18,10 @@ from nb_durable.host.interrupt import SIGNAL, interrupt
 
 T = TypeVar("T")
 _REMINDER = 1.0
+_COMMANDS = ("system_piped", "system_raw", "getoutput")
 
 
-class TimeIsUp(KeyboardInterrupt):
+class TimedOut(KeyboardInterrupt):
     """An interrupt, so that `except Exception` lets it through and a running command is ended."""
 
 
@@ -27,15 +29,21 @@ def back_off(failures: int) -> float:
     return float(min(0.25 * 2 ** min(failures, 8), 30))
 
 
+def _late(what: str, seconds: float) -> str:
+    return f"{what} timed out after {age(seconds)}"
+
+
 @contextmanager
 def deadline(seconds: float | None, what: str) -> Iterator[None]:
     """Interrupt the main thread after that long, and raise TimeoutError however the block then ends."""
+    __tracebackhide__ = True
     if seconds is None:
         yield
         return
     expired, over, task = threading.Event(), threading.Event(), running_task()
 
     def on_signal(number: int, frame: Any) -> None:
+        __tracebackhide__ = True
         if not expired.is_set():
             if callable(previous):
                 previous(number, frame)
@@ -44,7 +52,8 @@ def deadline(seconds: float | None, what: str) -> Iterator[None]:
         elif isinstance(task, asyncio.Task) and running_task() is not task:
             task.get_loop().call_soon_threadsafe(task.cancel)  # raising here would end the event loop
         else:
-            raise TimeIsUp(f"after {age(seconds)}")
+            _insist(frame, _late(what, seconds))
+            raise TimedOut(_late(what, seconds))
 
     def alarm() -> None:
         wait = seconds
@@ -58,7 +67,7 @@ def deadline(seconds: float | None, what: str) -> Iterator[None]:
     timer.start()
     try:
         yield
-    except (TimeIsUp, asyncio.CancelledError):
+    except (TimedOut, asyncio.CancelledError):
         if not expired.is_set():
             raise
     finally:
@@ -66,11 +75,25 @@ def deadline(seconds: float | None, what: str) -> Iterator[None]:
         timer.join()
         signal.signal(SIGNAL, previous)
     if expired.is_set():
-        raise TimeoutError(f"{what} timed out after {age(seconds)}")
+        raise TimeoutError(_late(what, seconds))
 
 
-def within(seconds: float | None, what: str, function: Callable[[], T]) -> T:
-    if seconds is None or threading.current_thread() is threading.main_thread():
+def _insist(frame: Any, message: str) -> None:
+    """A `!` command takes an interrupt for itself and lets the cell go on, so raise again when it returns."""
+    while frame.f_back and frame.f_back.f_globals.get("__name__") != "__main__":
+        frame = frame.f_back
+
+    def on_return(returning: Any, event: str, value: object) -> None:
+        if returning is frame and event == "return":
+            raise TimedOut(message)  # which also removes this hook
+
+    if frame.f_code.co_name in _COMMANDS and sys.getprofile() is None:
+        sys.setprofile(on_return)
+
+
+def within(seconds: float, what: str, function: Callable[[], T]) -> T:
+    __tracebackhide__ = True
+    if threading.current_thread() is threading.main_thread():
         with deadline(seconds, what):
             return function()
     # No signal reaches another thread, so the call gets a thread that can be left behind.
@@ -86,5 +109,5 @@ def within(seconds: float | None, what: str, function: Callable[[], T]) -> T:
     worker.start()
     worker.join(seconds)
     if not future.done():
-        raise TimeoutError(f"{what} timed out after {age(seconds)}")
+        raise TimeoutError(_late(what, seconds))
     return future.result()

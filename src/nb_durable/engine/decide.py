@@ -120,6 +120,8 @@ def _weigh(answer: Answer, code: str, options: Options, world: World) -> Verdict
         return run(name_changes(changed, world.workspace), Cause.EDIT if edited else Cause.DRIFT, changed)
     if path := world.lost(answer):
         return run(f"{shorten(path, world.workspace)} is not as the run left it", Cause.EDIT)
+    if answer.owes and (live := [name for name in recording.live if "." not in name]):
+        return run(f"its deferred writes may need `{live[0]}`, which cannot be saved", Cause.NATURE)
     if answer.owes:
         return Verdict(Mark.WRITES, "only its deferred writes are left", answer)
     return Verdict(Mark.REPLAY, "settled", answer)

@@ -9,7 +9,7 @@ from typing import Any
 
 Output = dict[str, Any]  # one message as the front end got it: {"type": "stream", "content": {...}}
 
-Deferred = list[Any]  # a write's key, its name, the variable that holds it, its arguments, its likeness
+Deferred = list[Any]  # a write's key, its name, its function and arguments as a parcel, its likeness
 
 
 @dataclass

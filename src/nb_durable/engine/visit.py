@@ -67,8 +67,7 @@ class Visit:
     @property
     def given(self) -> str:
         """A digest of the variables that the step began with."""
-        assert self.cell.code
-        tokens = [self.reading.token(f"var:{name}") for name in sorted(self.cell.code.reads)]
+        tokens = [self.reading.token(f"var:{name}") for name in self.reading.variables]
         return self.attempt.journal.digest(repr(tokens).encode())
 
     def decide(self) -> Verdict:

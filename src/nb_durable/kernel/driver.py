@@ -11,7 +11,7 @@ from typing import Any
 
 from nb_durable.engine import conditions
 from nb_durable.engine.cells import Cell
-from nb_durable.engine.deadline import back_off, deadline
+from nb_durable.engine.deadline import TimedOut, back_off, deadline
 from nb_durable.engine.recording import Recording
 from nb_durable.engine.run import Status
 from nb_durable.engine.runtime import Runtime
@@ -79,8 +79,15 @@ class Driver:
         if extra is None:
             return False
         self._present(outputs, extra, clear=False)
-        if answer.outcome is Status.COMPLETED:
-            conditions.verify(visit, afresh=False)
+        try:
+            if answer.outcome is Status.COMPLETED:
+                conditions.verify(visit, afresh=False)
+        except conditions.CheckFailed as error:
+            if not visit.options.allow_fail:
+                raise
+            self._give_up(error)
+            clear(self._result)
+            return True
         if answer.owes:
             visit.use_word()
             self._deliver()
@@ -135,7 +142,10 @@ class Driver:
                 conditions.verify(visit, afresh=True)
         except Exception as error:
             self._finished = time.time()
-            fail(self._shell, self._result, error)
+            if isinstance(error_of(self._result), TimedOut):  # shown already, with the line that it had come to
+                self._result.error_in_exec = error
+            else:
+                fail(self._shell, self._result, error)
         return error_of(self._result)
 
     async def _time_imports(self, nodes: list[ast.stmt], body: Body) -> None:

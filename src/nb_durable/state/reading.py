@@ -46,6 +46,11 @@ class Reading:
         self._inputs: dict[str, str] = {}
 
     @property
+    def variables(self) -> list[str]:
+        """The names that it reads, itself or through the notebook's functions."""
+        return sorted(self._reach.names)
+
+    @property
     def databases(self) -> list[str]:
         """The files behind the connections and open files that it reaches."""
         return sorted({file for node in self._walk.handles for file in node.shape.files})

@@ -41,6 +41,11 @@ class Call:
         self.raised = self.replayed = self.void = False
         self.value: Any = None
 
+    @property
+    def role(self) -> str:
+        """Which call of the step it is, whatever has become of the function."""
+        return self.loose.rpartition(" ")[0]
+
     def result(self) -> Any:
         if self.raised:
             raise self.value
@@ -52,7 +57,7 @@ class CallLog:
         self.frame, self._runtime, self._attempt = frame, frame.runtime, frame.attempt
         self._scope, self._step = frame.runtime.scope, frame.step
         self.made = self.replayed = 0
-        self.owners: dict[Slot, set[str]] = {}  # the recorded calls inside which a number was taken
+        self.owners: dict[Slot, set[str]] = {}  # the roles of the recorded calls inside which a number was taken
         self._keep = self._step.keep
         self._versions: dict[str, dict[str, int]] = {}
         self._restless: set[str] = set()
@@ -75,7 +80,7 @@ class CallLog:
                     if self._keep:
                         self._earlier[loose] = data
                     for slot in facts.get("slots", ()):
-                        self.owners.setdefault(slot, set()).add(key)
+                        self.owners.setdefault(slot, set()).add(loose.rpartition(" ")[0])
 
     def prepare(
         self, function: Callable[..., Any], args: Sequence[object], kwargs: Mapping[str, object], *, ordered: bool

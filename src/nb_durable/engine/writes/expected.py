@@ -15,10 +15,11 @@ class Expected:
         self._made = slots.counts  # has each write's key too, those of replayed calls and iterations included
         self.basis = [visit.cell.digest, visit.given]
         last = max(visit.step.writes.values(), key=lambda write: write.seq, default=None)
-        alike, self.unchanged = self._compare(visit, last) if last else (False, False)
-        self.round = last.round + (not self.unchanged) if last else 0
+        alike, unchanged = self._compare(visit, last) if last else (False, False)
+        self.same_basis = last is not None and last.basis == self.basis
+        self.round = last.round + (not unchanged) if last else 0
         earlier = [write for write in visit.step.writes.values() if alike and last and write.round == last.round]
-        self._all = earlier if self.unchanged else []
+        self._all = earlier if unchanged else []
         self._ordered = [write for write in reversed(self._all) if write.ordered]
         self._twins: dict[str, list[Write]] = {}
         for write in earlier:

@@ -16,7 +16,7 @@ import json
 import re
 import types
 from collections import deque
-from collections.abc import Callable, Mapping, MappingView, Set
+from collections.abc import Callable, Iterable, Mapping, MappingView, Set
 from typing import Any
 
 from nb_durable.engine.nature import CODE, is_tool, library_of
@@ -41,16 +41,23 @@ def arguments_of(function: Any, key: Callable[..., Any] | None, args: Any, kwarg
         function, args, kwargs = function.func, (*function.args, *args), {**function.keywords, **kwargs}
     try:
         # By position, so that neither `to=` in the call nor a renamed parameter makes another write.
-        bound = inspect.signature(function, follow_wrapped=False).bind(*args, **kwargs)
+        bound = inspect.signature(function).bind(*args, **kwargs)
         args, kwargs = bound.args, bound.kwargs
     except ValueError:
         pass  # a built-in with no signature
+    except TypeError:
+        if not hasattr(function, "__wrapped__"):  # a decorator may supply arguments
+            raise
     return [*args, *([dict(kwargs)] if kwargs else [])]
 
 
 def spell(value: object, is_live: Callable[[object], bool]) -> str:
     """`is_live` says whether an object of a library holds something like a connection."""
     return _json(_Speller(is_live).tree(value))
+
+
+def text_of(function: str, spellings: Iterable[str]) -> str:
+    return "\n".join([function, *spellings])
 
 
 def key_material(step: str, slot: tuple[str, int]) -> bytes:

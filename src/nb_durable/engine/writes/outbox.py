@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import base64
 import time
 from collections.abc import Iterator
-from typing import Any, cast
+from typing import Any
 
 from nb_durable.engine.calls.log import CallLog
 from nb_durable.engine.frame import Frame
@@ -15,9 +14,9 @@ from nb_durable.engine.slots import Slot, nests
 from nb_durable.engine.units import age
 from nb_durable.engine.writes import keys
 from nb_durable.engine.writes.expected import Expected
+from nb_durable.engine.writes.parcels import Parcels, is_live
 from nb_durable.engine.writes.sending import Declaration, Sending
 from nb_durable.errors import DurableError, DurableStop, Problem
-from nb_durable.state import Unsaveable
 
 
 class Outbox:
@@ -26,7 +25,7 @@ class Outbox:
         self.frame, self.visit, self.step, self.scope = frame, frame.visit, frame.step, frame.runtime.scope
         self.expected = Expected(frame.visit, frame.slots)
         self.spared: list[Write] = []  # not sent again
-        self._declarations: dict[str, Declaration] = {}
+        self._parcels = Parcels(self.scope)
 
     def prepare(self, declaration: Declaration, args: Any, kwargs: Any) -> Sending:
         frame, name = self.frame, name_of(declaration.function)
@@ -35,8 +34,8 @@ class Outbox:
             raise DurableError(Problem.NOT_ALLOWED, f"`{name}` is not sent from a call that has timed out.")
         values = keys.arguments_of(declaration.function, declaration.key, args, kwargs)
         spelt = [(value, self._spell(value)) for value in values]
-        text = "\n".join([name, *(spelling for _, spelling in spelt)])
-        slot = frame.slots.take(keys.digest(text.encode()), self._is_reserved if self.expected.unchanged else None)
+        text = keys.text_of(name, (spelling for _, spelling in spelt))
+        slot = frame.slots.take(keys.digest(text.encode()), self._is_reserved if self.expected.same_basis else None)
         key = frame.attempt.journal.digest(keys.key_material(frame.cell.key, slot))[:32]
         frame.slots.claim([(key, 0)])
         sending = Sending(self, declaration, key, slot, spelt)
@@ -48,7 +47,7 @@ class Outbox:
 
     def _spell(self, value: object) -> str:
         with self.frame.runtime.observer.quiet():
-            text = keys.spell(value, self._is_live)
+            text = keys.spell(value, lambda part: is_live(self.scope, part))
         return self.step.aliases.get(keys.digest(text.encode()), text) if self.step.aliases else text
 
     def excuse(self, spelt: list[tuple[object, str]]) -> None:
@@ -62,13 +61,6 @@ class Outbox:
                 if after != before:
                     self.step.aliases[keys.digest(after.encode())] = before
 
-    def _is_live(self, value: object) -> bool:
-        try:
-            self.scope.dumps(value)
-        except Unsaveable:
-            return True
-        return False
-
     def _is_reserved(self, slot: Slot) -> bool:
         """Whether a recorded call that is yet to be replayed sent the write with this number."""
         owners = self.frame.part(CallLog).owners.get(slot)
@@ -76,35 +68,19 @@ class Outbox:
 
     def defer(self, declaration: Declaration, args: Any, kwargs: Any) -> None:
         sending = self.prepare(declaration, args, kwargs)
-        variable = self._variable(declaration, sending.name)
-        try:
-            data = self.scope.dumps((None if variable else declaration, args, kwargs))
-        except Unsaveable as error:
-            message = f"`{sending.name}.defer` must save what it will send, and {error}. Pass plain data."
-            raise DurableError(Problem.USAGE, message) from None
-        self._declarations[sending.key] = declaration
-        self.frame.defer([[sending.key, sending.name, variable, base64.b64encode(data).decode(), sending.likeness]])
-
-    def _variable(self, declaration: Declaration, name: str) -> str:
-        namespace = self.frame.runtime.namespace
-        if _declared(namespace.get(name)) is declaration:
-            return name
-        return next((name for name, value in list(namespace.items()) if _declared(value) is declaration), "")
+        parcel = self._parcels.pack(sending.name, declaration, args, kwargs)
+        self.frame.defer([[sending.key, sending.name, parcel, sending.likeness]])
 
     def vet_deferred(self) -> None:
-        """By now every write has come up, in whatever order."""
-        for key, name, _, _, likeness in self.frame.deferred:
+        """Before the step settles. By now every write has come up, in whatever order."""
+        self._parcels.verify()
+        for key, name, _, likeness in self.frame.deferred:
             if key not in self.step.writes and (earlier := self.expected.overtaken() or self.expected.twin(likeness)):
                 raise self.refuse_other(name, earlier)
 
     def deferred(self) -> Iterator[tuple[Declaration, Sending, Any, Any]]:
-        namespace = self.frame.runtime.namespace
-        self.frame.slots.claim((deferred[0], 0) for deferred in self.frame.deferred)
-        for key, _, variable, data, likeness in self.frame.deferred:
-            saved, args, kwargs = cast(Any, self.scope.loads(base64.b64decode(data)))
-            declaration = self._declarations.get(key) or saved or _declared(namespace.get(variable))
-            if declaration is None:
-                raise DurableError(Problem.USAGE, f"`{variable}` is no longer a durable.write. Define it again.")
+        for key, _, parcel, likeness in self.frame.deferred:
+            declaration, args, kwargs = self._parcels.unpack(parcel)
             sending = Sending(self, declaration, key, None, [])
             sending.likeness = likeness
             yield declaration, sending, args, kwargs
@@ -128,7 +104,3 @@ class Outbox:
         if self.visit.answer and not self.visit.verdict.replays and (missing := self.expected.missing()):
             lines.append(f"{len(missing):,} of its earlier writes did not come up again")
         return lines
-
-
-def _declared(value: object) -> Any:
-    return value.__dict__.get("nb_durable_write") if type(value) is type(_declared) else None

@@ -1,0 +1,321 @@
+import subprocess
+import sys
+
+from support.lab import DIED, LOAD, split
+
+from nb_durable.engine.archive import history
+
+FORMS = """
+import asyncio, dataclasses, functools, random, threading, time, httpx, tenacity
+from concurrent.futures import ThreadPoolExecutor
+random.seed(1)
+rng, lock, gate, client = random.Random(2), threading.Lock(), asyncio.Semaphore(2), httpx.Client()
+def paid(name, value):
+    witness.ran(name)
+    return value
+@dataclasses.dataclass
+class Answer:
+    text: str
+class Agent:
+    def __init__(self, model):
+        self.model, self.http = model, client
+    @durable.step
+    def ask(self, n):
+        self.http.cookies.set("seen", str(time.time()))
+        return paid("method", Answer(f"{self.model}{n}"))
+@durable.step
+def prose(n):
+    with lock:
+        return paid("prose", f"list the got and the n, {n}")
+@durable.step
+async def later(n):
+    async with gate:
+        await asyncio.sleep(0.01)
+    return paid("task", n)
+@durable.step
+def inner(n):
+    return paid("inner", witness.count("inner"))
+@durable.step
+def outer(n):
+    return paid("outer", [inner(0), inner(0)])
+@durable.step
+def draw():
+    return paid("draw", random.random() + rng.random())
+@durable.step
+@tenacity.retry(stop=tenacity.stop_after_attempt(2))
+def wrapped(n):
+    return paid("wrapped", n)
+square = durable.step(lambda n: paid("lambda", n * n))
+add_one = durable.step(functools.partial(lambda a, b: paid("partial", a + b), 1))
+---
+%%step many
+got = {}
+got["method"] = [agent.ask(n).text for agent in (Agent("a"), Agent("b")) for n in range(2)]
+with ThreadPoolExecutor(4) as pool:
+    for n, text in enumerate(pool.map(prose, range(20))):
+        got[n] = text
+got["task"] = await asyncio.gather(*map(later, range(6)))
+got["nested"] = outer(0), inner(0)
+got["draw"] = draw(), random.random(), rng.random(), draw()
+got["small"] = wrapped(1), wrapped(2), square(3), add_one(4)
+print(got)
+witness.fail()
+"""
+
+
+def test_calls_of_every_form_are_paid_once_in_a_live_kernel_and_a_new_one(lab):
+    cells = [LOAD, *split(FORMS)]
+    lab.save(cells)
+    with lab.kernel() as kernel:
+        first = kernel.run_all(cells)[-1]
+        assert first.error.startswith("ConnectionError"), first.traceback
+        paid = lab.counts()
+        kernel.execute("random.seed(1); rng.seed(2)")
+        again = kernel.run_all(cells, 2)[-1]
+    assert paid == dict(method=4, prose=20, task=6, inner=3, outer=1, draw=2, wrapped=2, partial=1) | {"lambda": 1}
+    resumed = lab.run(FORMS.replace("print(got)", "edited = 1\nprint(got)"))[-1]
+    assert (resumed.error, resumed.stdout, again.stdout) == ("", first.stdout, first.stdout)
+    assert lab.counts() == paid
+    assert "38 of 38 calls replayed" in resumed.said
+
+
+INPUTS = """
+import os, pathlib
+rate = 1
+def helper(n):
+    return n * rate
+@durable.step
+def scaled(n):
+    witness.ran("scaled")
+    return helper(n)
+@durable.step
+def read():
+    witness.ran("read")
+    return pathlib.Path("data.txt").read_text()
+@durable.step
+def stable(n):
+    witness.ran("stable")
+    return witness.count("stable")
+@durable.step
+def kept(n):
+    witness.ran("kept")
+    return n + offset
+---
+plain = stable(0)
+---
+plain = plain, stable(0)
+---
+%%step use
+got = scaled(2), read(), stable(1)
+---
+%%step held
+sums = []
+for offset in (10, 20):
+    sums.append(kept(1))
+witness.crash()
+---
+print(plain, got, sums)
+"""
+
+
+def test_a_call_follows_its_inputs_until_it_is_kept_or_redone(lab):
+    (lab.work / "data.txt").write_text("old")
+    assert lab.run(INPUTS)[-1].error == DIED
+    (lab.work / "data.txt").write_text("new")
+    cells = [LOAD, *split(INPUTS.replace("rate = 1", "rate = 5").replace("n + offset", "n - offset"))]
+    lab.save(cells)
+    with lab.kernel() as kernel:
+        kernel.execute(LOAD)
+        kernel.execute("%durable keep held")
+        assert kernel.run_all(cells)[-1].stdout == "(1, 2) (10, 'new', 3) [11, 21]\n"
+        assert lab.counts() == dict(scaled=2, read=2, stable=3, kept=2)
+        kernel.execute("%durable redo held")
+        assert kernel.run_all(cells)[-1].stdout == "(1, 2) (10, 'new', 3) [-9, -19]\n"
+        assert lab.counts() == dict(scaled=2, read=2, stable=3, kept=4)
+
+
+def test_a_function_that_changes_a_variable_is_refused(lab):
+    bodies = {
+        "total": "global total; total += 1",
+        "seen": "seen.append(1)",
+        "argument 1": "row['x'] = 1",
+        "box": "box.count += 1",
+        "array": "array[0] += 1",
+        "counter": "next(counter)",
+        "put": "put(1)",
+        "hidden": "bump()",
+    }
+    setup = """
+import itertools, numpy as np
+class Box:
+    count = 0
+def make():
+    hidden = 0
+    def bump():
+        nonlocal hidden
+        hidden += 1
+    return bump
+total, seen, box, array, counter, put, bump = 0, [], Box(), np.zeros(3), itertools.count(), [].append, make()
+"""
+    with lab.kernel() as kernel:
+        kernel.run_all([LOAD, setup])
+        for name, body in bodies.items():
+            for _ in range(2):  # nothing was recorded that could answer in silence
+                error = kernel.execute(f"%%step\n@durable.step\ndef f(row):\n    {body}\nf({{}})").error
+                assert "NBD-0001" in error and f"changes `{name}`" in error, body
+        for wrong in ("retries=-1", "timeout='soon'", "allow_fail=3", "(n for n in ())"):
+            assert "NBD-0001" in kernel.execute(f"durable.step({wrong})").error
+
+
+LARGE = """
+import numpy as np
+class Table:
+    def __init__(self):
+        self.rows = np.zeros(4_000_000)
+table = Table()
+@durable.step
+def pick(n):
+    witness.ran("pick")
+    return float(table.rows[n % 10])
+def poke(value):
+    table.rows[3] = value
+from nb_durable.engine.calls import held
+held._ALLOWANCE = held._SHARE = 0
+looks, real = [], vars(held).setdefault('real', held.Holder._now)
+held.Holder._now = lambda self, it: (looks.append(it.name), real(self, it))[1]
+---
+%%step untouched
+zeros = [pick(n) for n in range(500)]
+---
+print(looks.count("table"))
+---
+%%step touched
+seen = []
+for n in range(10):
+    table.rows[n] = n * 2
+    seen.append(pick(n))
+---
+%%step hidden
+late = []
+for n in range(20):
+    if n == 12 and False:
+        _ = poke(99)
+    late.append(pick(n))
+---
+print(sum(seen), late[13])
+"""
+
+
+def test_a_large_global_is_not_hashed_at_every_call_and_never_gives_a_stale_answer(lab):
+    shown = lab.run(LARGE)
+    assert int(shown[3].stdout) < 10
+    assert shown[-1].stdout == "90.0 6.0\n"
+    edited = LARGE.replace("n * 2", "n * 3")
+    assert lab.run(edited)[-1].stdout == "135.0 9.0\n"
+    cells = [LOAD, *split(edited.replace(" and False", ""))]
+    with lab.kernel() as kernel:
+        assert "`table` changed while calls to `pick` were being replayed" in kernel.run_all(cells)[-1].error
+        assert kernel.run_all(cells)[-1].summary() == "135.0 99.0"
+
+
+POLICIES = """
+import asyncio, os, socket, time
+from concurrent.futures import ThreadPoolExecutor
+@durable.step
+def part():
+    witness.ran("part")
+@durable.step(retries=1)
+def flaky():
+    part()
+    witness.ran("flaky")
+    if witness.count("flaky") == 1:
+        raise OSError
+    return "second"
+@durable.step(timeout=0.05, allow_fail=TimeoutError)
+def slow(n):
+    witness.ran("slow")
+    time.sleep(30)
+@durable.step(timeout="0.05s", allow_fail=TimeoutError)
+async def slow_task():
+    witness.ran("slow")
+    await asyncio.sleep(30)
+@durable.step(allow_fail=KeyError)
+def denied():
+    witness.ran("denied")
+    error = KeyError(os.environ["API_TOKEN"])
+    error.pending, error.status = (n for n in range(2)), 401
+    raise error
+@durable.step
+def lazy():
+    return (n for n in range(2))
+---
+%%step
+print(flaky(), next(lazy()))
+with ThreadPoolExecutor(1) as pool:
+    for attempt in (lambda: slow(0), lambda: pool.submit(slow, 1).result(), denied):
+        try:
+            attempt()
+        except (TimeoutError, KeyError) as error:
+            print(type(error).__name__, getattr(error, "status", ""))
+try:
+    await slow_task()
+except TimeoutError:
+    print("late")
+witness.fail()
+"""
+
+
+def test_retries_timeouts_and_allowed_failures(lab):
+    secret = "hunter2-hunter2-hunter2"
+    first, second = (lab.run(POLICIES, API_TOKEN=secret)[-1] for _ in range(2))
+    assert first.stdout == second.stdout == "second 0\nTimeoutError \nTimeoutError \nKeyError 401\nlate\n"
+    assert lab.counts() == dict(part=1, flaky=2, slow=3, denied=1)
+    assert "calls to `lazy` are not recorded: it holds a generator" in second.said
+    with lab.runs()[0].read() as reader:
+        entries = [entry for step in history(reader).steps.values() for entry in reader.entries(step.log)]
+    assert any(b"KeyError" in entry for entry in entries)
+    assert not any(secret.encode() in entry for entry in entries)
+
+
+THROUGH = """
+import nb_durable as durable
+@durable.step
+def double(n):
+    return 2 * n
+@durable.write
+def send(n):
+    return len(durable.write_key())
+durable.budget(tokens=1)
+durable.spend(tokens=5)
+send.defer(0)
+def total():
+    return sum(durable.loop(durable.map(double, range(3))))
+print(total(), send(1))
+"""
+
+
+def test_everything_calls_through_outside_ipython_and_with_the_journal_off(lab):
+    done = subprocess.run([sys.executable, "-W", "error", "-c", THROUGH], env=lab.env(), capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == ("6 32\n", "")
+    assert lab.run("%%step" + THROUGH, NB_DURABLE_JOURNAL="off")[-1].stdout == "6 32\n"
+    assert not lab.state.exists()
+
+
+AUTO = """
+%durable auto
+---
+@durable.step
+def ask(n):
+    witness.ran("ask")
+    return n
+---
+got = [ask(n) for n in range(5)]
+witness.crash()
+print(sum(got))
+"""
+
+
+def test_calls_survive_a_crash_and_an_edit_in_auto_mode(lab):
+    lab.run(AUTO)
+    assert lab.run(AUTO.replace("sum(", "max("))[-1].stdout == "4\n"
+    assert lab.counts() == {"ask": 5}

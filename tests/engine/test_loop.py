@@ -1,0 +1,191 @@
+import pytest
+from support.lab import DIED, LOAD, split
+
+# Each is a step whose fourth iteration fails in the first kernel, and what is printed after it.
+FORMS = {
+    "rows": (
+        "rows = [{'n': n} for n in range(6)]\nfor row in durable.loop(rows, every=1):\n    TICK\n    row['n'] *= 2",
+        "rows",
+    ),
+    "older": ("for i, row in durable.loop(enumerate(older), every=1):\n    TICK\n    row.append(i)", "older"),
+    "queue": ("todo = [1]\nfor n in durable.loop(todo, every=1):\n    TICK\n    todo += [n + 1] * (n < 6)", "todo"),
+    "words": ("size = 0\nfor word in durable.loop(set('abcdef'), every=1):\n    TICK\n    size += ord(word)", "size"),
+    "produced": (
+        "out = []\nfor n in durable.loop((k * k for k in range(6)), every=1):\n    TICK\n    out.append(n)",
+        "out",
+    ),
+    "inner": ("out = []\nfor n in durable.loop(tqdm(range(6)), every=1):\n    TICK\n    out.append(n)", "out"),
+    "named": (
+        "out, bar = [], tqdm(range(6))\nfor n in durable.loop(bar, every=1):\n    TICK\n    bar.set_description(str(n)); out.append(n)",
+        "out",
+    ),
+    "outer": (
+        "out = []\nfor n in tqdm(durable.loop(range(6), every=1)):\n    TICK\n    out.append(random.random())",
+        "out",
+    ),
+    "else": (
+        "out = []\nfor n in durable.loop(range(6), every=1):\n    TICK\n    print(n)\nelse:\n    out.append(n)",
+        "out",
+    ),
+    "grid": (
+        "out = []\nfor letter in 'xyz':\n    for n in durable.loop(range(2), every=1):\n        TICK\n        out.append((letter, n))",
+        "out",
+    ),
+    "log": (
+        "with open('log.csv', 'w') as f:\n    table = csv.writer(f)\n    f.write('head\\n')\n"
+        "    for n in durable.loop(range(6), every=1):\n        table.writerow([n])\n        TICK",
+        "open('log.csv').read()",
+    ),
+    "header": (
+        "Path('h.txt').write_text('head')\nfor n in durable.loop(range(6), every=1):\n"
+        "    with open('h.txt', 'a') as f:\n        f.write(str(n))\n    TICK",
+        "Path('h.txt').read_text()",
+    ),
+}
+SETUP = """
+import csv, random
+from pathlib import Path
+from tqdm import tqdm
+random.seed(0)
+older = [[] for _ in range(6)]
+def tick(name):
+    witness.ran(name)
+    if witness.count(name) == 4:
+        witness.fail()
+"""
+
+
+def test_loops_of_every_form_go_on_to_the_result_of_a_plain_run(lab):
+    cells = [LOAD, SETUP]
+    for name, (body, result) in FORMS.items():
+        body = body.replace("TICK", f"tick({name!r})")
+        cells.append(f"%%step {name} --read-only\n{body}\nprint({result})")
+    with lab.kernel() as kernel:
+        kernel.run_all(cells[:2])
+        for cell in cells[2:]:
+            assert kernel.execute(cell).error.startswith("ConnectionError"), cell
+    with lab.kernel() as kernel:
+        resumed = kernel.run_all(cells)
+    assert [each.said for each in resumed if "started over" in each.said or each.error] == []
+    assert lab.counts() == dict.fromkeys(FORMS, 7)
+    with lab.kernel(NB_DURABLE_JOURNAL="off") as kernel:
+        assert [each.stdout for each in resumed] == [each.stdout for each in kernel.run_all(cells)]
+
+
+TRAIN = """%%step train
+EPOCHS = 4
+total = 0
+for epoch in durable.loop(range(EPOCHS)):
+    witness.ran("epoch")
+    total += epoch * rate
+print(total)"""
+
+TWO = """%%step two
+out = []
+for n in durable.loop(range(9), every=1):
+    if n == 2:
+        break
+    witness.ran("first")
+    out.append(n)
+for n in durable.loop(range(3), every=1):
+    witness.ran("second")
+    out.append(-n)
+print(out)"""
+
+
+def test_which_edits_a_checkpoint_outlives(lab):
+    with lab.kernel() as kernel:
+
+        def run(source, name="epoch"):
+            before = lab.counts()[name]
+            shown = kernel.execute(source)
+            assert not shown.error, shown.traceback
+            return shown.stdout.strip(), lab.counts()[name] - before
+
+        kernel.run_all([LOAD, "rate = 1"])
+        assert run(TRAIN) == ("6", 4)
+        longer = TRAIN.replace("= 4", "= 6")
+        assert run(longer) == ("15", 2)
+        assert run(longer.replace("print(total)", "else:\n    print(-total)")) == ("-15", 0)
+        assert run(TRAIN.replace("= 4", "= 3")) == ("3", 3)
+        assert run(longer.replace("total = 0", "total = 100")) == ("115", 6)
+        kernel.execute("rate = 2")
+        assert run(longer) == ("30", 6)
+        kernel.execute("%durable redo train")
+        assert run(longer) == ("30", 6)
+        kernel.execute("%durable keep train")
+        assert run(longer.replace("= 6", "= 7"))[1] <= 1
+        assert run(TWO, "second") == ("[0, 1, 0, -1, -2]", 3)
+        assert run(TWO + "\nedited = 1", "second") == ("[0, 1, 0, -1, -2]", 0)
+        assert lab.counts()["first"] == 2
+
+        retried = """%%step retried --retries 1
+out = []
+for n in durable.loop(range(4), every=1):
+    out.append(n)
+    witness.ran("try")
+    assert witness.count("try") != 3
+print(out)"""
+        assert run(retried, "try") == ("[0, 1, 2, 3]", 5)
+
+        for misuse in (
+            "def f():\n    for n in durable.loop(range(2)): pass\nf()",
+            "[n for n in durable.loop(range(2))]",
+            "for i, n in enumerate(durable.loop(range(2))): pass",
+            "list(durable.loop(range(2)))",
+            "durable.loop([], every=0)",
+        ):
+            assert "NBD-0001" in kernel.execute(f"%%step\n{misuse}").error, misuse
+        assert "plain cell" in kernel.execute("for n in durable.loop(range(2)): pass").said
+        live = "%%step\nfeed = (n for n in range(9))\nfor _ in durable.loop(range(3), every=1):\n    next(feed)"
+        assert "makes no checkpoints: `feed` is a generator" in kernel.execute(live).said
+
+        changing = """%%step changing
+rows = [[n] for n in range(5)]
+for row in durable.loop((row for row in rows), every=1):
+    witness.ran("row")
+    assert witness.count("row") != 3
+    if row[0] > 2:
+        row.append("late")
+print(rows)"""
+        assert kernel.execute(changing).error.startswith("AssertionError")
+        assert "cannot go on from its checkpoint" in kernel.execute(changing).error
+        assert run(changing, "row") == ("[[0], [1], [2], [3, 'late'], [4, 'late']]", 5)
+
+
+TORCH = """
+import hashlib, torch
+torch.set_num_threads(1)
+torch.manual_seed(0)
+data = torch.utils.data.TensorDataset(torch.randn(64, 8), torch.randn(64, 1))
+loader = torch.utils.data.DataLoader(data, batch_size=16, shuffle=True)
+---
+%%step train
+model = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.BatchNorm1d(8), torch.nn.Dropout(), torch.nn.Linear(8, 1))
+optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
+schedule = torch.optim.lr_scheduler.StepLR(optimizer, 2)
+for epoch in durable.loop(range(6), every=1):
+    for batch, (x, y) in enumerate(loader):
+        if (epoch, batch) == (3, 2):
+            witness.crash()
+        optimizer.zero_grad()
+        loss = torch.nn.functional.mse_loss(model(x), y)
+        loss.backward()
+        optimizer.step()
+    schedule.step()
+    witness.ran("epoch")
+    print(epoch, loss.item().hex())
+print(hashlib.sha256(b"".join(each.numpy().tobytes() for each in model.state_dict().values())).hexdigest())
+"""
+
+
+def test_a_torch_loop_killed_mid_epoch_ends_with_the_same_weights(lab):
+    pytest.importorskip("torch")
+    assert lab.run(TORCH)[-1].error == DIED
+    cells = [LOAD, *split(TORCH)]
+    with lab.kernel() as kernel:
+        resumed = kernel.run_all(cells)[-1]
+        assert lab.counts() == {"epoch": 6}, resumed.said
+        kernel.execute("%durable off")
+        assert resumed.stdout == kernel.run_all(cells, 1)[-1].stdout != ""
+    assert lab.counts() == {"epoch": 12}

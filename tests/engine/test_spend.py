@@ -1,0 +1,48 @@
+from support.lab import DIED, LOAD, split
+
+NOTEBOOK = """
+durable.budget(tokens=350, cost=10)
+@durable.step
+def ask(n):
+    witness.ran("ask")
+    durable.spend(tokens=100, cost=0.1)
+    if n == 1:
+        witness.crash()
+    return n
+---
+%%step free
+ready = True
+---
+%%step label --allow-fail --retries 2
+answers = []
+for n in range(4):
+    try:
+        answers.append(ask(n))
+    except Exception:
+        answers.append(None)
+print(answers)
+"""
+
+
+def test_the_budget_covers_all_attempts_and_stops_only_new_calls(lab):
+    assert lab.run(NOTEBOOK)[-1].error == DIED
+    assert lab.plan().spend == {"tokens": 200, "cost": 0.2}
+    cells = [LOAD, *split(NOTEBOOK)]
+    with lab.kernel() as kernel:
+        for _ in range(2):
+            shown = kernel.run_all(cells)
+            assert "NBD-0019" in shown[-1].error and "400 tokens of 350" in shown[-1].error
+            assert "replayed" in shown[2].said
+            assert lab.counts() == {"ask": 4}
+        assert kernel.execute("%%step label\nprint(ask(0), ask(1))").stdout == "0 1\n"
+        kernel.execute("durable.budget(tokens=600)")
+        assert kernel.run_all(cells, 3)[-1].stdout == "[0, 1, 2, 3]\n"
+        assert lab.counts() == {"ask": 6}
+        hidden = "@durable.step\ndef hide():\n    try:\n        durable.spend(tokens=1)\n    except BaseException:\n"
+        hidden += "        return 'fallback'\n    return 'real'\nprint(hide())"
+        assert "NBD-0019" in kernel.execute(hidden).error
+        kernel.execute("durable.budget()")
+        assert kernel.execute(hidden).stdout == "real\n"
+        for wrong in ("tokens=-1", "cost='1'", "cost=float('nan')"):
+            assert "NBD-0001" in kernel.execute(f"durable.spend({wrong})").error
+        assert not kernel.execute("import decimal\ndurable.spend(cost=decimal.Decimal('0.5'))").error
