@@ -76,7 +76,7 @@ def _describe_frame(frame: Any) -> Shape:
         places = tuple(block.mgr_locs.as_array.tolist()) if frame.ndim == 2 else (0,)
         blocks += places, block.values, block.refs
         columns.update(zip(places, _meanings(block.values), strict=True))
-    key = (type(frame), *head[:3], *manager.axes, *flatten(columns[place] for place in sorted(columns)))
+    key = (type(frame), *head[:2], *extras, *manager.axes, *flatten(columns[place] for place in sorted(columns)))
     return Shape(make_frame, (type(frame),), fill_frame, (*head, *blocks), key=key)
 
 

@@ -164,24 +164,27 @@ def fill_reduced(obj: Any, blank: bool, state: Any, setter: Any, items: Any, ent
 
 
 def by_pickling(obj: Any) -> Description:
+    cls: Any = type(obj)
     try:
-        cls: Any = type(obj)
         reducer = copyreg.dispatch_table.get(cls)
         reduced: Any = reducer(obj) if reducer else cls.__reduce_ex__(obj, 4)
         if isinstance(reduced, str):
             module = getattr(obj, "__module__", None) or type(obj).__module__
             named = library.own_name(obj, module, reduced) or library.name_in(module.partition(".")[0], obj)
-            if named and module != "__main__":
-                return named
-            return as_attributes(obj) if native_base(cls) is object else handles.unknown(obj)
+            return named if named and module != "__main__" else _without_pickling(obj, cls)
         function, args, *optional = reduced
         state, items, entries, setter = (*optional, None, None, None, None)[:4]
         items = None if items is None else list(items)
         entries = None if entries is None else list(flatten(entries))
     except Exception:
-        return handles.unknown(obj)
+        return _without_pickling(obj, cls)
     blank = function in _NEW and len(args) == 1
     return Shape(call, (function, *args), fill_reduced, (blank, state, setter, items, entries))
+
+
+def _without_pickling(obj: Any, cls: Any) -> Shape:
+    """Its class will not pickle it. If there is good reason, that lies among its attributes and will be met there."""
+    return as_attributes(obj) if native_base(cls) is object else handles.unknown(obj)
 
 
 def take_over(obj: object, fresh: object) -> None:
