@@ -116,6 +116,16 @@ def test_a_name_that_was_not_saved_says_so_when_used(options, why):
             session.plain("list(g)")
 
 
+def test_a_step_that_read_a_dropped_value_still_replays():
+    disk = Disk()
+    for executed in (["a", "b"], []):
+        with Session(disk) as session:
+            session.step("a", "big = list(range(100_000))", drop=["big"])
+            session.step("b", "n = len(big)")
+        assert (session.executed, session.names["n"]) == (executed, 100_000)
+    assert not disk.blobs
+
+
 def test_the_last_value_shares_with_the_variables():
     with Session() as session:
         reading = begun(session, "x = [1]")

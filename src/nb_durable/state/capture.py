@@ -73,7 +73,14 @@ class Capture:
         record.missing.pop("", None)
         record.bound = {name: each for name, each in record.bound.items() if name not in record.missing}
         self.live |= {key: thing for key, thing in self._lacking().items() if key.partition(".")[0] not in drop}
-        record.tokens = {name: scope.token_alone(name) for name in sorted(self._pickled() - record.missing.keys())}
+        self._dropped = drop & record.missing.keys()
+
+    def note_tokens(self) -> None:
+        """Later steps stay settled though a value was dropped, or a library's own pickling rebuilds it unlike."""
+        names = (self._holders(self._by_pickling).keys() - self.record.missing.keys()) | self._dropped
+        self.record.tokens = {
+            name: self._scope.token_alone(name) for name in sorted(names & self._scope.namespace.keys())
+        }
 
     def keep(self, extra: Mapping[str, object]) -> None:
         values = self.delta.encode(extra)
@@ -151,10 +158,6 @@ class Capture:
             if held and not {id(walk.node(ref)) for ref in held} <= set(map(id, reached_from([node.ref], walk))):
                 found.append(node)
         return found
-
-    def _pickled(self) -> set[str]:
-        """The names with parts that a library's own pickling rebuilds, and may not rebuild to the same fingerprint."""
-        return self._holders(self._by_pickling).keys() & self._scope.namespace.keys()
 
     def _live(self) -> dict[str, str]:
         names, older, keys = self._spoilt_by(self.delta.walk.handles + self._severed())

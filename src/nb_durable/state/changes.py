@@ -52,7 +52,7 @@ class Record:
     sharing: list[Any] | None = None
     """How the variables read shared memory, if the step changed anything in place."""
     tokens: dict[str, str] = field(default_factory=dict)
-    """The fingerprints of values that may come back equal but not quite alike, and are to count as the same."""
+    """The fingerprints of values that do not come back quite alike, or at all, and are to count as the same."""
     stamp: str = ""
     touched: list[str] = field(default_factory=list)
 

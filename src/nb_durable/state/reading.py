@@ -159,6 +159,8 @@ class Reading:
         if completed:
             scope.origins.note(stamp, [*record.bound, *record.missing], record.touched)
             capture.delta.walk.keep_containers(scope.memo)
+            with no_collection():
+                capture.note_tokens()
         else:
             scope.memo.clear()
         return changes

@@ -12,7 +12,7 @@ from typing import Any
 from nb_durable.state import library
 from nb_durable.state.kinds import handles, objects
 from nb_durable.state.kinds.containers import flatten, in_order, pairs
-from nb_durable.state.shape import Describer, Shape, atom, call
+from nb_durable.state.shape import Describer, Handle, Shape, atom, call
 
 
 class _Gone:
@@ -94,6 +94,10 @@ def _describe_context_variable(variable: Any) -> Shape:
     return Shape(make_context_variable, (variable.name, *default), fill_context_variable, value, lasting=True)
 
 
+def _describe_widget(widget: Any) -> Shape:
+    return Handle("a widget", (getattr(widget, "value", None), *getattr(widget, "children", ())))
+
+
 def fill_local(local: Any, *flat: Any) -> None:
     fill_mapping(vars(local), *flat)
 
@@ -121,6 +125,6 @@ BY_NAME: dict[str, Describer] = {
     "concurrent.Future": _describe_future,
     "_asyncio.Future": _describe_task,
     "IPython.InteractiveShell": lambda _: Shape(make_shell),
-    "ipywidgets.Widget": lambda _: handles.constant("a widget"),
+    "ipywidgets.Widget": _describe_widget,
     "nb_durable.Scope": lambda _: handles.constant("a part of nb_durable"),
 }
