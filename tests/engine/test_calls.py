@@ -45,6 +45,11 @@ def draw():
 @tenacity.retry(stop=tenacity.stop_after_attempt(2))
 def wrapped(n):
     return paid("wrapped", n)
+clients, tools = [httpx.Client()], {"paid": paid}
+@durable.step
+def tabled(n):
+    clients[0].cookies.set("seen", str(time.time()))
+    return tools["paid"]("tabled", n)
 square = durable.step(lambda n: paid("lambda", n * n))
 add_one = durable.step(functools.partial(lambda a, b: paid("partial", a + b), 1))
 ---
@@ -57,7 +62,7 @@ with ThreadPoolExecutor(4) as pool:
 got["task"] = await asyncio.gather(*map(later, range(6)))
 got["nested"] = outer(0), inner(0)
 got["draw"] = draw(), random.random(), rng.random(), draw()
-got["small"] = wrapped(1), wrapped(2), square(3), add_one(4)
+got["small"] = wrapped(1), wrapped(2), square(3), add_one(4), tabled(1), tabled(2)
 print(got)
 witness.fail()
 """
@@ -72,11 +77,20 @@ def test_calls_of_every_form_are_paid_once_in_a_live_kernel_and_a_new_one(lab):
         paid = lab.counts()
         kernel.execute("random.seed(1); rng.seed(2)")
         again = kernel.run_all(cells, 2)[-1]
-    assert paid == dict(method=4, prose=20, task=6, inner=3, outer=1, draw=2, wrapped=2, partial=1) | {"lambda": 1}
+    assert paid == {
+        "method": 4,
+        "prose": 20,
+        "task": 6,
+        "inner": 3,
+        "outer": 1,
+        "draw": 2,
+        "wrapped": 2,
+        "partial": 1,
+    } | {"lambda": 1, "tabled": 2}
     resumed = lab.run(FORMS.replace("print(got)", "edited = 1\nprint(got)"))[-1]
     assert (resumed.error, resumed.stdout, again.stdout) == ("", first.stdout, first.stdout)
     assert lab.counts() == paid
-    assert "38 of 38 calls replayed" in resumed.said
+    assert "40 of 40 calls replayed" in resumed.said
 
 
 INPUTS = """
@@ -128,10 +142,10 @@ def test_a_call_follows_its_inputs_until_it_is_kept_or_redone(lab):
         kernel.execute(LOAD)
         kernel.execute("%durable keep held")
         assert kernel.run_all(cells)[-1].stdout == "(1, 2) (10, 'new', 3) [11, 21]\n"
-        assert lab.counts() == dict(scaled=2, read=2, stable=3, kept=2)
+        assert lab.counts() == {"scaled": 2, "read": 2, "stable": 3, "kept": 2}
         kernel.execute("%durable redo held")
         assert kernel.run_all(cells)[-1].stdout == "(1, 2) (10, 'new', 3) [-9, -19]\n"
-        assert lab.counts() == dict(scaled=2, read=2, stable=3, kept=4)
+        assert lab.counts() == {"scaled": 2, "read": 2, "stable": 3, "kept": 4}
 
 
 def test_a_function_that_changes_a_variable_is_refused(lab):
@@ -269,7 +283,7 @@ def test_retries_timeouts_and_allowed_failures(lab):
     secret = "hunter2-hunter2-hunter2"
     first, second = (lab.run(POLICIES, API_TOKEN=secret)[-1] for _ in range(2))
     assert first.stdout == second.stdout == "second 0\nTimeoutError \nTimeoutError \nKeyError 401\nlate\n"
-    assert lab.counts() == dict(part=1, flaky=2, slow=3, denied=1)
+    assert lab.counts() == {"part": 1, "flaky": 2, "slow": 3, "denied": 1}
     assert "calls to `lazy` are not recorded: it holds a generator" in second.said
     with lab.runs()[0].read() as reader:
         entries = [entry for step in history(reader).steps.values() for entry in reader.entries(step.log)]

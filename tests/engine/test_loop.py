@@ -16,7 +16,8 @@ FORMS = {
     ),
     "inner": ("out = []\nfor n in durable.loop(tqdm(range(6)), every=1):\n    TICK\n    out.append(n)", "out"),
     "named": (
-        "out, bar = [], tqdm(range(6))\nfor n in durable.loop(bar, every=1):\n    TICK\n    bar.set_description(str(n)); out.append(n)",
+        "out, bar = [], tqdm(range(6))\nfor n in durable.loop(bar, every=1):\n    TICK\n"
+        "    bar.set_description(str(n)); out.append(n)",
         "out",
     ),
     "outer": (
@@ -28,7 +29,8 @@ FORMS = {
         "out",
     ),
     "grid": (
-        "out = []\nfor letter in 'xyz':\n    for n in durable.loop(range(2), every=1):\n        TICK\n        out.append((letter, n))",
+        "out = []\nfor letter in 'xyz':\n"
+        "    for n in durable.loop(range(2), every=1):\n        TICK\n        out.append((letter, n))",
         "out",
     ),
     "log": (
@@ -139,6 +141,9 @@ print(out)"""
         assert "plain cell" in kernel.execute("for n in durable.loop(range(2)): pass").said
         live = "%%step\nfeed = (n for n in range(9))\nfor _ in durable.loop(range(3), every=1):\n    next(feed)"
         assert "makes no checkpoints: `feed` is a generator" in kernel.execute(live).said
+
+        holder = "%%step\nw = []\nview = (w, (n for n in w))\nfor n in durable.loop(range(3), every=1):\n    w += [n]"
+        assert "makes no checkpoints: `view`" in kernel.execute(holder).said
 
         changing = """%%step changing
 rows = [[n] for n in range(5)]

@@ -160,7 +160,7 @@ class Present:
 
 
 def current_frame() -> Frame | None:
-    """None wherever nothing is recorded: outside IPython, with the journal off, in a worker."""
+    """None wherever nothing is recorded: outside IPython, with the journal off, in a worker, between cells."""
     runtime = Present.runtime
     return runtime.frame if runtime and remote_spend.get() is None else None
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import inspect
+import sys
 import types
+from collections.abc import Callable
 from typing import Any
 
 from nb_durable.state.kinds.handles import is_client
@@ -13,28 +15,44 @@ _TOOL_LIBRARIES = frozenset(
     {"_thread", "threading", "asyncio", "concurrent", "multiprocessing", "logging", "tqdm", "rich", "ipywidgets"}
     | {"smtplib", "ftplib", "imaplib", "boto3", "botocore", "sqlite3", "tenacity"}
 )
-_DATA_LIBRARIES = frozenset({"builtins", "collections", "types", "argparse", "queue", "numpy", "pandas", "polars"})
+_DATA_LIBRARIES = frozenset(
+    {"builtins", "collections", "itertools", "types", "argparse", "queue"} | {"numpy", "pandas", "polars"}
+)
 _SIGNS_OF_DATA = ("__setitem__", "append", "getvalue", "fit", "state_dict")
 CODE = (type, types.FunctionType, types.BuiltinFunctionType, types.MethodType, types.ModuleType)
+Accessors = tuple[Callable[[Any], Any], Callable[[Any, Any], object]]
+# Random generators by module and class: how to get and how to set their state.
+_GENERATORS: dict[tuple[str, str], Accessors] = {
+    ("random", "Random"): (lambda g: g.getstate(), lambda g, state: g.setstate(state)),
+    ("numpy.random", "RandomState"): (lambda g: g.get_state(), lambda g, state: g.set_state(state)),
+    ("numpy.random", "Generator"): (lambda g: g.bit_generator.state, lambda g, s: setattr(g.bit_generator, "state", s)),
+    ("torch", "Generator"): (lambda g: g.get_state(), lambda g, state: g.set_state(state)),
+}
 
 
 def library_of(kind: type) -> str:
     return str(kind.__module__).partition(".")[0]
 
 
-def is_tool(value: object) -> bool:
+def is_tool(kind: type) -> bool:
     """A client, a lock, a logger, a bar: its inner state means nothing to the notebook."""
-    return library_of(type(value)) in _TOOL_LIBRARIES or is_client(type(value))
+    return library_of(kind) in _TOOL_LIBRARIES or is_client(kind)
 
 
-def is_data(value: object) -> bool:
+def is_data(kind: type) -> bool:
     """A container, a model, an iterator, or an instance of the user's own class."""
-    kind = type(value)
-    if isinstance(value, CODE):
+    if issubclass(kind, CODE):
         return False
-    if library_of(kind) in _DATA_LIBRARIES or library_of(kind) == "itertools" or is_users(kind):
+    if library_of(kind) in _DATA_LIBRARIES or is_users(kind):
         return True
-    return any(hasattr(kind, sign) for sign in _SIGNS_OF_DATA) and not is_tool(value)
+    return any(hasattr(kind, sign) for sign in _SIGNS_OF_DATA) and not is_tool(kind)
+
+
+def generator_accessors(kind: type) -> Accessors | None:
+    for (module, name), accessors in _GENERATORS.items():
+        if kind is getattr(sys.modules.get(module), name, None):
+            return accessors
+    return None
 
 
 def is_async(function: Any) -> bool:

@@ -5,8 +5,12 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
+from typing import TYPE_CHECKING
 
 from nb_durable.engine.recording import Deferred
+
+if TYPE_CHECKING:
+    from nb_durable.engine.frame import Frame
 
 Slot = tuple[str, int]  # a digest of what is called with what, and how many such came before
 
@@ -14,10 +18,10 @@ Slot = tuple[str, int]  # a digest of what is called with what, and how many suc
 class Nest:
     """What happens inside one recorded call or write, and must happen again when that answers from its record."""
 
-    __slots__ = ("deferred", "key", "outer", "over", "slots", "stopped")
+    __slots__ = ("deferred", "frame", "key", "outer", "over", "slots", "stopped")
 
-    def __init__(self, key: str) -> None:
-        self.key, self.outer = key, current_nest.get()
+    def __init__(self, frame: Frame, key: str) -> None:
+        self.frame, self.key, self.outer = frame, key, current_nest.get()
         self.slots: set[Slot] = set()
         self.deferred: list[Deferred] = []
         self.over = False  # it was given up on, although its thread may run on

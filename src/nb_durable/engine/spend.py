@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from numbers import Real
 
-from nb_durable.engine.frame import Frame, current_frame, remote_spend, warn_if_unrecorded
+from nb_durable.engine.frame import Frame, Present, current_frame, remote_spend, warn_if_unrecorded
+from nb_durable.engine.slots import current_nest
 from nb_durable.errors import DurableError, DurableStop, Problem
 
 
@@ -21,11 +22,17 @@ def spend(*, tokens: float | None = None, cost: float | None = None) -> None:
     amounts = _amounts(tokens=tokens, cost=cost)
     if (homeward := remote_spend.get()) is not None:
         homeward.append(amounts)
-    elif frame := current_frame():
+    elif frame := _payer():
         charge(frame, amounts)
         require_funds(frame)
     else:
         warn_if_unrecorded()
+
+
+def _payer() -> Frame | None:
+    """A call that is under way at an interrupt outlives its cell, and is paid for all the same."""
+    nest = current_nest.get()
+    return nest.frame if nest and Present.runtime else current_frame()
 
 
 def charge(frame: Frame, amounts: dict[str, float]) -> None:

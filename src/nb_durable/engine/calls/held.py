@@ -21,19 +21,12 @@ import xxhash
 
 from nb_durable.engine.calls.reach import CONSTANT, Found, assigns, own_fields
 from nb_durable.engine.frame import Frame
-from nb_durable.engine.nature import CODE, is_data, is_tool
+from nb_durable.engine.nature import CODE, generator_accessors, is_data, is_tool
 from nb_durable.state.library import is_local
 
-_LARGE = 0.0005  # seconds for one look
+_LARGE = 0.0002  # seconds for one look
 _SHARE, _ALLOWANCE, _FIRST_LOOKS = 0.02, 0.5, 3
 _MOST_HELD = 64
-# Random generators by module and class: how to get and how to set their state.
-_GENERATORS: dict[tuple[str, str], tuple[Callable[[Any], Any], Callable[[Any, Any], object]]] = {
-    ("random", "Random"): (lambda g: g.getstate(), lambda g, state: g.setstate(state)),
-    ("numpy.random", "RandomState"): (lambda g: g.get_state(), lambda g, state: g.set_state(state)),
-    ("numpy.random", "Generator"): (lambda g: g.bit_generator.state, lambda g, s: setattr(g.bit_generator, "state", s)),
-    ("torch", "Generator"): (lambda g: g.get_state(), lambda g, state: g.set_state(state)),
-}
 
 
 class Kind(Enum):
@@ -101,8 +94,8 @@ class Holder:
                 held.busy -= 1
                 if (held.busy and held.kind is Kind.THING) or (now := self._now(held)) == held.seen:
                     continue
-                if held.kind is Kind.STREAM:
-                    drawn[name] = _accessors(held.value)[0](held.value)
+                if accessors := generator_accessors(type(held.value)):
+                    drawn[name] = accessors[0](held.value)
                 elif held.kind is Kind.THING:
                     self._excuse(held, now)
                 else:
@@ -145,7 +138,7 @@ class Holder:
     def _excuse(self, held: Held, now: str) -> None:
         self._aliases.pop(held.seen, None)
         self._aliases[now], held.seen = held.token, now
-        if not is_tool(held.value):
+        if not is_tool(type(held.value)):
             self._frame.note(f"a call changed `{held.name}`, which it will not do when it is replayed")
 
     def _now(self, held: Held) -> str:
@@ -171,8 +164,8 @@ class Holder:
 
 def set_streams(looked: dict[str, Held], states: dict[str, object]) -> None:
     for name in states.keys() & looked.keys():
-        if looked[name].kind is Kind.STREAM:
-            _accessors(looked[name].value)[1](looked[name].value, states[name])
+        if accessors := generator_accessors(type(looked[name].value)):
+            accessors[1](looked[name].value, states[name])
 
 
 def _kind(value: Any) -> Kind:
@@ -180,16 +173,10 @@ def _kind(value: Any) -> Kind:
         return Kind.FIXED
     if isinstance(value, CODE):
         home = value.__name__ if isinstance(value, types.ModuleType) else getattr(value, "__module__", None)
-        bound = not isinstance(getattr(value, "__self__", None), types.ModuleType | types.NoneType)
-        if bound and is_data(value.__self__):  # such as `results.append`
+        if (owner := getattr(value, "__self__", None)) is not None and is_data(type(owner)):  # such as `results.append`
             return Kind.DATA
         return Kind.THING if home == "__main__" or is_local(home) else Kind.FIXED
-    return Kind.STREAM if _accessors(value) else Kind.DATA if is_data(value) else Kind.THING
-
-
-def _accessors(value: object) -> Any:
-    kind = type(value)
-    return next((pair for (at, name), pair in _GENERATORS.items() if kind is getattr(sys.modules.get(at), name, 0)), ())
+    return Kind.STREAM if generator_accessors(type(value)) else Kind.DATA if is_data(type(value)) else Kind.THING
 
 
 def _probe(value: Any) -> bytes:

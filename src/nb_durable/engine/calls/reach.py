@@ -10,14 +10,16 @@ import typing
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from nb_durable.engine.nature import is_data
+from nb_durable.engine.nature import generator_accessors, is_data
 from nb_durable.errors import DurableError, Problem
 from nb_durable.state import Code, analyse_function
+from nb_durable.state.atoms import ATOMS
 from nb_durable.state.library import is_local_file, is_users
 from nb_durable.state.reach import evaluates
 
 CONSTANT = frozenset({int, float, complex, bool, str, bytes, range, type(None)})
 _NEUTRAL_BASES = (object, abc.ABC, typing.Generic)
+_CONTAINERS, _SMALL = (dict, list, tuple), 16  # a table of tools or a list of clients is opened too
 _DEEPEST = 3  # objects within objects; beyond that they count as one value
 
 
@@ -37,7 +39,7 @@ class Reach:
         self.parts: list[str] = []
         self.found: list[Found] = []
         self._namespace = namespace
-        self._seen: set[int] = set()
+        self._seen: dict[int, str] = {}  # by id: in which turn it was opened
         self._attributes: list[frozenset[str]] = []
         self._assigners: list[tuple[str, str]] = []
 
@@ -63,6 +65,9 @@ class Reach:
         elif depth < _DEEPEST and _is_plain(kind):
             if self._is_new(name, value):
                 self._object(name, value, depth)
+        elif depth < _DEEPEST and kind in _CONTAINERS and len(value) <= _SMALL and _holds_apart(value):
+            if self._is_new(name, value):
+                self._object(name, value, depth)
         elif _wraps_users_code(value):
             # A retry or a cache keeps statistics that say nothing about the result.
             self.parts += (repr(each) for _, each in _closure(value) if type(each) in CONSTANT)
@@ -77,7 +82,11 @@ class Reach:
 
     def _is_new(self, name: str, value: object) -> bool:
         self.parts.append(name)
-        return not (id(value) in self._seen or self._seen.add(id(value)))  # type: ignore[func-returns-value]
+        if id(value) in self._seen:
+            self.parts.append(self._seen[id(value)])
+            return False
+        self._seen[id(value)] = str(len(self._seen))
+        return True
 
     def _function(self, function: types.FunctionType, method: bool) -> None:
         code, names, assigned = _facts(function.__code__)
@@ -111,13 +120,23 @@ class Reach:
     def _object(self, name: str, value: object, depth: int) -> None:
         self.found.append(Found(name, value, opened=True))
         self.add(type(value).__name__, type(value))
-        for field, part in list(vars(value).items()):
-            if _stands_apart(part):
-                self.add(f"{name}.{field}", part, depth + 1)
+        for number, (field, part) in enumerate(_fields(value)):
+            if _stands_apart(type(part)):
+                self.add(f"{name}.{field if type(field) is str else number}", part, depth + 1)
 
 
-def own_fields(value: object) -> dict[str, object]:
-    return {name: ... if _stands_apart(part) else part for name, part in list(vars(value).items())}
+def own_fields(value: object) -> dict[object, object]:
+    return {name: ... if _stands_apart(type(part)) else part for name, part in _fields(value)}
+
+
+def _fields(value: Any) -> list[tuple[object, object]]:
+    if type(value) in (list, tuple):
+        return list(enumerate(value))
+    return list((value if type(value) is dict else vars(value)).items())
+
+
+def _holds_apart(container: Any) -> bool:
+    return any(map(_stands_apart, set(map(type, container.values() if type(container) is dict else container))))
 
 
 def assigns(function: str, name: str) -> DurableError:
@@ -128,13 +147,14 @@ def assigns(function: str, name: str) -> DurableError:
     )
 
 
-def _stands_apart(value: object) -> bool:
-    kind = type(value)
-    return kind not in CONSTANT and (_is_plain(kind) or not is_data(value) or hasattr(kind, "bit_generator"))
+@functools.lru_cache(maxsize=256)
+def _stands_apart(kind: Any) -> bool:
+    """Whether a part is looked at by itself, since a call may change it without changing what holds it."""
+    return kind not in ATOMS and (_is_plain(kind) or not is_data(kind) or generator_accessors(kind) is not None)
 
 
 @functools.lru_cache(maxsize=256)
-def _is_plain(kind: type) -> bool:
+def _is_plain(kind: Any) -> bool:
     """A class of the user's whose instances are their attributes and nothing more."""
     own = [each for each in kind.__mro__ if each not in _NEUTRAL_BASES]
     return bool(own) and all(is_users(each) and "__slots__" not in vars(each) for each in own)

@@ -115,7 +115,7 @@ class _Try:
             log.admit()
             if self._call.looked:
                 log.holder.enter(self._call.looked)
-            self._nest = Nest(self._call.role)
+            self._nest = Nest(log.frame, self._call.role)
             self._token = current_nest.set(self._nest)
             self._observing = log.frame.runtime.observer.call(log.frame.attempt.journal.digest)
             self._watch = self._observing.__enter__()

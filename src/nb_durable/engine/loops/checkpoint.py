@@ -35,7 +35,9 @@ class Checkpoint:
             self._workspace = self._attempt.archive.workspace
             self._files = Carried(self._seen().wrote, self._runtime.namespace, self._workspace)
             self._files.flush()
-            self._since = self._runtime.scope.read(self._body)
+            # A live value that is used only below the loop may hold what the iterations change.
+            made = sorted(name for name in basis.code.binds if name in self._runtime.namespace)
+            self._since = self._runtime.scope.read(self._runtime.analyse("\n".join([*made, basis.prefix.body])))
             self._since.begin()
 
     def _lineage(self, recording: Recording) -> str:

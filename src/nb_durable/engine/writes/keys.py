@@ -152,7 +152,7 @@ class _Speller:
         for method in ("to_pydict", "to_pylist", "to_list", "tolist", "tobytes"):  # Arrow, polars, torch, Pillow
             if hasattr(kind, method):
                 return ["table", self.tree(getattr(value, method)())]
-        if is_tool(value) or (not hasattr(kind, "__next__") and self._is_live(value)):
+        if is_tool(kind) or (not hasattr(kind, "__next__") and self._is_live(value)):
             return _TOOL  # the way to the write, not part of it
         message = (
             f"a write cannot be known again by a {kind.__name__}, which is neither plain data nor a client. "

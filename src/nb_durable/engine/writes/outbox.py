@@ -30,8 +30,10 @@ class Outbox:
     def prepare(self, declaration: Declaration, args: Any, kwargs: Any) -> Sending:
         frame, name = self.frame, name_of(declaration.function)
         frame.check()
-        if any(nest.over for nest in nests()):
-            raise DurableError(Problem.NOT_ALLOWED, f"`{name}` is not sent from a call that has timed out.")
+        if any(nest.over or nest.frame is not frame for nest in nests()):
+            raise DurableError(
+                Problem.NOT_ALLOWED, f"`{name}` is not sent from a call that timed out or outlived its cell."
+            )
         values = keys.arguments_of(declaration.function, declaration.key, args, kwargs)
         spelt = [(value, self._spell(value)) for value in values]
         text = keys.text_of(name, (spelling for _, spelling in spelt))

@@ -51,7 +51,7 @@ class Sending:
     def __enter__(self) -> None:
         self._stack.enter_context(self._frame.stopping())
         self._stack.enter_context(self._frame.runtime.observer.declared())
-        self._nest = Nest(self.key)
+        self._nest = Nest(self._frame, self.key)
         self._token = current_nest.set(self._nest)
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
