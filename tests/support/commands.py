@@ -7,7 +7,6 @@ import time
 from pathlib import Path
 
 import psutil
-
 from support.lab import split
 
 # Waits in the first kernel, for a test to stop it.

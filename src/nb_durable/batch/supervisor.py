@@ -120,8 +120,8 @@ class Supervisor(NotebookClient):
 
     async def _async_poll_kernel_alive(self) -> None:
         """nbclient looks once a second."""
-        manager = self.km
-        while manager and await ensure_async(manager.is_alive()):
+        manager: Any = self.km
+        while await ensure_async(manager.is_alive()):
             await asyncio.sleep(_TICK)
         await asyncio.sleep(_TICK)  # for its last outputs
         assert self.task_poll_for_reply
