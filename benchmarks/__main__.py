@@ -11,7 +11,7 @@ from benchmarks.report import machine
 
 GROUPS = {
     name: import_module(f"benchmarks.groups.{name}")
-    for name in ("table", "memory", "bystanders", "overhead", "load", "growth", "values", "command")
+    for name in ("table", "memory", "bystanders", "overhead", "load", "growth", "values", "command", "inside")
 }
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from statistics import median
 
 from benchmarks.kernel import Wrong
-from benchmarks.work import place_for, size_of
+from benchmarks.work import new_place, size_of
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,7 @@ class Trials:
     first: list = field(default_factory=list)
     resumed: list = field(default_factory=list)
     disk: list = field(default_factory=list)
+    spent: float = 0.0
 
     def run(self, figure=lambda each: each.seconds):
         return median(map(figure, self.first))
@@ -48,12 +49,15 @@ def interleaved(entries, rounds):
         yield from [*entries[lead:], *entries[:lead]]
 
 
-def measure(work, tools, rounds, *, resume=True):
+def measure(work, tools, options, rounds, *, resume=True):
     """Trials in the order of the tools. The first tool is a plain one, and gives the value that all must give."""
     trials = {tool: Trials() for tool in tools}
-    for tool in interleaved(tools, rounds):
+    for tool in interleaved(tools, options.repeat(rounds)):
         began, found = time.perf_counter(), trials[tool]
-        with place_for(work) as place:
+        if found.spent > tool.allowance and not options.rounds:
+            continue
+        with new_place() as place:
+            tool.prepare(work, place)
             passes = [tool.run(work, place)]
             found.first.append(passes[0])
             if tool.records and resume:
@@ -66,5 +70,6 @@ def measure(work, tools, rounds, *, resume=True):
             if each.value != right.value:
                 raise Wrong(f"{tool.name} gave {each.value!r} for {work.name}, not {right.value!r}")
         figures = " / ".join(f"{each.seconds:.3f}" for each in passes)
-        print(f"{work.name}, {tool.name}: {figures} s ({time.perf_counter() - began:.0f} s in all)", file=sys.stderr)
+        found.spent += time.perf_counter() - began
+        print(f"{work.name}, {tool.name}: {figures} s", file=sys.stderr)
     return list(trials.values())

@@ -14,6 +14,7 @@ from benchmarks.work import Pass
 
 class Peer(Plain):
     records = True
+    allowance = 12
 
     def __init__(self):
         self.python = python_of(self.name)

@@ -11,6 +11,7 @@ import psutil
 from benchmarks.work import MB
 
 TARGETS = ["Work", "Figure", "Measured", "Against", "Target", "Verdict"]
+LINEAR = 12.5  # ten, and a quarter for noise and caches
 
 
 def table(title, header, rows):

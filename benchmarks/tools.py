@@ -17,12 +17,16 @@ class Plain:
     python = sys.executable
     load = "pass"
     records = False
+    allowance = float("inf")  # it gets no more rounds of a notebook once they have taken this many seconds
 
     def cell(self, number, step):
         return step.code
 
     def cells(self, work):
         return [self.cell(number, step) for number, step in enumerate(work.stamped)]
+
+    def prepare(self, work, place):
+        work.prepare(place)
 
     def store(self, place):
         return place.state
@@ -52,6 +56,15 @@ class Plain:
             raise Wrong(f"{self.name} did not replay {work.name}")
 
 
+class Reference(Plain):
+    """Not timed: it gives the right value, of a notebook that reads no file."""
+
+    allowance = 0
+
+    def prepare(self, work, place):
+        pass
+
+
 class Loaded(Plain):
     name = "plain cells, extension loaded"
     load = LOAD
@@ -79,6 +92,7 @@ class Command(Durable):
     """`nb-durable run`. The last cell fails, which leaves the run to resume; nbclient times the cells."""
 
     name = "command line"
+    allowance = 12
 
     def run(self, work, place):
         last = f"raise RuntimeError(repr(({work.check}, made_by != os.getpid())))"

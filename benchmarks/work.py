@@ -99,11 +99,9 @@ class Place:
 
 
 @contextmanager
-def place_for(work):
+def new_place():
     with tempfile.TemporaryDirectory(prefix="bench-") as root:
-        place = Place(Path(root))
-        work.prepare(place)
-        yield place
+        yield Place(Path(root))
     os.sync()  # what one tool left unsynced must not slow the next
 
 

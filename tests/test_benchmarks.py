@@ -7,14 +7,12 @@ from benchmarks.__main__ import main
 from benchmarks.kernel import Wrong
 from benchmarks.measure import Options, interleaved, measure
 from benchmarks.report import ratio
-from benchmarks.tools import Durable
+from benchmarks.tools import Durable, Plain
 from benchmarks.work import Pass
 
 
-class Canned:
+class Canned(Plain):
     """A tool that needs no kernel."""
-
-    name, records = "canned", False
 
     def __init__(self, value):
         self.value = value
@@ -34,7 +32,7 @@ def test_a_group_prints_its_rows_with_targets_and_the_machine(capsys):
 
 def test_a_wrong_value_is_not_timed():
     with pytest.raises(Wrong, match="gave 2"):
-        measure(notebooks.tiny(Options()), [Canned(1), Canned(2)], rounds=1)
+        measure(notebooks.tiny(Options()), [Canned(1), Canned(2)], Options(), rounds=1)
 
 
 def test_a_step_that_executed_again_is_not_timed_as_a_resume():

@@ -5,10 +5,12 @@ from dataclasses import replace
 from benchmarks import notebooks
 from benchmarks.measure import measure
 from benchmarks.report import TARGETS, ratio, table
-from benchmarks.tools import Durable, Plain
+from benchmarks.tools import Durable, Reference
 
 
 class Beside(Durable):
+    allowance = 15
+
     def __init__(self, name, cell):
         self.name, self._cell = f"beside {name}", cell
 
@@ -24,7 +26,7 @@ def run(options):
         Beside(f"{gigabytes:g} GB", f"other = np.ones({options.size(1_250_000_000)})"),
     ]
     crowds = [crowd for crowd in crowds if options.wants(crowd.name)]
-    _, alone, *crowded = measure(work, [Plain(), Durable(), *crowds], options.repeat(3))
+    _, alone, *crowded = measure(work, [Reference(), Durable(), *crowds], options, 3)
     rows = []
     for crowd, trials in zip(crowds, crowded, strict=True):
         rows.append(ratio(f"{work.name} {crowd.name}", "First run", trials.run(), alone.run(), "alone", 1.1))

@@ -6,13 +6,11 @@ from dataclasses import replace
 from benchmarks import notebooks
 from benchmarks.kernel import Wrong
 from benchmarks.measure import measure
-from benchmarks.report import TARGETS, limit, ratio, table
-from benchmarks.tools import Durable, Plain
+from benchmarks.report import LINEAR, TARGETS, limit, ratio, table
+from benchmarks.tools import Durable, Reference
 from benchmarks.work import Step, Work
 from nb_durable.journal import Store
 from nb_durable.settings import Settings
-
-LINEAR = 12.5  # ten, and a quarter for noise and caches
 
 
 def steps(options):
@@ -59,8 +57,8 @@ def run(options):
     for notebook in (steps, array, output, folder, runs):
         if not options.wants((work := notebook(options)).name):
             continue
-        small = _measured(notebook(replace(options, scale=options.scale / 10)), options.repeat(3))
-        large = _measured(work, options.repeat(1))
+        small = _measured(notebook(replace(options, scale=options.scale / 10)), options, 3)
+        large = _measured(work, options, 1)
         rows.append(ratio(work.name, "First run", large.run(_all), small.run(_all), "a tenth of it", LINEAR))
         rows.append(ratio("", "Resume", large.resume(_all), small.resume(_all), "a tenth of it", LINEAR))
         if notebook is steps:
@@ -76,8 +74,8 @@ def _all(each):
     return each.load + each.seconds
 
 
-def _measured(work, rounds):
-    plain, ours = measure(work, [Plain(), Durable()], rounds)
+def _measured(work, options, rounds):
+    plain, ours = measure(work, [Reference(), Durable()], options, rounds)
     if {each.printed for each in ours.first} != {plain.first[0].printed}:
         raise Wrong(f"{work.name} printed something else in a step")
     return ours

@@ -7,6 +7,6 @@ from benchmarks.tools import Loaded, Plain
 
 
 def run(options):
-    _, loaded = measure(notebooks.tiny(options, 1), [Plain(), Loaded()], options.repeat(5))
+    _, loaded = measure(notebooks.tiny(options, 1), [Plain(), Loaded()], options, 5)
     took = loaded.run(lambda each: each.load)
     yield table("Loading the extension", TARGETS, [limit("`%load_ext nb_durable`", "Nothing to resume", took, 0.15)])

@@ -27,7 +27,7 @@ def run(options):
     for work in _works(options):
         if options.wants(work.name):
             gauged = replace(work, setup=work.setup + _GAUGE, probe="memory('VmHWM:') - before", memory=0)
-            plain, ours = measure(gauged, [Plain(), Durable()], options.repeat(1))
+            plain, ours = measure(gauged, [Plain(), Durable()], options, 1)
             data = plain.run(_growth)
             rows.append(limit(work.name, "Recording", max(0, ours.run(_growth) - data), 64 * MB, megabytes))
             rows.append(limit("", "Restoring", max(0, ours.resume(_growth) - data), 64 * MB, megabytes))
@@ -67,7 +67,7 @@ def _capped(options):
     if not options.wants(work.name):
         return []
     work = replace(work, setup=work.setup + _CAP.format(count * 8 + _HEADROOM))
-    plain, ours = measure(work, [Plain(), Durable()], options.repeat(1))
+    plain, ours = measure(work, [Plain(), Durable()], options, 1)
     waits = [(ours.first[0], ours.run() - plain.run()), (ours.resumed[0], ours.resume())]
     shown = all(each.lines("progress") for each, wait in waits if wait > 2)
     figures = map(seconds, [plain.run(), ours.run(), ours.resume()])

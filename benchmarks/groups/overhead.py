@@ -38,7 +38,7 @@ def run(options):
     probe = f"[{', '.join(f'took{number}' for number in range(len(bodies)))}]"
     check = "[globals().get(name) for name in ('total', 'copied', 'text')] + [len(os.listdir('out'))]"
     work = Work("The user's own code", steps, check, _SETUP, probe, prepare)
-    plain, loaded, stepped = measure(work, [Plain(), Loaded(), Durable()], options.repeat(7), resume=False)
+    plain, loaded, stepped = measure(work, [Plain(), Loaded(), Durable()], options, 5, resume=False)
     rows = []
     for number, name in enumerate(bodies):
         own = [trials.run(lambda each, at=number: each.probe[at]) for trials in (plain, loaded, stepped)]

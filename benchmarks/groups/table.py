@@ -3,7 +3,7 @@
 from statistics import median
 
 from benchmarks import floors, notebooks, peers
-from benchmarks.measure import measure
+from benchmarks.measure import Options, measure
 from benchmarks.report import TARGETS, limit, megabytes, ratio, seconds, table, verdict
 from benchmarks.tools import Durable, Plain
 from benchmarks.work import MB
@@ -25,9 +25,9 @@ def run(options):
     for notebook, make_floor, names, most in cases:
         if not options.wants((work := notebook(options)).name):
             continue
-        measure(work, [make_floor(), Durable()], 1)  # warms the caches, and memory that a virtual machine has not used
+        measure(work, [Plain(), Durable()], Options(), 1)  # warms the caches
         floor = make_floor()
-        plain, ours, *theirs = measure(work, [floor, Durable(), *rivals], options.repeat(3))
+        plain, ours, *theirs = measure(work, [floor, Durable(), *rivals], options, 3)
         added, resume, disk = _figures(ours, plain)
         if names:
             targets += [

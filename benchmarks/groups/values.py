@@ -77,6 +77,7 @@ class Auto(Durable):
     name = "auto mode"
     load = f"{LOAD}\n%durable auto"
     pause = 1.0
+    allowance = 12
 
     def cell(self, number, step):
         return f"__import__('time').sleep({self.pause})\n{step.code}" if _makes(step) else step.code
@@ -102,7 +103,7 @@ def run(options):
     pickled = ", ".join(f"len(__import__('pickle').dumps(value{number}, 5))" for number in range(len(kinds)))
     work = Work("Other values", steps, check, setup, f"[{pickled}]", memory=options.size(400 * MB))
     tools = [Plain(), Durable(), Auto(), Command()]
-    plain, *others = measure(work, tools, options.repeat(3))
+    plain, *others = measure(work, tools, options, 3)
     rows = []
     for number, name in enumerate(kinds):
 
