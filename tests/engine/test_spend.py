@@ -41,6 +41,8 @@ def test_the_budget_covers_all_attempts_and_stops_only_new_calls(lab):
         hidden = "@durable.step\ndef hide():\n    try:\n        durable.spend(tokens=1)\n    except BaseException:\n"
         hidden += "        return 'fallback'\n    return 'real'\nprint(hide())"
         assert "NBD-0019" in kernel.execute(hidden).error
+        pooled = "from multiprocessing.pool import ThreadPool\ntry:\n    ThreadPool(2).map(ask, [8, 9])\n"
+        assert "NBD-0019" in kernel.execute(f"%%step\n{pooled}except Exception:\n    pass").error
         kernel.execute("durable.budget()")
         assert kernel.execute(hidden).stdout == "real\n"
         for wrong in ("tokens=-1", "cost='1'", "cost=float('nan')"):

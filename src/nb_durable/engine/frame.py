@@ -18,7 +18,7 @@ from nb_durable.engine.recording import Deferred
 from nb_durable.engine.run import PLAIN, Step
 from nb_durable.engine.screen import Screen
 from nb_durable.engine.slots import Nest, Slot, Slots, current_nest, nests
-from nb_durable.errors import DurableStop
+from nb_durable.errors import DurableError, DurableStop, Refusal
 from nb_durable.observe import Seen, file_version
 
 if TYPE_CHECKING:
@@ -78,11 +78,14 @@ class Frame:
         if text not in self.notes:
             self.notes.append(text)
 
-    def halt(self, stop: DurableStop) -> DurableStop:
-        """Remember what stops this cell, in case its code swallows that."""
+    def halt(self, stop: DurableStop) -> Refusal:
+        """Remember what stops this cell, in case its code swallows that. Returns what to raise."""
         self.stop = self.stop or stop
         for nest in nests():
             nest.stopped = True
+        # multiprocessing's ThreadPool waits for ever on a worker that raised anything but an Exception.
+        if type(threading.current_thread()).__name__ == "DummyProcess":
+            return DurableError(stop.problem, stop.message)
         return stop
 
     def check(self) -> None:
@@ -95,8 +98,7 @@ class Frame:
         try:
             yield
         except DurableStop as stop:
-            self.halt(stop)
-            raise
+            raise self.halt(stop) from None
 
     def audit(self) -> None:
         """Raise whatever speaks against recording the body's work so far."""

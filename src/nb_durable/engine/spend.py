@@ -42,8 +42,7 @@ def charge(frame: Frame, amounts: dict[str, float]) -> None:
             frame.attempt.event("spent", step=frame.step.key, amounts=amounts)
             frame.attempt.journal.sync()
     except DurableStop as stop:
-        frame.halt(stop)
-        raise
+        raise frame.halt(stop) from None
 
 
 def require_funds(frame: Frame) -> None:

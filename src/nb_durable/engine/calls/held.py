@@ -106,11 +106,10 @@ class Holder:
         return drawn
 
     def audit(self) -> None:
+        """Look at all that is being trusted, and let go of it."""
         with self._lock:
             for held in list(self._held.values()):
-                if held.trusting:
-                    self._refresh(held)
-                held.looks = 0
+                self._let_go(held)
 
     def _is_due(self, held: Held) -> bool:
         if held.cost < _LARGE or held.looks < _FIRST_LOOKS or held.name in self._restless:
@@ -153,13 +152,16 @@ class Holder:
 
     def _remember(self, held: Held) -> None:
         """Values that the cell has let go of must not pile up here."""
-        for place, old in list(self._held.items()):
-            crowded = len(self._held) > _MOST_HELD and not old.trusting
-            if (crowded or sys.getrefcount(old.value) <= 2) and not old.busy:
-                if old.trusting:
-                    self._refresh(old)
-                del self._held[place]
+        for old in list(self._held.values()):
+            if (len(self._held) > _MOST_HELD and not old.trusting) or sys.getrefcount(old.value) <= 2:
+                self._let_go(old)
         self._held[id(held.value)] = held
+
+    def _let_go(self, held: Held) -> None:
+        if held.trusting:
+            self._refresh(held)
+        if not held.busy:
+            del self._held[id(held.value)]
 
 
 def set_streams(looked: dict[str, Held], states: dict[str, object]) -> None:

@@ -234,6 +234,5 @@ class CallLog:
         try:
             self._attempt.journal.log(self._step.log, data)
         except DurableStop as stop:
-            self.frame.halt(stop)
-            raise
+            raise self.frame.halt(stop) from None
         return data

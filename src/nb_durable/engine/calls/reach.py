@@ -62,10 +62,7 @@ class Reach:
         elif isinstance(value, type) and value.__module__ == "__main__" and _is_plain(value):
             if self._is_new(name, value):
                 self._class(value)
-        elif depth < _DEEPEST and _is_plain(kind):
-            if self._is_new(name, value):
-                self._object(name, value, depth)
-        elif depth < _DEEPEST and kind in _CONTAINERS and len(value) <= _SMALL and _holds_apart(value):
+        elif depth < _DEEPEST and (_holds_apart(value) if kind in _CONTAINERS else _is_plain(kind)):
             if self._is_new(name, value):
                 self._object(name, value, depth)
         elif _wraps_users_code(value):
@@ -136,7 +133,8 @@ def _fields(value: Any) -> list[tuple[object, object]]:
 
 
 def _holds_apart(container: Any) -> bool:
-    return any(map(_stands_apart, set(map(type, container.values() if type(container) is dict else container))))
+    parts = container.values() if type(container) is dict else container
+    return len(container) <= _SMALL and any(map(_stands_apart, set(map(type, parts))))
 
 
 def assigns(function: str, name: str) -> DurableError:

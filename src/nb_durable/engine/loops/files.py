@@ -21,8 +21,8 @@ class Carried:
         self._paths, self._workspace = sorted(paths), workspace
         self._handles = {
             name: file
-            for name, file in (list(namespace.items()) if self._paths else ())
-            if type(file) in _WRITABLE and _path_of(file) in self._paths
+            for name, file in list(namespace.items())
+            if type(file) in _WRITABLE and (path := _path_of(file)) and (path in self._paths or _appends(file))
         }
         self._writers = {name for name, value in list(namespace.items()) if type(value) in _CSV_WRITERS}
 
@@ -42,9 +42,13 @@ class Carried:
         return found
 
     def names(self, contents: dict[str, bytes]) -> set[str]:
-        """The variables whose progress is all in those contents."""
+        """The variables whose progress is all in those contents, or on disk for good."""
         ends = {path: len(data) for path, data in contents.items()}
-        names = {name for name, file in self._handles.items() if file.closed or file.tell() == ends.get(_path_of(file))}
+        names = {
+            name
+            for name, file in self._handles.items()
+            if file.closed or _appends(file) or file.tell() == ends.get(_path_of(file))
+        }
         return names | self._writers if names and names == self._handles.keys() else names
 
     def put_back(self, contents: dict[str, bytes]) -> None:
@@ -59,6 +63,10 @@ class Carried:
         for file in self._handles.values():
             if not file.closed:
                 file.seek(0, os.SEEK_END)
+
+
+def _appends(file: Any) -> bool:
+    return "a" in getattr(file, "mode", "")
 
 
 def _path_of(file: Any) -> str:

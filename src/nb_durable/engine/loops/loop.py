@@ -20,9 +20,9 @@ from nb_durable.errors import DurableError, DurableStop, Problem
 from nb_durable.state import Unrestorable
 
 T = TypeVar("T")
-_SHARE = 0.03  # of the loop's time; with the last checkpoint, the promise is 5%
+_SHARE = 0.04  # of the loop's time; the promise is 5%
 # Until one has been timed, a checkpoint is taken to cost this, or so many times a look at the loop's variables.
-_FIRST_GUESS, _WRITE_TO_LOOK = 0.004, 4
+_FIRST_GUESS, _WRITE_TO_LOOK = 0.003, 3
 _ENDINGS_KEPT = 8  # loops in one step whose last checkpoint is made whatever it costs
 
 
@@ -135,7 +135,8 @@ class Loops:
         frame.progress(label, items.done, items.done, final=True)
 
     def _can_afford(self) -> bool:
-        return self._spent + self._cost <= _SHARE * (time.perf_counter() - self._began)
+        """This checkpoint, and the one at the loop's end."""
+        return self._spent + 2 * self._cost <= _SHARE * (time.perf_counter() - self._began)
 
     def _save(self, checkpoint: Checkpoint, items: Items, total: int | None) -> None:
         began = time.perf_counter()

@@ -16,7 +16,7 @@ from nb_durable.engine.writes import keys
 from nb_durable.engine.writes.expected import Expected
 from nb_durable.engine.writes.parcels import Parcels, is_live
 from nb_durable.engine.writes.sending import Declaration, Sending
-from nb_durable.errors import DurableError, DurableStop, Problem
+from nb_durable.errors import DurableError, DurableStop, Problem, Refusal
 
 
 class Outbox:
@@ -87,12 +87,12 @@ class Outbox:
             sending.likeness = likeness
             yield declaration, sending, args, kwargs
 
-    def refuse_other(self, name: str, earlier: Write) -> DurableStop:
+    def refuse_other(self, name: str, earlier: Write) -> Refusal:
         other = "with other arguments than" if name == earlier.function else f"in place of `{earlier.function}`, sent"
         advice = "If they hold a time or a random value, give the write a `key=` that does not."
         return self.refuse(f"is unchanged, but calls `{name}` {other} {age(time.time() - earlier.at)} ago", advice)
 
-    def refuse(self, what: str, advice: str) -> DurableStop:
+    def refuse(self, what: str, advice: str) -> Refusal:
         name = self.frame.cell.key
         message = f'step "{name}" {what}.\n{advice} To send it, run `%durable allow-repeat-writes {name}`'
         ending = ", or pass `--allow-repeat-writes` to nb-durable." if self.frame.runtime.headless else "."
