@@ -7,7 +7,7 @@ import dis
 import functools
 import types
 import typing
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from nb_durable.engine.nature import generator_accessors, is_data
@@ -21,6 +21,7 @@ CONSTANT = frozenset({int, float, complex, bool, str, bytes, range, type(None)})
 _NEUTRAL_BASES = (object, abc.ABC, typing.Generic)
 _CONTAINERS, _SMALL = (dict, list, tuple), 16  # a table of tools or a list of clients is opened too
 _DEEPEST = 3  # objects within objects; beyond that they count as one value
+_by_class: Callable[[Callable[[type], bool]], Callable[[type], bool]] = functools.lru_cache(maxsize=256)
 
 
 class Found(NamedTuple):
@@ -126,7 +127,7 @@ def own_fields(value: object) -> dict[object, object]:
     return {name: ... if _stands_apart(type(part)) else part for name, part in _fields(value)}
 
 
-def _fields(value: Any) -> list[tuple[object, object]]:
+def _fields(value: Any) -> list[tuple[object, Any]]:
     if type(value) in (list, tuple):
         return list(enumerate(value))
     return list((value if type(value) is dict else vars(value)).items())
@@ -145,14 +146,14 @@ def assigns(function: str, name: str) -> DurableError:
     )
 
 
-@functools.lru_cache(maxsize=256)
-def _stands_apart(kind: Any) -> bool:
+@_by_class
+def _stands_apart(kind: type) -> bool:
     """Whether a part is looked at by itself, since a call may change it without changing what holds it."""
     return kind not in ATOMS and (_is_plain(kind) or not is_data(kind) or generator_accessors(kind) is not None)
 
 
-@functools.lru_cache(maxsize=256)
-def _is_plain(kind: Any) -> bool:
+@_by_class
+def _is_plain(kind: type) -> bool:
     """A class of the user's whose instances are their attributes and nothing more."""
     own = [each for each in kind.__mro__ if each not in _NEUTRAL_BASES]
     return bool(own) and all(is_users(each) and "__slots__" not in vars(each) for each in own)
