@@ -67,7 +67,7 @@ _SHAPES = [
 _LOGIN = re.compile(r"(://([^\s:/@]{0,200}:))([^\s/@]{1,500})(?=@)")
 # What stands before the secret is kept.
 _INTRODUCED = [("://", _LOGIN), ("Bearer ", re.compile(r"(Bearer )(?=[A-Za-z]*+[\d._-])[\w.~+/=-]{12,}"))]
-_TO_SEPARATOR = r"""\w{0,12}+(?=\\?["']?[ \t]{0,16}[:=])"""
+_TO_SEPARATOR = r"""\w{0,12}+(?=\\?["']?\]?[ \t]{0,16}[:=])"""
 _KEYS = [
     (word, re.compile(word + (r"(?<=[\w-]key)" if word == "key" else "") + _TO_SEPARATOR))
     for word in ("token", "secret", "pass", "pwd", "credential", "auth", "key", "cookie")
@@ -75,7 +75,7 @@ _KEYS = [
 _NAME_LETTERS = string.ascii_letters + string.digits + "_-"
 _BARE = r"""[^\s"'`,;&()\[\]{}<>\\\x1b]"""
 _VALUE = re.compile(
-    r"""\\?["']?[ \t]*[:=][ \t]{0,16}(?:b?"((?:[^"\\\n]|\\.){1,4096}+)"|b?'((?:[^'\\\n]|\\.){1,4096}+)'"""
+    r"""\\?["']?\]?[ \t]*[:=][ \t]{0,16}(?:b?"((?:[^"\\\n]|\\.){1,4096}+)"|b?'((?:[^'\\\n]|\\.){1,4096}+)'"""
     rf"""|\\"([^"\n]{{1,4096}}?)\\"|(?:Bearer |Basic |token )?(?!=)({_BARE}{{1,4096}}+)(?![(\[]))"""
 )
 _NOT_A_VALUE = re.compile(r"none|null|true|false|str|bearer|basic|token", re.IGNORECASE)
