@@ -28,6 +28,7 @@ def watch(
     try:
         for path in reading.databases:
             started.add_file(path)
+        started.add_handles(reading.handles)
         for path in reading.modules:
             started.add_module(path)
         started.add_imports(cell.code.imports if cell.code else ())

@@ -12,6 +12,7 @@ from typing import Any
 
 from nb_durable.observe.inputs import World
 from nb_durable.observe.listings import Listing, files_under
+from nb_durable.observe.patches import quiet
 from nb_durable.observe.places import BOOKKEEPERS, Packages, Place, absolute
 from nb_durable.observe.survey import Survey
 from nb_durable.observe.versions import ABSENT
@@ -133,6 +134,18 @@ class Events(World):
             unconditional = access is Access.REPLACE and path not in watch.files.checks and not watch.files.knows(path)
             change = watch.files.change(path, certain=access is Access.REPLACE, reported=reported)
             change.afresh |= unconditional or access is Access.REMOVE
+
+    def written(self, path: str, appends: bool) -> None:
+        """Bytes are about to go to a file that was open before the watch began."""
+        with quiet():
+            if self.places.of(path) is Place.NEVER or self.places.inside(_BOOKKEEPERS):
+                return
+            if appends:
+                self.mark(f"appended to {shown(path)}")
+            for watch in self.watches:
+                if watch.tracks(path):
+                    watch.read(path)
+                    watch.files.change(path, certain=False)
 
     def read_tree(self, path: str) -> None:
         """A file, or a folder with all that is in it, is about to be read."""

@@ -8,6 +8,7 @@ from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from nb_durable.observe import open_files
 from nb_durable.observe.environment import variable_token
 from nb_durable.observe.file_log import FileLog
 from nb_durable.observe.named_files import is_installed, named_files
@@ -54,6 +55,7 @@ class Watch:
         self._inputs: dict[str, str] = {}
         self._marks: dict[str, str] = {}
         self._named: list[tuple[str, str, State]] = []
+        self._open_files: list[open_files.OpenFile] = []
         self.only = only
         self.remote = False
         self.files = files(events.versions)
@@ -71,6 +73,11 @@ class Watch:
             if self.tracks(path):
                 self.read(path)
                 self.files.change(path, certain=False)
+
+    def add_handles(self, handles: Iterable[object]) -> None:
+        """Live objects that the code can reach: it may write through the open files among them."""
+        with quiet():
+            self._open_files += open_files.follow(handles, self._events.written)
 
     def add_module(self, path: str | os.PathLike[str]) -> None:
         path = os.path.abspath(path)
@@ -107,9 +114,13 @@ class Watch:
             return self.peek()
         finally:
             self._events.stop(self)
+            for file in self._open_files:
+                file.release()
 
     def peek(self) -> Seen:
         files = self.files
+        for file in self._open_files:
+            file.flush()
         if self in self._events.on_all_threads:
             with quiet():
                 self._events.workers.collect()

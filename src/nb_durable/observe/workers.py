@@ -45,7 +45,7 @@ class Workers:
     def install(self, patches: Patches) -> None:
         if os.name != "posix":
             return
-        os.register_at_fork(before=lambda: patches.closed or self._open(), after_in_child=self._forked)
+        os.register_at_fork(before=lambda: None if patches.closed else self._open(), after_in_child=self._forked)
         patches.on_close(self._close)
         if sys.platform == "linux":  # elsewhere a new interpreter has no way to a nameless file
             for module in _SPAWNERS:
@@ -130,7 +130,8 @@ class _OnArrival:
 def _apply(files: FileLog, kind: str, path: str, facts: list[Any]) -> None:
     if kind == "listing":
         return files.listing(path, Listing(facts[0]))
-    state: State = facts[0] if isinstance(facts[0], str) else Stamp(*facts[0][:4], facts[0][4] and tuple(facts[0][4]))
+    sent = facts[0]
+    state: State = sent if isinstance(sent, str) else Stamp._make([*sent[:4], sent[4] and tuple(sent[4])])
     if kind == "change":
         files.found_change(path, state, reported=facts[1]).certain |= facts[2]
     elif kind == "read" and not files.knows(path):

@@ -56,6 +56,11 @@ class Reading:
         return sorted({file for node in self._walk.handles for file in node.shape.files})
 
     @property
+    def handles(self) -> list[object]:
+        """The objects that it reaches and that cannot be saved."""
+        return [node.obj for node in self._walk.handles]
+
+    @property
     def modules(self) -> list[str]:
         """The source files of the local modules that it reaches."""
         return sorted(filter(None, (scope.get("__file__") for scope in self._reach.local.reached.values())))

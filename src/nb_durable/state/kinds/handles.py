@@ -111,6 +111,8 @@ def describe_file(file: Any) -> Shape:
         position = file.tell()
     except (OSError, ValueError):  # a pipe, or text that is being iterated
         return Handle("an open file", probe=UNKNOWN, origin=Origin.TOUCHED, files=[path] if path else ())
+    if "a" in str(mode) and not file.readable():
+        return Handle("an open file", origin=Origin.MADE)  # every write goes to the end, wherever it stands
     if file.writable():
         # The cell that opened it has already changed the file, so where it stands there says nothing.
         return Handle("an open file", probe=position, origin=Origin.TOUCHED if file.readable() else Origin.MADE)
