@@ -25,6 +25,9 @@ class World:
     def changed(self, answer):
         return list(self.different)
 
+    def rewritten(self, answer, paths):
+        return False
+
     def lost(self, answer):
         return self.missing
 

@@ -78,7 +78,7 @@ class Kernel:
     """Leaving its `with` block sends SIGKILL."""
 
     def __init__(self, folder, socket, env, headless=False):
-        self.headless = headless
+        self.headless, self.history = headless, True
         self.manager = KernelManager(transport="ipc", ip=str(socket))
         argv = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
         self.manager._kernel_spec = KernelSpec(argv=argv)
@@ -114,7 +114,7 @@ class Kernel:
             self.client.stop_channels()
 
     def send(self, source, cell_id=None, **metadata):
-        content = {"code": source, "silent": False, "store_history": True, "allow_stdin": not self.headless}
+        content = {"code": source, "silent": False, "store_history": self.history, "allow_stdin": not self.headless}
         metadata |= {"cellId": cell_id} if cell_id and not self.headless else {}
         request = self.client.session.msg("execute_request", content, metadata=metadata)
         self.client.shell_channel.send(request)

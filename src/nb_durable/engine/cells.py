@@ -11,6 +11,7 @@ from functools import cached_property
 from nb_durable.redact import redact
 from nb_durable.state import Code
 
+_OURS = re.compile(r"^[ \t]*%(?:durable\b|\w*load_ext\s+nb_durable).*", re.MULTILINE)
 _LAZY = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.GeneratorExp)
 
 
@@ -63,8 +64,13 @@ class Cell:
 
     @property
     def ours(self) -> bool:
-        """It speaks to nb_durable itself, so it is never a step in auto mode, nor a sign of an edit."""
-        return bool(re.search(r"^\s*%(durable\b|\w*load_ext\s+nb_durable)", self.source, re.MULTILINE))
+        """It speaks to nb_durable itself, so it is never a step in auto mode."""
+        return bool(_OURS.search(self.source))
+
+    @property
+    def only_ours(self) -> bool:
+        """It does nothing else, so it is no sign of an edit, nor of which notebook this is."""
+        return self.ours and not re.search(r"^\s*[^#\s]", _OURS.sub("", self.source), re.MULTILINE)
 
     @property
     def gist(self) -> str:

@@ -62,6 +62,9 @@ class World(Protocol):
     def changed(self, answer: Answer) -> list[str]:
         """The keys of the inputs that no longer hold."""
 
+    def rewritten(self, answer: Answer, paths: Collection[str]) -> bool:
+        """Whether the notebook's own cells, unedited since that answer, made these files as they are now."""
+
     def lost(self, answer: Answer) -> str | None:
         """A file that it wrote and that is not as the run left it."""
 
@@ -116,7 +119,8 @@ def _weigh(answer: Answer, code: str, options: Options, world: World) -> Verdict
     if watched := next((spec for spec in options.watch if f"watch:{spec}" not in recording.inputs), None):
         return run(f"{watched} is newly watched", Cause.EDIT)
     if changed := world.changed(answer):
-        edited = any(kind_of(key) in _PATH_KINDS | {"watch"} for key in changed)
+        paths = [key.partition(":")[2] for key in changed if kind_of(key) in _PATH_KINDS | {"watch"}]
+        edited = paths and not world.rewritten(answer, paths)
         return run(name_changes(changed, world.workspace), Cause.EDIT if edited else Cause.DRIFT, changed)
     if path := world.lost(answer):
         return run(f"{shorten(path, world.workspace)} is not as the run left it", Cause.EDIT)
@@ -139,9 +143,11 @@ def unreplayable(recording: Recording, options: Options, world: World) -> str | 
         return recording.live[""]
     live = [name for name in recording.live if name.partition(".")[0] not in options.drop]
     if live and (name := world.needed(live)):
+        variable = name.partition(".")[0]
+        verb = "advance" if f"var:{variable}" in recording.inputs else "make"
         return (
             f"`{name}` is {recording.live[name]}, which cannot be saved, and a later cell may use it "
-            f"(make it in a plain cell, or add `--drop {name.partition('.')[0]}`)"
+            f"({verb} it in a plain cell, or add `--drop {variable}`)"
         )
     return None
 

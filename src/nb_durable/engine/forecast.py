@@ -34,6 +34,9 @@ class Forecast:
     def changed(self, answer: Answer) -> list[str]:
         return self.ledger.changed(self.recording(answer).inputs, answer.seq)
 
+    def rewritten(self, answer: Answer, paths: Collection[str]) -> bool:
+        return False
+
     def lost(self, answer: Answer) -> str | None:
         return self.ledger.lost(answer)
 

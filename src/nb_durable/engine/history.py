@@ -134,7 +134,7 @@ def _replayed(run: Run, record: Record) -> None:
     answer = _answer(run, record)
     step = _visit(run, record, answer.outcome)
     answer.used, step.replayed, step.started, step.finished = run.attempt, True, answer.started, answer.finished
-    answer.checked, step.allowed = run.seq, step.allowed and answer.owes
+    answer.checked, step.allowed, step.keep = run.seq, step.allowed and answer.owes, False
 
 
 def _delivered(run: Run, record: Record) -> None:

@@ -18,10 +18,13 @@ def predecessor(archive: Archive, cell: Cell, outline: Outline | None) -> Step |
     # Receipts belong to the name: a cell that takes it up again must find them.
     if step and cell.id and step.cell == cell.id and not step.writes:
         moved = outline and step.key in outline.positions and outline.cells[outline.positions[step.key]].id != cell.id
-        if not moved:
+        # An editor that is ahead of the file, and whose ids are not the file's, leaves only the text to go by.
+        if not moved or (outline and cell.key not in outline.positions and _likeness(step, cell) >= _ALIKE):
             return step
     if run.attempt == 1:
         return None
+    if outline and cell.key not in outline.positions:
+        outline = None  # it is behind the editor, so it cannot say which steps are gone
     unnamed = cell.key.startswith("#")
     gone = [
         step
@@ -38,6 +41,10 @@ def predecessor(archive: Archive, cell: Cell, outline: Outline | None) -> Step |
         return None
     # Only history that outlives an edit is worth a guess: marks, calls and checkpoints.
     earlier = [step for step in gone if step.text and (outline or not step.answers)]
-    likeness = {step.key: SequenceMatcher(None, step.text.split(), cell.gist.split()).ratio() for step in earlier}
+    likeness = {step.key: _likeness(step, cell) for step in earlier}
     best = max(earlier, key=lambda step: likeness[step.key], default=None)
     return best if best and likeness[best.key] >= _ALIKE else None
+
+
+def _likeness(step: Step, cell: Cell) -> float:
+    return SequenceMatcher(None, step.text.split(), cell.gist.split()).ratio()

@@ -6,13 +6,14 @@ import os
 import threading
 from collections.abc import Callable, Container
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from nb_durable.engine import joining
 from nb_durable.engine.attempt import Attempt
 from nb_durable.engine.cells import Cell, Outline
 from nb_durable.engine.decide import shorten
+from nb_durable.engine.edits import Edits
 from nb_durable.engine.files import Ledger
 from nb_durable.engine.frame import IN_KERNEL, Frame, Present
 from nb_durable.engine.run import PLAIN, Answer, Record, Status
@@ -48,6 +49,7 @@ class Passage:
     answer: Answer | None = None
     paths: tuple[str, ...] = ()
     slots: Slots | None = None
+    digest: str = ""
 
 
 class Runtime:
@@ -75,9 +77,8 @@ class Runtime:
         self.headless = False
         self.budget: dict[str, float] = {}
         self.steps_executed = 0
-        self.edited = False  # a step has executed again because of somebody's edit
-        self.digests: dict[str, None] = {}  # of the cells executed in this kernel
-        self._unlogged: list[str] = []
+        self.edits = Edits()
+        self.fresh = False  # the next join starts a run
         self._trail: list[tuple[str, Passage]] = []
         self._on_trail: dict[str, int] = {}
         self._plain_marks: dict[str, list[str]] = {}
@@ -99,20 +100,20 @@ class Runtime:
             self._reopen, self.attempt = self.attempt.run.id, None
         return self.join()
 
-    def join(self, *, new: bool = False) -> Attempt:
+    def join(self) -> Attempt:
         if self.attempt:
             return self.attempt
         with self.lock, self.observer.quiet():
-            return self.attempt or self._join(new)
+            return self.attempt or self._join()
 
-    def _join(self, new: bool) -> Attempt:
+    def _join(self) -> Attempt:
         request, outline = self.request(), self.outline()
-        named = None if new else self._reopen or self.orders.run
+        named = None if self.fresh else self._reopen or self.orders.run
         self._reopen = None
         if named:
             archive = joining.own(self.store.find(named), self.orders.ticket)
         else:
-            taken, choice = joining.take(self.store, self.settings, request, new=new)
+            taken, choice = joining.take(self.store, self.settings, request, new=self.fresh)
             if taken is None:
                 raise KeyCompleted(choice.completed)
             archive = taken
@@ -127,8 +128,9 @@ class Runtime:
         except BaseException:
             attempt.journal.close()
             raise
-        self.attempt, self.headless, self._unlogged = attempt, request.headless, list(self.digests)
-        self._trail = [(name, Passage(slots=passage.slots)) for name, passage in self._trail]
+        self.attempt, self.headless, self.fresh = attempt, request.headless, False
+        self.edits.joined()
+        self._trail = [(name, replace(passage, answer=None, paths=())) for name, passage in self._trail]
         self.notes += archive.reader.notes
         if attempt.run.attempt == 1:
             with suppress(Refusal):  # housekeeping can wait for the next run
@@ -150,10 +152,20 @@ class Runtime:
                 attempt.discard("discarded", key)
 
     def end(self, status: Status, error: Record | None = None) -> None:
-        attempt, self.attempt = self.attempt, None
+        attempt, self.attempt, self._reopen = self.attempt, None, None
         if attempt:
             with self.observer.quiet():
                 attempt.end(status, error)
+
+    def fail(self, error: Record | None) -> None:
+        """End the attempt as failed. A runner that goes on all the same finds the run again."""
+        run = self.join().run.id
+        self.end(Status.FAILED, error)
+        self._reopen = run
+
+    @property
+    def has_run(self) -> bool:
+        return bool(self.attempt or self._reopen)
 
     def close(self) -> None:
         self.switch(False)
@@ -166,11 +178,10 @@ class Runtime:
 
     def arrive(self, cell: Cell) -> Passage:
         """A cell is about to execute. Going back to an earlier one takes the later ones off the trail."""
-        if cell.digest not in self.digests and not cell.ours:
-            self.digests[cell.digest] = None
-            self._unlogged.append(cell.digest)
         name = cell.key if cell.options else cell.id or cell.key
         if name in self._on_trail and self._trail[-1][0] != name:
+            if not cell.options or cell.auto:  # a step may be executed again for the sake of a cell just added
+                self.edits.forget(passage.digest for _, passage in self._trail[self._on_trail[name] :])
             del self._trail[self._on_trail[name] :]
             self._on_trail = {name: index for index, (name, _) in reversed(list(enumerate(self._trail)))}
             if self.attempt:
@@ -180,7 +191,8 @@ class Runtime:
         elif name in self._on_trail:
             self._trail[-1][1].slots = None  # its calls answer from their records again
         self._on_trail.setdefault(name, len(self._trail))
-        self._trail.append((name, Passage()))
+        self._trail.append((name, Passage(digest="" if cell.ours else cell.digest)))
+        self.edits.executing(cell)
         return self._trail[-1][1]
 
     def passed(self, answer: Answer | None, paths: tuple[str, ...] = ()) -> None:
@@ -190,14 +202,12 @@ class Runtime:
 
     def edited_since(self, seq: int) -> bool:
         """Whether anyone has changed the notebook, or a file that a step read, since that record."""
-        first_seen = self.join().run.cells
-        return self.edited or any(first_seen.get(digest, seq + 1) > seq for digest in self.digests)
+        return self.edits.since(seq, self.join().run, self.outline(), self._trail[-1][0])
 
     def catch_up(self, attempt: Attempt) -> None:
         """Tell the run what happened in the plain cells since its last step."""
-        if digests := [digest for digest in self._unlogged if digest not in attempt.run.cells]:
+        if digests := self.edits.news(attempt.run):
             attempt.event("cells", digests=digests)
-        self._unlogged = []
         while self._plain_marks:
             label, marks = self._plain_marks.popitem()
             if attempt.run.plain_writes.get(label) != marks:
@@ -224,6 +234,7 @@ class Runtime:
     def leave(self) -> None:
         """The cell has ended, plain or step."""
         frame, watch, self.frame, self._watch = self.frame, self._watch, None, None
+        self.edits.executed()
         if frame and watch:
             seen = watch.stop()
             self.scope.executed(frame.cell.code)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 
 from nb_durable.engine import capture
@@ -33,10 +33,13 @@ class AtTheStep(Forecast):
     def __init__(self, runtime: Runtime, cell: Cell, reading: Reading) -> None:
         attempt = runtime.join()
         super().__init__(attempt.archive, runtime.ledger, runtime.outline(), attempt.run.attempt)
-        self.cell, self._reading = cell, reading
+        self.cell, self._reading, self._runtime = cell, reading, runtime
 
     def changed(self, answer: Answer) -> list[str]:
         return capture.changed(self.recording(answer), answer.seq, self._reading, self.ledger)
+
+    def rewritten(self, answer: Answer, paths: Collection[str]) -> bool:
+        return all(map(self._runtime.edits.made, paths)) and not self._runtime.edited_since(answer.seq)
 
 
 class Visit:
@@ -75,7 +78,8 @@ class Visit:
         self.reading = self.runtime.scope.read(self.cell.code)
         self._world = AtTheStep(self.runtime, self.cell, self.reading)
         options = self.options
-        if self.cell.auto and all(answer.cheap for answer in self.step.answers):
+        # New values are not worth repeating a write for.
+        if self.cell.auto and not self.step.marks and all(answer.cheap for answer in self.step.answers):
             options = replace(options, ttl=self.runtime.settings.resume_within)
         if self.cell.auto and self.again and not self.step.keep:
             self._execute_because("it was executed again", Cause.EDIT)
@@ -167,7 +171,8 @@ class Visit:
         runtime, verdict = self.runtime, self.verdict
         self.use_word()
         runtime.steps_executed += 1
-        runtime.edited |= verdict.cause is Cause.EDIT
+        if verdict.cause is Cause.EDIT:
+            runtime.edits.last = self.attempt.run.seq
         facts = {"auto": self.cell.auto, "text": "" if self.options.name else self.cell.gist}
         self.attempt.event("began", reason=redact(verdict.reason), **facts, **self._names)
         self.bases = bases(self)

@@ -20,12 +20,17 @@ from nb_durable.errors import DurableError, Problem, Refusal
 if TYPE_CHECKING:
     from nb_durable.kernel.extension import Extension
 
+_END_THE_ATTEMPT = ("new", "name")
+
 
 def run(extension: Extension, words: list[str]) -> str | None:
     """Returns what there is to say."""
     name, *arguments = words or ["plan"]
     if name not in COMMANDS:
         raise DurableError(Problem.USAGE, f"%durable has no command {name!r}. Use one of {', '.join(COMMANDS)}.")
+    frame = extension.runtime.frame
+    if frame and frame.visit and name in _END_THE_ATTEMPT:
+        raise DurableError(Problem.USAGE, f"`%durable {name}` cannot stand inside a step. Move it to a plain cell.")
     try:
         introspection.signature(COMMANDS[name]).bind(extension, *arguments)
     except TypeError:
@@ -131,8 +136,10 @@ def _new(extension: Extension) -> str:
         broken = any(step.status in (Status.FAILED, Status.STOPPED) for step in steps)
         with suppress(Refusal):  # a bad journal is one reason to start afresh
             runtime.end(Status.STOPPED if broken else Status.COMPLETED)
-    extension.completed = None
-    return f"Started run {runtime.join(new=True).run.id[:8]}."
+    extension.completed, runtime.fresh = None, True
+    if not extension.notebook.is_settled():
+        return "The first step will start a fresh run."
+    return f"Started run {runtime.join().run.id[:8]}."
 
 
 def _auto(extension: Extension) -> None:

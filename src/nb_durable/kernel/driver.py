@@ -45,6 +45,11 @@ class Driver:
         self._finished = self._importing = 0.0
         self._interrupts = Interrupts()
 
+    @property
+    def interrupted(self) -> bool:
+        """Even if its code swallowed that, as a `!` command does."""
+        return self._interrupts.seen
+
     async def run(self, nodes: list[ast.stmt], body: Body) -> None:
         """All that happens before IPython's own hooks, which may still draw figures."""
         visit = self._visit
@@ -133,8 +138,10 @@ class Driver:
     async def _try(self, nodes: list[ast.stmt], body: Body) -> BaseException | None:
         visit, self._facts = self._visit, Recording()
         magics = configuration.noting(self._shell, self._facts.magics)
+        # In auto mode the cell may be a `!vim`, which needs the terminal.
+        piping = nullcontext() if visit.cell.auto else self._screen.piping()
         try:
-            with self._interrupts, magics, deadline(visit.options.timeout, f'step "{visit.cell.label}"'):
+            with self._interrupts, magics, piping, deadline(visit.options.timeout, f'step "{visit.cell.label}"'):
                 await (self._time_imports(nodes, body) if visit.cell.auto else body(nodes, True))
             self._finished = time.time()
             visit.frame.audit()
@@ -176,7 +183,7 @@ class Driver:
 
     def _settle(self, seen: Seen) -> None:
         visit, facts, report = self._visit, self._facts, self._report
-        if self._interrupts.seen:
+        if self.interrupted:
             return self._unrecorded(seen, "it was interrupted", Status.STOPPED)
         cheap = visit.cell.auto and self._finished - visit.started - self._importing <= WORTH_RECORDING
         extra = {} if self._result.result is None else {"result": self._result.result}
@@ -194,6 +201,8 @@ class Driver:
                 if self._rehearsal and self._put_back(facts.values):
                     return None
                 report.obstacle = visit.settle(changes, seen, facts, self._finished, cheap=cheap)
+                if cheap and report.obstacle:  # it will execute every time, as a plain cell does
+                    visit.pass_by(seen)
         except Refusal:
             raise
         except Exception as error:  # the work is done, and must not be failed for want of a record

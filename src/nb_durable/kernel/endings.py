@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import atexit
 from contextlib import suppress
 from typing import Any
 
@@ -20,32 +21,45 @@ class Endings:
     def __init__(self, shell: Any, runtime: Runtime, notebook: Notebook) -> None:
         self._runtime, self._notebook = runtime, notebook
         self.busy = False
+        self._strict = self._stops_on_error()  # as opposed to `--allow-errors`
         self._at_shutdown: tuple[Status, Record | None] = Status.STOPPED, None
         self._overrides = Overrides()
         if hasattr(shell, "kernel"):
             self._shut_down = self._overrides.put(shell.kernel, "do_shutdown", self._on_shutdown)
+        elif notebook.headless:
+            atexit.register(self._end)
 
     def close(self) -> None:
         self._overrides.undo()
+        atexit.unregister(self._end)
+
+    def _stops_on_error(self) -> bool:
+        return bool(self._notebook.request().get("content", {}).get("stop_on_error", True))
 
     def after_cell(self, error: BaseException | None) -> None:
         runtime, self.busy = self._runtime, False
         if error and runtime.attempt and not runtime.orders.run and runner.take_stop(runtime.attempt.journal.ref):
             return runtime.end(Status.STOPPED)
         # A batch command ends the run itself.
-        if not (runtime.attempt and runtime.headless) or runtime.orders.run:
+        if not (runtime.has_run and runtime.headless) or runtime.orders.run:
             return
+        run = runtime.join().run
         saved = self._notebook.follow()
-        tolerated = not self._notebook.request().get("content", {}).get("stop_on_error", True)
+        stops = self._stops_on_error()
+        # Without the notebook, that tag shows as a runner's exception for this one cell.
+        if (
+            isinstance(error, Exception)
+            and not stops
+            and ("raises-exception" in tags_of(saved) if saved else self._strict)
+        ):
+            error = None
         if isinstance(error, KeyboardInterrupt | asyncio.CancelledError):
             self._at_shutdown = Status.STOPPED, None
         elif error and not (isinstance(error, SystemExit) and not error.code):
-            if saved and "raises-exception" in tags_of(saved) and self._notebook.is_last(saved):
-                return runtime.end(Status.COMPLETED)
-            in_step = any(step.error == describe(error) for step in runtime.attempt.run.steps.values())
+            in_step = any(step.error == describe(error) for step in run.steps.values())
             self._at_shutdown = Status.FAILED, None if in_step else envelope(error)
-            if not tolerated:
-                runtime.end(*self._at_shutdown)
+            if stops:
+                runtime.fail(self._at_shutdown[1])
         elif saved is None or error:  # papermill takes `sys.exit(0)` for success
             self._at_shutdown = Status.COMPLETED, None
         elif self._notebook.is_last(saved):
@@ -55,10 +69,13 @@ class Endings:
 
     def _on_shutdown(self, *args: Any, **kwargs: Any) -> Any:
         """Comes on the control thread. A cell that is still executing keeps the run until the process is gone."""
+        self._end()
+        return self._shut_down(*args, **kwargs)
+
+    def _end(self) -> None:
         if not (self.busy or self._runtime.orders.run):
             with suppress(Refusal):
                 self._runtime.end(*self._at_shutdown)
-        return self._shut_down(*args, **kwargs)
 
 
 def envelope(error: BaseException) -> Record:

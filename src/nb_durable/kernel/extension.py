@@ -82,6 +82,9 @@ class Extension:
         self.auto, self.on = settings.auto, False
         self.completed: str | None = None  # the run that finished this kernel's key
         self._depth = 0
+        asked = self.notebook.request().get("content", {})
+        # Some clients keep even the notebook's own cells out of the history.
+        self._historyless = not (asked.get("silent") or asked.get("store_history", True))
         self._closed = False
         self._finish: Callable[[], None] | None = None
         self._result: Any = None
@@ -118,6 +121,8 @@ class Extension:
         """The cells are analysed only now, so that loading with nothing to resume is quick."""
         request = self.request()
         self.notebook.outline()
+        for cell in self.notebook.joining():
+            self.runtime.edits.note(cell)
         return request
 
     def plan(self) -> Plan | None:
@@ -127,7 +132,7 @@ class Extension:
             if attempt := runtime.attempt:
                 with attempt.lock:
                     return make_plan(attempt.archive, self.notebook.outline(), sight=self._sight())
-            if not (ref := joining.choose(runtime.store, runtime.settings, self.request()).ref):
+            if runtime.fresh or not (ref := joining.choose(runtime.store, runtime.settings, self.request()).ref):
                 return None
             with inspect(ref) as archive:
                 return make_plan(archive, self.notebook.outline(), resuming=True, sight=self._sight())
@@ -172,6 +177,13 @@ class Extension:
         word = line.split()[0]
         return word in self.shell.magics_manager.magics["line"] and self.shell.prefilter(line).strip() != line.strip()
 
+    def _is_aside(self, cell: Cell, info: Any) -> bool:
+        """A front end's own question, such as a variable explorer's."""
+        if cell.options or info.store_history:
+            self._historyless = not (info.store_history or info.silent)
+            return False
+        return bool(info.silent or not (info.cell_id or self._historyless)) and hasattr(self.shell, "kernel")
+
     def _cell(self, info: Any) -> Cell:
         python = getattr(info, "transformed_cell", None) or self.shell.transform_cell(info.raw_cell)
         return self.sources.cell(info.raw_cell, python)
@@ -202,8 +214,7 @@ class Extension:
     async def _dispatch(self, nodes: list[ast.stmt], body: Body, result: Any) -> None:
         info, runtime = result.info, self.runtime
         cell = self._cell(info)
-        if not cell.options and (info.silent or not info.store_history) and hasattr(self.shell, "kernel"):
-            # A front end's own question, such as a variable explorer's.
+        if self._is_aside(cell, info):
             runtime.scope.executing(cell.code)
             self._finish = lambda: runtime.scope.executed(cell.code)
             await body(nodes, True)
@@ -242,6 +253,7 @@ class Extension:
             self.notebook.claim_name(cell)
         if self.completed:
             return None
+        self.screen.name_displays(cell.key)
         if cell.options and cell.code:
             driver = Driver(self.shell, runtime, self.screen, cell, result)
         else:
@@ -274,7 +286,8 @@ class Extension:
         try:
             with runtime.observer.quiet():
                 runtime.leave()
-                self.endings.after_cell(error_of(result))
+                swallowed = KeyboardInterrupt() if driver and driver.interrupted else None
+                self.endings.after_cell(swallowed or error_of(result))
                 self.board.refresh()
         except Refusal as refusal:
             fail(self.shell, result, refusal)

@@ -24,7 +24,7 @@ PARAMETERS = "# Parameters\n"  # how papermill's injected cell begins
 def stand_in(executed: Iterable[Cell]) -> str:
     """A name for a notebook that reveals none: the code of the cells executed so far."""
     cells = (cell for cell in executed if not cell.source.startswith(PARAMETERS))
-    digests = dict.fromkeys(cell.digest for cell in cells if cell.code and not cell.ours)
+    digests = dict.fromkeys(cell.digest for cell in cells if cell.code and not cell.only_ours)
     return f"unnamed-{xxhash.xxh3_64_hexdigest(' '.join(digests).encode())[:12]}"
 
 
@@ -34,7 +34,9 @@ class Notebook:
         self.folder = Path(shell.starting_dir)
         self.name: str | None = None
         self.executed: list[str] = [source for source in shell.history_manager.input_hist_raw if source.strip()]
-        self._given = False
+        self._before_load = list(self.executed)
+        self._stand_in: str | None = None
+        self._file: str | None = None
         self._stamp: tuple[int, int] | None = None
         self._content: dict[str, Any] | None = None
         self.known: Outline | None = None  # what `outline` last found; any thread may look
@@ -43,6 +45,7 @@ class Notebook:
         self._digests: dict[str, str] = {}
         self._counts = Counter[str]()
         self._named: dict[str, Cell] = {}
+        self._names: dict[str, str] = {}  # by cell id
         self._runnable: list[dict[str, Any]] = []
         self._cursor = self._followed = 0
         self._strayed = False
@@ -62,17 +65,34 @@ class Notebook:
 
     def identify(self) -> str | None:
         if self.name is None:
-            cell_id = self.request().get("metadata", {}).get("cellId")
-            self.name = identity.revealed(self._shell, headless=self.headless, cell_id=cell_id)
+            self.name = self._file = self._revealed()
         return self.name
+
+    def _revealed(self) -> str | None:
+        cell_id = self.request().get("metadata", {}).get("cellId")
+        return identity.revealed(self._shell, headless=self.headless, cell_id=cell_id)
 
     def call(self, name: str, content: dict[str, Any] | None = None) -> None:
         """`content`: what is being executed, where that is not the file."""
-        self.name, self._stamp, self._given = identity.named(name, self.folder), None, content is not None
+        self.name, self._stamp = identity.named(name, self.folder), None
+        if content:
+            self._file = None
+        else:  # a word names the run, but the saved cells still tell what comes later
+            self._file = self.name if os.path.isabs(self.name) else self._file or self._revealed()
         self._take(content)
 
     def stand_in(self) -> str:
-        return stand_in(map(self._sources.cell, self.executed))
+        return self._stand_in or stand_in(map(self._sources.cell, self.executed))
+
+    def is_settled(self) -> bool:
+        """Whether its runs can be told yet: without a name, that takes the cells up to the first step."""
+        return bool(self.identify() or self._stand_in)
+
+    def joining(self) -> list[Cell]:
+        """The stand-in stays from here on. Returns, once, the cells that executed before the extension saw any."""
+        self._stand_in = None if self.name else self.stand_in()
+        unseen, self._before_load = self._before_load, []
+        return [self._sources.cell(source) for source in unseen]
 
     @property
     def workspace(self) -> Path:
@@ -84,12 +104,12 @@ class Notebook:
 
     def content(self) -> dict[str, Any] | None:
         """As last saved. A file that is missing or half written just leaves the notebook unknown."""
-        if self._given or not (self.name and os.path.isabs(self.name)):
+        if not self._file or (self._content and self.headless):  # a runner reads it once
             return self._content
         try:
-            stat = os.stat(self.name)
+            stat = os.stat(self._file)
             if (stamp := (stat.st_mtime_ns, stat.st_size)) != self._stamp:
-                self._stamp, content = stamp, json.loads(Path(self.name).read_bytes())
+                self._stamp, content = stamp, json.loads(Path(self._file).read_bytes())
                 code_cells(content)
                 self._take(content)
         except (OSError, ValueError, LookupError, TypeError, AttributeError):
@@ -138,14 +158,17 @@ class Notebook:
     def _forget(self, cell_id: str) -> None:
         if digest := self._digests.pop(cell_id, None):
             self._twins[digest][self._twins[digest].index(cell_id)] = None
-        self._named = {name: cell for name, cell in self._named.items() if cell.id != cell_id}
+        if (name := self._names.pop(cell_id, "")) in self._named and self._named[name].id == cell_id:
+            del self._named[name]
 
     def claim_name(self, cell: Cell) -> None:
         """Refuse a second cell with a name that another has taken in this kernel."""
         if not (cell.options and (name := cell.options.name)):
             return
+        if cell.id:
+            self._forget(cell.id)  # it may have had another name, or none
         other = self._named.get(name)
-        if other and (other.id != cell.id or cell.id is None):
+        if other:
             outline = self.outline()
             bearers = [c for c in outline.cells if c.options and c.options.name == name] if outline else []
             if cell.id:
@@ -157,6 +180,8 @@ class Notebook:
                 message = f'two cells are named "{name}". Rename one; if the other is gone, save the notebook.'
                 raise DurableError(Problem.USAGE, message, {"name": "is taken by another cell"})
         self._named[name] = cell
+        if cell.id:
+            self._names[cell.id] = name
 
     def follow(self) -> dict[str, Any] | None:
         """The saved cell that a runner executed last, so long as it has kept to the saved notebook."""

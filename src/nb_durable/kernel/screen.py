@@ -4,9 +4,15 @@ from __future__ import annotations
 
 import sys
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
+import xxhash
+from IPython.core import display_functions
+
 from nb_durable.engine.recording import Output
+from nb_durable.kernel.overrides import Overrides
 from nb_durable.kernel.taps import MessageTap, StreamTap
 from nb_durable.kernel.transcript import Transcript
 from nb_durable.views import line
@@ -19,16 +25,42 @@ class Screen:
         self._shell = shell
         self._tap = MessageTap(shell) if hasattr(shell, "kernel") else StreamTap(shell)
         self._bar: str | None = None
+        self._cell: str | None = None
+        self._displays = 0
+        self._overrides = Overrides()
+        self._random_id = self._overrides.put(display_functions, "_new_id", self._display_id)
+
+    def name_displays(self, cell: str) -> None:
+        """Give this cell's displays the same ids in every kernel, so that a replayed update finds them."""
+        self._cell, self._displays = cell, 0
+
+    def _display_id(self) -> str:
+        self._displays += 1
+        name = f"{self._cell} {self._displays}".encode()
+        return xxhash.xxh3_128_hexdigest(name) if self._cell else str(self._random_id())
+
+    @contextmanager
+    def piping(self) -> Iterator[None]:
+        """A terminal's `!` writes past Python's streams. Within this it goes through them, as in a notebook."""
+        overrides = Overrides()
+        if isinstance(self._tap, StreamTap):
+            overrides.put(self._shell, "system", self._shell.system_piped)
+        try:
+            yield
+        finally:
+            overrides.undo()
 
     def open_cell(self, *, record: bool) -> None:
         self._bar = None
         self._tap.start(Transcript() if record else None)
 
     def close_cell(self) -> None:
+        self._cell = None
         self._tap.start(None)
 
     def close(self) -> None:
         self._tap.close()
+        self._overrides.undo()
 
     def outputs(self) -> list[Output]:
         self._tap.drain()

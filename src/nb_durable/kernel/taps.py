@@ -62,9 +62,15 @@ class MessageTap:
     def _note(self, header: dict[str, Any], parent: dict[str, Any], content: dict[str, Any]) -> None:
         transcript, kind = self.transcript, header["msg_type"]
         ours = kind in _OUTPUTS and "nb_durable" in (content.get("metadata") or ())
-        if transcript and kind in _OUTPUTS and not ours and parent.get("msg_id") == self._parent:
-            with self._lock:
+        if not transcript or ours or parent.get("msg_id") != self._parent:
+            return
+        with self._lock:
+            if kind in _OUTPUTS:
                 transcript.add(kind, content)
+            elif kind == "comm_msg" and isinstance(data := content.get("data"), dict):
+                state = data.get("state")
+                if data.get("method") == "update" and isinstance(state, dict) and "msg_id" in state:
+                    transcript.divert(content["comm_id"], bool(state["msg_id"]))
 
     def drain(self) -> None:
         for drain in self._drains:

@@ -20,13 +20,26 @@ _BINARY = ("image/png", "image/jpeg", "image/gif", "image/webp", "application/pd
 
 class Transcript:
     def __init__(self) -> None:
+        self._widgets: dict[str, Transcript] = {}  # what each Output widget has captured
+        self._capturing: list[str] = []
+        self._reset()
+
+    def _reset(self) -> None:
         self._outputs: list[Output] = []
         self._displays: dict[str, list[Output]] = {}
         self._tail: deque[str] = deque(maxlen=_TAIL)
         self._clearing = self._cut = False
         self._size = 0
 
+    def divert(self, widget: str, on: bool) -> None:
+        """An Output widget begins or ends taking the cell's outputs, its clears among them."""
+        self._widgets.setdefault(widget, Transcript())
+        self._capturing = [other for other in self._capturing if other != widget] + [widget] * on
+
     def add(self, kind: str, content: dict[str, Any]) -> None:
+        if self._capturing and kind != "update_display_data":
+            self._widgets[self._capturing[-1]].add(kind, content)
+            return
         display = (content.get("transient") or {}).get("display_id")
         if kind == "update_display_data" and display in self._displays:
             for output in self._displays[display]:
@@ -50,7 +63,7 @@ class Transcript:
 
     def _clear(self) -> None:
         updates = [output for output in self._outputs if output["type"] == "update_display_data"]
-        Transcript.__init__(self)
+        self._reset()
         for update in updates:  # they went to other cells' displays
             self.add(update["type"], update["content"])
 
@@ -68,7 +81,11 @@ class Transcript:
 
     def outputs(self) -> list[Output]:
         """Redacted, and with a still in place of each widget."""
-        outputs = [_finish(output) for output in list(self._outputs)]
+        outputs, widgets = [], dict(self._widgets)
+        for output in list(self._outputs):
+            captured = widgets.pop(output["content"].get("data", {}).get(_WIDGET, {}).get("model_id"), None)
+            outputs += captured.outputs() if captured else [_finish(output)]
+        outputs += [output for captured in widgets.values() for output in captured.outputs()]
         if self._cut:
             text = f"\n[nb_durable kept the first {LIMIT >> 20} MB of this output, and its end]\n"
             outputs.append({"type": "stream", "content": {"name": "stdout", "text": text + "".join(self._tail)}})
