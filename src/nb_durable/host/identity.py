@@ -6,6 +6,7 @@ import functools
 import hashlib
 import os
 import socket
+import sys
 from pathlib import Path
 
 
@@ -31,6 +32,8 @@ def pid_space() -> str:
 
 def started_at(pid: int) -> float | None:
     """When the live process with this pid started, which tells it from a later one with the same pid."""
+    if sys.platform == "linux":  # importing psutil would take as long as replaying a large array
+        return _started_by_proc(pid)
     import psutil
 
     try:
@@ -38,3 +41,12 @@ def started_at(pid: int) -> float | None:
         return None if process.status() == psutil.STATUS_ZOMBIE else process.create_time()
     except (psutil.Error, ValueError, OverflowError):
         return None
+
+
+def _started_by_proc(pid: int) -> float | None:
+    """In seconds since boot, which setting the clock does not move."""
+    try:
+        state, *fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+    except (OSError, ValueError):
+        return None
+    return None if state in b"ZX" else int(fields[18]) / os.sysconf("SC_CLK_TCK")
