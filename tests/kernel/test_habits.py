@@ -72,11 +72,16 @@ for n in range(3):
     with out:
         out.clear_output(wait=True); print(n)
 print("after")
+---
+%%step picture
+  witness.ran("picture")
+  display({"image/png": b"\\x89PNG raw bytes"}, raw=True)
 """
     first, second = lab.run(notebook), lab.run(notebook)
     assert first[1].stdout == second[1].stdout
     assert second[2].stdout == "before\n2\nafter\n"
-    assert lab.counts() == {"work": 1}
+    assert first[3].summary() == second[3].summary()
+    assert lab.counts() == {"work": 1, "picture": 1}
 
 
 def test_commands_and_names_at_odd_moments(lab):
@@ -88,6 +93,11 @@ def test_commands_and_names_at_odd_moments(lab):
         assert "replayed" in kernel.execute("%%step fit\nx = 1", "a").said
         assert kernel.execute("%%step fit\nx = 2; print(x)", "a").stdout == "2\n"
         assert not kernel.execute("%%step odd\ny = 1", "c").error  # the first cell has given that name up
+        for value, verb in ((1, "recorded"), (1, "replayed"), (2, "ran again")):
+            kernel.execute(f"shared = {value}\n%store shared\ndel shared", "d")
+            shown = kernel.execute("%%step take\n%store -r shared\nprint(shared)", "e")
+            assert shown.stdout == f"{value}\n"
+            assert verb in shown.said
 
 
 def test_a_nameless_kernel_finds_the_run_that_new_started(lab):
@@ -155,11 +165,12 @@ CLIENT = "import nbclient, nbformat; nbclient.NotebookClient(nbformat.read('note
 
 
 @pytest.mark.parametrize(
-    ("argv", "last"), [(["python", "-c", CLIENT], "1 / 0"), (["ipython", "notebook.ipynb"], "raise SystemExit(0)")]
+    ("argv", "last"), [(["python", "-c", CLIENT], "1 / 0"), (["ipython", "notebook.ipynb"], "print(x)")]
 )
-def test_a_run_that_ends_in_an_expected_exception_has_completed(lab, argv, last):
-    notebook = json.loads(lab.save([LOAD, "%%step work\nx = 1", last]).read_text())
-    notebook["cells"][-1]["metadata"]["tags"] = ["raises-exception"]
+def test_tags_do_not_keep_a_run_from_completing(lab, argv, last):
+    notebook = json.loads(lab.save([LOAD, "%%step work\nx = 1", "y = 1", last]).read_text())
+    for cell, tag in zip(notebook["cells"][2:], ["skip-execution", "raises-exception"], strict=True):
+        cell["metadata"]["tags"] = [tag]
     lab.notebook.write_text(json.dumps(notebook))
     assert subprocess.run(argv, cwd=lab.work, env=lab.env(), capture_output=True).returncode == 0
     assert lab.plan().status == "completed"

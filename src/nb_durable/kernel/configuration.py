@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -19,16 +19,22 @@ _SETUP = re.compile(
 
 
 @contextmanager
-def noting(shell: Any, used: list[list[str]]) -> Iterator[None]:
+def noting(shell: Any, used: list[list[str]], watch: Callable[[str], None]) -> Iterator[None]:
+    """Add the set-up magics to `used`, and `watch` what `%store -r` reads from IPython's own folder."""
+
     def find(kind: str, name: str) -> Any:
         magic = original(kind, name)
-        if kind != "line" or not _SETUP.fullmatch(name) or magic is None:
+        if kind != "line" or not (_SETUP.fullmatch(name) or name == "store") or magic is None:
             return magic
 
         @functools.wraps(magic)
         def noted(line: str, **options: Any) -> Any:
             value = magic(line, **options)
-            used.append([name, line])
+            if name != "store":
+                used.append([name, line])
+            elif line.split()[:1] == ["-r"]:
+                for variable in line.split()[1:] or [""]:
+                    watch(str(shell.db.root / "autorestore" / variable))
             return value
 
         return noted

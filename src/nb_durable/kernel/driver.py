@@ -137,7 +137,8 @@ class Driver:
 
     async def _try(self, nodes: list[ast.stmt], body: Body) -> BaseException | None:
         visit, self._facts = self._visit, Recording()
-        magics = configuration.noting(self._shell, self._facts.magics)
+        assert visit.watch
+        magics = configuration.noting(self._shell, self._facts.magics, visit.watch.add_watched)
         # In auto mode the cell may be a `!vim`, which needs the terminal.
         piping = nullcontext() if visit.cell.auto else self._screen.piping()
         try:

@@ -10,6 +10,8 @@ import shlex
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+from IPython.core.inputtransformer2 import leading_indent
+
 from nb_durable.engine.cells import Options
 from nb_durable.errors import DurableError, Problem
 from nb_durable.settings import parse_duration
@@ -53,7 +55,10 @@ class Hider:
             return rest[code[0] :]
         if len(code) == 1 and self._is_automagic(rest[code[0]]):
             return [rest[code[0]]]
-        return [*lines[:index], f"# {lines[index].strip()}\n", *lines[index + 1 :]]
+        body = lines[index + 1 :]
+        if body and body[0][:1] in " \t":  # IPython forgives this in a plain cell
+            body = leading_indent(body)
+        return [*lines[:index], f"# {lines[index].strip()}\n", *body]
 
 
 def options_of(source: str) -> Options | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import sys
 import threading
 from typing import Any
@@ -66,7 +67,7 @@ class MessageTap:
             return
         with self._lock:
             if kind in _OUTPUTS:
-                transcript.add(kind, content)
+                transcript.add(kind, _as_sent(content))
             elif kind == "comm_msg" and isinstance(data := content.get("data"), dict):
                 state = data.get("state")
                 if data.get("method") == "update" and isinstance(state, dict) and "msg_id" in state:
@@ -75,6 +76,16 @@ class MessageTap:
     def drain(self) -> None:
         for drain in self._drains:
             drain()
+
+
+def _as_sent(content: dict[str, Any]) -> dict[str, Any]:
+    """An image may still be bytes here, and a JSON output an object that the cell goes on to change."""
+    if all(isinstance(part, str) for part in content.get("data", {}).values()):
+        return content
+    from jupyter_client.jsonutil import json_default
+
+    sent: dict[str, Any] = json.loads(json.dumps(content, default=json_default))
+    return sent
 
 
 class StreamTap:
