@@ -58,9 +58,9 @@ def _beside(work, plain, trials, *, round_trip_is_floor):
     added, resume, disk = zip(*(_figures(each, plain) for each in trials), strict=True)
 
     def lead(figures, *, judged=True):
-        times = min(figures[1:3]) / figures[0]
-        shown = f"{times:.1f} ×" if figures[0] > 0 else "within noise"
-        return [shown, "2 ×", verdict(figures[0] * 2 <= min(figures[1:3]))] if judged else [shown, "", ""]
+        ours, best = figures[0], min(figures[1:3])
+        shown = f"{best / ours:.1f} ×" if min(ours, best) > 0 else "within noise"
+        return [shown, "2 ×", verdict(ours * 2 <= best)] if judged else [shown, "", ""]
 
     return [
         [f"{work.name} (plain kernel: {seconds(plain.run())})", ADDED, *map(seconds, added), *lead(added)],
