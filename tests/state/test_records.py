@@ -191,10 +191,11 @@ def test_one_value_goes_by_itself_with_the_notebooks_classes_by_name():
 
 def test_a_frame_that_gains_a_column_stores_only_that_column():
     with Session() as session:
-        session.plain("import numpy as np, pandas as pd; df = pd.DataFrame(np.random.rand(100_000, 5))")
+        session.plain("import numpy as np, pandas as pd")
+        session.step("make", "df = pd.DataFrame({n: np.random.rand(100_000) for n in range(5)})")
         session.step("a", "df['new'] = df[0] * 2")
         session.step("b", "df = df.assign(newer=df[1] * 2)")
-    assert sum(map(len, session.disk.blobs.values())) == 2 * 800_000
+    assert sum(map(len, session.disk.blobs.values())) == 7 * 800_000
 
 
 def test_an_array_is_handed_over_without_a_copy():

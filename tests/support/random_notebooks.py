@@ -70,6 +70,7 @@ STATEMENTS = [
     *("def {x}():\n    global {z}\n    {z} = {n}", "{x} = {y}() if callable({y}) else {y}", "Box.made += {n}"),
     *(
         "{x} = {y}.reset_index(drop=True) if isinstance({y}, pd.DataFrame) else {y}",
+        "put({y}, {n}, {n}); {x} = {y}.copy(deep=False) if isinstance({y}, pd.DataFrame) else {y}",
         "{x} = random.random()",
         "{x} = np.random.rand(3)",
         "for i in range({n} % 3): {x} = [i, {x}]",

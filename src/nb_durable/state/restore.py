@@ -68,6 +68,8 @@ class Restore:
         undo.callback(scope.process.apply(built(early)))
         self._import(over=over)
         self._verify()
+        # Before anything is built: the step's own lazy copies are to see what it wrote.
+        self._unshare([ref for ref, _ in record.refilled if only is None or place_of(ref) in only])
         rebound = [*record.bound, *record.deleted, *record.missing]
         if any(type(scope.namespace.get(name)) not in (type(None), bool, int, float) for name in rebound):
             self._reach.let_go(scope.memo, rebound, record.layouts)
@@ -80,7 +82,6 @@ class Restore:
                 extra[name] = loader.value(each)
 
         self._table.deferred = []
-        self._unshare([ref for ref, _ in mends])
         for ref, mend in mends:
             self._mend(self._walk.node(ref).obj, mend, undo)
         if mends:

@@ -38,6 +38,7 @@ class Scope:
     def close(self) -> None:
         self._imports.close()
         self.process.close()
+        kinds.forget_users_classes()
         self.memo.clear()
 
     def executing(self, code: Code | None) -> None:

@@ -14,6 +14,7 @@ from nb_durable.state.atoms import ATOMS
 from nb_durable.state.chunks import CHUNK, Chunk, identical
 from nb_durable.state.code import Code
 from nb_durable.state.kinds import caches, containers, definitions, handles, objects, standard
+from nb_durable.state.records import RECORDS
 from nb_durable.state.shape import Describer, Description, Named, atom
 
 CONTAINERS = frozenset({list, dict, set, containers.make_tuple})
@@ -61,6 +62,15 @@ def describe(obj: object) -> Description | None:
 
 def is_atom(cls: type) -> bool:
     return cls in ATOMS or (_describers.get(cls) or _choose(cls)) is atom
+
+
+def forget_users_classes() -> None:
+    """Through its methods' globals, each holds a whole notebook."""
+    for cls in list(filter(library.is_users, _describers)):
+        del _describers[cls]
+        RECORDS.pop(cls, None)
+    for cached in (library.singletons, objects.by_attributes, objects.native_base, objects.slots_of):
+        cached.cache_clear()
 
 
 def same_items(chunk: Chunk, items: Sequence[Any], start: int) -> bool:

@@ -44,7 +44,7 @@ def native_base(cls: Any) -> Any:
 
 
 @functools.lru_cache(maxsize=1024)
-def _slots(cls: Any) -> list[Any]:
+def slots_of(cls: Any) -> list[Any]:
     declared = [vars(each) for each in cls.__mro__ if "__slots__" in vars(each)]
     return [slot for each in declared for _, slot in sorted(each.items()) if type(slot) is types.MemberDescriptorType]
 
@@ -64,7 +64,7 @@ def fill_instance(obj: object, attributes: dict[str, Any] | None, slots: Any, fi
     if slots is not None:
         cls: Any = type(obj)
         values = dict(pairs(slots))
-        for position, slot in enumerate(_slots(cls)):
+        for position, slot in enumerate(slots_of(cls)):
             slot.__set__(obj, values.get(position))
             if position not in values:
                 slot.__delete__(obj)
@@ -92,7 +92,7 @@ def _slot_values(obj: object, slots: list[Any]) -> tuple[Any, ...]:
 @functools.lru_cache(maxsize=1024)
 def by_attributes(cls: Any, *, ignore: frozenset[str] = frozenset()) -> Callable[[Any], Shape]:
     """Describe instances by their dict, their slots and their built-in part. `ignore` names caches."""
-    base, slots, has_dict = native_base(cls), _slots(cls), cls.__dictoffset__ != 0
+    base, slots, has_dict = native_base(cls), slots_of(cls), cls.__dictoffset__ != 0
     contents, scalar = containers.BASES.get(base), _SCALARS.get(base)
     copied = bool(ignore) or base is types.SimpleNamespace
 
@@ -213,7 +213,7 @@ def describer_for(cls: type, describe: Callable[[Any], Any]) -> Describer:
     cached = (name for each in cls.__mro__ if not library.is_users(each) for name, _ in _cached_properties(each))
     plain = by_attributes(cls, ignore=(ignore := frozenset(cached)))
     if not any(map(library.is_users, hooks)):
-        is_record = base is (object if cls.__dictoffset__ else tuple) and not (ignore or _slots(cls))
+        is_record = base is (object if cls.__dictoffset__ else tuple) and not (ignore or slots_of(cls))
         if is_record and cls.__getattribute__ is base.__getattribute__ and not library.singletons(cls):
             RECORDS[cls] = Tuples if base is tuple else Records
         return plain
