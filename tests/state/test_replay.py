@@ -78,6 +78,12 @@ def test_a_lazy_copy_made_since_the_record_is_not_written_to():
     assert_resumes(notebook(made, "kept = ()", step, "print(df, kept)"), edit=("kept = ()", copies))
 
 
+def test_the_command_line_is_an_input_and_is_restored(monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["program"])
+    cells = notebook("import sys; sys.argv[1:] = ['one']", "#step a\nsys.argv.append(sys.argv[1])", "print(sys.argv)")
+    assert_resumes(cells, edit=("one", "two"), reruns=["a"])
+
+
 HELPERS = """
     import http.client, time
     seen, level, started, _client = [], 1, time.time(), None

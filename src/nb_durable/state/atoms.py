@@ -7,10 +7,12 @@ from __future__ import annotations
 
 import datetime
 import decimal
+import importlib
 import io
 import os
 import pickle
 import re
+import sys
 from collections.abc import Callable
 from functools import lru_cache
 from typing import IO, Any
@@ -26,18 +28,22 @@ ATOMS: set[type] = {
     *(datetime.date, datetime.time, datetime.datetime, datetime.timedelta, datetime.timezone, decimal.Decimal),
 }
 _PIECE = 1 << 18
+# Atoms that code tells by `is`, and how each shows in a pickle.
+_MARKERS = (("numpy", "nan"), ("math", "nan"), ("argparse", "SUPPRESS"))
+_MARKS = (b"G\x7f\xf8\0\0\0\0\0\0", b"==SUPPRESS==")
 
 
 class _Writer:
-    """Hands a pickle's pieces on as they come, and notices a secret among them."""
+    """Hands a pickle's pieces on as they come, and notices one of `sought` among them."""
 
-    def __init__(self, take: Callable[[bytes], object]) -> None:
-        self.take, self.secrets, self.leaked = take, secret_bytes(), False
+    def __init__(self, take: Callable[[bytes], object], sought: tuple[bytes, ...]) -> None:
+        self.take, self.sought, self.found = take, sought, False
 
     def write(self, piece: bytes) -> None:
         # The pickler never splits a string between two pieces.
-        for secret in self.secrets:
-            self.leaked = self.leaked or secret in piece
+        for each in self.sought:
+            # So long a piece is one text, and no marker.
+            self.found = self.found or ((len(piece) < _PIECE or each not in _MARKS) and each in piece)
         self.take(piece)
 
 
@@ -62,8 +68,23 @@ class _MaskingPickler(pickle.Pickler):
         return pieces[::2], [list(self.names[secret].encode()) for secret in pieces[1::2]]
 
 
+class _StoringPickler(_MaskingPickler):
+    """Also writes the markers by name. They are no part of a fingerprint, where one NaN is as good as another."""
+
+    def __init__(self, file: Any, protocol: int) -> None:
+        super().__init__(file, protocol)
+        loaded = (marker for marker in _MARKERS if marker[0] in sys.modules)
+        self.markers = {id(getattr(sys.modules[module], name)): f"{module}.{name}" for module, name in loaded}
+
+    def persistent_id(self, obj: object) -> Any:
+        return self.markers.get(id(obj)) or (super().persistent_id(obj) if self.names else None)
+
+
 class _Unpickler(pickle.Unpickler):
     def persistent_load(self, pid: Any) -> Any:
+        if isinstance(pid, str):
+            module, name = pid.split(".")
+            return getattr(importlib.import_module(module), name)
         (text, *rest), names = pid
         form = _text if isinstance(text, str) else _bytes
         pieces = [text]
@@ -105,11 +126,11 @@ def holds_secret(buffer: Any, encoding: str | None = None) -> bool:
 
 
 def _write(value: object, take: Callable[[bytes], object], kind: type[pickle.Pickler], *, fast: bool) -> bool:
-    writer = _Writer(take)
+    writer = _Writer(take, secret_bytes() if fast else secret_bytes() + _MARKS)
     pickler = kind(writer, 4)
     pickler.fast = fast  # Without the memo, equal values give equal bytes whatever they share.
     pickler.dump(value)
-    return not writer.leaked
+    return not writer.found
 
 
 def digest(value: object) -> str:
@@ -129,7 +150,7 @@ def encode(value: object) -> list[bytes]:
     pieces: list[bytes] = []
     if not _write(value, pieces.append, pickle.Pickler, fast=False):
         pieces.clear()
-        _write(value, pieces.append, _MaskingPickler, fast=False)
+        _write(value, pieces.append, _StoringPickler, fast=False)
     return pieces
 
 

@@ -78,9 +78,11 @@ class Capture:
     def note_tokens(self) -> None:
         """Later steps stay settled though a value was dropped, or a library's own pickling rebuilds it unlike."""
         names = (self._holders(self._by_pickling).keys() - self.record.missing.keys()) | self._dropped
-        self.record.tokens = {
-            name: self._scope.token_alone(name) for name in sorted(names & self._scope.namespace.keys())
-        }
+        namespace, met = self._scope.namespace, set[int]()
+        for name in sorted(names & namespace.keys()):
+            # A figure and its axes are one graph, which is not worth a walk for each name.
+            if name in self._dropped or id(namespace[name]) not in met:
+                self.record.tokens[name] = self._scope.token_alone(name, met=met)
 
     def keep(self, extra: Mapping[str, object]) -> None:
         values = self.delta.encode(extra)

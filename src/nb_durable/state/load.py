@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -25,6 +26,7 @@ _KEYS = {
     containers.fill_ordered: slice(0, None, 2),
     containers.fill_default: slice(1, None, 2),
 }
+_MANY_YOUNG = 50_000
 _COPIED = (list, dict, set)
 # An object, by its ordinal, and the stage that it must have reached.
 Condition = tuple[int, int]
@@ -39,6 +41,9 @@ def no_collection() -> Iterator[None]:
     try:
         yield
     finally:
+        if gc.get_count()[0] > _MANY_YOUNG and not gc.get_freeze_count():
+            gc.freeze()  # ... and back: they join the oldest generation without being looked at
+            gc.unfreeze()
         if was_enabled:
             gc.enable()
 
@@ -124,7 +129,12 @@ class Loader:
     def _fill(self, ordinal: int) -> None:
         _, fill, _, state = self._rows[ordinal]
         if fill:
-            self._named(fill)(self._objects[ordinal], *self._resolve(state, self._objects[ordinal]))
+            obj, function = self._objects[ordinal], self._named(fill)
+            items = self._resolve(state, obj)
+            if function is containers.fill_list:  # passing a million arguments copies them again and again
+                obj[:] = items
+            else:
+                function(obj, *items)
         self._reach(ordinal, _FILLED)
 
     def _before_making(self, make: str, parts: list[int]) -> Iterator[Condition]:
@@ -191,7 +201,8 @@ class Loader:
         chunks = {}
         for each in encoded:
             if type(each) is not list:
-                items.append(each)
+                # Like the constant in a cell, which code may compare it with by `is`.
+                items.append(sys.intern(each) if type(each) is str and each.isidentifier() else each)
             elif len(each) == 1:
                 items.append(self._named(each[0]))
             else:

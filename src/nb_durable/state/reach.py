@@ -68,7 +68,7 @@ class Reach:
                     self.names[name] = name in self._namespace
                     if self.names[name]:
                         walk.add(VAR + name, self._namespace[name])
-            elif not (self.local.advance() or self._add_outside() or self._guess()):
+            elif not (self.local.advance() or self._add_outside() or self._add_subclasses() or self._guess()):
                 return
 
     def imported(self, names: list[str]) -> list[str]:
@@ -110,13 +110,27 @@ class Reach:
 
     def _add_outside(self) -> bool:
         own = {target.rpartition(".")[2] for target in self.assigned}
-        keys = [key for key in self._outside.keys(self.libraries(), self.attributes) if key not in self.outside]
+        keys = [
+            key
+            for key in self._outside.keys(self.libraries(), self.attributes | self.names.keys())
+            if key not in self.outside
+        ]
         keys = [key for key in keys if key.rpartition(":")[2] not in own]
         for key in keys:
             self.outside[key] = value = self._outside.get(key)
             if value:
                 self.walk.add(key, value)
         return bool(keys)
+
+    def _add_subclasses(self) -> bool:
+        """A class leads to its subclasses only for code that asks for them."""
+        met = [node.obj for node in self.walk.nodes()] if "__subclasses__" in self.attributes else []
+        keys = {f"subclasses:{each.__qualname__}": each for each in met if issubclass(type(each), type)}
+        new = sorted(keys.keys() - self.outside.keys())
+        for key in new:
+            self.outside[key] = tuple(type.__subclasses__(keys[key]))
+            self.walk.add(key, self.outside[key])
+        return bool(new)
 
     def _guess(self) -> bool:
         if self._evaluates:

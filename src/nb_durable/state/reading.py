@@ -75,7 +75,7 @@ class Reading:
             return self._scope.aliases.get(token, token)
         if kind == "var":
             return self._token_aside(name)
-        if kind in ("local", "patch", "shared"):
+        if kind in ("local", "patch", "shared", "subclasses"):
             return _UNBOUND
         if kind == "defined":
             return "defined" if name in self._namespace else _UNBOUND
@@ -178,8 +178,9 @@ class Reading:
             scope.memo.clear()  # the body has run, and will run on
         else:
             scope.origins.note(record.stamp, [*record.bound, *record.missing], record.touched)
-            for name, recorded in record.tokens.items():
-                scope.aliases[scope.token_alone(name, aliased=False)] = recorded
+            with no_collection():
+                for name, recorded in record.tokens.items():
+                    scope.aliases[scope.token_alone(name, aliased=False)] = recorded
         return extra
 
     def _settle(self) -> None:

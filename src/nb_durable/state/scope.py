@@ -61,11 +61,15 @@ class Scope:
         self.memo.clear()
         self._running.add(reading)
 
-    def token_alone(self, name: str, *, older: Walk | None = None, aliased: bool = True) -> str:
-        """The fingerprint of one variable, apart from what functions in it may read."""
+    def token_alone(
+        self, name: str, *, older: Walk | None = None, aliased: bool = True, met: set[int] | None = None
+    ) -> str:
+        """The fingerprint of one variable, apart from what functions in it may read. Its objects are added to `met`."""
         walk = Walk(self.namespace, self.memo, older=older, origin=self.origins.of)
         walk.add(VAR + name, self.namespace[name])
         token = walk.token(VAR + name)
+        if met is not None:
+            met.update(place for place in walk.index if place not in walk.temporaries)
         return self.aliases.get(token, token) if aliased else token
 
     def fingerprint(self, value: object) -> str:

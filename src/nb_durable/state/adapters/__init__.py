@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import importlib
 import pkgutil
-import sys
 import warnings
 from functools import cache
+from sys import modules  # here `sys` is the adapter of that name
 
 from nb_durable.state.adapters.interface import Adapter
 
@@ -35,4 +35,4 @@ def adapter_for(module: str) -> Adapter:
 
 def loaded() -> dict[str, Adapter]:
     """The adapters of the modules that have been imported."""
-    return {module: adapter_for(module) for module in MODULES if sys.modules.get(module) is not None}
+    return {module: adapter_for(module) for module in MODULES if modules.get(module) is not None}

@@ -6,6 +6,7 @@ import sys
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from copy import deepcopy
 from itertools import compress
 from operator import attrgetter, not_
 from typing import Any
@@ -150,6 +151,8 @@ def make_texts(kind: str, items: Any) -> Any:
 def describe(array: Any) -> Shape:
     dtype, cls, flags = array.dtype, type(array), array.flags
     spelt = dtype.str if dtype.kind in "biufcO" and not dtype.metadata else dtype
+    if dtype.names:  # which can be changed in place
+        spelt = deepcopy(dtype)
     state = (flags.writeable, None if cls is np.ndarray else getattr(array, "__dict__", None))
     owner = _owner(array) if not flags.owndata and array.size and dtype.kind != "T" else array
     if owner is not array and _dense(memory := _as_array(owner)) is not None and not _tells_secret(memory):
@@ -236,6 +239,12 @@ def describe_record(record: Any) -> Description:
     if not isinstance(owner, np.ndarray) or _dense(owner) is None:
         return objects.by_pickling(record)
     return Shape(make_record, (record.dtype, owner, address(np.asarray(record)) - address(owner)), value=True)
+
+
+def describe_archive(archive: Any) -> Shape:
+    if archive.zip is None:
+        return handles.leftover("a closed archive")
+    return Handle("an open archive", (archive.zip,))
 
 
 def describe_mapped(array: Any) -> Shape:

@@ -51,6 +51,7 @@ ADAPTER = Adapter(
     values={
         "ndarray": _arrays.describe,
         "memmap": _arrays.describe_mapped,
+        "NpzFile": _arrays.describe_archive,
         "void": _arrays.describe_record,
         "generic": atom,
         "dtype": atom,

@@ -110,6 +110,7 @@ def by_attributes(cls: Any, *, ignore: frozenset[str] = frozenset()) -> Callable
         if issubclass(base, BaseException):
             items = base.__reduce__(obj)[1]
             state += fill_cause, obj.__cause__, obj.__context__, obj.__suppress_context__
+            state += flatten((name, getattr(obj, name)) for name in ("name", "path") if hasattr(base, name))
         else:
             state += (None,)
         return Shape(make_instance, (type(obj), base, *items), fill_instance, state, holds=True)
@@ -129,8 +130,10 @@ def python_attributes(obj: Any) -> dict[str, Any]:
     return object.__getattribute__(obj, "__dict__") if cls.__dictoffset__ and native_base(cls) is object else {}
 
 
-def fill_cause(error: BaseException, cause: Any, context: Any, suppress_context: bool) -> None:
+def fill_cause(error: BaseException, cause: Any, context: Any, suppress_context: bool, *details: Any) -> None:
     for name, value in (("__cause__", cause), ("__context__", context), ("__suppress_context__", suppress_context)):
+        object.__setattr__(error, name, value)
+    for name, value in pairs(details):
         object.__setattr__(error, name, value)
 
 
