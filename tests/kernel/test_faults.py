@@ -163,3 +163,24 @@ print(held[0]["auth"] == "Bearer " + os.environ["API_TOKEN"])
 
 def test_kills_at_random_moments_lose_no_settled_step(lab):
     assert kill_repeatedly(lab, kills=6, seed=1) > 0
+
+
+def test_a_step_with_retries_executes_although_there_is_no_room_for_a_way_back(lab):
+    notebook = """
+import nb_durable.state.reading
+from nb_durable.journal import NoRoom
+def no_room(*args):
+    raise NoRoom(10**12)
+nb_durable.state.reading.Reading.snapshot = no_room
+---
+%%step once --retries 1
+x = 1
+---
+%%step twice --retries 1
+witness.ran("twice"); 1 / 0
+"""
+    shown = lab.run(notebook)
+    assert "recorded" in shown[2].said
+    assert shown[3].error.startswith("ZeroDivisionError")
+    assert "not retried" in shown[3].said
+    assert lab.counts() == {"twice": 1}

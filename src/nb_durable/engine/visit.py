@@ -20,6 +20,7 @@ from nb_durable.engine.runtime import Runtime
 from nb_durable.engine.screen import Screen
 from nb_durable.engine.units import age
 from nb_durable.errors import DurableError, DurableStop, Problem
+from nb_durable.journal import NoRoom
 from nb_durable.observe import Command, Seen, Watch, current
 from nb_durable.redact import redact
 from nb_durable.state import Changes, Reading, Unrestorable
@@ -171,7 +172,9 @@ class Visit:
         runtime, verdict = self.runtime, self.verdict
         self.use_word()
         runtime.steps_executed += 1
-        if verdict.cause is Cause.EDIT:
+        # Nobody asked for a cheap cell's values to expire, and an edit to its code shows as a new cell.
+        meant = not self.cell.auto or self.again or self.step.redo or verdict.changed
+        if verdict.cause is Cause.EDIT and meant:
             runtime.edits.last = self.attempt.run.seq
         facts = {"auto": self.cell.auto, "text": "" if self.options.name else self.cell.gist}
         self.attempt.event("began", reason=redact(verdict.reason), **facts, **self._names)
@@ -179,7 +182,10 @@ class Visit:
         self.reading.begin()
         if self.options.retries:
             sink = Collector(self.attempt)
-            self._rollback, self.attempt.held = self.reading.snapshot(sink), sink.refs
+            try:
+                self._rollback, self.attempt.held = self.reading.snapshot(sink), sink.refs
+            except NoRoom as error:  # the first try needs no way back
+                self.frame.note(f"it cannot be retried: {error}")
         self._start()
 
     def _start(self) -> None:
@@ -212,7 +218,8 @@ class Visit:
         if self._marks and (self._word_spent or not self.may_repeat):
             raise self._may_repeat(f"failed after it {self._marks[0]}, so it is not retried")
         self._word_spent |= bool(self._marks)
-        assert self._rollback
+        if not self._rollback:
+            raise Unrestorable("the state that it began with was not saved")
         self._rollback(self.attempt.journal.blobs)
         self.stop_watching()
         self.frame = self.runtime.frame = Frame(self.runtime, self.cell, self.screen, self)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -34,7 +35,7 @@ def noting(shell: Any, used: list[list[str]], watch: Callable[[str], None]) -> I
                 used.append([name, line])
             elif line.split()[:1] == ["-r"]:
                 for variable in line.split()[1:] or [""]:
-                    watch(str(shell.db.root / "autorestore" / variable))
+                    watch(os.path.join(shell.profile_dir.location, "db", "autorestore", variable))
             return value
 
         return noted

@@ -43,15 +43,14 @@ class Endings:
         # A batch command ends the run itself.
         if not (runtime.has_run and runtime.headless) or runtime.orders.run:
             return
-        run = runtime.join().run
         saved = self._notebook.follow()
+        if not (runtime.attempt or saved) and self._notebook.content():
+            return  # a client's look at the failure, not the rest of the notebook
+        run = runtime.join().run
         stops = self._stops_on_error()
-        # Without the notebook, that tag shows as a runner's exception for this one cell.
-        if (
-            isinstance(error, Exception)
-            and not stops
-            and ("raises-exception" in tags_of(saved) if saved else self._strict)
-        ):
+        # Without the notebook, the tag shows in that a strict runner lets this one cell fail.
+        tagged = "raises-exception" in tags_of(saved) if saved else self._strict
+        if isinstance(error, Exception) and tagged and not stops:
             error = None
         if isinstance(error, KeyboardInterrupt | asyncio.CancelledError):
             self._at_shutdown = Status.STOPPED, None

@@ -94,6 +94,7 @@ class StreamTap:
     def __init__(self, shell: Any) -> None:
         self._shell = shell
         self.transcript: Transcript | None = None
+        self._in_result = False  # the prompt and the text of a result are not the cell's printing
         self._overrides = Overrides()
 
     def start(self, transcript: Transcript | None) -> None:
@@ -102,6 +103,8 @@ class StreamTap:
             self.transcript = transcript
             self._tee(transcript, "stdout")
             self._tee(transcript, "stderr")
+            for name in ("write_output_prompt", "write_format_data", "finish_displayhook"):
+                self._pass_over(name)
 
             def show_result(data: dict[str, Any], metadata: Any = None) -> None:
                 transcript.add("execute_result", {"data": {"text/plain": data.get("text/plain", "")}})
@@ -109,9 +112,19 @@ class StreamTap:
 
             original = self._overrides.put(self._shell.displayhook, "write_format_data", show_result)
 
+    def _pass_over(self, name: str) -> None:
+        def method(*args: Any, **kwargs: Any) -> None:
+            self._in_result = True
+            try:
+                original(*args, **kwargs)
+            finally:
+                self._in_result = False
+
+        original = self._overrides.put(self._shell.displayhook, name, method)
+
     def _tee(self, transcript: Transcript, name: str) -> None:
         def write(text: str) -> Any:
-            if not self._shell.displayhook.is_active and self.transcript is transcript:
+            if not self._in_result and self.transcript is transcript:
                 transcript.add("stream", {"name": name, "text": text})
             return original(text)
 
