@@ -69,3 +69,7 @@ class DurableError(Refusal, Exception):
 
 class DurableStop(Refusal):
     """An error that `except Exception` must not swallow: going on could repeat a write or lose a record."""
+
+
+def bad_input(field: str, message: str) -> DurableError:
+    return DurableError(Problem.USAGE, message, {field: message})

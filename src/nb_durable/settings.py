@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import platformdirs
 
-from nb_durable.errors import DurableError, Problem
+from nb_durable.errors import DurableError, bad_input
 
 Sandbox = Literal["strict", "auto", "off"]
 
@@ -79,6 +79,16 @@ def load_settings(workspace: Path) -> Settings:
     return Settings(state_dir, state_dir == default, notes=notes, **values)
 
 
+def keeping_most(settings: Settings, workspace: Path) -> Settings:
+    """For pruning the runs of a workspace, whose own project may ask to keep more."""
+    try:
+        own = load_settings(workspace)
+    except DurableError:
+        return settings
+    keep_runs = max(settings.keep_runs, own.keep_runs) if own.keep_runs > KEEP_RUNS else settings.keep_runs
+    return replace(settings, keep_runs=keep_runs, resume_within=max(settings.resume_within, own.resume_within))
+
+
 def parse_duration(text: str) -> float:
     """Seconds in "10m", "1h30m" or "90"."""
     plain = text.strip().lower()
@@ -105,7 +115,7 @@ def _from_project(workspace: Path) -> tuple[dict[str, Any], tuple[str, ...]]:
         if name in _TEXTS:
             notes.append(f"{source} is ignored: a project cannot set it. {instead}")
         elif name not in _ALLOWED:
-            raise _bad(name, f"{source} is not a setting. Use one of {', '.join(_ALLOWED)}.")
+            raise bad_input(name, f"{source} is not a setting. Use one of {', '.join(_ALLOWED)}.")
         elif name in _FLOORS and _parse(name, raw, source) < _FLOORS[name]:
             notes.append(f"{source} is ignored: a project can only raise it above {_FLOORS[name]:,}. {instead}")
         else:
@@ -124,7 +134,9 @@ def _table(file: Path) -> dict[str, Any]:
         tools = tomllib.loads(content.decode("utf-8-sig")).get("tool", {})
         return dict(tools.get("nb_durable", tools.get("nb-durable", {})))
     except (OSError, ValueError, TypeError, AttributeError) as error:
-        raise _bad("pyproject.toml", f"[tool.nb_durable] in {file} cannot be read: {error}. Mend the file.") from None
+        raise bad_input(
+            "pyproject.toml", f"[tool.nb_durable] in {file} cannot be read: {error}. Mend the file."
+        ) from None
 
 
 def _parse(name: str, raw: object, source: str) -> Any:
@@ -143,8 +155,4 @@ def _parse(name: str, raw: object, source: str) -> Any:
     try:
         return pydantic.TypeAdapter(types[name]).validate_python(raw.lower() if isinstance(raw, str) else raw)
     except pydantic.ValidationError:
-        raise _bad(name, f"{source} is {raw!r}. Set it to {_ALLOWED[name]}.") from None
-
-
-def _bad(name: str, message: str) -> DurableError:
-    return DurableError(Problem.USAGE, message, {name: message})
+        raise bad_input(name, f"{source} is {raw!r}. Set it to {_ALLOWED[name]}.") from None

@@ -48,9 +48,9 @@ def label_of(ref: RunRef, run: Run) -> str:
     return str(run.queued.get("parameters", ref.meta.labels.get("parameters", "")))
 
 
-def take(launch: Launch, *, new: bool, object_to: Objection) -> tuple[Claim | None, joining.Choice]:
+def take(store: Store, launch: Launch, *, new: bool, object_to: Objection) -> tuple[Claim | None, joining.Choice]:
     """Claim the run that a headless kernel would join. There is none when the key has completed."""
-    settings, store = launch.settings, Store(launch.settings)
+    settings = launch.settings
     facts = (launch.label, settings.run_key, launch.queued()["args"], launch.notebook)
     request = joining.Request(launch.workspace, launch.name, True, *facts)
     if request.key and not new and (ref := joining.choose(store, settings, request).ref):

@@ -120,12 +120,13 @@ def verify(run: str | None, json: bool) -> int:
 
 
 @app.command()
+@click.argument("named", metavar="[RUN]...", nargs=-1, shell_complete=_run_ids)
 @as_json
-def gc(json: bool) -> None:
-    """Remove the runs beyond the limits of retention."""
+def gc(named: tuple[str, ...], json: bool) -> None:
+    """Remove the runs beyond retention's limits, or those named."""
     from nb_durable.batch import operations
 
-    operations.gc(as_json=json)
+    operations.gc(named, as_json=json)
 
 
 @app.command()

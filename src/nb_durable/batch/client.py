@@ -22,6 +22,7 @@ from nb_durable.batch.supervisor import Supervisor
 from nb_durable.engine.events import run_event
 from nb_durable.engine.run import Record, Status
 from nb_durable.errors import DurableError, Refusal
+from nb_durable.journal import Store
 from nb_durable.kernel import identity
 from nb_durable.redact import redact_data, remember_secrets
 from nb_durable.settings import load_settings
@@ -69,9 +70,9 @@ class DurableClient(Supervisor):
         cells = Sources().outline(self.nb).cells
         return stand_in(cells[: next((index for index, cell in enumerate(cells) if cell.options), 0) + 1])
 
-    def take(self, launch: Launch) -> Claim | None:
+    def take(self, store: Store, launch: Launch) -> Claim | None:
         """None: the key has completed."""
-        taken, choice = claim.take(launch, new=self.new, object_to=self.object_to)
+        taken, choice = claim.take(store, launch, new=self.new, object_to=self.object_to)
         if choice.completed:
             self.run_id, self.status = choice.completed, Status.COMPLETED
             key = launch.settings.run_key
@@ -79,6 +80,19 @@ class DurableClient(Supervisor):
         elif choice.note:
             self.watcher.note(choice.note)
         return taken
+
+    def _claim(self, launch: Launch) -> Claim | None:
+        def waiting(text: str) -> None:
+            self._stopper.at_once = True  # the run is not ours yet, so there is nothing to wind down
+            self._stopper.check(None)
+            self.watcher.note(text)
+
+        store = Store(launch.settings)
+        store.on_wait = waiting
+        try:
+            return self.take(store, launch)
+        finally:
+            store.on_wait, self._stopper.at_once = self.watcher.note, False
 
     def object_to(self, objection: DurableError) -> None:
         if not self.force:
@@ -97,7 +111,7 @@ class DurableClient(Supervisor):
         self._stopper, self._ended = Stopper(self.run_timeout), False
         with self._stopper:
             if launch.settings.journal:
-                self.claim = self.take(launch)
+                self.claim = self._claim(launch)
                 if not self.claim:
                     return self.nb
                 self.run_id = self.claim.ref.id

@@ -7,12 +7,14 @@ from typing import Any, NotRequired
 from typing_extensions import TypedDict  # pydantic cannot read typing's own before Python 3.12
 
 from nb_durable.batch.terminal import text_of
-from nb_durable.engine.archive import Archive
+from nb_durable.engine.archive import Archive, inspect
 from nb_durable.engine.events import timestamp
 from nb_durable.engine.forecast import Sight
-from nb_durable.engine.joining import Summary
+from nb_durable.engine.joining import status_of
 from nb_durable.engine.plan import Plan, Row, make_plan
 from nb_durable.engine.run import Run, Status
+from nb_durable.errors import Refusal
+from nb_durable.journal import RunRef
 
 
 class Error(TypedDict):
@@ -45,12 +47,7 @@ class RunDocument(TypedDict):
     error: NotRequired[Error]
 
 
-class ListedRun(TypedDict):
-    id: str
-    status: Status
-    notebook: str
-    startedAt: str
-    finishedAt: str | None
+class ListedRun(RunDocument):
     bytes: int
     fault: str | None
 
@@ -117,16 +114,15 @@ def error_notes(run: Run) -> list[str]:
     return [f"{error['code'] or ''} {error['title']}: {error['message']}".lstrip()] if error else []
 
 
-def of_summary(run: Summary) -> ListedRun:
-    return ListedRun(
-        id=run.id,
-        status=run.status,
-        notebook=run.notebook,
-        startedAt=timestamp(run.started),
-        finishedAt=_time(run.finished),
-        bytes=run.size,
-        fault=run.fault,
-    )
+def listed(ref: RunRef) -> ListedRun:
+    """A run that cannot be opened is listed with what it claims, and why."""
+    try:
+        with inspect(ref) as archive:
+            document, fault = of_run(archive), None
+    except Refusal as refusal:
+        document, fault = bare(ref.id, status_of(ref), ref.meta.notebook, {}), str(refusal)
+        document["startedAt"] = _time(ref.meta.created)
+    return {**document, "bytes": ref.size(), "fault": fault}
 
 
 def of_plan(plan: Plan) -> PlanDocument:

@@ -23,8 +23,8 @@ from nb_durable.batch.stopper import RunStopped
 from nb_durable.batch.terminal import Exit, put
 from nb_durable.engine import joining
 from nb_durable.engine.archive import inspect
-from nb_durable.errors import DurableError, Refusal
-from nb_durable.journal import RunRef, Store
+from nb_durable.errors import DurableError, Refusal, bad_input
+from nb_durable.journal import Store
 from nb_durable.settings import load_settings
 
 _LAST_WORDS = 2000  # bytes of a dead kernel's stderr
@@ -43,17 +43,17 @@ def run(path: Path, pairs: Iterable[tuple[str, str]], options: Options, **choice
 
 
 class _Resumer(DurableClient):
-    def __init__(self, ref: RunRef, launch: Launch, objections: list[DurableError], options: Options) -> None:
+    def __init__(self, run: str, launch: Launch, objections: list[DurableError], options: Options) -> None:
         super().__init__(_node(launch.notebook), **_traits(options))
-        self._ref, self._launch, self._objections = ref, launch, objections
+        self._run, self._launch, self._objections = run, launch, objections
 
     def describe(self, cwd: Path) -> Launch:
         return self._launch
 
-    def take(self, launch: Launch) -> Claim:
+    def take(self, store: Store, launch: Launch) -> Claim:
         for objection in self._objections:
             self.object_to(objection)
-        return Claim(launch, joining.own(self._ref))
+        return Claim(launch, joining.own(store.find(self._run)))
 
 
 def resume(prefix: str, file: Path | None, options: Options, *, only_plan: bool) -> int:
@@ -70,7 +70,7 @@ def resume(prefix: str, file: Path | None, options: Options, *, only_plan: bool)
         plan = forecast(archive, launch.notebook, resuming=True)
         objections = list(resuming.objections(archive, launch, plan))
     if not only_plan:
-        return _execute(_Resumer(ref, launch, objections, options), options)
+        return _execute(_Resumer(ref.id, launch, objections, options), options)
     plan.notes += [f"A resume would stop with {objection}" for objection in objections]
     report.present(plan, documents.of_plan(plan), "plan", options, [])
     return Exit.COMPLETED
@@ -83,13 +83,13 @@ def _node(notebook: files.Notebook) -> NotebookNode:
 
 def _check_files(options: Options, notebook: Path | None) -> None:
     if options.mermaid and (options.json or options.stream):
-        raise files.bad("mermaid", "--mermaid prints a diagram where --json and --stream print JSON. Choose one.")
+        raise bad_input("mermaid", "--mermaid prints a diagram where --json and --stream print JSON. Choose one.")
     for field, path in (("output", options.output), ("summary", options.summary)):
         if path:
             files.check_writable(field, path)
     others = [os.path.realpath(path) for path in (notebook, options.output) if path]
     if options.summary and os.path.realpath(options.summary) in others and not files.is_device(options.summary):
-        raise files.bad("summary", f"the summary would replace the notebook {options.summary}. Name another file.")
+        raise bad_input("summary", f"the summary would replace the notebook {options.summary}. Name another file.")
 
 
 def _input(options: Options) -> dict[str, Any]:
@@ -100,7 +100,7 @@ def _input(options: Options) -> dict[str, Any]:
     try:
         return parameters.from_json(Path(options.input[1:]).read_bytes())
     except OSError as error:
-        raise files.bad("input", f"{options.input[1:]} cannot be read: {error.strerror}. Check the path.") from None
+        raise bad_input("input", f"{options.input[1:]} cannot be read: {error.strerror}. Check the path.") from None
 
 
 def _traits(options: Options) -> dict[str, Any]:
@@ -119,7 +119,7 @@ def _execute(client: DurableClient, options: Options) -> int:
         try:
             client.execute(stdout=subprocess.DEVNULL, stderr=stderr)
         except (CellExecutionError, DeadKernelError, RunStopped, TimeoutError, Refusal) as raised:
-            if client.status is None:  # it has no run to report on
+            if client.status is None and isinstance(raised, Refusal):  # it has no run to report on
                 raise
             error = raised
         finally:
@@ -129,7 +129,7 @@ def _execute(client: DurableClient, options: Options) -> int:
             lines = stderr.read().decode(errors="replace").splitlines()
             for line in (line for line in lines if "[IPKernelApp] WARNING" not in line):
                 console.note(line)
-    if client.claim or not client.run_id:
+    if client.claim or (client.status and not client.run_id):
         console.save()
     from nb_durable.batch import report
 

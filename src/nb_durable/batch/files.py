@@ -10,22 +10,20 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from nb_durable.errors import DurableError, Problem
+from nb_durable.errors import bad_input
 
 Notebook = dict[str, Any]
-
-
-def bad(field: str, message: str) -> DurableError:
-    return DurableError(Problem.USAGE, message, {field: message})
 
 
 def read_notebook(path: Path) -> Notebook:
     try:
         content = json.loads(path.read_bytes())
     except OSError as error:
-        raise bad("notebook", f"{path} cannot be read: {error.strerror}. Check the path.") from None
+        raise bad_input("notebook", f"{path} cannot be read: {error.strerror}. Check the path.") from None
     except (ValueError, RecursionError) as error:
-        raise bad("notebook", f"{path} is not a notebook, as it is not JSON ({error}). Give an .ipynb file.") from None
+        raise bad_input(
+            "notebook", f"{path} is not a notebook, as it is not JSON ({error}). Give an .ipynb file."
+        ) from None
     return as_current(content, str(path))
 
 
@@ -34,10 +32,10 @@ def as_current(content: Any, name: str) -> Notebook:
     import nbformat
 
     if not isinstance(content, dict) or not {"cells", "worksheets"} & content.keys():
-        raise bad("notebook", f"{name} is JSON, but not a notebook: it has no cells. Give an .ipynb file.")
+        raise bad_input("notebook", f"{name} is JSON, but not a notebook: it has no cells. Give an .ipynb file.")
     major = content.setdefault("nbformat", 4 if "cells" in content else 3)
     if not isinstance(major, int) or major not in nbformat.versions:
-        raise bad("notebook", f"{name} has the notebook format {major!r}. Save it with Jupyter, in format 4.")
+        raise bad_input("notebook", f"{name} has the notebook format {major!r}. Save it with Jupyter, in format 4.")
     try:
         for part in (content, *content.get("cells", ())):
             part["metadata"] = part.get("metadata") or {}
@@ -58,7 +56,7 @@ def as_current(content: Any, name: str) -> Notebook:
                 cell.update(outputs=[], execution_count=None)
     except (AttributeError, LookupError, TypeError, ValueError, nbformat.ValidationError) as error:
         why = f"`{error.args[0]}` is missing" if isinstance(error, KeyError) else str(error).partition("\n")[0]
-        raise bad("notebook", f"{name} is not a valid notebook: {why}. Open and save it with Jupyter.") from None
+        raise bad_input("notebook", f"{name} is not a valid notebook: {why}. Open and save it with Jupyter.") from None
     return notebook
 
 
@@ -67,9 +65,9 @@ def check_writable(field: str, path: Path) -> None:
     target = Path(os.path.realpath(path))
     folder = next(parent for parent in target.parents if os.path.exists(parent))
     if os.path.isdir(target):
-        raise bad(field, f"{path} is a folder. Name a file.")
+        raise bad_input(field, f"{path} is a folder. Name a file.")
     if not is_device(path) and not (folder.is_dir() and os.access(folder, os.W_OK)):
-        raise bad(field, f"{path} cannot be written, as {folder} is not a writable folder. Choose another place.")
+        raise bad_input(field, f"{path} cannot be written, as {folder} is not a writable folder. Choose another place.")
 
 
 def is_device(path: Path) -> bool:

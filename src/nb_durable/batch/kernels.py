@@ -9,7 +9,8 @@ from string import Template
 from jupyter_client.kernelspec import NATIVE_KERNEL_NAME, NoSuchKernel
 from jupyter_client.manager import KernelManager
 
-from nb_durable.batch.files import Notebook, bad
+from nb_durable.batch.files import Notebook
+from nb_durable.errors import bad_input
 
 
 def name_in(notebook: Notebook) -> str:
@@ -28,9 +29,9 @@ def checked(manager: KernelManager) -> KernelManager:
     except NoSuchKernel:
         installed = ", ".join(sorted(manager.kernel_spec_manager.find_kernel_specs()))
         message = f"the kernel {name!r} is not installed. Choose one with `--kernel`: {installed}."
-        raise bad("kernel", message) from None
+        raise bad_input("kernel", message) from None
     if spec and spec.language and spec.language.lower() != "python":
-        raise bad("kernel", f"the kernel {name!r} runs {spec.language}. Choose a Python one with `--kernel`.")
+        raise bad_input("kernel", f"the kernel {name!r} runs {spec.language}. Choose a Python one with `--kernel`.")
     return manager
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from nb_durable.batch import documents, files, stopping
@@ -9,8 +10,9 @@ from nb_durable.batch.plans import forecast
 from nb_durable.batch.terminal import put, put_json
 from nb_durable.engine import joining
 from nb_durable.engine.archive import inspect
+from nb_durable.engine.run import Status
 from nb_durable.engine.units import size
-from nb_durable.errors import Refusal
+from nb_durable.errors import DurableError, Problem, Refusal, bad_input
 from nb_durable.journal import RunRef, Store
 from nb_durable.settings import load_settings
 from nb_durable.views.mermaid import as_mermaid
@@ -22,11 +24,11 @@ def store() -> Store:
 
 
 def runs(*, here: bool, limit: int | None, as_json: bool) -> None:
-    found = joining.summaries(store(), Path.cwd() if here else None, limit)
+    refs = store().runs(Path.cwd() if here else None)[:limit]
     if as_json:
-        put_json([documents.of_summary(run) for run in found])
+        put_json([documents.listed(ref) for ref in refs])
     else:
-        put(runs_as_text(found))
+        put(runs_as_text([joining.summarise(ref) for ref in refs]))
 
 
 def show(prefix: str, *, as_json: bool, mermaid: bool = False, only_plan: bool = False) -> None:
@@ -69,21 +71,39 @@ def verify(prefix: str | None, *, as_json: bool) -> bool:
     return all(result["ok"] for result in results)
 
 
-def gc(*, as_json: bool) -> None:
+def gc(prefixes: Sequence[str], *, as_json: bool) -> None:
     settings = load_settings(Path.cwd())
-    sizes = {ref.id: ref.size() for ref in Store(settings).runs()}
-    removed = [ref.id for ref in joining.prune(Store(settings), settings, gc=True)]
+    found = Store(settings)
+    refs = found.runs()
+    sizes = {ref.id: ref.size() for ref in refs}
+    gone = _remove(map(found.find, prefixes)) if prefixes else joining.prune(found, settings, gc=True)
+    removed = [ref.id for ref in gone]
     freed = sum(sizes.get(run, 0) for run in removed)
+    refused = [ref.id for ref in refs if ref.fault and ref.id not in removed]
     if as_json:
-        put_json({"removed": removed, "bytes": freed})
-    else:
-        put(f"Removed {len(removed)} of {len(sizes)} runs, which frees {size(freed)}.")
+        return put_json({"removed": removed, "bytes": freed, "refused": refused})
+    put(f"Removed {len(removed)} of {len(sizes)} runs, which frees {size(freed)}.")
+    for run in refused:
+        put(f"Run {run[:8]} ({size(sizes[run])}) does not authenticate, so it goes only by `nb-durable gc {run[:8]}`.")
+    return None
+
+
+def _remove(named: Iterable[RunRef]) -> list[RunRef]:
+    """None goes unless all are found and free."""
+    refs = list({ref.id: ref for ref in named}.values())
+    for ref in refs:
+        if ref.owner() or joining.status_of(ref) is Status.PENDING:
+            short = ref.id[:8]
+            raise DurableError(Problem.IN_USE, f"run {short} is executing. Run `nb-durable stop {short}` first.")
+    for ref in refs:
+        ref.remove()
+    return refs
 
 
 def export(prefix: str, file: Path, *, as_json: bool) -> None:
     files.check_writable("file", file)
-    if file.suffix == ".ipynb":
-        raise files.bad("file", f"{file} is a notebook's name, and an exported run is no notebook. Name another file.")
+    if file.suffix == ".ipynb" or files.is_device(file):
+        raise bad_input("file", f"{file} is a notebook or a device, which an export would replace. Name another file.")
     store().export(ref := store().find(prefix), file)
     if as_json:
         put_json({"id": ref.id, "file": str(file), "bytes": file.stat().st_size})

@@ -11,7 +11,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from nb_durable.batch.files import Notebook, bad
+from nb_durable.batch.files import Notebook
+from nb_durable.engine.parameters import statements, values_in
+from nb_durable.errors import bad_input
 from nb_durable.redact import REDACTED, redact_data
 
 INJECTED = "injected-parameters"
@@ -30,9 +32,9 @@ def from_json(data: str | bytes) -> dict[str, Any]:
     try:
         values = json.loads(data)
     except (ValueError, RecursionError) as error:
-        raise bad("input", f"""--input is not JSON ({error}). Write it like '{{"rate": 0.1}}'.""") from None
+        raise bad_input("input", f"""--input is not JSON ({error}). Write it like '{{"rate": 0.1}}'.""") from None
     if not isinstance(values, dict):
-        raise bad("input", """--input must be a JSON object of parameters, like '{"rate": 0.1}'.""")
+        raise bad_input("input", """--input must be a JSON object of parameters, like '{"rate": 0.1}'.""")
     return values
 
 
@@ -50,7 +52,7 @@ def inject(notebook: Notebook, values: Mapping[str, Any], *, keep: bool = False)
     """`keep`: parameters that were injected before stay, unless they are given again."""
     for name in values:
         if not name.isidentifier() or keyword.iskeyword(name):
-            raise bad("parameters", f"{name!r} cannot be a parameter, as it is not a Python name. Rename it.")
+            raise bad_input("parameters", f"{name!r} cannot be a parameter, as it is not a Python name. Rename it.")
     if values:
         place(notebook, _with(text_of(notebook) if keep else "", values))
 
@@ -70,16 +72,7 @@ def place(notebook: Notebook, source: str) -> None:
 
 
 def values_of(notebook: Notebook) -> dict[str, Any]:
-    """As JSON data. What JSON cannot hold, such as infinity, stands as its Python text."""
-    values = {}
-    for statement in _statements(text_of(notebook)):
-        match statement:
-            case ast.Assign(targets=[ast.Name(id=name)], value=value):
-                try:
-                    values[name] = json.loads(json.dumps(ast.literal_eval(value), allow_nan=False))
-                except (ValueError, TypeError):
-                    values[name] = ast.unparse(value)
-    return values
+    return values_in(text_of(notebook))
 
 
 def secret_names(values: Mapping[str, Any]) -> list[str]:
@@ -123,16 +116,9 @@ def undeclared(notebook: Notebook, names: Mapping[str, Any]) -> list[str]:
     return [name for name in names if name not in words]
 
 
-def _statements(source: str) -> list[ast.stmt]:
-    try:
-        return ast.parse(source).body
-    except (SyntaxError, ValueError):
-        return []  # the kernel will say what is wrong with it
-
-
 def _with(source: str, values: Mapping[str, Any]) -> str:
     lines = {}
-    for number, statement in enumerate(_statements(source)):
+    for number, statement in enumerate(statements(source)):
         name = ast.unparse(statement.targets[0]) if isinstance(statement, ast.Assign) else str(number)
         lines[name] = ast.unparse(statement)
     lines.update({name: f"{name} = {_python(value)}" for name, value in values.items()})
@@ -141,7 +127,7 @@ def _with(source: str, values: Mapping[str, Any]) -> str:
 
 def _python(value: Any, depth: int = 0) -> str:
     if depth > _DEEPEST:
-        raise bad("parameters", f"a parameter is nested more than {_DEEPEST} deep. Pass it in a file.")
+        raise bad_input("parameters", f"a parameter is nested more than {_DEEPEST} deep. Pass it in a file.")
     if isinstance(value, dict):
         return "{" + ", ".join(f"{key!r}: {_python(item, depth + 1)}" for key, item in value.items()) + "}"
     if isinstance(value, list):

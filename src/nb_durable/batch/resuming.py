@@ -15,7 +15,7 @@ from jupyter_client.manager import KernelManager
 
 from nb_durable.batch import kernels, parameters
 from nb_durable.batch.claim import Launch, label_of
-from nb_durable.batch.files import Notebook, as_current, bad, read_notebook
+from nb_durable.batch.files import Notebook, as_current, read_notebook
 from nb_durable.batch.plans import folder_of
 from nb_durable.engine import runner
 from nb_durable.engine.archive import Archive
@@ -23,7 +23,7 @@ from nb_durable.engine.decide import kind_of, name_changes, shorten
 from nb_durable.engine.joining import parameters_label
 from nb_durable.engine.plan import Plan
 from nb_durable.engine.run import Status
-from nb_durable.errors import DurableError, Problem
+from nb_durable.errors import DurableError, Problem, bad_input
 from nb_durable.kernel.notebook import PARAMETERS
 from nb_durable.kernel.sources import Sources, code_cells, source_of, tags_of
 from nb_durable.redact import redact_data
@@ -55,15 +55,29 @@ def launch_of(archive: Archive, file: Path | None, given: Mapping[str, Any], ker
     elif stored:
         notebook = as_current(stored, f"the source of run {run.id[:8]}")
     else:
-        raise bad("notebook", f"run {run.id[:8]} never learnt its notebook's source. Give it with `--notebook FILE`.")
+        raise bad_input(
+            "notebook", f"run {run.id[:8]} never learnt its notebook's source. Give it with `--notebook FILE`."
+        )
+    if not _has_injected_cell(archive) and label_of(archive.reader.ref, run) not in _own_labels(notebook):
+        parameters.inject(notebook, run.args)  # papermill's injected cell is in no file, so only its values are stored
     parameters.inject(notebook, given, keep=True)
     cwd = folder_of(archive)
     if not cwd.is_dir():
-        raise bad("run", f"run {run.id[:8]} executes in {cwd}, which is gone. Bring that folder back.")
+        raise bad_input("run", f"run {run.id[:8]} executes in {cwd}, which is gone. Bring that folder back.")
     auto = run.queued.get("auto") or any(step.auto for step in run.steps.values())
     settings = replace(load_settings(meta.workspace), journal=True, auto=auto, run_key=None)
     kernel = kernel or run.queued.get("kernel") or kernels.name_in(notebook)
     return Launch(settings, meta.workspace, meta.notebook, cwd, kernel, notebook)
+
+
+def _has_injected_cell(archive: Archive) -> bool:
+    """Only a batch command stores the notebook as it was executed."""
+    return bool(archive.run.queued and (stored := archive.source()) and parameters.text_of(stored))
+
+
+def _own_labels(notebook: Notebook) -> list[str]:
+    """A kernel takes any cell that begins like the injected one for that, so it may be one of the notebook's own."""
+    return [parameters_label(text) for text in map(source_of, code_cells(notebook)) if text.startswith(PARAMETERS)]
 
 
 def objections(archive: Archive, launch: Launch, plan: Plan) -> Iterator[DurableError]:
@@ -133,19 +147,10 @@ def _other_parameters(archive: Archive, launch: Launch) -> str | None:
     if unset := sorted({name for cell in code_cells(launch.notebook) for name in _STAND_IN.findall(source_of(cell))}):
         return f"the notebook's code held the secret in ${', $'.join(unset)}, which is never stored. Set it again."
     ref, shown = archive.reader.ref, redact_data(values)
-    if archive.run.queued:
-        other = sorted(
-            name for name in {*stored, *shown} if (name in stored, stored.get(name)) != (name in shown, shown.get(name))
-        )
-        return (
-            f"the run was given other values for {', '.join(other)}. See `nb-durable show {ref.id[:8]}`."
-            if other
-            else None
-        )
-    # Another runner began it, and left only a digest of its parameters.
-    # Its kernel takes any cell that begins like the injected one for that, so it may be one of the notebook's own.
-    alike = [text for text in map(source_of, code_cells(launch.notebook)) if text.startswith(PARAMETERS)]
-    labels = [launch.label] if values else [launch.label, *map(parameters_label, alike)]
-    if "parameters" in ref.meta.labels and label_of(ref, archive.run) not in labels:
-        return "another runner began this run, with parameters that are not stored. Give the same ones with `--input`."
+    other = sorted(name for name in {*stored, *shown} if stored.get(name, ...) != shown.get(name, ...))
+    if values and other:
+        return f"the run was given other values for {', '.join(other)}. See `nb-durable show {ref.id[:8]}`."
+    # A cell made from the stored values may not be exact, which its digest tells.
+    if values and not _has_injected_cell(archive) and label_of(ref, archive.run) != launch.label:
+        return "the run's parameters could not be stored exactly. Give them to `nb-durable run`, which joins it."
     return None

@@ -33,6 +33,7 @@ class RunTimedOut(TimeoutError):
 class Stopper:
     def __init__(self, timeout: float | None) -> None:
         self.reason: Exception | None = None
+        self.at_once = False  # a signal raises where it lands
         self._timeout, self._began = timeout, time.monotonic()
         self._kill_at = float("inf")
         self._previous: dict[int, Any] = {}
@@ -68,6 +69,8 @@ class Stopper:
         self.reason, self._kill_at = reason, time.monotonic() + GRACE
 
     def _on_signal(self, number: int, frame: object) -> None:
+        if self.at_once:
+            raise RunStopped(number)
         if not self.reason:
             self._stop(RunStopped(number))
         elif number == signal.SIGINT:  # a second Ctrl-C

@@ -20,10 +20,9 @@ from nbformat import NotebookNode
 
 from nb_durable import __version__
 from nb_durable.batch.claim import Claim
-from nb_durable.batch.files import bad
 from nb_durable.batch.stopper import Stopper
 from nb_durable.batch.watcher import Watcher
-from nb_durable.errors import DurableError
+from nb_durable.errors import DurableError, bad_input
 from nb_durable.host.tether import tether
 
 _TICK = 0.05
@@ -54,7 +53,7 @@ class Supervisor(NotebookClient):
                     await self.async_start_new_kernel(**kwargs)
                 except OSError as error:
                     await ensure_async(manager.cleanup_resources())
-                    raise bad("kernel", f"the kernel {self.kernel_name!r} does not start: {error}.") from None
+                    raise bad_input("kernel", f"the kernel {self.kernel_name!r} does not start: {error}.") from None
             if cleanup:
                 stack.enter_context(tether(getattr(manager.provisioner, "pgid", None)))
             stack.callback(asyncio.ensure_future(self._supervise(manager)).cancel)
@@ -153,6 +152,6 @@ class Supervisor(NotebookClient):
             why = f"{answer.get('ename')}: {answer.get('evalue')}"
             remedy = f"Its Python needs nb-durable {__version__}, as this one has"
             message = f"nb_durable does not start in the kernel {self.kernel_name!r} ({why}). {remedy}."
-            raise bad("kernel", message)
+            raise bad_input("kernel", message)
         if envelope := json.loads(ast.literal_eval(answer["data"].get("text/plain", "'null'"))):
             raise DurableError.from_envelope(envelope)

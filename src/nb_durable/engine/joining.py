@@ -20,7 +20,7 @@ from nb_durable.engine.units import age
 from nb_durable.errors import DurableError, Problem, Refusal
 from nb_durable.journal import Fate, Journal, Reader, RunRef, Store
 from nb_durable.redact import redact
-from nb_durable.settings import Settings
+from nb_durable.settings import Settings, keeping_most
 
 _WEEK = 7 * 24 * 3600
 
@@ -148,7 +148,8 @@ def journal_of(archive: Archive) -> Journal:
 def prune(store: Store, settings: Settings, *, gc: bool = False) -> list[RunRef]:
     notebooks: dict[tuple[str, str], list[RunRef]] = {}
     for ref in store.runs():
-        notebooks.setdefault((str(ref.meta.workspace), ref.meta.notebook), []).append(ref)
+        if not ref.fault:  # what it claims must not overtake a real run
+            notebooks.setdefault((str(ref.meta.workspace), ref.meta.notebook), []).append(ref)
     joinable = {ref.id for refs in notebooks.values() for ref in _joinable(refs, settings)}
 
     def fate(ref: RunRef) -> Fate:
@@ -164,7 +165,7 @@ def _joinable(refs: list[RunRef], settings: Settings) -> Iterable[RunRef]:
     unfinished = [ref for ref in _heads(refs).values() if not _completed(ref)]
     for ref in unfinished:
         expires = _lane(ref)[0] == "parameters" and ref is not unfinished[0]
-        if not expires or time.time() - _last_heard(ref) < settings.resume_within:
+        if not expires or time.time() - _last_heard(ref) < keeping_most(settings, ref.meta.workspace).resume_within:
             yield ref
 
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterable
 from enum import Enum, auto
+from pathlib import Path
 
-from nb_durable.errors import DurableError
 from nb_durable.journal.run import RunRef
 
 
@@ -17,22 +17,23 @@ class Fate(Enum):
 
 
 def surplus(
-    newest_first: Iterable[RunRef], fate: Callable[[RunRef], Fate], keep_runs: int, max_bytes: int, *, gc: bool
+    newest_first: Iterable[RunRef],
+    fate: Callable[[RunRef], Fate],
+    keep_runs: Callable[[Path], int],
+    max_bytes: int,
+    *,
+    gc: bool,
 ) -> list[RunRef]:
     """A run that does not authenticate is neither counted nor removed: it may not be what it claims."""
     counts: Counter[object] = Counter()
     going, removable, total = [], [], 0
     for ref in newest_first:
-        try:
-            verdict = None if ref.fault else fate(ref)
-        except DurableError:
-            continue
-        if verdict in (None, Fate.JOINABLE) or ref.owner():
+        if ref.fault or (verdict := fate(ref)) is Fate.JOINABLE or ref.owner():
             continue
         notebook = ref.meta.workspace, ref.meta.notebook
         counts[notebook] += 1
         may_go = gc or verdict is Fate.OTHER
-        if may_go and counts[notebook] > keep_runs:
+        if may_go and counts[notebook] > keep_runs(ref.meta.workspace):
             going.append(ref)
             continue
         total += (size := ref.size())

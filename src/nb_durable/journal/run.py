@@ -98,7 +98,7 @@ class RunRef:
             withdraw(self._disk, self.folder)
 
     def lock(self, wait: float) -> Lock:
-        self._check_links(self.file(LOCK))
+        self._check_links(*self._folders(), self.file(LOCK))
         lock = Lock(self._disk, self.file(LOCK))
         with writing(self.folder):
             # A prober holds the lock for an instant, so even a caller that will not wait tries for a moment.
@@ -135,8 +135,7 @@ class RunRef:
         return chain, vault
 
     def _identify(self) -> tuple[Keys, Meta]:
-        parent = os.path.dirname(self.folder)
-        self._check_links(os.path.dirname(parent), parent, self.folder)
+        self._check_links(*self._folders())
         with reading(self.folder):
             if host.files.is_foreign(self._disk.status(self.folder)):
                 raise refusal(Problem.NOT_ALLOWED, f"{self.folder} belongs to another user, and a run holds code")
@@ -149,7 +148,7 @@ class RunRef:
             raise refusal(Problem.DAMAGED, f"{self.file(META)} is not JSON")
         if meta is None or len(key) != KEY_SIZE:
             raise refusal(Problem.FORGED, f"{META} or {KEY} in {self.folder} was edited, or belongs to another run")
-        if workspace_hash(meta.workspace) != os.path.basename(parent):
+        if workspace_hash(meta.workspace) != os.path.basename(os.path.dirname(self.folder)):
             raise refusal(Problem.FORGED, f"{self.folder} was moved here from the runs of {meta.workspace}")
         return keys, meta
 
@@ -172,6 +171,11 @@ class RunRef:
         self._check_links(path := self.file(name))
         with reading(path, missing):
             return self._disk.read(path)
+
+    def _folders(self) -> tuple[str, ...]:
+        """From `runs` down to this run's."""
+        parent = os.path.dirname(self.folder)
+        return os.path.dirname(parent), parent, self.folder
 
     def _check_links(self, *paths: str) -> None:
         for path in paths:

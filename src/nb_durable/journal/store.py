@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import hashlib
 import os
 import re
@@ -25,7 +26,7 @@ from nb_durable.journal.signed import encode
 from nb_durable.journal.staging import clear_leftovers, publish, staged
 from nb_durable.journal.vault import BLOBS, LOG
 from nb_durable.journal.writer import Journal
-from nb_durable.settings import MAX_BYTES, Settings
+from nb_durable.settings import MAX_BYTES, Settings, keeping_most
 
 RUN_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _JOIN_WAIT = 30.0
@@ -43,6 +44,7 @@ class Store:
     def __init__(self, settings: Settings, disk: Disk | None = None) -> None:
         self._settings, self._disk = settings, disk or Disk()
         self._root = os.path.abspath(settings.state_dir)
+        self.on_wait: Callable[[str], object] = lambda text: None  # told why, before a wait for another machine
 
     @contextlib.contextmanager
     def exclusive(self, workspace: Path) -> Iterator[None]:
@@ -93,8 +95,9 @@ class Store:
         if max_bytes is None:
             with reading(self._root):
                 max_bytes = min(MAX_BYTES, self._disk.space(self._root)[0] // 10)
+        keep_runs = functools.cache(lambda workspace: keeping_most(self._settings, workspace).keep_runs)
         removed = []
-        for ref in surplus(self.runs(), fate, self._settings.keep_runs, max_bytes, gc=gc):
+        for ref in surplus(self.runs(), fate, keep_runs, max_bytes, gc=gc):
             with contextlib.suppress(Refusal):
                 ref.remove()
                 removed.append(ref)

@@ -18,6 +18,7 @@ from nb_durable.engine import joining
 from nb_durable.engine.archive import inspect
 from nb_durable.engine.cells import Cell, Options
 from nb_durable.engine.forecast import Sight
+from nb_durable.engine.parameters import values_in
 from nb_durable.engine.plan import Plan, make_plan
 from nb_durable.engine.run import Status
 from nb_durable.engine.runtime import KeyCompleted, Runtime
@@ -33,7 +34,7 @@ from nb_durable.kernel.overrides import Overrides
 from nb_durable.kernel.report import remarks
 from nb_durable.kernel.screen import Screen
 from nb_durable.kernel.sources import Sources
-from nb_durable.redact import redact
+from nb_durable.redact import redact, redact_data
 from nb_durable.settings import Settings, load_settings
 
 _IPYTHONS = re.compile(
@@ -78,7 +79,7 @@ class Extension:
         self.screen = Screen(shell)
         self.board = Board(self)
         self.endings = Endings(shell, self.runtime, self.notebook)
-        self.runtime.changed = self.board.refresh
+        self.runtime.changed, self.runtime.store.on_wait = self.board.refresh, self.screen.say
         self.auto, self.on = settings.auto, False
         self.completed: str | None = None  # the run that finished this kernel's key
         self._depth = 0
@@ -113,9 +114,9 @@ class Extension:
     def request(self) -> joining.Request:
         notebook = self.notebook
         name, headless = notebook.identify() or notebook.stand_in(), notebook.headless
-        parameters = joining.parameters_label(notebook.parameters) if headless else ""
-        key = self.runtime.settings.run_key
-        return joining.Request(notebook.workspace, name, headless, parameters, key, content=notebook.content())
+        content, injected = notebook.content(), notebook.parameters if headless else ""
+        label, args = joining.parameters_label(injected), redact_data(values_in(injected))
+        return joining.Request(notebook.workspace, name, headless, label, self.runtime.settings.run_key, args, content)
 
     def _request_to_join(self) -> joining.Request:
         """The cells are analysed only now, so that loading with nothing to resume is quick."""

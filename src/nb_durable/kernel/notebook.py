@@ -100,7 +100,9 @@ class Notebook:
 
     @property
     def parameters(self) -> str:
-        return next((source for source in reversed(self.executed) if source.startswith(PARAMETERS)), "")
+        """The injected cell. One of the notebook's own that begins alike counts only where there is no other."""
+        alike = [source for source in reversed(self.executed) if source.startswith(PARAMETERS)]
+        return min(alike, key=lambda source: source in map(source_of, self._runnable), default="")
 
     def content(self) -> dict[str, Any] | None:
         """As last saved. A file that is missing or half written just leaves the notebook unknown."""

@@ -12,12 +12,11 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
-from nb_durable.batch.files import bad
 from nb_durable.engine.archive import EVENTS
 from nb_durable.engine.events import event_of
 from nb_durable.engine.history import in_order
 from nb_durable.engine.run import Record
-from nb_durable.errors import Refusal
+from nb_durable.errors import Refusal, bad_input
 from nb_durable.journal import RunRef
 
 _LAG = 60_000  # milliseconds that a record may take from being dated to being readable
@@ -29,7 +28,9 @@ class Feed:
     def __init__(self, runs: Callable[[], list[RunRef]], position: str | None) -> None:
         """With no position, it begins now."""
         if position and not re.fullmatch(POSITION, position):
-            raise bad("Last-Event-ID", "Last-Event-ID is not an id that this stream gave. Leave it out to begin now.")
+            raise bad_input(
+                "Last-Event-ID", "Last-Event-ID is not an id that this stream gave. Leave it out to begin now."
+            )
         horizon, *counts = (position or str(_now())).split("-")
         self._runs, self._horizon = runs, int(horizon)
         self._counts = {count[:_SHORT]: int(count[_SHORT + 1 :]) for count in counts}

@@ -17,7 +17,7 @@ from jupyter_server.base.handlers import APIHandler
 from jupyter_server.utils import url_path_join
 from tornado import iostream, web
 
-from nb_durable.errors import DurableError, Problem, Refusal
+from nb_durable.errors import DurableError, Problem, Refusal, bad_input
 
 if TYPE_CHECKING:
     from nb_durable.server.bodies import Resume
@@ -114,8 +114,7 @@ class Runs(Route):
     async def get(self) -> None:
         limit = self.get_query_argument("limit", str(LISTED))
         if not (limit.isascii() and limit.isdigit() and len(limit) < 10 and int(limit)):
-            message = "limit must be a whole number from 1 to 999999999."
-            raise _Refused(DurableError(Problem.USAGE, message, {"limit": message}))
+            raise _Refused(bad_input("limit", "limit must be a whole number from 1 to 999999999."))
         self.answer(await self.call(self.service.runs, int(limit)))
 
     @web.authenticated

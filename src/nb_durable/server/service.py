@@ -8,10 +8,8 @@ from pathlib import Path
 from typing import Any, cast
 
 from nb_durable.batch import documents, stopping
-from nb_durable.batch.files import bad
-from nb_durable.engine import joining
 from nb_durable.engine.archive import inspect
-from nb_durable.errors import DurableError, Problem
+from nb_durable.errors import DurableError, Problem, bad_input
 from nb_durable.journal import RunRef, Store
 from nb_durable.server import command
 from nb_durable.server.bodies import Resume, Start
@@ -28,7 +26,7 @@ class Service:
 
     def runs(self, limit: int) -> list[documents.ListedRun]:
         refs = list(filter(self._serves, self._store().runs()))
-        return [documents.of_summary(joining.summarise(ref)) for ref in refs[:limit]]
+        return [documents.listed(ref) for ref in refs[:limit]]
 
     def show(self, prefix: str) -> documents.RunDocument:
         with inspect(self.find(prefix)) as archive:
@@ -86,7 +84,7 @@ class Service:
 
     def _notebook(self, name: str) -> Path:
         if not os.path.isfile(path := self._inside("notebook", name)):
-            raise bad("notebook", f"there is no file {name} under this server's root. Check the path.")
+            raise bad_input("notebook", f"there is no file {name} under this server's root. Check the path.")
         return path
 
     def _flags(self, body: Resume) -> list[str]:

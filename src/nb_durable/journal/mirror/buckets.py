@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from datetime import timedelta
 from typing import Protocol
 
-from nb_durable.errors import DurableError, Problem
+from nb_durable.errors import DurableError, Problem, bad_input
 from nb_durable.journal.disk import Disk, Mode
 from nb_durable.redact import redact
 from nb_durable.settings import Settings
@@ -111,7 +111,7 @@ class ObjectBucket:
             )
         except (exceptions.BaseError, ValueError) as error:
             message = f"NB_DURABLE_MIRROR cannot be used: {_gist(error)}. Give a folder, or s3://, gs:// or az://."
-            raise DurableError(Problem.USAGE, message, {"mirror": message}) from None
+            raise bad_input("mirror", message) from None
 
     def get(self, name: str) -> bytes | None:
         with self._reaching(), contextlib.suppress(FileNotFoundError):

@@ -133,7 +133,7 @@ class Lease:
 
     def _win(self, meta: Meta, wait: float, patient: bool) -> int:
         start, first = time.monotonic(), self._remote.look(self._run)
-        standing = first
+        standing, announced = first, False
         while True:
             waited, silent = time.monotonic() - start, standing[:3] == first[:3]
             if not is_held(standing) or (silent and waited > LAPSE):
@@ -141,6 +141,12 @@ class Lease:
                     return standing.epoch + 1
             elif waited >= wait and (not patient or not silent or _is_beating_here(standing)):
                 raise _in_use(standing)
+            elif patient and not announced and not _is_beating_here(standing):
+                announced, left = True, min(LAPSE, standing.heard + LAPSE - time.time())
+                self._remote.on_wait(
+                    f"Run {standing.id[:8]} is still owned by {_who(standing)}. "
+                    f"Taking it over in {left:.0f} s, unless that owner is heard from."
+                )
             if waited > wait + 2 * LAPSE:  # the mirror refuses the next lease, yet does not list it
                 raise _in_use(standing)
             time.sleep(min(_POLL, LAPSE / 10))
@@ -169,11 +175,14 @@ def _is_beating_here(standing: Standing) -> bool:
     return bool(standing.owner and standing.owner.is_here() and time.time() - standing.heard < 2 * BEAT)
 
 
-def _in_use(standing: Standing) -> DurableError:
+def _who(standing: Standing) -> str:
     owner = standing.owner
-    who = f"process {owner.pid}{'' if owner.is_here() else ' on another machine'}" if owner else "another machine"
+    return f"process {owner.pid}{'' if owner.is_here() else ' on another machine'}" if owner else "another machine"
+
+
+def _in_use(standing: Standing) -> DurableError:
     return DurableError(
         Problem.IN_USE,
-        f"run {standing.id[:8]} is in use by {who}. Stop it there; its ownership lapses after {LAPSE:.0f} s of "
-        "silence. Or start a fresh run with `%durable new` or `--new`.",
+        f"run {standing.id[:8]} is in use by {_who(standing)}. Stop it there; its ownership lapses after {LAPSE:.0f} s "
+        "of silence. Or start a fresh run with `%durable new` or `--new`.",
     )

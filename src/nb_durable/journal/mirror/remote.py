@@ -10,7 +10,7 @@ from __future__ import annotations
 import contextlib
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from nb_durable.errors import DurableError, DurableStop, Problem
@@ -64,7 +64,8 @@ class Standing(NamedTuple):
 
 
 class Remote:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, on_wait: Callable[[str], object]) -> None:
+        self.on_wait = on_wait
         self.where = f"the mirror {redact(settings.mirror or '')}"
         self.secret, self.bucket = Secret(settings, self.where), open_bucket(settings)
         self._seen: dict[str, Standing] = {}

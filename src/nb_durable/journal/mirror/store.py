@@ -24,7 +24,7 @@ class MirroredStore(Store):
 
     @cached_property
     def _remote(self) -> Remote:
-        return Remote(self._settings)
+        return Remote(self._settings, lambda text: self.on_wait(text))
 
     @contextlib.contextmanager
     def exclusive(self, workspace: Path) -> Iterator[None]:
