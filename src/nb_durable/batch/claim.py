@@ -83,13 +83,20 @@ class Claim:
                 raise DurableStop(Problem.UNWRITABLE, f"{error}. Free some space, and run it again.") from None
             Scribe(archive, self._store).record("queued", source=source, runner=self._runner, **launch.queued())
 
-    def requeue(self) -> tuple[float, int]:
-        """After a kernel has died. Returns a measure that changes whenever the run has settled something."""
+    def requeue(self) -> object:
+        """After a kernel has died. Returns what is settled, which a step that merely runs again leaves equal."""
         archive = self._own()
         with closing(archive.reader):
             Scribe(archive, self._store).record("queued", runner=self._runner, **self._launch.queued())
-            calls = sum(1 for step in archive.run.steps.values() for _ in archive.reader.entries(step.log))
-            return archive.run.advanced, calls
+            return {
+                key: (
+                    bool(step.answers),
+                    {loop: checkpoint["done"] for loop, checkpoint in step.checkpoints.items()},
+                    sum(1 for write in step.writes.values() if write.receipt),
+                    sum(1 for _ in archive.reader.entries(step.log)),
+                )
+                for key, step in archive.run.steps.items()
+            }
 
     def end(self, status: Status, error: Record | None) -> None:
         if self.ref.last()["type"] != "ended":  # the kernel may have got that far, and died before it could say so

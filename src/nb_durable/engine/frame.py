@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from nb_durable.engine.attempt import Attempt
 from nb_durable.engine.cells import Cell
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 IN_KERNEL = "NB_DURABLE_IN_KERNEL"  # tells a worker process that its writes would go unrecorded
 _PROGRESS_EVERY = 0.25
+_UNRECORDED = "Calls or spend were not recorded, as they came between cells or in the cell that has `%load_ext`."
 
 # Set in a `map` worker, which has no journal: its spend goes home with the result.
 remote_spend: ContextVar[list[dict[str, float]] | None] = ContextVar("nb_durable_spend", default=None)
@@ -48,8 +49,11 @@ class Frame:
         self.parts: dict[object, Any] = {}  # the state of calls, writes and loops, each made on first use
         self.audits: list[Callable[[], None]] = []  # verify what was taken on trust while the body ran
         self.has_bar = False  # a map or a loop is reporting progress, so single calls need not
+        self.has_new_calls = False  # since progress was last reported; replays do not advance a run
         self._caller = threading.get_ident(), running_task()
         self._inherited = Seen()
+        streams = runtime.scope.process.streams.values() if cell.options and cell.options.name else ()
+        self._streams = [(stream, stream.state()) for stream in streams]
         self._drawn = False
         self._shown = time.monotonic()
 
@@ -65,6 +69,10 @@ class Frame:
     def ordered(self) -> bool:
         """Whether the caller is the cell's own thread and task, so that its acts come in a fixed order."""
         return (threading.get_ident(), running_task()) == self._caller
+
+    def has_drawn(self) -> bool:
+        """Whether a random number has been drawn since this named step began."""
+        return any(stream.state() != state for stream, state in self._streams)
 
     def part(self, kind: Callable[[Frame], T]) -> T:
         if kind not in self.parts:
@@ -144,8 +152,9 @@ class Frame:
             self.has_bar = not final
         if (final and self._drawn) or now - self._shown >= _PROGRESS_EVERY:
             self._shown, self._drawn = now, True
+            new, self.has_new_calls = self.has_new_calls, False
             with self.runtime.observer.quiet():
-                self.attempt.event("progress", step=self.step.key, done=done, total=total)
+                self.attempt.event("progress", step=self.step.key, done=done, total=total, new=new)
                 if text:
                     self.screen.progress(text, done, total)
                 self.runtime.changed()
@@ -159,6 +168,7 @@ class Present:
     """The runtime of this process, while the extension is loaded."""
 
     runtime: Runtime | None = None
+    budget: ClassVar[dict[str, float]] = {}  # the last one set, which holds for an extension that is loaded later
 
 
 def current_frame() -> Frame | None:
@@ -172,7 +182,12 @@ def in_worker() -> bool:
 
 
 def warn_if_unrecorded() -> None:
-    if in_worker() and remote_spend.get() is None:
+    if remote_spend.get() is not None:
+        return
+    if runtime := Present.runtime:
+        if _UNRECORDED not in runtime.notes:
+            runtime.notes.append(_UNRECORDED)
+    elif in_worker():
         text = "calls and spend in another process are not recorded: use `durable.map(function, items, executor=pool)`"
         warnings.warn(text, stacklevel=1)
 

@@ -209,7 +209,9 @@ def _checkpoint(run: Run, record: Record) -> None:
 
 def _progress(run: Run, record: Record) -> None:
     step = run.step(record["step"])
-    step.progress, run.advanced = (record["done"], record["total"]), record["at"]
+    step.progress = record["done"], record["total"]
+    if record.get("new"):
+        run.advanced = record["at"]
     if (first := step.paced_from) and first["total"] == record["total"] and first["done"] < record["done"]:
         step.pace = (record["at"] - first["at"]) / (record["done"] - first["done"])
     else:

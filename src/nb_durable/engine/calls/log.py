@@ -185,6 +185,7 @@ class CallLog:
             return self.frame.note(f"calls to `{call.name}` are not recorded: {error}. Have it return plain data")
         if not call.void:
             data = self._append((call.key, call.loose, time.time(), call.raised, result, facts))
+            self.frame.has_new_calls = True
             if current_nest.get():  # the call around it may yet fail, and be made again
                 self._earlier[call.key] = data
         if not self.frame.has_bar:
