@@ -6,7 +6,7 @@ import os
 import nbformat
 import pytest
 from nbclient.exceptions import CellExecutionError, DeadKernelError
-from support.commands import HOLD, command, refusal, result, save
+from support.commands import HOLD, command, refusal, result, save, snapshot
 
 from nb_durable.batch import DurableClient
 
@@ -84,11 +84,14 @@ def test_papermill_with_the_engine_crashes_and_resumes_in_its_own_folder(lab):
 
 def test_the_command_finishes_what_plain_papermill_began(lab):
     save(lab, NOTEBOOK)
-    command(lab, "notebook.ipynb", "out.ipynb", "-p", "name", "it's é", "-p", "n", 2, program="papermill", code=138)
+    given = "-p", "name", "it's é", "-p", "n", 2, "-p", "api_key", "correct horse"
+    command(lab, "notebook.ipynb", "out.ipynb", *given, program="papermill", code=138)
     lab.restarted()
     run = lab.runs()[0].id
-    assert refusal(lab, "resume", run).startswith("NBD-0013")
-    assert result(lab, "run", lab.notebook, "-p", "n", 2, "-p", "name", "it's é")["id"] == run
+    assert not any(b"correct horse" in content for content in snapshot(lab.state).values())
+    assert "give api_key again" in refusal(lab, "resume", run)
+    resumed = result(lab, "resume", run, "--input", '{"api_key": "battery staple"}')
+    assert resumed["args"] == {"name": "it's é", "n": 2, "api_key": "[redacted]"}
     assert lab.counts() == {"load it's é": 1}
 
 

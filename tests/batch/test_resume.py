@@ -87,6 +87,13 @@ def test_a_forged_journal_is_refused_whatever_is_forced_and_new_goes_on(lab):
     assert refusal(lab, "run", lab.notebook, "-p", "rate", 0.5, "--force").startswith("NBD-0021")
     assert snapshot(journal.parent) == before
     assert result(lab, "run", lab.notebook, "-p", "rate", 0.5, "--new", **env)["id"] != run
+    assert [(each["args"], (each["fault"] or "")[:8]) for each in result(lab, "runs")] == [
+        ({"rate": 0.5}, ""),
+        ({}, "NBD-0021"),
+    ]
+    (journal.parent / "key").unlink()
+    assert result(lab, "gc") == {"removed": [], "bytes": 0, "refused": [run]}
+    assert result(lab, "gc", run[:8])["removed"] == [run] and not journal.parent.exists()
 
 
 def test_the_run_of_an_interactive_kernel_can_be_finished_unattended(lab):

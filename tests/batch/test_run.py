@@ -9,6 +9,8 @@ import pexpect
 from support.commands import HOLD, command, finish, refusal, result, save, start, statuses, until
 from support.decoding import decode
 
+from nb_durable.engine.archive import inspect
+
 TOKEN = "hunter2-hunter2"
 PIPELINE = """
 # tags: parameters
@@ -79,6 +81,30 @@ def test_a_dead_kernel_is_replaced_but_never_twice_without_progress(lab):
     assert run["status"] == "stopped" and "no progress" in run["error"]["message"]
     lab.restarted()
     assert "Replay saved" in command(lab, "run", lab.notebook).out and lab.counts() == {"a": 2, "b": 2, "c": 3}
+
+
+def test_neither_replayed_calls_nor_a_step_that_always_runs_count_as_progress(lab):
+    save(
+        lab,
+        """
+%%step live
+numbers = (number for number in range(3))
+---
+%%step ask
+import time
+def ask(number):
+    return number
+time.sleep(0.3)  # long enough for progress to be reported
+durable.map(ask, range(3))
+witness.ran(f"ask {next(numbers)}")
+witness.crash()
+""",
+    )
+    assert "no progress" in result(lab, "run", lab.notebook, "--restarts", 9, code=1)["error"]["message"]
+    assert lab.counts() == {"ask 0": 2}
+    with inspect(lab.runs()[0]) as archive:
+        settled = [record["at"] for record in archive.reader.records if record["type"] == "settled"]
+        assert len(settled) == 2 and archive.run.advanced == settled[-1]
 
 
 def test_a_key_completes_once_even_after_its_run_is_pruned(lab):

@@ -205,7 +205,10 @@ def test_a_silent_owner_is_waited_out_and_can_then_write_no_more(machine, monkey
         with monkeypatch.context() as patch:
             patch.setattr(lease, "LAPSE", 1.0)
             patch.setattr(Owner, "is_here", lambda _: False)
+            second.store.on_wait = (said := []).append
+            patch.setattr(lease.time, "time", lambda: 0.0)  # so that the owner was heard from just now
             journal = second.latest().own()
+        assert len(said) == 1 and f"process {owner.pid} on another machine" in said[0]
         with journal:
             journal.append(STEP)
             owner.send_signal(signal.SIGCONT)

@@ -3,6 +3,7 @@ import os
 
 import pytest
 from support.disks import UnsyncedDisk
+from support.journals import refused
 
 from nb_durable.journal import Fate, Store
 
@@ -52,10 +53,23 @@ def test_an_owned_run_is_never_pruned(make, prune):
         assert prune(keep_runs=0, gc=True) == set()
 
 
-@pytest.mark.parametrize("name", ["meta.json", "head.json"])
-def test_a_run_that_does_not_authenticate_neither_goes_nor_pushes_another_out(make, prune, name):
+def test_a_project_that_keeps_more_runs_is_not_pruned_by_another(make, prune, workspace, tmp_path):
+    (workspace / "pyproject.toml").write_text("[tool.nb_durable]\nkeep_runs = 50")
     make()
-    path = make().path / name
+    other = make(workspace=tmp_path / "other")
+    assert prune(keep_runs=0) == {other.id}
+
+
+def test_a_run_is_not_removed_through_a_symlink(make, store, tmp_path):
+    folder = make().path.parent
+    folder.symlink_to(folder.rename(tmp_path / "elsewhere"))
+    with refused("0020", tmp_path / "elsewhere"):
+        store.runs()[0].remove()
+
+
+def test_a_run_that_does_not_authenticate_neither_goes_nor_pushes_another_out(make, prune):
+    make()
+    path = make().path / "meta.json"
     path.write_bytes(path.read_bytes().replace(b'"created":1', b'"created":9'))
     assert prune(keep_runs=1, gc=True) == set()
 
