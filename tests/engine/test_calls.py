@@ -177,6 +177,10 @@ total, seen, box, array, counter, put, bump = 0, [], Box(), np.zeros(3), itertoo
             for _ in range(2):  # nothing was recorded that could answer in silence
                 error = kernel.execute(f"%%step\n@durable.step\ndef f(row):\n    {body}\nf({{}})").error
                 assert "NBD-0001" in error and f"changes `{name}`" in error, body
+        swallowed = "for n in range(9):\n    try:\n        f(n)\n    except Exception:\n        pass"
+        kernel.execute("f = durable.step(lambda n: (witness.ran('paid'), seen.append(n)))")
+        assert "changes `seen`" in kernel.execute(swallowed).error
+        assert lab.counts() == {"paid": 2}
         for wrong in ("retries=-1", "timeout='soon'", "allow_fail=3", "(n for n in ())"):
             assert "NBD-0001" in kernel.execute(f"durable.step({wrong})").error
 

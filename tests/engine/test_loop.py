@@ -24,6 +24,25 @@ FORMS = {
         "out = []\nfor n in tqdm(durable.loop(range(6), every=1)):\n    TICK\n    out.append(random.random())",
         "out",
     ),
+    "sized": ("for n in tqdm(durable.loop(range(6), every=1), total=len('abcdef')):\n    TICK", "n"),
+    "held": (
+        "bar = tqdm(durable.loop(range(6), every=1))\nout = list()\nfor n in bar:\n    TICK\n    out += [n]",
+        "out",
+    ),
+    "counted": (
+        "out = []\nfor i, (c, n) in tqdm(enumerate(zip('abcdef', durable.loop(range(6), every=1)), 1)):\n"
+        "    TICK\n    out.append((i, c, n))",
+        "out",
+    ),
+    "barred": (
+        "out = []\nfor i, c in enumerate(tqdm(durable.loop('abcdef', every=1))):\n    TICK\n    out.append((i, c))",
+        "out",
+    ),
+    "lines": (
+        "out = []\nwith open('in.csv') as source:\n    reader = csv.DictReader(source)\n"
+        "    for line in durable.loop(reader, every=1):\n        TICK\n        out.append(line)",
+        "out",
+    ),
     "else": (
         "out = []\nfor n in durable.loop(range(6), every=1):\n    TICK\n    print(n)\nelse:\n    out.append(n)",
         "out",
@@ -69,6 +88,7 @@ def tick(name):
 
 def test_loops_of_every_form_go_on_to_the_result_of_a_plain_run(lab):
     cells = [LOAD, SETUP]
+    (lab.work / "in.csv").write_text("\n".join("n012345"))
     for name, (body, result) in FORMS.items():
         body = body.replace("TICK", f"tick({name!r})")
         cells.append(f"%%step {name} --read-only\n{body}\nprint({result})")
@@ -143,13 +163,15 @@ print(out)"""
         for misuse in (
             "def f():\n    for n in durable.loop(range(2)): pass\nf()",
             "[n for n in durable.loop(range(2))]",
-            "for i, n in enumerate(durable.loop(range(2))): pass",
+            "for n in map(str, durable.loop(range(2))): pass",
+            "from tqdm import tqdm\nfor n in map(str, tqdm(durable.loop(range(2)))): pass",
+            "pairs = enumerate(tqdm(durable.loop(range(2))))\nfor pair in pairs: pass",
             "list(durable.loop(range(2)))",
             "durable.loop([], every=0)",
         ):
             assert "NBD-0001" in kernel.execute(f"%%step\n{misuse}").error, misuse
         assert "plain cell" in kernel.execute("for n in durable.loop(range(2)): pass").said
-        live = "%%step\nfeed = (n for n in range(9))\nfor _ in durable.loop(range(3), every=1):\n    next(feed)"
+        live = "%%step\nfeed = (n for n in range(9))\nfor _ in durable.loop(feed, every=1):\n    next(feed, 0)"
         assert "makes no checkpoints: `feed` is a generator" in kernel.execute(live).said
 
         holder = "%%step\nw = []\nview = (w, (n for n in w))\nfor n in durable.loop(range(3), every=1):\n    w += [n]"

@@ -75,6 +75,14 @@ except Refused as error:
             source = f"def times(n):\n    return n * {factor}\nprint(durable.map(times, [1], executor=forks))"
             assert kernel.execute(source).stdout == f"[{factor}]\n"
         assert kernel.execute("print(durable.map(lambda n: -n, [1], executor=forks))").stdout == "[-1]\n"
+        kernel.execute("async def read(name):\n    witness.ran(name)\n    return open(name).read()")
+        (lab.work / "same").write_text("same")
+        for text in ("old", "newer"):
+            (lab.work / "edited").write_text(text)
+            source = "%%step read\nprint(*durable.map(read, ['same', 'edited'], executor=forks))"
+            assert kernel.execute(source).stdout == f"same {text}\n"
+        assert (lab.counts()["same"], lab.counts()["edited"]) == (1, 2)
+        assert kernel.execute("print(durable.map(durable.step(read), ['same']))").stdout == "['same']\n"
         for far in (
             "durable.map(send, [1], executor=forks)",
             "joblib.Parallel(2)(joblib.delayed(send)(n) for n in range(2))",

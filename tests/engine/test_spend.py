@@ -48,3 +48,28 @@ def test_the_budget_covers_all_attempts_and_stops_only_new_calls(lab):
         for wrong in ("tokens=-1", "cost='1'", "cost=float('nan')"):
             assert "NBD-0001" in kernel.execute(f"durable.spend({wrong})").error
         assert not kernel.execute("import decimal\ndurable.spend(cost=decimal.Decimal('0.5'))").error
+
+
+UNDER_WAY = """
+import time
+from concurrent.futures import ThreadPoolExecutor
+def ask(n):
+    witness.ran("ask")
+    time.sleep(0.2 if n == 0 else 0.6)
+    durable.spend(tokens=100)
+    return n
+---
+%%step label
+print(durable.map(ask, range(3), executor=ThreadPoolExecutor(3)))
+"""
+
+
+def test_a_budget_holds_from_the_loading_cell_and_calls_under_way_are_kept(lab):
+    cells = [f"{LOAD}\ndurable.budget(tokens=50)\ndurable.spend(cost=1)", *split(UNDER_WAY)]
+    with lab.kernel() as kernel:
+        shown = kernel.run_all(cells)
+        assert "NBD-0019" in shown[-1].error
+        assert "spend were not recorded" in shown[0].said + shown[1].said
+        kernel.execute("durable.budget(tokens=1000)")
+        assert kernel.run_all(cells, 2)[-1].stdout == "[0, 1, 2]\n"
+    assert lab.counts() == {"ask": 4}

@@ -95,16 +95,52 @@ def test_writes_of_every_form_are_sent_once(lab):
     sent = dict.fromkeys([*once, "xx", "yy", "zz"], 1) | {"inner": 2, "processed": 2}
     assert (shown.error, lab.counts()) == ("", sent)
     assert "its receipt was not kept" in shown.stdout
-    assert "`mail` not sent again (sent " in shown.said
+    assert "`mail` not sent again (2 writes, the last sent " in shown.said
     edited = FORMS.replace("    return text", "    return text * 2").replace("both();", "1; both();")
     assert not lab.run(edited.replace("n == 0", "n == 5").replace("self, to", "self, to, cc=None"))[-1].error
     assert lab.counts() == sent
+
+
+CHANGING = """
+class Desk:
+    def __init__(self):
+        self.filed = []
+    @durable.write
+    def file(self, name):
+        self.filed.append(name)
+        witness.ran(name)
+@durable.write
+def flush(batch):
+    witness.ran(f"flush {batch.pop()}")
+@durable.write
+def publish(matrix):
+    witness.ran("publish")
+desk = Desk()
+---
+%%step first
+from scipy.sparse import identity
+desk.file("first"); flush(["a"]); flush(["b"]); publish(identity(2, format="csr"))
+---
+%%step second
+for n in durable.loop(range(3), every=1):
+    desk.file(n)
+    if n == 1:
+        witness.crash()
+"""
+
+
+def test_what_a_write_did_to_its_arguments_repeats_no_write_after_a_checkpoint_or_an_edit(lab):
+    assert lab.run(CHANGING)[-1].error == DIED
+    for text in (CHANGING, CHANGING.replace('desk.file("first")', 'edited = desk.file("first")')):
+        assert not lab.run(text)[-1].error
+        assert lab.counts() == dict.fromkeys(["first", "flush a", "flush b", "publish", "0", "1", "2"], 1)
 
 
 STAMPED = {
     "threads": "list(ThreadPoolExecutor(3).map(lambda n: send(f'threads {n} at {time.time()}'), range(3)))",
     "tasks": "await asyncio.gather(*(send_async(f'tasks {n} at {datetime.datetime.now()}') for n in range(3)))",
     "mapped": "durable.map(lambda n: (send(f'mapped at {time.time_ns()}'), 1 / 0), [0], executor=ThreadPoolExecutor())",
+    "short": "ThreadPoolExecutor().submit(send, f'short at {random.randrange(10**7)}').result()",
     "drawn": "send(f'drawn at {random.randrange(10**6)}')",
 }
 
@@ -178,7 +214,7 @@ def test_a_write_that_raised_is_settled_by_its_lookup_or_stops_the_cell(lab):
             "%%step when --when stuck()\npass",
             "durable.write_key()",
             "durable.write(lookup='find')",
-            "%%step opaque\nimport re\ndurable.write(print)(re.compile('a'))",
+            "%%step opaque\nimport re\ndurable.write(print)(re.finditer('a', ''))",
         ):
             assert "NBD-0001" in kernel.execute(misuse).error, misuse
 

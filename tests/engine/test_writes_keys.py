@@ -35,7 +35,7 @@ class Note(pydantic.BaseModel):
 
 
 def spell(value):
-    return keys.spell(value, is_live=lambda value: False)
+    return keys.spell(value, is_live=lambda value: False, fingerprint=repr)
 
 
 def mail():

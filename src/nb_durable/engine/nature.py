@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import asyncio
 import inspect
 import sys
 import types
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from typing import Any
 
 from nb_durable.state.kinds.handles import is_client
@@ -57,6 +60,16 @@ def generator_accessors(kind: type) -> Accessors | None:
 
 def is_async(function: Any) -> bool:
     return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
+
+
+def finish(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call a sync or async function where nothing can be awaited: the kernel's own loop is busy with this very cell."""
+    __tracebackhide__ = True
+    value = function(*args, **kwargs)
+    if not inspect.iscoroutine(value):
+        return value
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(copy_context().run, asyncio.run, value).result()
 
 
 def is_generator(function: Any) -> bool:

@@ -75,7 +75,7 @@ class Runtime:
         self.notes = list(settings.notes)
         self.changed: Callable[[], None] = lambda: None  # the plan may look different now
         self.headless = False
-        self.budget: dict[str, float] = {}
+        self.budget = Present.budget
         self.steps_executed = 0
         self.edits = Edits()
         self.fresh = False  # the next join starts a run

@@ -18,13 +18,14 @@ Slot = tuple[str, int]  # a digest of what is called with what, and how many suc
 class Nest:
     """What happens inside one recorded call or write, and must happen again when that answers from its record."""
 
-    __slots__ = ("deferred", "frame", "key", "outer", "over", "slots", "stopped")
+    __slots__ = ("deferred", "frame", "key", "outer", "over", "overdrawn", "slots", "stopped")
 
     def __init__(self, frame: Frame, key: str) -> None:
         self.frame, self.key, self.outer = frame, key, current_nest.get()
         self.slots: set[Slot] = set()
         self.deferred: list[Deferred] = []
         self.over = False  # it was given up on, although its thread may run on
+        self.overdrawn = False  # it has spent once since something else passed the budget
         self.stopped = False  # a DurableStop was raised in it, so whatever it returns is no answer
 
 

@@ -13,8 +13,11 @@ from nb_durable.errors import DurableError, DurableStop, Problem
 def budget(*, tokens: float | None = None, cost: float | None = None) -> None:
     """Cap the run's spend. A limit that is left out is lifted."""
     limits = _amounts(tokens=tokens, cost=cost)
+    Present.budget = limits
+    if Present.runtime:
+        Present.runtime.budget = limits
     if frame := current_frame():
-        frame.runtime.budget = frame.budget = limits
+        frame.budget = limits
 
 
 def spend(*, tokens: float | None = None, cost: float | None = None) -> None:
@@ -24,7 +27,11 @@ def spend(*, tokens: float | None = None, cost: float | None = None) -> None:
         homeward.append(amounts)
     elif frame := _payer():
         charge(frame, amounts)
-        require_funds(frame)
+        nest = current_nest.get()
+        if nest and frame.stop and not (nest.stopped or nest.overdrawn):
+            nest.overdrawn = True  # it was under way and is paid for, so its result is worth waiting for
+        else:
+            require_funds(frame)
     else:
         warn_if_unrecorded()
 

@@ -12,6 +12,7 @@ from typing import Any
 from nb_durable.engine import conditions
 from nb_durable.engine.cells import Cell
 from nb_durable.engine.deadline import TimedOut, back_off, deadline
+from nb_durable.engine.loops.code import turn_inside_out
 from nb_durable.engine.recording import Recording
 from nb_durable.engine.run import Status
 from nb_durable.engine.runtime import Runtime
@@ -111,6 +112,8 @@ class Driver:
         with self._quiet():
             visit.permit()
             visit.begin()
+        if "loop" in visit.cell.python:
+            turn_inside_out(nodes)
         self._registries = configuration.Registries(self._shell)
         for failures in range(visit.options.retries + 1):
             if failures:

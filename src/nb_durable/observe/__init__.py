@@ -1,7 +1,7 @@
 """What a running cell touches outside the process: files, modules, the environment, and undeclared writes."""
 
 from nb_durable.observe.inputs import current, file_version, holds
-from nb_durable.observe.observer import Observer
+from nb_durable.observe.observer import Observer, watch_in_worker
 from nb_durable.observe.sandbox import sandboxed
 from nb_durable.observe.versions import ABSENT, same_version
 from nb_durable.observe.watch import Command, Seen, Watch
@@ -17,4 +17,5 @@ __all__ = [
     "holds",
     "same_version",
     "sandboxed",
+    "watch_in_worker",
 ]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Container, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -73,6 +73,12 @@ def join_as_worker(path: str, name: str, ignore: list[str]) -> None:
     """Called in a new worker process, so that the kernel learns which files it uses."""
     descriptor = open_report(path, name)
     Observer({}, ignore=list(map(Path, ignore)))._events.workers.join(descriptor)
+
+
+def watch_in_worker() -> AbstractContextManager[Watch | None]:
+    """On one call, in a process that has joined. The files of a worker on another machine are not the notebook's."""
+    events = inputs.observed[-1] if inputs.observed else None
+    return _Call(Watch(events, None, files=CallLog), events) if isinstance(events, Events) else nullcontext()
 
 
 class _Call:

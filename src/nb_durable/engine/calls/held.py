@@ -22,6 +22,7 @@ import xxhash
 from nb_durable.engine.calls.reach import CONSTANT, Found, assigns, own_fields
 from nb_durable.engine.frame import Frame
 from nb_durable.engine.nature import CODE, generator_accessors, is_data, is_tool
+from nb_durable.errors import DurableError, DurableStop, Refusal
 from nb_durable.state.library import is_local
 
 _LARGE = 0.0002  # seconds for one look
@@ -59,6 +60,7 @@ class Holder:
         self._targets = set(_changed_in_place(frame.cell.python))
         self._held: dict[int, Held] = {}
         self._began, self._spent = time.perf_counter(), 0.0
+        self._refused = False
         self._lock = threading.RLock()
 
     def look(self, found: Found, *, ordered: bool, argument: bool) -> tuple[Held, bool]:
@@ -102,8 +104,15 @@ class Holder:
                     held.token = held.seen = now
                     changed = name
         if changed:
-            raise assigns(function, changed)
+            raise self._refuse(assigns(function, changed))
         return drawn
+
+    def _refuse(self, error: DurableError) -> Refusal:
+        """A loop that swallows this would pay for every call, and get no result from any."""
+        if self._refused:
+            return self._frame.halt(DurableStop(error.problem, error.message))
+        self._refused = True
+        return error
 
     def audit(self) -> None:
         """Look at all that is being trusted, and let go of it."""

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sized
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import copy_context
-from functools import cached_property
+from functools import cached_property, partial
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
@@ -17,10 +17,11 @@ from nb_durable.engine.calls import workers
 from nb_durable.engine.calls.log import Call, CallLog
 from nb_durable.engine.calls.step import make, unwrap
 from nb_durable.engine.frame import current_frame
-from nb_durable.engine.nature import is_async, is_generator, name_of
+from nb_durable.engine.nature import finish, is_generator, name_of
 from nb_durable.engine.slots import Slot
 from nb_durable.engine.spend import charge, require_funds
 from nb_durable.errors import DurableError, Problem, Refusal
+from nb_durable.observe import Seen
 
 T = TypeVar("T")
 Items = Iterator[tuple[Any, ...]]
@@ -30,8 +31,6 @@ _WORKERS = 32  # where the executor does not say how many it has, and the backlo
 def map(function: Callable[..., T], *iterables: Iterable[Any], executor: Any = None) -> list[T]:
     """Like the built-in, as a list. Each result is recorded as it finishes, so a resume computes only the rest."""
     __tracebackhide__ = True
-    if is_async(function):
-        raise DurableError(Problem.USAGE, "durable.map takes a sync function. Use `asyncio.gather` on a durable.step.")
     count = getattr(executor, "_max_workers", _WORKERS)
     if hasattr(executor, "get_executor"):  # a Dask client
         count, executor = max(count, sum(executor.nthreads().values())), executor.get_executor(pure=False)
@@ -40,7 +39,8 @@ def map(function: Callable[..., T], *iterables: Iterable[Any], executor: Any = N
         raise DurableError(Problem.USAGE, message)
     items = zip(*iterables, strict=False)
     if (frame := current_frame()) is None:
-        return list(executor.map(function, *iterables)) if executor else [function(*args) for args in items]
+        through = partial(finish, function)
+        return list(executor.map(through, *iterables)) if executor else [through(*args) for args in items]
     sized = [len(each) for each in iterables if isinstance(each, Sized)]
     job = _Job(frame.part(CallLog), function, min(sized) if len(sized) == len(iterables) else None)
     try:
@@ -143,12 +143,12 @@ class _Flight:
             self._receive(pending, *outcome)
         self._job.finished(index, pending)
 
-    def _receive(self, pending: Call, data: bytes, spent: list[dict[str, float]]) -> None:
+    def _receive(self, pending: Call, data: bytes, spent: list[dict[str, float]], seen: Seen | None) -> None:
         log = self._job.log
         for amounts in spent:
             charge(log.frame, amounts)
         pending.raised, pending.value = pickle.loads(data)
         if self._job.policy.settles(pending.value if pending.raised else None):
-            log.keep(pending)
+            log.keep(pending, seen=seen)
         if spent:
             require_funds(log.frame)

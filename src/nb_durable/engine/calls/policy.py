@@ -15,6 +15,7 @@ class Policy(NamedTuple):
     retries: int = 0
     timeout: float | None = None
     allow_fail: tuple[type[BaseException], ...] = ()
+    awaits: bool = False  # a coroutine that it returns is run to its end
 
     def settles(self, error: BaseException | None) -> bool:
         return error is None or (isinstance(error, self.allow_fail) and not isinstance(error, Refusal))

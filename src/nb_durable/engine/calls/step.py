@@ -12,7 +12,7 @@ from nb_durable.engine.calls.log import Call, CallLog
 from nb_durable.engine.calls.policy import Failures, Policy, make_policy
 from nb_durable.engine.deadline import back_off, within
 from nb_durable.engine.frame import current_frame, warn_if_unrecorded
-from nb_durable.engine.nature import is_async, is_generator, name_of
+from nb_durable.engine.nature import finish, is_async, is_generator, name_of
 from nb_durable.engine.slots import Nest, current_nest
 from nb_durable.errors import DurableError, Problem
 
@@ -52,10 +52,12 @@ def _wrap(policy: Policy, function: F) -> F:
 
 
 def unwrap(function: Any) -> tuple[Any, Policy]:
+    """What `map` calls and records in place of this function, and how."""
     inner, policy = getattr(function, "nb_durable_step", (function, Policy()))
     # A decorator above ours copies the attribute, and a bound method passes it on.
     ours = getattr(function, "__wrapped__", None) is inner and not hasattr(function, "__self__")
-    return (inner, policy) if ours else (function, Policy())
+    inner, policy = (inner, policy) if ours else (function, Policy())
+    return inner, policy._replace(awaits=True)
 
 
 def call(function: Callable[..., Any], policy: Policy, args: Any, kwargs: Any) -> Any:
@@ -68,6 +70,8 @@ def call(function: Callable[..., Any], policy: Policy, args: Any, kwargs: Any) -
 
 def make(log: CallLog | None, pending: Call, function: Any, policy: Policy, args: Any, kwargs: Any) -> None:
     __tracebackhide__ = True
+    if policy.awaits:
+        function = functools.partial(finish, function)
     for failures in range(policy.retries + 1):
         if failures:
             time.sleep(back_off(failures))

@@ -16,6 +16,7 @@ import cloudpickle
 from nb_durable.engine.calls.policy import Policy
 from nb_durable.engine.calls.step import call
 from nb_durable.engine.frame import remote_spend
+from nb_durable.observe import Seen, watch_in_worker
 
 _WORTH_INHERITING = 1 << 20
 
@@ -37,21 +38,27 @@ def _has_a_name(function: object) -> bool:
     return "<" not in getattr(function, "__qualname__", "<")
 
 
-def work(packed: Any, arguments: bytes) -> tuple[bytes, list[dict[str, float]]]:
-    """Runs in the worker. Returns the pickle of whether it raised and with what, and its spend."""
+def work(packed: Any, arguments: bytes) -> tuple[bytes, list[dict[str, float]], Seen | None]:
+    """Runs in the worker. Returns the pickle of whether it raised and with what, its spend, and the files it used."""
     spent: list[dict[str, float]] = []
     token = remote_spend.set(spent)
     try:
-        function, policy = _unpack(packed) if isinstance(packed, bytes) else (packed, Policy())
-        return _for_the_kernel((False, call(function, policy, pickle.loads(arguments), {}))), spent
+        with watch_in_worker() as watch:
+            return _outcome(packed, arguments), spent, watch.peek() if watch else None
+    finally:
+        remote_spend.reset(token)
+
+
+def _outcome(packed: Any, arguments: bytes) -> bytes:
+    try:
+        function, policy = _unpack(packed) if isinstance(packed, bytes) else (packed, Policy(awaits=True))
+        return _for_the_kernel((False, call(function, policy, pickle.loads(arguments), {})))
     except Exception as error:
         error.add_note("In the worker:\n" + "".join(traceback.format_tb(error.__traceback__)[-3:]))
         try:
-            return _for_the_kernel((True, error)), spent
+            return _for_the_kernel((True, error))
         except (TypeError, pickle.PicklingError):  # it holds a connection
-            return _for_the_kernel((True, _rebuild(type(error), (str(error),), {}))), spent
-    finally:
-        remote_spend.reset(token)
+            return _for_the_kernel((True, _rebuild(type(error), (str(error),), {})))
 
 
 _unpack = functools.lru_cache(maxsize=1)(pickle.loads)

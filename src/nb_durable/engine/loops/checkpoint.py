@@ -11,7 +11,7 @@ from nb_durable.engine.attempt import Collector
 from nb_durable.engine.decide import OUTSIDE_KINDS, kind_of, name_changes, shorten
 from nb_durable.engine.frame import Frame
 from nb_durable.engine.loops.basis import Basis
-from nb_durable.engine.loops.files import Carried
+from nb_durable.engine.loops.files import Carried, is_being_read
 from nb_durable.engine.loops.items import Items
 from nb_durable.engine.recording import Recording
 from nb_durable.journal import NoRoom
@@ -39,6 +39,17 @@ class Checkpoint:
             made = sorted(name for name in basis.code.binds if name in self._runtime.namespace)
             self._since = self._runtime.scope.read(self._runtime.analyse("\n".join([*made, basis.prefix.body])))
             self._since.begin()
+            self._rewound = self._feeders()
+
+    def _feeders(self) -> set[str]:
+        """The iterators and files being read that only the loop's head uses: skipping items moves them on again."""
+        sources = self._basis.prefix.sources or frozenset()
+        found = {
+            name
+            for name, value in list(self._runtime.namespace.items())
+            if sources and (is_being_read(value) or (name in sources and hasattr(type(value), "__next__")))
+        }
+        return found and found.difference(self._runtime.scope.read(self._body).variables)
 
     def _lineage(self, recording: Recording) -> str:
         """A constant that was left out of the code counts after all, if a function reads it."""
@@ -138,7 +149,8 @@ class Checkpoint:
         """A live value that the code above makes again is no loss, unless the iterations move it on."""
         if "" in live:
             return live[""]
-        suspects = live.keys() - carried - set(self._visit.options.drop) - (self._body.binds - self._body.reads)
+        spared = carried.union(self._rewound, self._visit.options.drop, self._body.binds - self._body.reads)
+        suspects = live.keys() - spared
         for name in self._since.changes(completed=False).names if suspects else ():
             if name in suspects:
                 return f"`{name}` is {live[name]}, which cannot be saved (add `--drop {name}` if it need not be)"

@@ -5,9 +5,12 @@ from __future__ import annotations
 import ast
 import dis
 import functools
+from bisect import bisect
 from collections.abc import Iterable, Iterator
-from types import CodeType
+from types import CodeType, FrameType
 from typing import NamedTuple
+
+Span = tuple[tuple[int, int], tuple[int, int]]  # the line and column of a start and of an end
 
 
 class Prefix(NamedTuple):
@@ -23,6 +26,7 @@ class Prefix(NamedTuple):
 def prefixes(python: str) -> Iterator[Prefix]:
     """The length of a range is left out, with constants that serve only it, so that a longer range goes on."""
     tree = ast.parse(python)
+    turn_inside_out(tree.body)
     counted: set[int] = set()
     for index, statement in enumerate(tree.body):
         loops = [node for node in ast.walk(statement) if isinstance(node, ast.For) and _loop_call(node.iter)]
@@ -51,6 +55,33 @@ def prefixes(python: str) -> Iterator[Prefix]:
         )
 
 
+def turn_inside_out(statements: Iterable[ast.stmt]) -> None:
+    """Make `enumerate(durable.loop(x))` into `durable.loop(enumerate(x))`, and so for `zip`: they must skip too."""
+    for statement in statements:
+        for node in ast.walk(statement):
+            if isinstance(node, ast.For):
+                node.iter = _loop_outermost(node.iter)
+
+
+def _loop_outermost(node: ast.expr) -> ast.expr:
+    if not isinstance(node, ast.Call) or _callee(node) not in ("enumerate", "zip", "tqdm"):
+        return node
+    node.args = [*map(_loop_outermost, node.args)]
+    if _callee(node) != "tqdm":
+        for index, argument in enumerate(node.args):
+            bar = _inner_call(argument, ("tqdm",), ())
+            holder, place = (bar.args, 0) if bar else (node.args, index)
+            match holder[place : place + 1]:
+                case [ast.Call(func=ast.Attribute(ast.Name("durable" | "nb_durable"), "loop"), args=[items]) as loop]:
+                    holder[place], loop.args = items, [node]
+                    return ast.copy_location(loop, node)
+    return node
+
+
+def _callee(call: ast.Call) -> str:
+    return getattr(call.func, "attr", getattr(call.func, "id", ""))
+
+
 def _names(trees: Iterable[ast.AST]) -> frozenset[str]:
     return frozenset(node.id for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Name))
 
@@ -62,7 +93,7 @@ def _loop_call(node: ast.expr) -> ast.Call | None:
 def _inner_call(node: ast.expr, names: tuple[str, ...], wrappers: tuple[str, ...]) -> ast.Call | None:
     if not isinstance(node, ast.Call):
         return None
-    name = getattr(node.func, "attr", getattr(node.func, "id", ""))
+    name = _callee(node)
     if name in wrappers and node.args:
         return _inner_call(node.args[0], names, wrappers)
     return node if name in names else None
@@ -75,16 +106,38 @@ def _constant(statement: ast.stmt) -> str | None:
     return None
 
 
-@functools.lru_cache(maxsize=16)
-def drives_a_for(code: CodeType, now_at: int, made_at: int) -> bool:
+def place_of(caller: FrameType) -> Span:
+    """Where in the cell the call stands that this frame is making."""
+    ops, index = _executing(caller)
+    return _span(ops[index])
+
+
+def drives_a_for(caller: FrameType, made: Span, bar: object) -> bool:
     """Whether a `for` statement takes the items itself, so that skipping some misleads nothing in between.
 
     One progress bar may stand around the loop: it asks for the items only when the `for` does.
     """
-    ops = [op for op in dis.get_instructions(code) if op.opname != "EXTENDED_ARG"]
-    index = max(n for n, op in enumerate(ops) if op.offset <= now_at)
+    ops, index = _executing(caller)
     if ops[index].opname == "FOR_ITER":
-        calls = sum(op.opname.startswith("CALL") for op in ops[:index] if op.offset > made_at)
-        index -= calls <= 1
+        source = ops[index - 2]
+        calls = (_span(op) for op in ops if op.opname.startswith("CALL"))
+        around = {span for span in calls if span[0] < made[0] and made[1] <= span[1]}
+        named = source.opname in ("LOAD_NAME", "LOAD_GLOBAL") and caller.f_globals.get(source.argval) is bar
+        index -= named or around == {_span(source)}
     names = [op.opname for op in ops[index : index + 3]]
     return names[:2] == ["GET_ITER", "FOR_ITER"] and not names[2].startswith("STORE_FAST")  # not a comprehension
+
+
+def _executing(caller: FrameType) -> tuple[list[dis.Instruction], int]:
+    ops = _instructions(caller.f_code)
+    return ops, bisect(ops, caller.f_lasti, key=lambda op: op.offset) - 1
+
+
+@functools.lru_cache(maxsize=16)
+def _instructions(code: CodeType) -> list[dis.Instruction]:
+    return [op for op in dis.get_instructions(code) if op.opname != "EXTENDED_ARG"]
+
+
+def _span(op: dis.Instruction) -> Span:
+    line, end_line, column, end_column = (number or 0 for number in op.positions or (0, 0, 0, 0))
+    return (line, column), (end_line, end_column)

@@ -65,6 +65,10 @@ class Carried:
                 file.seek(0, os.SEEK_END)
 
 
+def is_being_read(value: Any) -> bool:
+    return type(value) in (io.TextIOWrapper, io.BufferedReader) and not _path_of(value)
+
+
 def _appends(file: Any) -> bool:
     return "a" in getattr(file, "mode", "")
 

@@ -13,7 +13,7 @@ from xxhash import xxh3_128_hexdigest
 
 from nb_durable.engine.frame import Frame, current_frame
 from nb_durable.engine.loops.checkpoint import Checkpoint
-from nb_durable.engine.loops.code import drives_a_for
+from nb_durable.engine.loops.code import drives_a_for, place_of
 from nb_durable.engine.loops.items import Items, items_of
 from nb_durable.engine.nature import library_of
 from nb_durable.errors import DurableError, DurableStop, Problem
@@ -36,7 +36,7 @@ class loop(Generic[T]):
         if current_frame() and caller.f_code.co_flags & inspect.CO_OPTIMIZED:
             message = "durable.loop cannot save a function's local variables. Move the loop to the step's top level."
             raise DurableError(Problem.USAGE, message)
-        self._iterable, self._every, self._made_at = iterable, every, caller.f_lasti
+        self._iterable, self._every, self._place = iterable, every, place_of(caller)
 
     def __len__(self) -> int:
         return len(self._iterable)  # type: ignore[arg-type]
@@ -48,17 +48,16 @@ class loop(Generic[T]):
         if frame.visit is None:
             frame.note("durable.loop makes no checkpoints in a plain cell: start the cell with `%%step`")
             return iter(self._iterable)
-        caller, has_bar = sys._getframe(1), False
+        caller, bar = sys._getframe(1), None
         while caller.f_back and caller.f_globals.get("__name__", "").startswith("tqdm"):
-            caller, has_bar = caller.f_back, True
-        code = caller.f_code
-        if code.co_flags & inspect.CO_OPTIMIZED or not drives_a_for(code, caller.f_lasti, self._made_at):
+            caller, bar = caller.f_back, caller.f_locals.get("self", caller)
+        if caller.f_code.co_flags & inspect.CO_OPTIMIZED or not drives_a_for(caller, self._place, bar):
             raise DurableError(
                 Problem.USAGE,
                 "durable.loop skips finished items, so a `for` statement must take them from it directly. "
-                "Put enumerate, zip and the like inside: `for i, item in durable.loop(enumerate(items))`.",
+                "Put whatever wraps it inside: `for item in durable.loop(map(clean, items))`.",
             )
-        return frame.part(Loops).run(self._iterable, self._every, caller.f_lineno, has_bar)
+        return frame.part(Loops).run(self._iterable, self._every, caller.f_lineno, bar is not None)
 
 
 class Loops:

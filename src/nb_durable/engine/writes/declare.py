@@ -8,13 +8,12 @@ import inspect
 import time
 import uuid
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from contextvars import ContextVar, copy_context
+from contextvars import ContextVar
 from typing import Any
 
 from nb_durable.engine.frame import Present, current_frame, in_worker
-from nb_durable.engine.nature import is_async, is_generator, name_of
+from nb_durable.engine.nature import finish, is_async, is_generator, name_of
 from nb_durable.engine.writes.outbox import Outbox
 from nb_durable.engine.writes.sending import Declaration, Sending
 from nb_durable.errors import DurableError, Problem
@@ -141,7 +140,7 @@ def _send(declaration: Declaration, sending: Sending | None, args: Any, kwargs: 
                 time.sleep(pause)
             if sending.needs_lookup and declaration.lookup:
                 with sending.looking():
-                    sending.found(_resolve(declaration.lookup(sending.key, *args, **kwargs)))
+                    sending.found(finish(declaration.lookup, sending.key, *args, **kwargs))
             if sending.must_send():
                 sending.sent(declaration.function(*args, **kwargs))
         return sending.receipt
@@ -167,12 +166,4 @@ async def _send_async(declaration: Declaration, sending: Sending | None, args: A
 def deliver(declaration: Declaration, sending: Sending | None, args: Any, kwargs: Any) -> None:
     __tracebackhide__ = True
     send = _send_async if is_async(declaration.function) else _send
-    _resolve(send(declaration, sending, args, kwargs))
-
-
-def _resolve(value: Any) -> Any:
-    """Finish a coroutine where nothing can be awaited: the kernel's own loop is busy with this very cell."""
-    if not inspect.iscoroutine(value):
-        return value
-    with ThreadPoolExecutor(1) as pool:
-        return pool.submit(copy_context().run, asyncio.run, value).result()
+    finish(send, declaration, sending, args, kwargs)

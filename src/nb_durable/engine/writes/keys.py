@@ -19,7 +19,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Mapping, MappingView, Set
 from typing import Any
 
-from nb_durable.engine.nature import CODE, is_tool, library_of
+from nb_durable.engine.nature import CODE, is_data, is_tool, library_of
 from nb_durable.errors import DurableError, Problem
 from nb_durable.redact import secret_values
 from nb_durable.state.library import is_users
@@ -51,9 +51,9 @@ def arguments_of(function: Any, key: Callable[..., Any] | None, args: Any, kwarg
     return [*args, *([dict(kwargs)] if kwargs else [])]
 
 
-def spell(value: object, is_live: Callable[[object], bool]) -> str:
+def spell(value: object, is_live: Callable[[object], bool], fingerprint: Callable[[object], str]) -> str:
     """`is_live` says whether an object of a library holds something like a connection."""
-    return _json(_Speller(is_live).tree(value))
+    return _json(_Speller(is_live, fingerprint).tree(value))
 
 
 def text_of(function: str, spellings: Iterable[str]) -> str:
@@ -65,9 +65,14 @@ def key_material(step: str, slot: tuple[str, int]) -> bytes:
     return f"write {step} {slot[0]} {slot[1]}".encode()
 
 
-def likeness(text: str) -> str:
-    """The same for texts that differ only in times and random values; empty for one that has none."""
+def likeness(text: str, *, drawn: bool = False) -> str:
+    """The same for texts that differ only in times and random values; empty for one that has none.
+
+    `drawn`: random numbers are about, so even a short number may be one.
+    """
     masked, count = _FLEETING.subn("~", text)
+    if drawn and not count:
+        masked, count = re.subn(r"\d+", "~", text)
     return masked if count else ""
 
 
@@ -80,8 +85,8 @@ def _json(tree: object) -> str:
 
 
 class _Speller:
-    def __init__(self, is_live: Callable[[object], bool]) -> None:
-        self._is_live = is_live
+    def __init__(self, is_live: Callable[[object], bool], fingerprint: Callable[[object], str]) -> None:
+        self._is_live, self._fingerprint = is_live, fingerprint
         self._secrets = sorted(secret_values().items(), key=lambda item: (-len(item[1]), item[0]))
         self._within: list[int] = []
 
@@ -154,9 +159,11 @@ class _Speller:
                 return ["table", self.tree(getattr(value, method)())]
         if is_tool(kind) or (not hasattr(kind, "__next__") and self._is_live(value)):
             return _TOOL  # the way to the write, not part of it
+        if is_data(kind) and not hasattr(kind, "__next__"):  # such as a model, which has no spelling but its state
+            return [kind.__name__, "h" + self._fingerprint(value)]
         message = (
             f"a write cannot be known again by a {kind.__name__}, which is neither plain data nor a client. "
-            "Give the write a `key=`, a function of its arguments such as `key=lambda model, name: name`."
+            "Give the write a `key=`, a function of its arguments such as `key=lambda figure, name: name`."
         )
         raise DurableError(Problem.USAGE, message)
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import json
 import time
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -18,6 +20,9 @@ from nb_durable.engine.writes.parcels import Parcels, is_live
 from nb_durable.engine.writes.sending import Declaration, Sending
 from nb_durable.errors import DurableError, DurableStop, Problem, Refusal
 
+_UNCHANGING = (str, bytes, int, float)
+_ALIASES = "write-aliases"  # the run's log of what writes made of their arguments: its digest, and the spelling before
+
 
 class Outbox:
     def __init__(self, frame: Frame) -> None:
@@ -26,6 +31,9 @@ class Outbox:
         self.expected = Expected(frame.visit, frame.slots)
         self.spared: list[Write] = []  # not sent again
         self._parcels = Parcels(self.scope)
+        self._given: set[str] = set()  # the digests of the arguments so far
+        with frame.runtime.observer.quiet():
+            self._aliases: dict[str, str] = dict(map(json.loads, frame.attempt.journal.entries(_ALIASES)))
 
     def prepare(self, declaration: Declaration, args: Any, kwargs: Any) -> Sending:
         frame, name = self.frame, name_of(declaration.function)
@@ -35,7 +43,7 @@ class Outbox:
                 Problem.NOT_ALLOWED, f"`{name}` is not sent from a call that timed out or outlived its cell."
             )
         values = keys.arguments_of(declaration.function, declaration.key, args, kwargs)
-        spelt = [(value, self._spell(value)) for value in values]
+        spelt = [(value, self._known_as(value)) for value in values]
         text = keys.text_of(name, (spelling for _, spelling in spelt))
         slot = frame.slots.take(keys.digest(text.encode()), self._is_reserved if self.expected.same_basis else None)
         key = frame.attempt.journal.digest(keys.key_material(frame.cell.key, slot))[:32]
@@ -43,25 +51,36 @@ class Outbox:
         sending = Sending(self, declaration, key, slot, spelt)
         # The writes inside a write need not come up again: a lookup may find the outer one.
         sending.ordered = frame.ordered and not any(nest.key in self.step.writes for nest in nests())
-        if masked := keys.likeness(text):
+        if masked := keys.likeness(text, drawn=not sending.ordered and frame.has_drawn()):
             sending.likeness = frame.attempt.journal.digest(masked.encode())[:16]
         return sending
 
     def _spell(self, value: object) -> str:
         with self.frame.runtime.observer.quiet():
-            text = keys.spell(value, lambda part: is_live(self.scope, part))
-        return self.step.aliases.get(keys.digest(text.encode()), text) if self.step.aliases else text
+            return keys.spell(value, lambda part: is_live(self.scope, part), self.scope.fingerprint)
+
+    def _known_as(self, value: object) -> str:
+        text = self._spell(value)
+        if isinstance(value, _UNCHANGING):
+            return text
+        self._given.add(digest := keys.digest(text.encode()))
+        return self._aliases.get(digest, text)
 
     def excuse(self, spelt: list[tuple[object, str]]) -> None:
-        """What a write did to its own arguments, such as counting in `self`, does not make the next one another."""
+        """What a write did to its own arguments, such as counting in `self`, does not make a later one another.
+
+        That holds in any step and attempt: a record brings the change back, and a write that is spared does not.
+        """
         for value, before in spelt:
-            if not isinstance(value, str | bytes | int | float):
+            if not isinstance(value, _UNCHANGING):
                 try:
-                    after = self._spell(value)
+                    after = keys.digest(self._spell(value).encode())
                 except DurableError:
                     continue
-                if after != before:
-                    self.step.aliases[keys.digest(after.encode())] = before
+                # A value that has had a meaning keeps it, or the key of an earlier write would change.
+                if after not in self._aliases and after not in self._given:
+                    self._aliases[after] = before
+                    self.frame.attempt.journal.log(_ALIASES, json.dumps([after, before]).encode())
 
     def _is_reserved(self, slot: Slot) -> bool:
         """Whether a recorded call that is yet to be replayed sent the write with this number."""
@@ -99,10 +118,10 @@ class Outbox:
         return self.frame.halt(DurableStop(Problem.UNCONFIRMED_WRITE, message + ending))
 
     def summary(self) -> list[str]:
-        now = time.time()
-        lines = [f"`{write.function}` not sent again (sent {age(now - write.at)} ago)" for write in self.spared[:3]]
-        if len(self.spared) > 3:
-            lines.append(f"{len(self.spared) - 3:,} more writes not sent again")
+        counts, lines = Counter(write.function for write in self.spared), []
+        for name, last in {write.function: write for write in self.spared}.items():
+            sent = f"{counts[name]:,} writes, the last sent" if counts[name] > 1 else "sent"
+            lines.append(f"`{name}` not sent again ({sent} {age(time.time() - last.at)} ago)")
         if self.visit.answer and not self.visit.verdict.replays and (missing := self.expected.missing()):
             lines.append(f"{len(missing):,} of its earlier writes did not come up again")
         return lines
