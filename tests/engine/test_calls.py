@@ -337,3 +337,38 @@ def test_calls_survive_a_crash_and_an_edit_in_auto_mode(lab):
     lab.run(AUTO)
     assert lab.run(AUTO.replace("sum(", "max("))[-1].stdout == "4\n"
     assert lab.counts() == {"ask": 5}
+
+
+TASKS = """
+import asyncio, random
+random.seed(1)
+@durable.step
+async def early(n):
+    number = random.random()
+    await asyncio.sleep(0.05 * (n % 2))
+    if n == 1:
+        witness.crash()
+    witness.ran("early")
+    return number
+@durable.step
+async def late(n):
+    await asyncio.sleep(0.05 * (3 - n))
+    witness.ran("late")
+    return random.random()
+---
+%%step
+print(await asyncio.gather(*map(late, range(3))), random.random())
+print(await asyncio.gather(*map(early, range(5))), random.random())
+"""
+
+
+def test_calls_in_tasks_restore_and_follow_a_seeded_stream(lab):
+    assert lab.run(TASKS)[-1].error == DIED
+    resumed = lab.run(TASKS)[-1].stdout
+    assert lab.counts() == {"early": 5, "late": 3}
+    cells = [LOAD, *split(TASKS)]
+    with lab.kernel() as kernel:
+        reseeded = kernel.run_all([cell.replace("seed(1)", "seed(2)") for cell in cells])[-1].stdout
+        kernel.execute("%durable off")
+        assert resumed == kernel.run_all(cells, 1)[-1].stdout
+    assert not set(resumed.split()) & set(reseeded.split())

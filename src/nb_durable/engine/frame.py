@@ -48,6 +48,7 @@ class Frame:
         self.budget: dict[str, float] | None = None
         self.parts: dict[object, Any] = {}  # the state of calls, writes and loops, each made on first use
         self.audits: list[Callable[[], None]] = []  # verify what was taken on trust while the body ran
+        self.shared_streams: dict[str, object] = {}  # as the first call from a task found them, in this iteration
         self.has_bar = False  # a map or a loop is reporting progress, so single calls need not
         self.has_new_calls = False  # since progress was last reported; replays do not advance a run
         self._caller = threading.get_ident(), running_task()
@@ -69,6 +70,10 @@ class Frame:
     def ordered(self) -> bool:
         """Whether the caller is the cell's own thread and task, so that its acts come in a fixed order."""
         return (threading.get_ident(), running_task()) == self._caller
+
+    @property
+    def in_own_thread(self) -> bool:
+        return threading.get_ident() == self._caller[0]
 
     def has_drawn(self) -> bool:
         """Whether a random number has been drawn since this named step began."""

@@ -11,6 +11,7 @@ from typing import Any, cast
 
 from xxhash import xxh3_128_hexdigest
 
+from nb_durable.engine.calls.draws import Draws
 from nb_durable.engine.calls.held import Held, Holder, Kind, set_streams
 from nb_durable.engine.calls.reach import CONSTANT, Reach
 from nb_durable.engine.frame import Frame
@@ -28,7 +29,7 @@ Entry = tuple[str, str, float, bool, bytes, dict[str, Any]]
 
 
 class Call:
-    __slots__ = ("key", "looked", "loose", "name", "raised", "replayed", "slot", "streams", "value", "void")
+    __slots__ = ("draws", "key", "looked", "loose", "name", "raised", "replayed", "slot", "value", "void")
 
     key: str
     loose: str
@@ -37,7 +38,7 @@ class Call:
     def __init__(self, name: str) -> None:
         self.name = name
         self.looked: dict[str, Held] = {}  # what it could change
-        self.streams: dict[str, object] = {}
+        self.draws: Draws | None = None  # where a stream is seeded
         self.raised = self.replayed = self.void = False
         self.value: Any = None
 
@@ -61,6 +62,7 @@ class CallLog:
         self._keep = self._step.keep
         self._versions: dict[str, dict[str, int]] = {}
         self._restless: set[str] = set()
+        self._drawn_at: dict[str, float] = {}
         self._earlier: dict[str, bytes] = {}
         self.holder = Holder(frame, self._restless, self._doubt)
         frame.audits.append(self.holder.audit)
@@ -83,9 +85,10 @@ class CallLog:
                         self.owners.setdefault(slot, set()).add(loose.rpartition(" ")[0])
 
     def prepare(
-        self, function: Callable[..., Any], args: Sequence[object], kwargs: Mapping[str, object], *, ordered: bool
+        self, function: Callable[..., Any], args: Sequence[object], kwargs: Mapping[str, object], *, here: bool = True
     ) -> Call:
-        """`ordered`: it comes in a fixed order among the cell's calls, so it can share a seeded stream with them."""
+        """`here`: this thread or task will make it, and not an executor."""
+        ordered = here and self.frame.ordered
         call, namespace = Call(name_of(function)), self._runtime.namespace
         reach = Reach(namespace)
         reach.add("", function)
@@ -105,8 +108,12 @@ class CallLog:
         call.loose = f"{given[:20]} {number} {call.name} {versions.setdefault(digest, len(versions))}"
         for held in trusted:
             held.trusting.append(call)
-        if ordered:
-            call.streams = self._scope.process.seeded_streams()
+        if here and self.frame.in_own_thread:
+            look = self._scope.process.seeded_streams
+            if now := look():
+                if not (ordered or self.frame.shared_streams):
+                    self.frame.shared_streams = now
+                call.draws = Draws(look, now, None if ordered else self.frame.shared_streams)
         return call
 
     def _digest(self, call: Call, reach: Reach, trusted: list[Held], ordered: bool, argument: bool) -> str:
@@ -144,9 +151,9 @@ class CallLog:
 
     def _holds(self, call: Call, facts: dict[str, Any]) -> bool:
         with self._runtime.observer.quiet():
-            drew = facts.get("drew", {})
+            drew, basis = facts.get("drew", {}), call.draws.basis if call.draws else {}
             return (
-                all(self._scope.fingerprint(call.streams.get(name)) == token for name, token in drew.items())
+                all(self._scope.fingerprint(basis.get(name)) == token for name, token in drew.items())
                 and not self._runtime.ledger.changed(facts.get("inputs", {}), 0)
                 and all(version == ABSENT or os.path.exists(path) for path, version in facts.get("wrote", {}).items())
             )
@@ -155,6 +162,11 @@ class CallLog:
         """Do what the call did besides returning."""
         if "states" in facts:
             streams, generators = cast(Any, self._scope.loads(facts["states"]))
+            # Tasks are replayed in the order in which they began, which need not be that of their draws.
+            if call.draws and call.draws.in_task:
+                at = facts.get("drawn at", 0)
+                streams = {name: state for name, state in streams.items() if at >= self._drawn_at.get(name, 0)}
+                self._drawn_at |= dict.fromkeys(streams, at)
             self._scope.process.set_streams(streams)
             set_streams(call.looked, generators)
         self.frame.repeat(facts.get("slots", ()), facts.get("deferred", ()))
@@ -171,7 +183,7 @@ class CallLog:
         self, call: Call, drawn: dict[str, object] | None = None, nest: Nest | None = None, seen: Seen | None = None
     ) -> None:
         facts: dict[str, Any] = {}
-        if call.streams or drawn:
+        if call.draws or drawn:
             self._note_streams(call, drawn or {}, facts)
         if nest and (nest.slots or nest.deferred):
             facts.update(slots=sorted(nest.slots), deferred=nest.deferred)
@@ -206,10 +218,13 @@ class CallLog:
         return bare
 
     def _note_streams(self, call: Call, drawn: dict[str, object], facts: dict[str, Any]) -> None:
-        fingerprint, now = self._scope.fingerprint, self._scope.process.seeded_streams()
-        moved = {name: now[name] for name, state in call.streams.items() if state != now.get(name, state)}
+        moved = {}
+        if draws := call.draws:
+            draws.note()
+            if moved := draws.moved:
+                facts["drew"] = {name: self._scope.fingerprint(draws.basis.get(name)) for name in moved}
+                facts["drawn at"] = draws.at
         if moved or drawn:
-            facts["drew"] = {name: fingerprint(call.streams[name]) for name in moved}
             facts["states"] = self._scope.dumps((moved, drawn))
 
     def _doubt(self, held: Held) -> None:

@@ -64,9 +64,9 @@ class _Job:
         self.slots: list[Slot] = []
         self.done = 0
 
-    def unanswered(self, items: Items, *, ordered: bool) -> Iterator[tuple[int, Call, tuple[Any, ...]]]:
+    def unanswered(self, items: Items, *, here: bool) -> Iterator[tuple[int, Call, tuple[Any, ...]]]:
         for index, args in enumerate(items):
-            pending = self.log.prepare(self.function, args, {}, ordered=ordered)
+            pending = self.log.prepare(self.function, args, {}, here=here)
             self.results.append(None)
             self.slots.append(pending.slot)
             if self.log.recall(pending):
@@ -86,7 +86,7 @@ class _Job:
 
     def run(self, items: Items) -> None:
         __tracebackhide__ = True
-        for index, pending, args in self.unanswered(items, ordered=self.log.frame.ordered):
+        for index, pending, args in self.unanswered(items, here=True):
             self.make(pending, args)
             self.finished(index, pending)
 
@@ -108,7 +108,7 @@ class _Flight:
     def run(self, items: Items) -> None:
         __tracebackhide__ = True
         try:
-            for index, pending, args in self._job.unanswered(items, ordered=False):
+            for index, pending, args in self._job.unanswered(items, here=False):
                 while len(self._flying) >= self._room or not self._landed.empty():
                     self._collect()
                 self._job.log.admit()

@@ -92,7 +92,8 @@ async def call_async(function: Callable[..., Any], policy: Policy, args: Any, kw
             await asyncio.sleep(back_off(failures))
         with _Try(log, pending, policy, failures) as this:
             async with asyncio.timeout(policy.timeout):
-                pending.value = await function(*args, **kwargs)
+                coming, draws = function(*args, **kwargs), pending.draws
+                pending.value = await (draws.follow(coming) if draws and draws.in_task else coming)
         if this.last:
             break
     return pending.result()
@@ -101,7 +102,7 @@ async def call_async(function: Callable[..., Any], policy: Policy, args: Any, kw
 def _prepare(function: Callable[..., Any], args: Any, kwargs: Any) -> tuple[CallLog | None, Call]:
     if frame := current_frame():
         log = frame.part(CallLog)
-        return log, log.prepare(function, args, kwargs, ordered=frame.ordered)
+        return log, log.prepare(function, args, kwargs)
     warn_if_unrecorded()
     return None, Call(name_of(function))
 

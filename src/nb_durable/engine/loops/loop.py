@@ -118,7 +118,9 @@ class Loops:
         if bar is not None:
             bar.update(resumed)
         for item in items:
+            frame.shared_streams = {}
             yield item
+            frame.shared_streams = {}
             items.done += 1
             if checkpoint.able and items.was_changed():
                 self._withdraw(checkpoint, resumed)
