@@ -132,6 +132,11 @@ def redact(text: str) -> str:
     return _redact(text, _environment.refresh().ever)
 
 
+def redact_code(text: str) -> str:
+    """What follows `token:` in a program is more program, so only known values and shapes go."""
+    return _without_known(text, _environment.refresh().ever)
+
+
 def redact_data(value: T) -> T:
     """A redacted copy of JSON-like data. What lies deeper than MAX_DEPTH is withheld unread."""
     return cast(T, _redact_data(value, _environment.refresh().ever, MAX_DEPTH))
@@ -191,16 +196,18 @@ def _redact_data(value: object, secrets: list[str], depth: int) -> object:
 def _redact(text: str, secrets: list[str]) -> str:
     if len(text) < MIN_SECRET:
         return text
+    text = _without_known(text, secrets)
+    return REDACTED.join(_around_keyed_values(text)) if "=" in text or ":" in text else text
+
+
+def _without_known(text: str, secrets: list[str]) -> str:
     for secret in secrets:
         if secret in text:
             if len(secret) >= _DISTINCTIVE or not (secret.isalpha() or secret.isdigit()):
                 text = text.replace(secret, REDACTED)
             else:
                 text = re.sub(rf"(?<![A-Za-z0-9]){secret}(?![A-Za-z0-9])", REDACTED, text)
-    text = _without_shapes(text)
-    if "=" in text or ":" in text:
-        text = REDACTED.join(_around_keyed_values(text))
-    return text
+    return _without_shapes(text)
 
 
 def _without_shapes(text: str) -> str:

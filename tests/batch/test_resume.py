@@ -1,8 +1,12 @@
 """`nb-durable resume`, and the commands that look after runs."""
 
 import shutil
+import signal
 
-from support.commands import command, refusal, result, save, snapshot
+from support.commands import command, finish, refusal, result, save, snapshot, start
+from support.journals import process
+
+from nb_durable.settings import Settings
 
 NOTEBOOK = """
 %%step load --watch extra.txt
@@ -74,6 +78,25 @@ def test_a_fresh_machine_runs_on_from_the_mirror(lab):
     moved = lab.work.rename(lab.root / "moved")
     assert result(lab, "run", "notebook.ipynb", "-p", "rate", 0.5, cwd=moved, **env)["id"] == run
     assert lab.counts() == {"load": 1, "stored old 0.5": 1}
+
+
+def test_the_wait_for_a_lost_machine_is_announced_and_can_be_interrupted(lab):
+    env = {"NB_DURABLE_MIRROR": lab.root / "mirror", **SECRET}
+    lost = Settings(lab.root / "lost", mirror=str(lab.root / "mirror"), key=SECRET["NB_DURABLE_KEY"])
+    code = f"""
+        import time, nb_durable.host
+        nb_durable.host.pid_space = lambda: "another machine"
+        first = {{"type": "created", "at": time.time()}}
+        store.create(Path({str(lab.work)!r}), {str(lab.notebook)!r}, {{"parameters": ""}}, first)
+        print()
+    """
+    with process(lost, code) as owner:
+        owner.stdout.readline()
+    waiting = start(lab, "run", save(lab, "witness.ran('cell')"), "-o", "out.ipynb", **env)
+    assert "on another machine. Taking it over in" in waiting.stderr.readline()
+    waiting.send_signal(signal.SIGINT)
+    assert "Stopped by SIGINT" in finish(waiting, 130).err
+    assert not lab.counts() and not (lab.work / "out.ipynb").exists()
 
 
 def test_a_forged_journal_is_refused_whatever_is_forced_and_new_goes_on(lab):

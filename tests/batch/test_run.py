@@ -146,7 +146,7 @@ def test_a_secret_parameter_is_never_kept_and_is_given_again(lab):
     done = command(lab, "run", lab.notebook, "-p", "api_key", TOKEN, "-p", "n", 1, "-o", "o.ipynb", "--json", code=1)
     run = json.loads(done.out)
     assert run["args"] == {"api_key": "[redacted]", "n": 1} and run["error"]["message"].startswith("ConnectionError")
-    assert TOKEN not in done.out + done.err + nbformat.read(lab.work / "o.ipynb", 4).cells[0].source
+    assert TOKEN not in done.out + done.err + (lab.work / "o.ipynb").read_text()
     assert not any(TOKEN.encode() in text for text in decode(lab.runs()[0].path).plaintexts)
     lab.restarted()
     assert refusal(lab, "resume", run["id"]).startswith("NBD-0013 the run keeps no secret parameter, so give api_key")

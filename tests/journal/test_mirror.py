@@ -219,6 +219,18 @@ def test_a_silent_owner_is_waited_out_and_can_then_write_no_more(machine, monkey
         assert journal.records == [FIRST, STEP, STEP] and not list(journal.entries("calls"))
 
 
+@folder_only
+def test_removing_a_spoilt_local_copy_brings_back_the_mirrored_one(machine):
+    first = machine()
+    with first.create() as journal:
+        journal.append(STEP)
+    (journal.ref.path / "key").unlink()
+    assert first.latest().fault
+    first.latest().remove()
+    with first.latest().own() as journal:
+        assert journal.records == [FIRST, STEP]
+
+
 def test_a_live_owner_on_another_machine_is_reported(machine, monkeypatch):
     monkeypatch.setattr(lease, "BEAT", 0.1)
     monkeypatch.setattr(Owner, "is_here", lambda _: False)

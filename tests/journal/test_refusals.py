@@ -80,6 +80,7 @@ TAMPERING = {
     "the side log is edited": ("0021", edit("blobs/*.log", lambda data: data[:-1] + bytes([data[-1] ^ 1]))),
     "the side log is cut": ("0020", edit("blobs/*.log", lambda data: data[:-1])),
     "a pack is cut": ("0020", edit("blobs/*.pack", lambda data: data[:-1])),
+    "the last line is null": ("0021", edit("journal.ndjson", lambda data: data + b"null\n")),
     "a pack is gone": ("0020", delete("blobs/*.pack")),
     "a newer format": ("0027", lines(lambda them: [*them, b'{"v":2,"anything":[]}\n'])),
     "a newer meta": ("0027", edit("meta.json", lambda data: data.replace(b'"v":1', b'"v":2'))),
@@ -102,6 +103,12 @@ def test_tampering_is_refused_and_changes_no_byte(case, run, store, workspace):
             attempt()
     assert "--new" in str(caught.value)
     store.create(workspace, "a.ipynb", {}, FIRST).close()
+
+
+def test_an_edited_chunk_is_refused_before_the_run_is_touched(run, store):
+    edit("blobs/*.pack", lambda data: data[:50] + bytes(8) + data[58:])(run)
+    with refused("0021", run):
+        store.runs()[0].own()
 
 
 @pytest.mark.parametrize(

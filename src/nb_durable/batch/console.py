@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 import time
+from collections.abc import Sequence
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +17,8 @@ from nb_durable.batch.terminal import put, put_json, text_of
 from nb_durable.batch.watcher import Watcher
 from nb_durable.engine.archive import inspect
 from nb_durable.engine.run import Record
-from nb_durable.redact import redact
+from nb_durable.kernel.redaction import redact_bundle, redact_streams
+from nb_durable.redact import redact, redact_data
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -90,7 +92,9 @@ class Console(Watcher):
         """A notebook that is slow to write is written less often, so that this takes a tenth of the time at most."""
         if output := self._options.output:
             began, self._dirty, self.unsaved = time.monotonic(), False, None
-            notebook = nbformat.from_dict(parameters.without_secrets(self._notebook))
+            notebook = nbformat.from_dict(parameters.without_secrets(self._notebook))  # a deep copy
+            for cell in notebook.cells:
+                _redact_outputs(cell.get("outputs", ()))
             try:
                 files.write(output, nbformat.v4.writes(notebook) + "\n")
             except OSError as error:  # the run matters more, and the next try may work
@@ -119,3 +123,13 @@ class Console(Watcher):
             self._bar.start()
         if self._bar:
             self._bar.update(self._bar.task_ids[0], description=self._label, **fields)
+
+
+def _redact_outputs(outputs: Sequence[dict[str, Any]]) -> None:
+    """As a replay shows them, since the file often ends up among a CI job's artefacts."""
+    redact_streams(outputs)
+    for output in outputs:
+        if "data" in output:
+            output["data"] = redact_bundle(output["data"])
+        elif output["output_type"] == "error":
+            output.update(redact_data(dict(output)))

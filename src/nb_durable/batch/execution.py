@@ -64,7 +64,9 @@ def resume(prefix: str, file: Path | None, options: Options, *, only_plan: bool)
     ref = Store(load_settings(Path.cwd())).find(prefix)
     with inspect(ref) as archive:
         resuming.require_unfinished(archive)
-        if not only_plan:
+        if only_plan:
+            archive.reader.verify_if_quick()
+        else:
             resuming.require_free(archive)
         launch = resuming.launch_of(archive, file, _input(options), options.kernel)
         plan = forecast(archive, launch.notebook, resuming=True)

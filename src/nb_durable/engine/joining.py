@@ -81,9 +81,11 @@ class Summary:
 
 
 def summarise(ref: RunRef) -> Summary:
-    last = _last(ref)
+    try:
+        last, fault = ref.last(), None
+    except Refusal as refusal:
+        last, fault = {}, str(refusal)
     finished = last["at"] if last.get("type") == "ended" else None
-    fault = str(ref.fault) if ref.fault else None
     return Summary(ref.id, status_of(ref), ref.meta.notebook, ref.meta.created, finished, ref.size(), fault)
 
 

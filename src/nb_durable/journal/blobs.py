@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 from nb_durable.errors import DurableError, Problem
 from nb_durable.journal.chunker import Chunker
-from nb_durable.journal.faults import DISK_FULL, NoRoom, moved_on, refusal
+from nb_durable.journal.faults import DISK_FULL, NoRoom, moved_on, reading, refusal
 from nb_durable.journal.packs import Chunk, encode_chunks
 from nb_durable.journal.parallel import share
 from nb_durable.journal.sidelog import CHUNKED, FRAME_OVERHEAD, ID_SIZE, INLINE
@@ -159,8 +159,9 @@ class Blobs:
                     try:
                         codec.read(chunk, None if out is None else out[place])
                     except DurableError:
-                        if not self._vault.disk.exists(self._vault.log.file.path):
-                            raise moved_on(self._vault.folder) from None
+                        with reading(log := self._vault.log.file.path):
+                            if not self._vault.disk.exists(log):
+                                raise moved_on(self._vault.folder) from None
                         # The step will run again, and must not be deduplicated against this chunk.
                         self._spoilt.add(chunk)
                         self._known = ("", {})

@@ -98,7 +98,7 @@ def read_chain(keys: Keys, journal: bytes, head: bytes | None, folder: str, *, g
         where = f"line {number} of {JOURNAL} in {folder}"
         if chain.extend(keys, line, where):
             continue
-        if unverified(line) is not None:
+        if unverified(line) is not None or line.strip() == b"null":
             raise refusal(Problem.FORGED, f"{where} was edited, moved, or belongs to another run")
         if number < len(lines):
             raise refusal(Problem.DAMAGED, f"{where} is not JSON")

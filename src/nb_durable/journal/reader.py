@@ -17,6 +17,8 @@ from nb_durable.journal.vault import BLOBS, Vault
 if TYPE_CHECKING:
     from nb_durable.journal.run import RunRef
 
+_QUICK = 32 << 20
+
 
 class Extent(NamedTuple):
     """A run at one moment, for copying. Files only grow, so the start of each and the last line describe it."""
@@ -51,6 +53,11 @@ class Reader:
     def verify(self) -> None:
         """Opening authenticated the chain and the side log; this adds every chunk."""
         self.blobs.check_all()
+
+    def verify_if_quick(self) -> None:
+        """So that a refusal comes before anything is written. A larger run's chunks are checked as they are read."""
+        if sum(self._vault.packs().values()) <= _QUICK:
+            self.verify()
 
     def extent(self) -> Extent:
         with self._vault.lock:

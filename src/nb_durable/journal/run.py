@@ -116,8 +116,9 @@ class RunRef:
         lock = self.lock(wait)
         try:
             chain, vault = self._load()
+            (reader := Reader(self, chain, vault)).verify_if_quick()
             if accept:
-                accept(Reader(self, chain, vault))
+                accept(reader)
             return make(self, chain, vault, lock)
         except BaseException:
             lock.close()

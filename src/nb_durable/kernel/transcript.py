@@ -8,14 +8,14 @@ from collections import deque
 from typing import Any
 
 from nb_durable.engine.recording import Output
-from nb_durable.redact import redact, redact_data
+from nb_durable.kernel.redaction import redact_bundle, redact_streams
+from nb_durable.redact import redact_data
 
 LIMIT = 256 * 2**20  # characters for one step; past it only the last of the text is added
 _TAIL = 64
 _WORTH_FOLDING = 64 * 1024
 _OVERWRITTEN = re.compile(r"^[^\n]*\r(?=[^\r\n])", re.MULTILINE)
 _WIDGET = "application/vnd.jupyter.widget-view+json"
-_BINARY = ("image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf")
 
 
 class Transcript:
@@ -89,8 +89,7 @@ class Transcript:
         if self._cut:
             text = f"\n[nb_durable kept the first {LIMIT >> 20} MB of this output, and its end]\n"
             outputs.append({"type": "stream", "content": {"name": "stdout", "text": text + "".join(self._tail)}})
-        for name in ("stdout", "stderr"):
-            _redact_stream([o["content"] for o in outputs if o["type"] == "stream" and o["content"]["name"] == name])
+        redact_streams([output["content"] for output in outputs])
         return outputs
 
 
@@ -103,8 +102,7 @@ def _finish(output: Output) -> Output:
         return {"type": "stream", "content": {**content, "text": text}}
     if "data" not in content:
         return {"type": output["type"], "content": redact_data(content)}
-    data = _still(content["data"])
-    data = {mime: part if mime in _BINARY else redact_data(part) for mime, part in data.items()}
+    data = redact_bundle(_still(content["data"]))
     kept = {name: content[name] for name in ("metadata", "transient") if name in content}
     return {"type": output["type"], "content": {**kept, "data": data}}
 
@@ -117,13 +115,3 @@ def _still(data: dict[str, Any]) -> dict[str, Any]:
     if widget is None:  # it was closed, which takes it off the screen
         return {"text/plain": ""}
     return {**{mime: part for mime, part in data.items() if mime != _WIDGET}, "text/plain": repr(widget)}
-
-
-def _redact_stream(pieces: list[dict[str, str]]) -> None:
-    """A secret may straddle pieces that other outputs have parted; the stream is then kept in one."""
-    whole = redact("".join(piece["text"] for piece in pieces)) if len(pieces) > 1 else None
-    for piece in pieces:
-        piece["text"] = redact(piece["text"])
-    if whole is not None and whole != "".join(piece["text"] for piece in pieces):
-        for piece in pieces:
-            piece["text"], whole = whole, ""
