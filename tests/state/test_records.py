@@ -223,3 +223,17 @@ def test_variables_that_a_step_leaves_alone_are_never_looked_into():
         session.plain("loud = Loud(); x = 1")
         session.step("a", "y = x + 1")
         assert not session.names["looks"]
+
+
+def test_a_secret_is_not_stored_in_numpys_scalars_or_structured_arrays(monkeypatch):
+    old, disk = "first-7f3a9c1e5b2d4f60", Disk()
+    step = "import os, numpy as np; key = os.environ['SERVICE_API_TOKEN']; v = [np.str_(key), np.bytes_(key)]"
+    for secret, executed in ((old, ["a", "b"]), ("second-1b8e6d2a9c4f7e35-longer", ["b"])):
+        monkeypatch.setenv("SERVICE_API_TOKEN", secret)
+        with Session(disk) as session:
+            session.step("a", step)
+            session.step("b", "rows = np.array([(key, 1)], 'U40, i4')")
+            assert session.executed == executed
+            assert [each.item() for each in session.names["v"]] == [secret, secret.encode()]
+    stored = b"".join([*disk.blobs.values(), *(saved.manifest for each in disk.records.values() for _, saved in each)])
+    assert not any(old.encode(encoding) in stored for encoding in ("utf-8", "utf-32-le"))

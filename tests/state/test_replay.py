@@ -132,3 +132,35 @@ def test_a_step_that_imports_a_local_module_replays_in_the_same_process(module):
         for _ in range(2):
             session.run(cells_of("#step a\nimport helpers; n = helpers.level"))
     assert session.executed == ["a"]
+
+
+@pytest.mark.parametrize("first", ["pass", "import html.entities"])
+def test_a_librarys_table_has_what_the_step_put_in_it(first, monkeypatch):
+    def forget():
+        monkeypatch.setattr("html.entities.name2codepoint", {})
+
+    forget()
+    step = "#step a\n" + "import html.entities\n" * (first == "pass") + "html.entities.name2codepoint['x'] = 1"
+    assert_resumes(notebook(first, step, "print(html.entities.name2codepoint)"), between=forget)
+
+
+def test_the_options_of_csv_and_dask_are_restored():
+    import csv
+
+    import dask
+
+    def forget():
+        csv.field_size_limit(1 << 17)
+        csv.unregister_dialect("bars")
+        dask.config.pop("sample")
+
+    step = "#step a\ncsv.field_size_limit(9); csv.register_dialect('bars', delimiter='|'); dask.config.set(sample=1)"
+    last = "print(csv.field_size_limit(), csv.get_dialect('bars').delimiter, dask.config.get('sample'))"
+    assert_resumes(notebook("import csv, dask", step, last), between=forget)
+    forget()
+
+
+def test_a_query_does_not_change_a_tree_of_neighbours():
+    made = "from sklearn.neighbors import KDTree; tree = KDTree([[0], [1]])"
+    cells = notebook(made, "pass", "#step a\nnear = tree.query([[0]])", "print(near)")
+    assert_resumes(cells, edit=("pass", "tree.query([[1]])"))

@@ -28,6 +28,8 @@ ATOMS: set[type] = {
     *(datetime.date, datetime.time, datetime.datetime, datetime.timedelta, datetime.timezone, decimal.Decimal),
 }
 _PIECE = 1 << 18
+# How NumPy holds text.
+WIDE = f"utf-32-{sys.byteorder[0]}e"
 # Atoms that code tells by `is`, and how each shows in a pickle.
 _MARKERS = (("numpy", "nan"), ("math", "nan"), ("argparse", "SUPPRESS"))
 _MARKS = (b"G\x7f\xf8\0\0\0\0\0\0", b"==SUPPRESS==")
@@ -57,6 +59,9 @@ class _MaskingPickler(pickle.Pickler):
 
     def persistent_id(self, obj: object) -> Any:
         if type(obj) is not str and type(obj) is not bytes:
+            if type(obj) in ATOMS and isinstance(obj, str | bytes):  # NumPy's, which pickle with a fixed width
+                plain = str(obj) if isinstance(obj, str) else bytes(obj)
+                return [type(obj), plain] if self.persistent_id(plain) else None
             return None
         held: list[Any] = sorted((secret for secret in self.names if type(secret) is type(obj)), key=len, reverse=True)
         if not any(secret in obj for secret in held):
@@ -85,6 +90,8 @@ class _Unpickler(pickle.Unpickler):
         if isinstance(pid, str):
             module, name = pid.split(".")
             return getattr(importlib.import_module(module), name)
+        if isinstance(pid, list):
+            return pid[0](pid[1])
         (text, *rest), names = pid
         form = _text if isinstance(text, str) else _bytes
         pieces = [text]
@@ -109,6 +116,11 @@ def _encoded(secrets: tuple[str, ...]) -> tuple[bytes, ...]:
     return tuple({form for value in secrets for form in (_bytes(value), _text(value).encode("utf-8", "surrogatepass"))})
 
 
+@lru_cache(maxsize=4)
+def _recoded(secrets: tuple[bytes, ...], encoding: str) -> tuple[bytes, ...]:
+    return tuple(os.fsdecode(secret).encode(encoding, "surrogatepass") for secret in secrets)
+
+
 def secret_bytes() -> tuple[bytes, ...]:
     return _encoded(tuple(secret_values().values()))
 
@@ -117,7 +129,7 @@ def holds_secret(buffer: Any, encoding: str | None = None) -> bool:
     """Whether a buffer of text holds a secret. It is searched a piece at a time, never copied whole."""
     secrets = secret_bytes()
     if encoding:
-        secrets = tuple(os.fsdecode(secret).encode(encoding, "surrogatepass") for secret in secrets)
+        secrets = _recoded(secrets, encoding)
     if not secrets:
         return False
     view, overlap = memoryview(buffer).cast("B"), max(map(len, secrets))
@@ -126,7 +138,8 @@ def holds_secret(buffer: Any, encoding: str | None = None) -> bool:
 
 
 def _write(value: object, take: Callable[[bytes], object], kind: type[pickle.Pickler], *, fast: bool) -> bool:
-    writer = _Writer(take, secret_bytes() if fast else secret_bytes() + _MARKS)
+    secrets = secret_bytes()
+    writer = _Writer(take, secrets + _recoded(secrets, WIDE) + (() if fast else _MARKS))
     pickler = kind(writer, 4)
     pickler.fast = fast  # Without the memo, equal values give equal bytes whatever they share.
     pickler.dump(value)

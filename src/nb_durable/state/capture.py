@@ -108,6 +108,7 @@ class Capture:
     def _outside(self) -> dict[str, tuple[Any, ...]]:
         outside, reach = self._scope.outside, self._reach
         patched = outside.patched(reach.assigned)
+        patched += [key for key in outside.filled(reach.filled) if key not in reach.outside]  # it imported the library
         patched += [key for key, value in outside.extensions().items() if value is not reach.extensions.get(key)]
         shared = [key for key in outside.keys(reach.libraries(), reach.attributes) if key.startswith(SHARED)]
         now = {key: outside.get(key) for key in patched + shared}

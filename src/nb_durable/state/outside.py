@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import inspect
 import sys
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from types import FunctionType
 from typing import Any
@@ -19,6 +19,12 @@ from nb_durable.state.shape import Named
 PATCH, SHARED, GLOBAL = "patch:", "shared:", "global:"
 
 
+def _is_table(owner: object, attribute: str) -> bool:
+    members = library.attributes_of(owner)
+    is_setting = members.get("__name__") in ("sys", "warnings")
+    return type(members.get(attribute)) in (list, dict, set) and not is_setting
+
+
 class Outside:
     """Each goes by a key, like a variable, and its value is a tuple: empty when there is nothing."""
 
@@ -28,6 +34,13 @@ class Outside:
 
     def patched(self, targets: Iterable[str]) -> list[str]:
         """The keys for those of these dotted assignment targets that are attributes of something in a library."""
+        return self._adopt_all(targets, lambda owner, attribute: True)
+
+    def filled(self, targets: Iterable[str]) -> list[str]:
+        """The keys for those of these dotted containers that are the tables of a library's module."""
+        return self._adopt_all(targets, _is_table)
+
+    def _adopt_all(self, targets: Iterable[str], counts: Callable[[Any, str], bool]) -> list[str]:
         keys = []
         for target in sorted(targets):
             first, *path, attribute = target.split(".")
@@ -35,7 +48,7 @@ class Outside:
                 owner = self._namespace[first]
                 for name in path:
                     owner = inspect.getattr_static(owner, name)
-                if named := self._name_of(owner):
+                if counts(owner, attribute) and (named := self._name_of(owner)):
                     keys.append(f"{PATCH}{named.module}:{named.path}:{attribute}")
         self._patches.update(keys)
         return keys

@@ -5,26 +5,22 @@ from __future__ import annotations
 import sys
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator
+from types import FunctionType
 from typing import Any
 
 from nb_durable.state.chunks import CHUNK, Chunk
 from nb_durable.state.code import Code
-from nb_durable.state.code.facts import words_in
+from nb_durable.state.code.facts import EVALUATORS, words_in
 from nb_durable.state.local_modules import LocalModules
 from nb_durable.state.memo import Memo
 from nb_durable.state.outside import PATCH, Outside
 from nb_durable.state.walk import BEHIND, Node, Walk
 
 VAR = "var:"
-# Code that uses one of these may have a library look up the words of a string among the notebook's variables.
-_EVALUATORS = frozenset(
-    "query eval evaluate sql from_query sqldf timeit get_type_hints ev ex var_expand _getframe currentframe "  # noqa: SIM905
-    "from_formula dmatrix dmatrices model_matrix ols wls gls glm logit probit mixedlm poisson quantreg rlm gee".split()
-)
 
 
 def evaluates(code: Code) -> bool:
-    named = not (_EVALUATORS.isdisjoint(code.attributes) and _EVALUATORS.isdisjoint(code.reads))
+    named = not (EVALUATORS.isdisjoint(code.attributes) and EVALUATORS.isdisjoint(code.reads))
     return named or ("execute" in code.attributes and "duckdb" in sys.modules)
 
 
@@ -39,6 +35,7 @@ class Reach:
         self.imports: set[str] = set()
         self.local = LocalModules(walk)
         self.assigned: set[str] = set()
+        self.filled: set[str] = set()
         self.words: set[str] = set()  # in lower case, for a look at SQL
         self.outside: dict[str, tuple[Any, ...]] = {}
         self.dynamic = False
@@ -98,6 +95,8 @@ class Reach:
         self.local.take(code, self._namespace)
         self.words.update(map(str.lower, code.words))
         self.assigned |= code.assigned
+        self.filled |= code.filled
+        self._outside.filled(code.filled)
         self.binds |= code.binds
         self.attributes |= code.attributes
         self.imports |= code.imports
@@ -133,7 +132,7 @@ class Reach:
         return bool(new)
 
     def _guess(self) -> bool:
-        if self._evaluates:
+        if self._evaluates or any(name.rpartition(".")[2] in EVALUATORS for name in self.walk.named):
             for segment in [each for each in self.walk.segments if each not in self._scanned]:
                 self._scanned.add(segment)
                 for text in _strings([self.walk.roots.get(segment), *map(_atoms_of, self.walk.segments[segment])]):
@@ -153,7 +152,11 @@ def _atoms_of(node: Node) -> tuple[Any, ...]:
             if len(node.obj.all) <= CHUNK
             else ()
         )
-    return (*node.row[2], *node.row[3]) if node.row and not callable(node.obj) else ()
+    if type(node.obj) is FunctionType:  # a definition's name and docstring are prose
+        return node.obj.__defaults__ or ()
+    if issubclass(type(node.obj), type):
+        return tuple(value for name, value in vars(node.obj).items() if not name.startswith("__"))
+    return (*node.row[2], *node.row[3]) if node.row else ()
 
 
 def _strings(items: Iterable[Any]) -> Iterator[str]:

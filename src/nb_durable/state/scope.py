@@ -53,6 +53,7 @@ class Scope:
         if code:
             self.origins.note(self._stamp, code.binds, code.reads)
             self.outside.patched(code.assigned)
+            self.outside.filled(code.filled)
 
     def read(self, code: Code) -> Reading:
         return Reading(self, code)

@@ -80,6 +80,7 @@ class Walk:
         self.codes: list[Code] = []
         self.local_codes: list[tuple[str, Code]] = []
         self.modules: dict[str, None] = {}
+        self.named: set[str] = set()  # the paths of the things in libraries that it has met
         self.by_name: Callable[[Any], Named | None] | None = None
         self._keyed: deque[Node] = deque()
         self._pending: deque[Node] = deque()
@@ -278,6 +279,9 @@ class Walk:
             shape = self._definition(obj) or shape
         if type(shape) is Named:
             self.modules[shape.module] = None
+            self.named.add(shape.path)
+            if obj is globals:
+                self.codes.append(kinds.ANY_NAME)
             return [":".join(shape)]
         is_value = type(shape) is Shape and shape.value
         node = self._node(obj, shape, is_value or temporary)
@@ -314,7 +318,8 @@ class Walk:
             chunk = known.get(start) or Chunk.of(items, start, 1 + parent.shape.holds, kinds.is_atom)
             shared = chunk and (chunk.find_shared() if chunk.shared is None else chunk.shared)
             if chunk is None or (shared and not self._unseen(chunk, shared)):
-                encoded += self._encode(items[start : start + CHUNK], parent, 1)
+                # A list, because the slice of a whole tuple is no copy, and the counts allow for one.
+                encoded += self._encode([*items[start : start + CHUNK]], parent, 1)
                 continue
             parent.chunks[start] = node = self._node(chunk, chunk, False)
             node.row = (None, None, self._encode((chunk.cls, chunk.form), None), ())

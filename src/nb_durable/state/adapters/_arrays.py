@@ -160,9 +160,11 @@ def describe(array: Any) -> Shape:
         return Shape(make_view, args, fill_view, state, lasting=True)
     if cls is np.ndarray and 0 < array.nbytes <= _TINY and flags.c_contiguous and dtype.kind in "biufc":
         _lend(array)
-        return Shape(np.empty, (array.shape, spelt), fill_tiny, (flags.writeable, array.tobytes()))
+        return Shape(make_array, (cls, spelt, array.shape, None), fill_tiny, (flags.writeable, array.tobytes()))
     dense = _dense(array)
     if _tells_secret(array):  # another secret may need another width
+        if dtype.names:
+            return Handle("a structured array with a secret in it", (spelt, array.tolist()))
         return Shape(make_texts, (dtype.kind, array.tolist()))
     strides = None if dense is None or flags.c_contiguous else array.strides
     layout = (cls, spelt, array.shape, strides)
@@ -181,9 +183,11 @@ def _lend(array: Any) -> None:
 
 
 def _tells_secret(array: Any) -> bool:
+    if array.dtype.names and not array.dtype.hasobject:
+        return any(_tells_secret(_plain(array)[name]) for name in array.dtype.names)
     if array.dtype.kind not in "SU" or not array.nbytes or not atoms.secret_bytes():
         return False
-    encoding = f"utf-32-{sys.byteorder[0]}e" if array.dtype.kind == "U" else None
+    encoding = atoms.WIDE if array.dtype.kind == "U" else None
     return atoms.holds_secret(data_of(np.ascontiguousarray(array)).buffer, encoding)
 
 

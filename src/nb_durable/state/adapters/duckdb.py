@@ -20,6 +20,8 @@ _CATALOG = """
 """
 # What these do belongs to one connection, and a cursor cannot see it.
 _PRIVATE = frozenset({"register", "unregister", "create_function", "temp", "temporary", "begin", "macro", "prepare"})
+# The names of the options as first seen. A query that loads an extension brings more, but has set nothing.
+_OPTIONS: list[str] = []
 
 
 def _moves(said: Set[str]) -> bool:
@@ -45,13 +47,22 @@ def _survey(connection: Any) -> tuple[list[str], list[Any]]:
     return sorted(filter(None, paths.values())), content
 
 
+def _options(connection: Any) -> list[str | None]:
+    with connection.cursor() as cursor:
+        options = dict(cursor.execute("select name, value from duckdb_settings()").fetchall())
+    _OPTIONS[:] = _OPTIONS or options
+    return list(map(options.get, _OPTIONS))
+
+
 def _describe_connection(connection: Any) -> Shape:
     try:
         files, content = _survey(connection)
     except duckdb.ConnectionException:
         return handles.leftover("a closed connection")
     what = "a connection to a database" if files else "a database in memory"
-    return Handle(what, (*files, *content), origin=Origin.TOUCHED, files=files, moved_by=_moves)
+    return Handle(
+        what, (*files, *content), probe=_options(connection), origin=Origin.TOUCHED, files=files, moved_by=_moves
+    )
 
 
 def _describe_relation(relation: Any) -> Shape:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import sklearn
 
 from nb_durable.state.adapters.interface import Adapter
 from nb_durable.state.kinds import objects
 from nb_durable.state.setting import Parts, Setting
+from nb_durable.state.shape import Shape, call
 from nb_durable.state.spies import Spies
 
 
@@ -22,9 +25,17 @@ class Config(Setting):
         sklearn.set_config(**parts)
 
 
+def _describe_tree(tree: Any) -> Shape:
+    """Its state has four counts of the work that queries have done."""
+    function, args, state = tree.__reduce__()
+    uncounted = (*state[:7], 0, 0, 0, 0, *state[11:])
+    return Shape(call, (function, *args), objects.fill_reduced, (False, uncounted, None, None, None))
+
+
 ADAPTER = Adapter(
     setting=Config,
     values={
+        "BinaryTree64": _describe_tree,
         "Bunch": objects.as_attributes,
         "_VectorizerMixin": lambda each: objects.as_attributes(each, frozenset({"_stop_words_id"})),  # an address
     },

@@ -54,7 +54,9 @@ def _describe_schema(item: Any) -> Shape:
 
 
 def _describe_state(state: Any) -> Description:
-    return Handle("a row that a session is tracking") if state.session_id else objects.by_pickling(state)
+    if not state.session_id:
+        return objects.by_pickling(state)
+    return Handle("a row that a session is tracking", (state.session, *sorted(state.committed_state)))
 
 
 ADAPTER = Adapter(

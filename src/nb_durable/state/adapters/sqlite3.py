@@ -5,6 +5,8 @@ from __future__ import annotations
 import gc
 import sqlite3
 from collections.abc import Set
+from contextlib import closing
+from functools import cache
 from typing import Any
 
 from nb_durable.state.adapters.interface import Adapter
@@ -12,6 +14,8 @@ from nb_durable.state.kinds import handles
 from nb_durable.state.shape import UNKNOWN, Handle, Origin, Shape
 
 _EXTENSIONS = ("create_function", "create_aggregate", "create_window_function", "create_collation", "load_extension")
+# What a pragma sets for one connection, and a query's result depends on.
+_MODES = ("pragma foreign_keys", "pragma recursive_triggers", "pragma query_only", "select 'a' like 'A'")
 
 
 def _ask(connection: Any, query: str) -> list[Any]:
@@ -27,6 +31,7 @@ def _describe_connection(connection: Any) -> Shape:
     except sqlite3.ProgrammingError as error:  # closed, or another thread's
         return handles.leftover("a closed connection") if "closed" in str(error) else handles.unknown(connection)
     state: list[Any] = [connection.row_factory, connection.text_factory, connection.isolation_level]
+    state += (_ask(connection, query)[0] for query in _MODES)
     for name, file in databases:
         if file:
             state += name, file
@@ -36,9 +41,20 @@ def _describe_connection(connection: Any) -> Shape:
     uncommitted = changes if connection.in_transaction else None
     files = [file for _, file in databases if file]
     what = "a connection to a database" if files else "a database in memory"
-    return Handle(
-        what, (*state, uncommitted), origin=Origin.MADE if files else Origin.NONE, files=files, moved_by=_extends
-    )
+    origin = Origin.MADE if files else Origin.NONE
+    if _count_functions(connection) != _count_built_in():  # it does not show the notebook's functions
+        origin = Origin.TOUCHED
+    return Handle(what, (*state, uncommitted), origin=origin, files=files, moved_by=_extends)
+
+
+def _count_functions(connection: Any) -> int:
+    return len(_ask(connection, "pragma function_list"))
+
+
+@cache
+def _count_built_in() -> int:
+    with closing(sqlite3.Connection(":memory:")) as connection:
+        return _count_functions(connection)
 
 
 def _extends(said: Set[str]) -> bool:

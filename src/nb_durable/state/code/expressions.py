@@ -9,11 +9,12 @@ from types import CodeType
 from typing import Any
 
 from nb_durable.state.code.bytecode import analyse_function
-from nb_durable.state.code.facts import NAMESPACE_MODULE, Code, words_in
+from nb_durable.state.code.facts import NAMESPACE_MODULE, REBINDER, Code, words_in
 from nb_durable.state.code.names import Names, Path
 
 Rest = Iterable[ast.AST | None] | None
 """What a visitor leaves to be walked next."""
+_FILLERS = frozenset({"add", "append", "clear", "discard", "extend", "insert", "pop", "remove", "setdefault", "update"})
 
 
 def text_of(node: ast.AST | None) -> str | None:
@@ -79,14 +80,20 @@ class Expressions:
     def visit_Attribute(self, node: ast.Attribute) -> Rest:
         self.facts.attributes.add(node.attr)
         if not isinstance(node.ctx, ast.Load):
-            self._assign(node.value, node.attr)
+            self.facts.assigned.update(self._dotted(node.value, node.attr))
+        elif node.attr in _FILLERS:
+            self._fill(node.value)
         return [node.value]
 
-    def _assign(self, owner: ast.expr, attribute: str) -> None:
+    def _fill(self, container: ast.expr) -> None:
+        if isinstance(container, ast.Attribute):
+            self.facts.filled.update(self._dotted(container.value, container.attr))
+
+    def _dotted(self, owner: ast.expr, attribute: str) -> list[str]:
+        """Empty unless the path starts at a global."""
         while isinstance(owner, ast.Attribute):
             attribute, owner = f"{owner.attr}.{attribute}", owner.value
-        if isinstance(owner, ast.Name) and self.names.is_global(owner.id):
-            self.facts.assigned.add(f"{owner.id}.{attribute}")
+        return [f"{owner.id}.{attribute}"] if isinstance(owner, ast.Name) and self.names.is_global(owner.id) else []
 
     def visit_NamedExpr(self, node: ast.NamedExpr) -> Rest:
         return node.value, node.target
@@ -147,10 +154,13 @@ class Expressions:
 
     def visit_Subscript(self, node: ast.Subscript) -> Rest:
         key = text_of(node.slice)
+        if not isinstance(node.ctx, ast.Load):
+            self._fill(node.value)
         if self._is_namespace(node.value):
             if key is not None:
                 return [ast.Name(key, node.ctx)]
             self.facts.dynamic |= isinstance(node.ctx, ast.Load)
+            self.facts.attributes.add(REBINDER)
             return [node.slice]
         if isinstance(node.value, ast.Attribute) and node.value.attr == "modules":
             self.facts.dynamic |= key == NAMESPACE_MODULE or getattr(node.slice, "id", None) == "__name__"
@@ -158,8 +168,11 @@ class Expressions:
 
     def visit_Call(self, node: ast.Call) -> Rest:
         function, arguments = node.func, [*node.args, *node.keywords]
+        if node.args and text_of(node.args[0]) == NAMESPACE_MODULE:  # as in `import_module("__main__")`
+            self.facts.dynamic = True
         if isinstance(function, ast.Attribute) and self._is_namespace(function.value):
             if function.attr == "update":
+                self.facts.attributes.add(REBINDER)
                 return arguments
             if function.attr == "get" and node.args and (name := text_of(node.args[0])):
                 return [*arguments[1:], ast.Name(name, ast.Load())]
@@ -169,7 +182,7 @@ class Expressions:
             elif function.id in ("eval", "exec") and len(node.args) > 1 and isinstance(node.args[1], ast.Dict):
                 return arguments  # it is given a namespace of its own
             elif function.id in ("setattr", "delattr") and len(node.args) > 1 and (name := text_of(node.args[1])):
-                self._assign(node.args[0], name)
+                self.facts.assigned.update(self._dotted(node.args[0], name))
             elif function.id == "print":  # what is printed is prose
                 parts = [
                     part for each in arguments for part in (each.values if isinstance(each, ast.JoinedStr) else [each])

@@ -14,6 +14,13 @@ import xxhash
 # Attributes and modules that hand out the whole namespace.
 NAMESPACE_ATTRIBUTES = frozenset({"user_ns", "user_global_ns", "user_module", "f_globals", "__globals__"})
 NAMESPACE_MODULE = "__main__"
+# Among the reads or attributes of code that may bind any name in its strings, even to the value that it had.
+REBINDER = "globals"
+# Code that uses one of these may have a library look up the words of a string among the notebook's variables.
+EVALUATORS = frozenset(
+    "query eval evaluate sql from_query sqldf timeit get_type_hints ev ex var_expand _getframe currentframe "  # noqa: SIM905
+    "from_formula dmatrix dmatrices model_matrix ols wls gls glm logit probit mixedlm poisson quantreg rlm gee".split()
+) | {REBINDER}
 
 words_in = re.compile(r"[^\W\d]\w*").findall
 
@@ -40,6 +47,8 @@ class Code:
     """It may read names that it does not spell."""
     assigned: frozenset[str] = frozenset()
     """The attributes of globals that it may assign or delete, dotted: `pd.DataFrame.summary`."""
+    filled: frozenset[str] = frozenset()
+    """Those whose items a cell may change, as in `library.TABLE[key] = value`."""
     starred: frozenset[str] = frozenset()
     """The modules of its star imports."""
     only_deleted: frozenset[str] = frozenset()
@@ -68,6 +77,7 @@ class Facts:
     imports: set[str] = field(default_factory=set)
     attributes: set[str] = field(default_factory=set)
     assigned: set[str] = field(default_factory=set)
+    filled: set[str] = field(default_factory=set)
     dynamic: bool = False
     starred: set[str] = field(default_factory=set)
 
@@ -92,6 +102,7 @@ class Facts:
             attributes=frozenset(self.attributes),
             dynamic=self.dynamic or reaches_namespace,
             assigned=frozenset(self.assigned),
+            filled=frozenset(self.filled),
             starred=frozenset(self.starred),
         )
 
