@@ -341,6 +341,7 @@ def test_calls_survive_a_crash_and_an_edit_in_auto_mode(lab):
 
 TASKS = """
 import asyncio, random
+from concurrent.futures import ThreadPoolExecutor
 random.seed(1)
 @durable.step
 async def early(n):
@@ -357,12 +358,14 @@ async def late(n):
     return random.random()
 ---
 %%step
+with ThreadPoolExecutor(1) as pool:
+    print(durable.map(lambda n: random.random(), range(3), executor=pool), random.random())
 print(await asyncio.gather(*map(late, range(3))), random.random())
 print(await asyncio.gather(*map(early, range(5))), random.random())
 """
 
 
-def test_calls_in_tasks_restore_and_follow_a_seeded_stream(lab):
+def test_calls_in_tasks_and_a_map_restore_and_follow_a_seeded_stream(lab):
     assert lab.run(TASKS)[-1].error == DIED
     resumed = lab.run(TASKS)[-1].stdout
     assert lab.counts() == {"early": 5, "late": 3}

@@ -48,7 +48,7 @@ class Frame:
         self.budget: dict[str, float] | None = None
         self.parts: dict[object, Any] = {}  # the state of calls, writes and loops, each made on first use
         self.audits: list[Callable[[], None]] = []  # verify what was taken on trust while the body ran
-        self.shared_streams: dict[str, object] = {}  # as the first call from a task found them, in this iteration
+        self.shared_streams: dict[str, object] = {}  # as this iteration's first unordered call found them
         self.has_bar = False  # a map or a loop is reporting progress, so single calls need not
         self.has_new_calls = False  # since progress was last reported; replays do not advance a run
         self._caller = threading.get_ident(), running_task()

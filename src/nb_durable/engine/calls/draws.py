@@ -13,12 +13,12 @@ States = dict[str, object]
 class Draws:
     """`basis` is what the streams must be for its record to hold. `moved` has each as the call last left it."""
 
-    __slots__ = ("_look", "_since", "at", "basis", "in_task", "moved")
+    __slots__ = ("_look", "_since", "at", "basis", "moved", "unordered")
 
     def __init__(self, look: Callable[[], States], now: States, shared: States | None) -> None:
-        """Tasks draw in no fixed order, so their calls rest on `shared`: the streams when the first of them began."""
+        """Tasks and threads draw in any order, so their calls rest on `shared`: the streams when the first began."""
         self._look, self._since = look, now
-        self.basis, self.in_task = shared or now, shared is not None
+        self.basis, self.unordered = shared or now, shared is not None
         self.moved: States = {}
         self.at = 0.0
 

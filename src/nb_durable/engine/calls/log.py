@@ -85,9 +85,15 @@ class CallLog:
                         self.owners.setdefault(slot, set()).add(loose.rpartition(" ")[0])
 
     def prepare(
-        self, function: Callable[..., Any], args: Sequence[object], kwargs: Mapping[str, object], *, here: bool = True
+        self,
+        function: Callable[..., Any],
+        args: Sequence[object],
+        kwargs: Mapping[str, object],
+        *,
+        here: bool = True,
+        draws: bool = True,
     ) -> Call:
-        """`here`: this thread or task will make it, and not an executor."""
+        """`here`: this thread or task will make it, not an executor. `draws`: what is drawn meanwhile is its doing."""
         ordered = here and self.frame.ordered
         call, namespace = Call(name_of(function)), self._runtime.namespace
         reach = Reach(namespace)
@@ -108,7 +114,7 @@ class CallLog:
         call.loose = f"{given[:20]} {number} {call.name} {versions.setdefault(digest, len(versions))}"
         for held in trusted:
             held.trusting.append(call)
-        if here and self.frame.in_own_thread:
+        if draws and self.frame.in_own_thread:
             look = self._scope.process.seeded_streams
             if now := look():
                 if not (ordered or self.frame.shared_streams):
@@ -162,8 +168,8 @@ class CallLog:
         """Do what the call did besides returning."""
         if "states" in facts:
             streams, generators = cast(Any, self._scope.loads(facts["states"]))
-            # Tasks are replayed in the order in which they began, which need not be that of their draws.
-            if call.draws and call.draws.in_task:
+            # Calls are replayed in the order in which they began, which need not be that of their draws.
+            if call.draws and call.draws.unordered:
                 at = facts.get("drawn at", 0)
                 streams = {name: state for name, state in streams.items() if at >= self._drawn_at.get(name, 0)}
                 self._drawn_at |= dict.fromkeys(streams, at)

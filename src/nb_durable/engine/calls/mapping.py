@@ -17,7 +17,7 @@ from nb_durable.engine.calls import workers
 from nb_durable.engine.calls.log import Call, CallLog
 from nb_durable.engine.calls.step import make, unwrap
 from nb_durable.engine.frame import current_frame
-from nb_durable.engine.nature import finish, is_generator, name_of
+from nb_durable.engine.nature import finish, is_generator, library_of, name_of
 from nb_durable.engine.slots import Slot
 from nb_durable.engine.spend import charge, require_funds
 from nb_durable.errors import DurableError, Problem, Refusal
@@ -25,6 +25,7 @@ from nb_durable.observe import Seen
 
 T = TypeVar("T")
 Items = Iterator[tuple[Any, ...]]
+_COLLECTIONS = ("builtins", "numpy", "pandas", "polars")
 _WORKERS = 32  # where the executor does not say how many it has, and the backlog that lets a cluster grow
 
 
@@ -43,8 +44,9 @@ def map(function: Callable[..., T], *iterables: Iterable[Any], executor: Any = N
         return list(executor.map(through, *iterables)) if executor else [through(*args) for args in items]
     sized = [len(each) for each in iterables if isinstance(each, Sized)]
     job = _Job(frame.part(CallLog), function, min(sized) if len(sized) == len(iterables) else None)
+    still = job.total is not None and all(library_of(type(each)) in _COLLECTIONS for each in iterables)
     try:
-        _Flight(job, executor, 2 * count).run(items) if executor else job.run(items)
+        _Flight(job, executor, 2 * count).run(items, still=still) if executor else job.run(items)
     except Exception:
         # The cell may catch this and map again, which should cost only what is missing.
         frame.slots.release(job.slots)
@@ -64,9 +66,9 @@ class _Job:
         self.slots: list[Slot] = []
         self.done = 0
 
-    def unanswered(self, items: Items, *, here: bool) -> Iterator[tuple[int, Call, tuple[Any, ...]]]:
+    def unanswered(self, items: Items, *, here: bool, draws: bool) -> Iterator[tuple[int, Call, tuple[Any, ...]]]:
         for index, args in enumerate(items):
-            pending = self.log.prepare(self.function, args, {}, here=here)
+            pending = self.log.prepare(self.function, args, {}, here=here, draws=draws)
             self.results.append(None)
             self.slots.append(pending.slot)
             if self.log.recall(pending):
@@ -86,7 +88,7 @@ class _Job:
 
     def run(self, items: Items) -> None:
         __tracebackhide__ = True
-        for index, pending, args in self.unanswered(items, here=True):
+        for index, pending, args in self.unanswered(items, here=True, draws=True):
             self.make(pending, args)
             self.finished(index, pending)
 
@@ -105,10 +107,11 @@ class _Flight:
         job = self._job
         return workers.pack(job.function, job.given, job.policy, self._executor)
 
-    def run(self, items: Items) -> None:
+    def run(self, items: Items, *, still: bool) -> None:
+        """`still`: taking the next item draws no random number, so what is drawn meanwhile is the calls' doing."""
         __tracebackhide__ = True
         try:
-            for index, pending, args in self._job.unanswered(items, here=False):
+            for index, pending, args in self._job.unanswered(items, here=False, draws=self._threads and still):
                 while len(self._flying) >= self._room or not self._landed.empty():
                     self._collect()
                 self._job.log.admit()

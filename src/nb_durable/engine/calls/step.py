@@ -93,7 +93,7 @@ async def call_async(function: Callable[..., Any], policy: Policy, args: Any, kw
         with _Try(log, pending, policy, failures) as this:
             async with asyncio.timeout(policy.timeout):
                 coming, draws = function(*args, **kwargs), pending.draws
-                pending.value = await (draws.follow(coming) if draws and draws.in_task else coming)
+                pending.value = await (draws.follow(coming) if draws and draws.unordered else coming)
         if this.last:
             break
     return pending.result()
