@@ -94,7 +94,8 @@ class Console(Watcher):
             began, self._dirty, self.unsaved = time.monotonic(), False, None
             notebook = nbformat.from_dict(parameters.without_secrets(self._notebook))  # a deep copy
             for cell in notebook.cells:
-                _redact_outputs(cell.get("outputs", ()))
+                if cell.cell_type == "code":
+                    _redact_outputs(cell.outputs)
             try:
                 files.write(output, nbformat.v4.writes(notebook) + "\n")
             except OSError as error:  # the run matters more, and the next try may work

@@ -81,11 +81,11 @@ def gc(prefixes: Sequence[str], *, as_json: bool) -> None:
     freed = sum(sizes.get(run, 0) for run in removed)
     refused = [ref.id for ref in refs if ref.fault and ref.id not in removed]
     if as_json:
-        return put_json({"removed": removed, "bytes": freed, "refused": refused})
+        put_json({"removed": removed, "bytes": freed, "refused": refused})
+        return
     put(f"Removed {len(removed)} of {len(sizes)} runs, which frees {size(freed)}.")
     for run in refused:
         put(f"Run {run[:8]} ({size(sizes[run])}) does not authenticate, so it goes only by `nb-durable gc {run[:8]}`.")
-    return None
 
 
 def _remove(named: Iterable[RunRef]) -> list[RunRef]:

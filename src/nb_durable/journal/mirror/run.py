@@ -77,11 +77,12 @@ class MirroredRef(RunRef):
     def remove(self) -> None:
         """From both places, or the mirror's copy would be listed again. With a fault, nothing there is touched."""
         if self.fault and self._state_disk.exists(self.folder):
-            return self._local().remove()
+            self._local().remove()
+            return
         with contextlib.closing(Lease(self._remote, self._name(), self.meta, 0, patient=False)) as lease:
             if self._state_disk.exists(self.folder):
                 self._local().remove()
-            return lease.erase()
+            lease.erase()
 
     def _fetch(self, piece: str) -> bytes:
         try:
