@@ -164,3 +164,8 @@ def test_a_query_does_not_change_a_tree_of_neighbours():
     made = "from sklearn.neighbors import KDTree; tree = KDTree([[0], [1]])"
     cells = notebook(made, "pass", "#step a\nnear = tree.query([[0]])", "print(near)")
     assert_resumes(cells, edit=("pass", "tree.query([[1]])"))
+
+
+def test_a_file_name_or_a_label_for_its_own_result_is_no_input():
+    step = "#step a\npath = 'data/train.csv'; y = {'y': 1}.pop('y')"
+    assert_resumes(notebook("data = train = y = 0", step, "print(path, y)"), edit=("data = train = y = 0", "pass"))

@@ -8,9 +8,11 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from types import FunctionType
 from typing import Any
 
 from nb_durable.state import library
+from nb_durable.state.atoms import ATOMS
 from nb_durable.state.chunks import Chunk
 from nb_durable.state.kinds import containers, definitions
 from nb_durable.state.leaves import LARGE, Packed
@@ -51,7 +53,11 @@ def no_collection() -> Iterator[None]:
 class Loader:
     """An object is made once its args are, and filled once its state is. Only in a cycle does either have to wait."""
 
-    def __init__(self, table: Table, namespace: dict[str, Any], older: Callable[[Ref], Any]) -> None:
+    def __init__(
+        self, table: Table, namespace: dict[str, Any], older: Callable[[Ref], Any], *, keys_may_change: bool = False
+    ) -> None:
+        self._keys_may_change = keys_may_change
+        self._keyed: list[tuple[Callable[..., None], Any, list[Any]]] = []
         self._table, self._rows, self._namespace, self._older = table, table.rows, namespace, older
         self._objects: list[Any] = [None] * len(self._rows)
         self._stage = bytearray(len(self._rows))
@@ -69,7 +75,18 @@ class Loader:
         _, fill, _, state = self._rows[ordinal]
         self._complete(state)
         function, items = self._named(fill), self._resolve(state)
-        return lambda obj: function(obj, *items)
+        return lambda obj: self._fill_with(function, obj, items)
+
+    def rehash(self) -> None:
+        """Older objects have been changed, and with that the hashes of those that are keys."""
+        for function, obj, items in self._keyed:
+            function(obj, *items)
+
+    def _fill_with(self, function: Callable[..., None], obj: Any, items: list[Any]) -> None:
+        function(obj, *items)
+        keys = items[_KEYS[function]] if self._keys_may_change and function in _KEYS else ()
+        if keys and any(map(_hashes_in_python, set(map(type, keys)))):
+            self._keyed.append((function, obj, items))
 
     def _complete(self, items: Sequence[Any]) -> None:
         stack = [iter(_new(items))]
@@ -134,7 +151,7 @@ class Loader:
             if function is containers.fill_list:  # passing a million arguments copies them again and again
                 obj[:] = items
             else:
-                function(obj, *items)
+                self._fill_with(function, obj, items)
         self._reach(ordinal, _FILLED)
 
     def _before_making(self, make: str, parts: list[int]) -> Iterator[Condition]:
@@ -224,6 +241,10 @@ class Loader:
 
 def _hashes_content(obj: object) -> bool:
     return type(obj).__hash__ not in (None, object.__hash__, type.__hash__)
+
+
+def _hashes_in_python(cls: type) -> bool:
+    return type(cls.__hash__) is FunctionType and cls not in ATOMS
 
 
 def _new(items: Sequence[Any]) -> list[int]:

@@ -21,7 +21,7 @@ VAR = "var:"
 
 def evaluates(code: Code) -> bool:
     named = not (EVALUATORS.isdisjoint(code.attributes) and EVALUATORS.isdisjoint(code.reads))
-    return named or ("execute" in code.attributes and "duckdb" in sys.modules)
+    return named or ("duckdb" in sys.modules and not code.attributes.isdisjoint(("execute", "table", "view")))
 
 
 class Reach:
@@ -44,6 +44,7 @@ class Reach:
         self._reads: deque[str] = deque()
         self._words: set[str] = set()
         self._evaluates = False
+        self._own_results = code.always_binds & code.labels if code else frozenset[str]()
         self._codes_seen = 0
         self._scanned: set[str] = set()
         if code:
@@ -132,7 +133,10 @@ class Reach:
         return bool(new)
 
     def _guess(self) -> bool:
-        if self._evaluates or any(name.rpartition(".")[2] in EVALUATORS for name in self.walk.named):
+        if not (self._evaluates or any(name.rpartition(".")[2] in EVALUATORS for name in self.walk.named)):
+            # As in `y = df.pop("y")`: the value that an earlier execution left is no input.
+            self._words -= self._own_results
+        else:
             for segment in [each for each in self.walk.segments if each not in self._scanned]:
                 self._scanned.add(segment)
                 for text in _strings([self.walk.roots.get(segment), *map(_atoms_of, self.walk.segments[segment])]):

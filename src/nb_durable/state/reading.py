@@ -14,8 +14,10 @@ from nb_durable.state.capture import Capture, what
 from nb_durable.state.changes import Changes, Delta
 from nb_durable.state.chunks import Chunk
 from nb_durable.state.code import Code
+from nb_durable.state.code.facts import RUN_MAGIC
 from nb_durable.state.drift import Drift, describe_again
 from nb_durable.state.graph import place_of
+from nb_durable.state.kinds.standard import make_shell
 from nb_durable.state.leaves import Leaf
 from nb_durable.state.load import no_collection
 from nb_durable.state.local_modules import is_state
@@ -151,7 +153,9 @@ class Reading:
         with no_collection():
             capture = Capture(scope, self._reach, rebound, set(drop), self._baseline.changes(), self._rebound_globals())
             record = capture.record
-            record.imports = sorted(name for name in self._code.imports if name in sys.modules)
+            # A function's `import xml.dom` also shows, to whoever holds `xml`.
+            shown = {name for name in self._reach.imports if "." in name and name.partition(".")[0] in self._namespace}
+            record.imports = sorted(name for name in self._code.imports | shown if name in sys.modules)
             record.imported, record.stamp = self._imported, stamp
             for name, value in secret_values().items():
                 if self._secrets.get(name) != value:
@@ -211,9 +215,16 @@ class Reading:
         self._walk.look_behind()
         return self._scope.token_alone(name, older=self._walk)
 
+    def _from_scripts(self) -> set[str]:
+        """The names that hold what a script under `%run` gave them. IPython keeps each script's namespace."""
+        if RUN_MAGIC not in self._code.attributes:
+            return set()
+        scripts = map(vars, make_shell()._main_mod_cache.values())
+        return {name for each in scripts for name, value in each.items() if self._namespace.get(name) is value}
+
     def _all_inputs(self, rebound: set[str], delta: Delta) -> dict[str, str]:
         reach = self._reach
-        undecided = reach.binds - rebound - reach.names.keys()
+        undecided = (reach.binds | self._from_scripts()) - rebound - reach.names.keys()
         inputs = self._inputs | {
             VAR + name: self._token_aside(name)
             for name in sorted(undecided)

@@ -59,7 +59,7 @@ class Restore:
     ) -> tuple[dict[str, Any], dict[str, Any]]:
         """All that can fail, and can be undone."""
         scope, record = self._scope, self._record
-        loader = Loader(self._table, scope.namespace, self._older)
+        loader = Loader(self._table, scope.namespace, self._older, keys_may_change=bool(record.refilled))
 
         def built(encoded: dict[str, Any]) -> dict[str, Any]:
             return {key: loader.value(each) for key, each in encoded.items()}
@@ -85,6 +85,7 @@ class Restore:
         for ref, mend in mends:
             self._mend(self._walk.node(ref).obj, mend, undo)
         if mends:
+            loader.rehash()
             scope.memo.forget_containers()
         for key, value in outside.items():
             scope.outside.adopt(key)

@@ -9,8 +9,9 @@ import dask.config
 
 from nb_durable.state import library
 from nb_durable.state.adapters.interface import Adapter
+from nb_durable.state.kinds import objects
 from nb_durable.state.setting import GONE, Parts, Setting, differences
-from nb_durable.state.shape import Shape, call
+from nb_durable.state.shape import Description, Shape, call
 from nb_durable.state.spies import Spies
 
 
@@ -41,5 +42,33 @@ class Config(Setting):
                 dask.config.set({key: wanted})
 
 
+def _describe_delayed(delayed: Any) -> Description:
+    """Its keys are random, so its fingerprint has the tasks, which refer to one another by their positions."""
+    from dask._task_spec import DataNode, Task, TaskRef
+
+    graph, order, positions = dict(delayed.dask), [delayed.key], {delayed.key: 0}
+
+    def meaning(part: Any) -> Any:
+        if isinstance(part, TaskRef) or type(part).__name__ == "Alias":
+            key = part.key if isinstance(part, TaskRef) else part.target
+            if key not in positions:
+                positions[key] = len(order)
+                order.append(key)
+            return "task", positions[key]
+        if isinstance(part, Task):
+            keywords = tuple((name, meaning(each)) for name, each in part.kwargs.items())
+            return type(part), part.func, tuple(map(meaning, part.args)), keywords
+        return "value", part.value if isinstance(part, DataNode) else part
+
+    shape = objects.by_pickling(delayed)
+    # In the older form of a graph, any string may be a key.
+    if isinstance(shape, Shape) and all(isinstance(each, Task | DataNode) for each in graph.values()):
+        shape.key = (type(delayed), delayed._length, *(meaning(graph[key]) for key in order))
+    return shape
+
+
 # An expression is its operands. The rest is cached, and is shared with any equal expression that is alive.
-ADAPTER = Adapter(setting=Config, values={"Expr": lambda expr: Shape(call, (type(expr), *expr.operands))})
+ADAPTER = Adapter(
+    setting=Config,
+    values={"Expr": lambda expr: Shape(call, (type(expr), *expr.operands)), "Delayed": _describe_delayed},
+)

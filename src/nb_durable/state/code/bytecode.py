@@ -11,7 +11,7 @@ from itertools import pairwise
 from types import CodeType
 from typing import Any
 
-from nb_durable.state.code.facts import NAMESPACE_MODULE, Code, Facts, digest_of, words_in
+from nb_durable.state.code.facts import NAMESPACE_MODULE, Code, Facts, digest_of, names_in
 from nb_durable.state.code.magics import MAGIC_CALLS, SHELL_CALLS, Magic
 
 # These come and go with the layout of the source, or only prepare a call.
@@ -62,7 +62,7 @@ def analyse_function(code: CodeType) -> Code:
 
     strings = list(_strings(code, instructions))
     for text in strings:
-        words.update(words_in(text))
+        words.update(names_in(text))
     if "get_ipython" in reads and facts.attributes & (SHELL_CALLS | MAGIC_CALLS):
         reads |= words
         facts.dynamic |= any(Magic(name, line).dynamic for name, line in pairwise(strings))

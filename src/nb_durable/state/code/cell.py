@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 
 from nb_durable.state.code.expressions import Rest, is_call_of, text_of
-from nb_durable.state.code.facts import Code, digest_of, words_in
+from nb_durable.state.code.facts import RUN_MAGIC, Code, digest_of, words_in
 from nb_durable.state.code.magics import MAGIC_CALLS, SHELL_CALLS, Binding, Magic, expanded_names
 from nb_durable.state.code.statements import Statements
 
@@ -54,6 +54,8 @@ class _Cell(Statements):
     def _magic(self, magic: Magic, body: str) -> list[str]:
         """Walk a magic, and give its text with the Python in it replaced by digests."""
         self.facts.dynamic |= magic.dynamic
+        if magic.name == "run":
+            self.facts.attributes.add(RUN_MAGIC)
         if magic.binding is None:
             self._expand(magic.line)
             if magic.may_name_variables:

@@ -9,7 +9,7 @@ from types import CodeType
 from typing import Any
 
 from nb_durable.state.code.bytecode import analyse_function
-from nb_durable.state.code.facts import NAMESPACE_MODULE, REBINDER, Code, words_in
+from nb_durable.state.code.facts import NAMESPACE_MODULE, REBINDER, Code, names_in
 from nb_durable.state.code.names import Names, Path
 
 Rest = Iterable[ast.AST | None] | None
@@ -74,7 +74,7 @@ class Expressions:
 
     def visit_Constant(self, node: ast.Constant) -> Rest:
         if isinstance(node.value, str):
-            self.names.read_words(words_in(node.value))
+            self.names.read_words(names_in(node.value), label=node.value.isidentifier())
         return None
 
     def visit_Attribute(self, node: ast.Attribute) -> Rest:

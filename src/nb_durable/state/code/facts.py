@@ -23,6 +23,16 @@ EVALUATORS = frozenset(
 ) | {REBINDER}
 
 words_in = re.compile(r"[^\W\d]\w*").findall
+_FILE_OR_URL = re.compile(
+    r"https?://\S*|[\w./\\:~*-]*\.(csv|tsv|txt|parquet|feather|jsonl?|xlsx?|pkl|joblib|np[yz]|pth?|h5|png|pdf|zip|gz)"
+)
+# Among the attributes of a cell that uses that magic.
+RUN_MAGIC = "%run"
+
+
+def names_in(text: str) -> list[str]:
+    """The words of a string that could stand for variables. Those of "data/train.csv" cannot."""
+    return [] if _FILE_OR_URL.fullmatch(text) else words_in(text)
 
 
 @dataclass(frozen=True)
@@ -49,6 +59,8 @@ class Code:
     """The attributes of globals that it may assign or delete, dotted: `pd.DataFrame.summary`."""
     filled: frozenset[str] = frozenset()
     """Those whose items a cell may change, as in `library.TABLE[key] = value`."""
+    labels: frozenset[str] = frozenset()
+    """The words that a cell has only as whole strings, never within a formula or a query."""
     starred: frozenset[str] = frozenset()
     """The modules of its star imports."""
     only_deleted: frozenset[str] = frozenset()

@@ -6,7 +6,7 @@ a loop is therefore enough, and a function's reads can be counted wherever its n
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -27,6 +27,7 @@ class Names:
         self._scopes = 0
         self._reads: set[str] = set()
         self._words: set[str] = set()
+        self._phrased: set[str] = set()
         self._deleted: set[str] = set()
         self._used: set[str] = set()
         self._defined: dict[str, list[Code]] = {}
@@ -39,7 +40,9 @@ class Names:
         if self.is_global(name):
             self._use([name], self._reads)
 
-    def read_words(self, words: Iterable[str]) -> None:
+    def read_words(self, words: Collection[str], *, label: bool = False) -> None:
+        if not label:
+            self._phrased.update(words)
         self._use(words, self._words)
 
     def bind(self, name: str) -> None:
@@ -71,6 +74,7 @@ class Names:
         for function in self._with_callees(functions):
             self._reads |= function.reads - self.bound
             self._words |= function.words - self.bound
+            self._phrased |= function.words
             self._used |= function.reads | function.words
 
     def _with_callees(self, functions: list[Code]) -> list[Code]:
@@ -118,6 +122,8 @@ class Names:
     def code(self, digest: str) -> Code:
         self.facts.mentions |= self._used
         code = self.facts.code(digest, self._reads | self._deleted, self._words, self.bound & self.facts.binds)
+        if labels := self._words - self._phrased:
+            code = replace(code, labels=frozenset(labels))
         if not (self._deleted or self._latent):
             return code
         only_deleted = frozenset(self._deleted - self._reads - self._words)

@@ -181,6 +181,8 @@ def by_pickling(obj: Any) -> Description:
         entries = None if entries is None else list(flatten(entries))
     except Exception:
         return _without_pickling(obj, cls)
+    if state is None and cls.__dictoffset__ and library.is_users(cls) and not hasattr(cls, "__setstate__"):
+        state = vars(obj) or None  # a native base, such as date, pickles only its own part
     blank = function in _NEW and len(args) == 1
     return Shape(call, (function, *args), fill_reduced, (blank, state, setter, items, entries))
 
