@@ -7,7 +7,7 @@ def test_a_timeout_ends_a_sleep_a_command_an_await_and_a_busy_loop(lab):
     bodies = (
         "time.sleep(60)",
         "!sleep 60",
-        "await asyncio.sleep(60)",
+        "for _ in range(600): await asyncio.sleep(0.1)",
         "await asyncio.sleep(0)\ntime.sleep(60)",
         "subprocess.run(['sleep', '60'])",
         "while True:\n    try:\n        time.sleep(1)\n    except Exception:\n        pass",

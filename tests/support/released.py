@@ -38,6 +38,12 @@ def ask(n):
 def send(text):
     return fresh()
 ---
+%%step wrapped
+@durable.step(retries=1)
+def twice(n, mark=fresh()):
+    return mark * n
+print(twice(2))
+---
 %%step inside
 answers, receipt, seen = [ask(1), ask(1)], send("hello"), []
 for n in durable.loop(range(3), every=1):
@@ -47,6 +53,7 @@ assert os.path.exists("go"), "not yet"
 ---
 column[:] = 0
 print(rows, rows[1].tags is shared, table[-1], drawn, random.random(), len(big), grid.sum(), frame.to_dict("list"))
+print(twice(1), twice.__name__)
 ''')
 
 

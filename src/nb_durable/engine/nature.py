@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import functools
 import inspect
 import sys
 import types
@@ -79,3 +80,10 @@ def is_generator(function: Any) -> bool:
 def name_of(function: Any) -> str:
     function = getattr(function, "func", function)  # a partial
     return str(getattr(function, "__name__", type(function).__name__))
+
+
+def decorate(wrapper: Any, function: Any) -> Any:
+    """`functools.wraps`, except that the wrapper's own attributes stand."""
+    own = dict(vars(wrapper))
+    vars(functools.update_wrapper(wrapper, function)).update(own)
+    return wrapper

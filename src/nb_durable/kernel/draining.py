@@ -19,7 +19,7 @@ class Drain:
         self._stream = stream
         self._pipe: int | None = getattr(stream, "_fid", None)
         self._watcher: threading.Thread | None = getattr(stream, "watch_fd_thread", None)
-        self._watched: float | None = None
+        self._watched = busy_time(self._watcher) if self._watcher else None
         self._sending = False
         self._rotate = overrides.put(stream, "_rotate_buffers", self._note_rotation)
 

@@ -12,7 +12,7 @@ from nb_durable.engine.calls.log import Call, CallLog
 from nb_durable.engine.calls.policy import Failures, Policy, make_policy
 from nb_durable.engine.deadline import back_off, within
 from nb_durable.engine.frame import current_frame, warn_if_unrecorded
-from nb_durable.engine.nature import finish, is_async, is_generator, name_of
+from nb_durable.engine.nature import decorate, finish, is_async, is_generator, name_of
 from nb_durable.engine.slots import Nest, current_nest
 from nb_durable.errors import DurableError, Problem
 
@@ -36,6 +36,12 @@ def step(function: Any = None, /, *, retries: int = 0, timeout: Any = None, allo
 def _wrap(policy: Policy, function: F) -> F:
     if not callable(function) or is_generator(function):
         raise DurableError(Problem.USAGE, f"durable.step records what a function returns, and {function!r} does not.")
+    return cast(F, decorate(make_step(function, is_async(function), *policy[:3]), function))
+
+
+def make_step(function: Any, awaited: bool, retries: int, timeout: float | None, allow_fail: Any) -> Any:
+    """Records name this function, so its name and parameters must stay."""
+    policy = Policy(retries, timeout, allow_fail)
 
     def recorded(*args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
@@ -45,10 +51,10 @@ def _wrap(policy: Policy, function: F) -> F:
         __tracebackhide__ = True
         return await call_async(function, policy, args, kwargs)
 
-    wrapper: Any = recorded_async if is_async(function) else recorded
-    functools.update_wrapper(wrapper, function)
+    wrapper: Any = recorded_async if awaited else recorded
     wrapper.nb_durable_step = function, policy
-    return cast(F, wrapper)
+    wrapper.nb_durable_recipe = make_step, function, awaited, retries, timeout, allow_fail
+    return wrapper
 
 
 def unwrap(function: Any) -> tuple[Any, Policy]:

@@ -13,7 +13,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from nb_durable.engine.frame import Present, current_frame, in_worker
-from nb_durable.engine.nature import finish, is_async, is_generator, name_of
+from nb_durable.engine.nature import decorate, finish, is_async, is_generator, name_of
 from nb_durable.engine.writes.outbox import Outbox
 from nb_durable.engine.writes.sending import Declaration, Sending
 from nb_durable.errors import DurableError, Problem
@@ -39,6 +39,14 @@ def write(
             raise DurableError(Problem.USAGE, f"durable.write's {name} must be a function that returns, not {given!r}.")
     if function is None:
         return functools.partial(write, lookup=lookup, idempotent=idempotent, key=key)
+    wrapper = decorate(make_write(function, is_async(function), lookup, idempotent, key), function)
+    owner = getattr(function, "__qualname__", "").rpartition(".")[0]
+    in_class = inspect.isfunction(function) and owner and not owner.endswith("<locals>")
+    return _Method(wrapper) if in_class else wrapper
+
+
+def make_write(function: Any, awaited: bool, lookup: Any, idempotent: bool, key: Any) -> Any:
+    """Records name this function, so its name and parameters must stay."""
     declaration = Declaration(function, lookup, idempotent, key)
 
     def send(*args: Any, **kwargs: Any) -> Any:
@@ -56,12 +64,10 @@ def write(
         else:
             deliver(declaration, None, args, kwargs)
 
-    wrapper: Any = send_async if is_async(function) else send
-    functools.update_wrapper(wrapper, function)
+    wrapper: Any = send_async if awaited else send
     wrapper.defer, wrapper.nb_durable_write = defer, declaration
-    owner = getattr(function, "__qualname__", "").rpartition(".")[0]
-    in_class = inspect.isfunction(function) and owner and not owner.endswith("<locals>")
-    return _Method(wrapper) if in_class else wrapper
+    wrapper.nb_durable_recipe = make_write, function, awaited, lookup, idempotent, key
+    return wrapper
 
 
 class _Method:

@@ -23,6 +23,9 @@ from nb_durable.state.shape import Describer, Description, Named, Shape, call
 # Stands for the notebook's namespace, which the loader puts in its place.
 NAMESPACE = Named("__main__", "__dict__")
 _FUNCTION_FIELDS = ("__name__", "__qualname__", "__module__", "__doc__", "__defaults__", "__kwdefaults__")
+# A wrapper of our own says how to make it, as (function, *arguments). So an upgrade changes no fingerprint.
+RECIPE = "nb_durable_recipe"
+_OURS = frozenset({RECIPE, "nb_durable_step", "nb_durable_write", "defer"})
 # What the interpreter and copyreg put on a class by themselves.
 _BOOKKEEPING = frozenset({"__dict__", "__weakref__", "_abc_impl", "__slotnames__", "__firstlineno__"})
 _AT_CREATION = ("__module__", "__slots__", "__orig_bases__")
@@ -75,6 +78,11 @@ def fill_function(function: Any, attributes: Any, annotations: Any, private: Any
         setattr(function, name, value)
 
 
+def fill_wrapper(wrapper: Any, annotations: Any, *flat: Any) -> None:
+    ours = {name: value for name, value in vars(wrapper).items() if name in _OURS}
+    fill_function(wrapper, ours | dict(pairs(flat[4:])), annotations, None, *flat[:4], None, None)
+
+
 def home_of(function: Any) -> str | None:
     """The name of the module whose globals the function uses."""
     name = function.__globals__.get("__name__")
@@ -101,7 +109,11 @@ def describe_function(function: Any, namespace: dict[str, Any]) -> Description:
         annotations = function.__annotations__ or None
     except NameError:  # from Python 3.14 they are evaluated on demand
         annotations = None
-    state = (function.__dict__ or None, annotations, private, *(getattr(function, name) for name in _FUNCTION_FIELDS))
+    fields = [getattr(function, name) for name in _FUNCTION_FIELDS]
+    if (recipe := vars(function).get(RECIPE)) and recipe[0].__globals__ is function.__globals__:
+        given = (item for item in vars(function).items() if item[0] not in _OURS)
+        return Shape(recipe[0], recipe[1:], fill_wrapper, (annotations, *fields[:4], *flatten(given)))
+    state = (function.__dict__ or None, annotations, private, *fields)
     return Shape(
         make_function, (function.__code__, home, *(function.__closure__ or ())), fill_function, state, code=code
     )
