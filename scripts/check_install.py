@@ -21,7 +21,7 @@ with tempfile.TemporaryDirectory() as folder:
     run(sys.executable, "-m", "build", "--wheel", "--outdir", root, CHECKOUT, capture_output=True)
     run(sys.executable, "-m", "venv", root / "env")
     python = root / "env" / "bin" / "python"
-    for source in (f"{next(root.glob('*.whl'))}[demo]", f"nb-durable[demo] @ git+{CHECKOUT.as_uri()}"):
+    for source in (f"{next(root.glob('*.whl'))}[demo]", f"git+{CHECKOUT.as_uri()}"):
         run(python, "-m", "pip", "install", "--quiet", source)
         assert all((root / "env" / name).exists() for name in SHIPPED)
         shown = run(python, "scripts/demo.py", cwd=root, capture_output=True, text=True).stdout
