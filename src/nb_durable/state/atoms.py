@@ -35,6 +35,11 @@ _MARKERS = (("numpy", "nan"), ("math", "nan"), ("argparse", "SUPPRESS"))
 _MARKS = (b"G\x7f\xf8\0\0\0\0\0\0", b"==SUPPRESS==")
 
 
+def _markers() -> dict[int, str]:
+    loaded = (marker for marker in _MARKERS if marker[0] in sys.modules)
+    return {id(getattr(sys.modules[module], name)): f"{module}.{name}" for module, name in loaded}
+
+
 class _Writer:
     """Hands a pickle's pieces on as they come, and notices one of `sought` among them."""
 
@@ -78,8 +83,7 @@ class _StoringPickler(_MaskingPickler):
 
     def __init__(self, file: Any, protocol: int) -> None:
         super().__init__(file, protocol)
-        loaded = (marker for marker in _MARKERS if marker[0] in sys.modules)
-        self.markers = {id(getattr(sys.modules[module], name)): f"{module}.{name}" for module, name in loaded}
+        self.markers = _markers()
 
     def persistent_id(self, obj: object) -> Any:
         return self.markers.get(id(obj)) or (super().persistent_id(obj) if self.names else None)
@@ -172,7 +176,7 @@ def decode(data: bytes | IO[bytes]) -> Any:
 
 
 def equal(a: object, b: object) -> bool:
-    """Whether two atoms cannot be told apart: 1 is not True, 0.0 is not -0.0, and NaN is NaN."""
-    if type(a) is not type(b):
+    """Whether two atoms cannot be told apart: 1 is not True, 0.0 is not -0.0, and NaN is NaN, markers apart."""
+    if type(a) is not type(b) or (type(a) is float and a != a and _markers().get(id(a)) != _markers().get(id(b))):
         return False
     return a == b if type(a) in (str, int, bytes) else digest(a) == digest(b)

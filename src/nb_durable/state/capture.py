@@ -58,6 +58,8 @@ class Capture:
         delta.take(drift, self._only_in(drop))
         record.settings = delta.encode(settings)
         record.outside = delta.encode({**self._outside(), **globals_})
+        if "vars" in reach.names or "__dict__" in reach.attributes:
+            delta.tie_dicts()
         walk.keep_containers(scope.memo, drifted)
         if not rebound.isdisjoint(reach.names):
             reach.let_go(scope.memo, rebound, {ref[0] for ref in delta.older_refs()})

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from types import FunctionType
+from types import FunctionType, SimpleNamespace
 from typing import Any
 
 from nb_durable.state import atoms, kinds, library, table
@@ -12,7 +12,7 @@ from nb_durable.state.drift import Drift
 from nb_durable.state.graph import Place, place_of, reached_from
 from nb_durable.state.load import no_collection
 from nb_durable.state.memo import Memo
-from nb_durable.state.shape import Named, Shape, existing
+from nb_durable.state.shape import Named, Shape, call, existing
 from nb_durable.state.table import NEW, Sink
 from nb_durable.state.walk import BEHIND, Node, Ref, Walk
 
@@ -77,6 +77,14 @@ class Delta:
         shape: Any = kinds.describe(container)
         found = Shape(library.find, (name.module, name.path), shape.fill, shape.state, holds=shape.holds)
         self.walk.index[id(container)] = self.walk.add_shape(NEW, container, found).ref
+
+    def tie_dicts(self) -> None:
+        """A SimpleNamespace cannot be given a dict, so whoever holds its dict gets that from it."""
+        for owner in [node.obj for walk in (self.older, self.walk) for node in walk.nodes()]:
+            ref = self.walk.index.get(id(vars(owner))) if type(owner) is SimpleNamespace else None
+            if ref and len(ref) == 2:
+                node = self.walk.node(ref)
+                self.walk.reshape(node, Shape(call, (vars, owner), node.shape.fill, node.shape.state, holds=True))
 
     def take(self, drift: Drift, leave: Collection[int] = ()) -> None:
         for node, shape in drift.refilled:

@@ -6,23 +6,36 @@ The globals of local modules are set the same way.
 from __future__ import annotations
 
 import inspect
+import re
 import sys
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from types import FunctionType
+from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
 
 from nb_durable.state import adapters, kinds, library
+from nb_durable.state.code import Code
+from nb_durable.state.code.facts import IMPORTED
 from nb_durable.state.kinds import definitions
 from nb_durable.state.shape import Named
 
 PATCH, SHARED, GLOBAL = "patch:", "shared:", "global:"
+# An adapter follows what is registered with these, or it is kept on a server.
+_FOLLOWED = re.compile(r"(_?csv|mlflow)\b.*|pandas\b.*_accessor").fullmatch
 
 
 def _is_table(owner: object, attribute: str) -> bool:
     members = library.attributes_of(owner)
     is_setting = members.get("__name__") in ("sys", "warnings")
     return type(members.get(attribute)) in (list, dict, set) and not is_setting
+
+
+def _resolve(path: Sequence[str], scope: Mapping[str, Any]) -> Any:
+    first, *rest = path
+    found = sys.modules[first.removeprefix(IMPORTED)] if first.startswith(IMPORTED) else scope[first]
+    for name in rest:
+        found = inspect.getattr_static(found, name)
+    return found
 
 
 class Outside:
@@ -43,15 +56,39 @@ class Outside:
     def _adopt_all(self, targets: Iterable[str], counts: Callable[[Any, str], bool]) -> list[str]:
         keys = []
         for target in sorted(targets):
-            first, *path, attribute = target.split(".")
+            *path, attribute = target.split(".")
             with suppress(Exception):
-                owner = self._namespace[first]
-                for name in path:
-                    owner = inspect.getattr_static(owner, name)
+                owner = _resolve(path, self._namespace)
                 if counts(owner, attribute) and (named := self._name_of(owner)):
                     keys.append(f"{PATCH}{named.module}:{named.path}:{attribute}")
         self._patches.update(keys)
         return keys
+
+    def registration(self, code: Code, scope: Mapping[str, Any]) -> str | None:
+        """What this code uses to put something in a library's keeping, where no record can follow it."""
+        for target in sorted(code.registers):
+            with suppress(Exception):
+                if self._registers(target.split("."), scope):
+                    return target.removeprefix(IMPORTED)
+        for target in code.filled:
+            with suppress(Exception):
+                if target.endswith(".modules") and _resolve(target.split("."), scope) is sys.modules:
+                    return "sys.modules"
+        return None
+
+    def _registers(self, path: list[str], scope: Mapping[str, Any]) -> bool:
+        root = _resolve(path[:1], scope)
+        if len(path) == 1 and not inspect.isroutine(root):
+            return False
+        named = self._name_of(root.__self__ if type(root) in (MethodType, BuiltinFunctionType) else root)
+        if not named or _FOLLOWED(".".join([named.module, named.path, *path])):
+            return False
+        if path[-1] == "pickle":
+            return named.module == "copyreg"
+        with suppress(AttributeError):  # `nn.Module.register_buffer(self, …)` changes an object that is saved
+            if len(path) > 1 and isinstance(owner := _resolve(path[:-1], scope), type):
+                return not inspect.isfunction(getattr(owner, path[-1]))
+        return True
 
     def extensions(self) -> dict[str, object]:
         """What has been added to libraries' classes by other libraries, as `tqdm.pandas()` does."""

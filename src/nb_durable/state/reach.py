@@ -9,7 +9,7 @@ from types import FunctionType
 from typing import Any
 
 from nb_durable.state.chunks import CHUNK, Chunk
-from nb_durable.state.code import Code
+from nb_durable.state.code import Code, analyse_function
 from nb_durable.state.code.facts import EVALUATORS, words_in
 from nb_durable.state.local_modules import LocalModules
 from nb_durable.state.memo import Memo
@@ -36,6 +36,7 @@ class Reach:
         self.local = LocalModules(walk)
         self.assigned: set[str] = set()
         self.filled: set[str] = set()
+        self.pieces: set[str] = set()
         self.words: set[str] = set()  # in lower case, for a look at SQL
         self.outside: dict[str, tuple[Any, ...]] = {}
         self.dynamic = False
@@ -97,12 +98,27 @@ class Reach:
         self.words.update(map(str.lower, code.words))
         self.assigned |= code.assigned
         self.filled |= code.filled
+        self.pieces |= code.pieces
         self._outside.filled(code.filled)
         self.binds |= code.binds
         self.attributes |= code.attributes
         self.imports |= code.imports
         self.dynamic |= code.dynamic
         self._evaluates |= evaluates(code)
+
+    def registration(self) -> str | None:
+        """The name through which it may register something with a library."""
+        walk, registration = self.walk, self._outside.registration
+        if self._code and (found := registration(self._code, self._namespace)):
+            return found
+        codes = [*walk.codes, *(code for _, code in walk.local_codes)]
+        if not any(code.registers or code.filled for code in codes):
+            return None
+        spelt = self.attributes.union(*(code.mentions for code in (self._code, *codes) if code))
+        scopes = {id(self._namespace), *map(id, self.local.reached.values())}
+        functions = (node.obj for node in walk.nodes() if type(node.obj) is FunctionType)
+        called = (each for each in functions if id(each.__globals__) in scopes and _may_run(each, spelt))
+        return next(filter(None, (registration(analyse_function(f.__code__), f.__globals__) for f in called)), None)
 
     def patches(self) -> list[str]:
         """The patches to libraries that bear on it, apart from its own."""
@@ -147,6 +163,16 @@ class Reach:
         )
         self._words = set()
         return bool(self._reads)
+
+
+def _may_run(function: FunctionType, spelt: set[str]) -> bool:
+    """Whoever holds an instance reaches all of its methods, but runs only those that some code names."""
+    owner, name = ["", *function.__code__.co_qualname.split(".")][-2:]
+    if not (owner.isidentifier() and name.isidentifier()):
+        return True
+    if name in ("__init__", "__new__", "__post_init__"):
+        return owner in spelt or name in spelt
+    return name.startswith("__") or name in spelt
 
 
 def _atoms_of(node: Node) -> tuple[Any, ...]:

@@ -17,6 +17,7 @@ from nb_durable.state.code import Code
 from nb_durable.state.code.facts import RUN_MAGIC
 from nb_durable.state.drift import Drift, describe_again
 from nb_durable.state.graph import place_of
+from nb_durable.state.kinds import is_atom
 from nb_durable.state.kinds.standard import make_shell
 from nb_durable.state.leaves import Leaf
 from nb_durable.state.load import no_collection
@@ -157,6 +158,8 @@ class Reading:
             shown = {name for name in self._reach.imports if "." in name and name.partition(".")[0] in self._namespace}
             record.imports = sorted(name for name in self._code.imports | shown if name in sys.modules)
             record.imported, record.stamp = self._imported, stamp
+            if used := self._reach.registration():
+                capture.live[""] = f"a replay cannot repeat its use of `{used}` (move that to a plain cell)"
             for name, value in secret_values().items():
                 if self._secrets.get(name) != value:
                     capture.live[""] = f"it sets {name}, and a secret is never stored"
@@ -222,9 +225,20 @@ class Reading:
         scripts = map(vars, make_shell()._main_mod_cache.values())
         return {name for each in scripts for name, value in each.items() if self._namespace.get(name) is value}
 
+    def _built_names(self) -> set[str]:
+        """The names that `globals()[f"v{i}"] = x` may have bound, unseen, to the objects that they held."""
+        pieces, walk = tuple(self._reach.pieces), self._walk
+        return {
+            name
+            for name in (self._reach.visible() if pieces else ())
+            if name.startswith(pieces) or name.endswith(pieces) or ("_" in pieces and "_" in name)
+            for value in [self._namespace[name]]
+            if id(value) in walk.index or type(value) is tuple or is_atom(type(value)) or callable(value)
+        }
+
     def _all_inputs(self, rebound: set[str], delta: Delta) -> dict[str, str]:
         reach = self._reach
-        undecided = (reach.binds | self._from_scripts()) - rebound - reach.names.keys()
+        undecided = (reach.binds | self._from_scripts() | self._built_names()) - rebound - reach.names.keys()
         inputs = self._inputs | {
             VAR + name: self._token_aside(name)
             for name in sorted(undecided)

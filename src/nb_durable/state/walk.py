@@ -17,7 +17,7 @@ from nb_durable.state import atoms, kinds, library
 from nb_durable.state.atoms import ATOMS
 from nb_durable.state.chunks import ALONE, CHUNK, MANY, Chunk
 from nb_durable.state.code import Code, analyse_function
-from nb_durable.state.kinds import definitions
+from nb_durable.state.kinds import definitions, standard
 from nb_durable.state.leaves import LARGE, Data, Leaf, Packed
 from nb_durable.state.memo import Memo
 from nb_durable.state.records import RECORDS
@@ -101,6 +101,11 @@ class Walk:
         node = self._node(obj, shape, False)
         self._drain()
         return node
+
+    def reshape(self, node: Node, shape: Shape) -> None:
+        """Give a node another shape, whose parts all have their places."""
+        node.shape = shape
+        self._expand(node)
 
     def encode_in(self, segment: str, items: Sequence[Any]) -> list[Any]:
         self._enter(segment)
@@ -293,7 +298,8 @@ class Walk:
 
     def _definition(self, obj: Any) -> Named | None:
         """A local module's functions and classes are state, but new ones are never made from a record."""
-        is_function = type(obj) is FunctionType
+        if is_function := type(obj) is FunctionType:
+            standard.note_dispatcher(obj)
         module = definitions.home_of(obj) if is_function else getattr(obj, "__module__", None)
         if library.is_local(module):
             self.modules[str(module)] = None

@@ -1,11 +1,13 @@
-"""Handlers that write to a file. The loggers' set-up is in `process.logs`."""
+"""Handlers that write to a file, or keep their lines in memory. The loggers' set-up is in `process.logs`."""
 
 from __future__ import annotations
 
+import io
 import logging
 from typing import Any
 
-from nb_durable.state.adapters.interface import Adapter
+from nb_durable.state import library
+from nb_durable.state.adapters.interface import Adapter, Shared
 from nb_durable.state.shape import Shape
 
 _OF_THE_OPEN_FILE = ("lock", "stream", "mode", "_builtin_open")
@@ -28,4 +30,19 @@ def _describe_file_handler(handler: logging.FileHandler) -> Shape:
     return Shape(make_file_handler, (type(handler),), fill_file_handler, (attributes,))
 
 
-ADAPTER = Adapter(values={"FileHandler": _describe_file_handler})
+def _keepers() -> tuple[object, ...]:
+    """What a line that is logged may change in memory: the user's own handlers, and the buffers of plain ones."""
+    loggers = [logging.root, *logging.root.manager.loggerDict.values()]
+    found = [
+        (logger.name, handler if own else vars(handler)["stream"])
+        for logger in loggers
+        if isinstance(logger, logging.Logger)
+        for handler in logger.handlers
+        if (own := library.is_users(type(handler)))
+        or (type(handler) is logging.StreamHandler and type(handler.stream) is io.StringIO)
+    ]
+    return tuple(keeper for _, keeper in sorted(found, key=lambda each: each[0]))
+
+
+# Which handlers a logger has is a setting, so there is nothing to write here.
+ADAPTER = Adapter(shared=Shared(_keepers, lambda _: None), values={"FileHandler": _describe_file_handler})

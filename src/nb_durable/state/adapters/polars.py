@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import json
+from typing import Any
 
 import polars as pl
 
 from nb_durable.state.adapters import _columns
 from nb_durable.state.adapters.interface import Adapter
+from nb_durable.state.kinds import objects
 from nb_durable.state.setting import Parts, Setting
+from nb_durable.state.shape import Description, Handle, Shape
 from nb_durable.state.spies import Spies
 
 # The options that do not live in environment variables, where not None by default.
@@ -35,4 +38,13 @@ class Config(Setting):
         pl.Config.load(json.dumps({"environment": environment, "direct": direct}))
 
 
-ADAPTER = Adapter(setting=Config, values=_columns.VALUES)
+def _describe_plan(plan: Any) -> Description:
+    """Polars pickles the notebook's functions with a copy of their globals, which would never follow them again."""
+    shape = objects.by_pickling(plan)
+    state = shape.state[1] if isinstance(shape, Shape) and shape.fill is objects.fill_reduced else None
+    if type(state) is bytes and b"__main__" in state:
+        return Handle("a Polars query with a Python function", (state,))
+    return shape
+
+
+ADAPTER = Adapter(setting=Config, values={**_columns.VALUES, "Expr": _describe_plan, "LazyFrame": _describe_plan})

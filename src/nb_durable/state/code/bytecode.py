@@ -7,11 +7,12 @@ import inspect
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from itertools import pairwise
+from itertools import dropwhile, pairwise
 from types import CodeType
 from typing import Any
 
-from nb_durable.state.code.facts import NAMESPACE_MODULE, Code, Facts, digest_of, names_in
+from nb_durable.state.code import paths
+from nb_durable.state.code.facts import NAMESPACE_MODULE, REBINDER, Code, Facts, digest_of, names_in
 from nb_durable.state.code.magics import MAGIC_CALLS, SHELL_CALLS, Magic
 
 # These come and go with the layout of the source, or only prepare a call.
@@ -37,7 +38,8 @@ def analyse_function(code: CodeType) -> Code:
     everything = list(listing)
     instructions = [each for each in everything if each.opname not in _PADDING]
     handlers = listing.exception_entries
-    facts = Facts(assigned=set(_assigned_attributes(instructions)))
+    facts = Facts()
+    paths.gather(everything, facts)
     reads: set[str] = set()
     words: set[str] = set()
     bound: set[str] = set()
@@ -63,6 +65,8 @@ def analyse_function(code: CodeType) -> Code:
     strings = list(_strings(code, instructions))
     for text in strings:
         words.update(names_in(text))
+    if REBINDER in reads:
+        facts.pieces |= words
     if "get_ipython" in reads and facts.attributes & (SHELL_CALLS | MAGIC_CALLS):
         reads |= words
         facts.dynamic |= any(Magic(name, line).dynamic for name, line in pairwise(strings))
@@ -76,23 +80,6 @@ def analyse_function(code: CodeType) -> Code:
             reads |= inner.reads
             words |= inner.words
     return facts.code(_digest(code, instructions, handlers), reads, words, set())
-
-
-def _assigned_attributes(instructions: Sequence[dis.Instruction]) -> Iterator[str]:
-    path: list[str] = []  # the global and its attributes just loaded
-    by_function = False
-    for each, following in pairwise(instructions):
-        if each.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
-            path, by_function = [each.argval], path in (["setattr"], ["delattr"])
-        elif path and each.opname == "LOAD_ATTR":
-            path.append(each.argval)
-        else:
-            names_it = by_function and each.opname == "LOAD_CONST" and isinstance(each.argval, str)
-            if path and (names_it or each.opname in ("STORE_ATTR", "DELETE_ATTR")):
-                yield ".".join([*path, each.argval])
-            elif path and each.opname == "COPY" and following.opname == "LOAD_ATTR":  # as in `a.b += 1`
-                yield ".".join([*path, following.argval])
-            path = []
 
 
 def _strings(code: CodeType, instructions: Sequence[dis.Instruction]) -> Iterator[str]:
@@ -142,19 +129,8 @@ def _constant(code: CodeType, instruction: dis.Instruction) -> object:
 
 def _only_written(following: Sequence[dis.Instruction]) -> bool:
     """Whether the `globals` just loaded is used as in `globals()[key] = value` or `globals().update(…)`."""
-    rest = iter(following)
-    if next(each.opname for each in rest if each.opname not in _PADDING) != "CALL":
-        return False
-    above = 0  # how many values lie on the stack above the namespace
-    for each in rest:
-        if above == 0 and each.opname in _ATTRIBUTE_USES:
-            return bool(each.argval == "update")
-        if each.opname == "STORE_SUBSCR":
-            return above == 1
-        above += dis.stack_effect(each.opcode, each.arg)
-        if above < 1 or each.opcode in _JUMPS or each.opname in ("COPY", "SWAP"):
-            break
-    return False
+    call, *rest = dropwhile(lambda each: each.opname in _PADDING, following)
+    return call.opname == "CALL" and paths.use_of(rest) in ("STORE_SUBSCR", "update")
 
 
 def _digest(code: CodeType, instructions: Sequence[dis.Instruction], handlers: Sequence[Any]) -> str:

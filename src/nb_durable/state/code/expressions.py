@@ -9,12 +9,11 @@ from types import CodeType
 from typing import Any
 
 from nb_durable.state.code.bytecode import analyse_function
-from nb_durable.state.code.facts import NAMESPACE_MODULE, REBINDER, Code, names_in
+from nb_durable.state.code.facts import FILLERS, NAMESPACE_MODULE, REBINDER, Code, names_a_registration, names_in
 from nb_durable.state.code.names import Names, Path
 
 Rest = Iterable[ast.AST | None] | None
 """What a visitor leaves to be walked next."""
-_FILLERS = frozenset({"add", "append", "clear", "discard", "extend", "insert", "pop", "remove", "setdefault", "update"})
 
 
 def text_of(node: ast.AST | None) -> str | None:
@@ -68,6 +67,8 @@ class Expressions:
             self.names.delete(node.id)
         else:
             self.names.read(node.id)
+            if names_a_registration(node.id) and self.names.is_global(node.id):
+                self.facts.registers.add(node.id)
             if node.id in ("globals", "locals", "eval", "exec"):
                 self.facts.dynamic = True
         return None
@@ -81,8 +82,10 @@ class Expressions:
         self.facts.attributes.add(node.attr)
         if not isinstance(node.ctx, ast.Load):
             self.facts.assigned.update(self._dotted(node.value, node.attr))
-        elif node.attr in _FILLERS:
+        elif node.attr in FILLERS:
             self._fill(node.value)
+        elif names_a_registration(node.attr):
+            self.facts.registers.update(self._dotted(node.value, node.attr))
         return [node.value]
 
     def _fill(self, container: ast.expr) -> None:

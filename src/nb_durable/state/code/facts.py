@@ -28,6 +28,14 @@ _FILE_OR_URL = re.compile(
 )
 # Among the attributes of a cell that uses that magic.
 RUN_MAGIC = "%run"
+# Before the first name of a dotted path: it is no global, but a module that a function imports for itself.
+IMPORTED = ":"
+FILLERS = frozenset({"add", "append", "clear", "discard", "extend", "insert", "pop", "remove", "setdefault", "update"})
+# Most functions named add_… compute something, or change their argument. These nouns are those of registries.
+names_a_registration = re.compile(
+    r"(?:un|de)?register(?:_\w+|[A-Z]\w*)?|set_extension|install_(?:opener|cache)|addfont|addLevelName|pickle"
+    r"|add_(?:\w+_)?(?:type|constructor|representer|resolver|globals|alias|charset|codec|plugin)"
+).fullmatch
 
 
 def names_in(text: str) -> list[str]:
@@ -58,7 +66,11 @@ class Code:
     assigned: frozenset[str] = frozenset()
     """The attributes of globals that it may assign or delete, dotted: `pd.DataFrame.summary`."""
     filled: frozenset[str] = frozenset()
-    """Those whose items a cell may change, as in `library.TABLE[key] = value`."""
+    """Those whose items it may change, as in `library.TABLE[key] = value`."""
+    registers: frozenset[str] = frozenset()
+    """The dotted globals whose names speak of a registry, like `yaml.add_constructor`."""
+    pieces: frozenset[str] = frozenset()
+    """If it writes to `globals()`: the words of its strings, from which it may build names."""
     labels: frozenset[str] = frozenset()
     """The words that a cell has only as whole strings, never within a formula or a query."""
     starred: frozenset[str] = frozenset()
@@ -90,6 +102,8 @@ class Facts:
     attributes: set[str] = field(default_factory=set)
     assigned: set[str] = field(default_factory=set)
     filled: set[str] = field(default_factory=set)
+    registers: set[str] = field(default_factory=set)
+    pieces: set[str] = field(default_factory=set)
     dynamic: bool = False
     starred: set[str] = field(default_factory=set)
 
@@ -99,6 +113,9 @@ class Facts:
         self.imports |= inner.imports
         self.attributes |= inner.attributes
         self.assigned |= inner.assigned
+        self.filled |= inner.filled
+        self.registers |= inner.registers
+        self.pieces |= inner.pieces
         self.dynamic |= inner.dynamic
 
     def code(self, digest: str, reads: set[str], words: set[str], always_binds: set[str]) -> Code:
@@ -115,6 +132,8 @@ class Facts:
             dynamic=self.dynamic or reaches_namespace,
             assigned=frozenset(self.assigned),
             filled=frozenset(self.filled),
+            registers=frozenset(self.registers),
+            pieces=frozenset(self.pieces),
             starred=frozenset(self.starred),
         )
 

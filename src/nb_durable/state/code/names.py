@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from nb_durable.state.code.facts import Code, Facts
+from nb_durable.state.code.facts import REBINDER, Code, Facts
 
 Path = set[str] | None
 """The names bound on a way through the code, or None if that way cannot be taken."""
@@ -28,6 +28,7 @@ class Names:
         self._reads: set[str] = set()
         self._words: set[str] = set()
         self._phrased: set[str] = set()
+        self._spelt: set[str] = set()
         self._deleted: set[str] = set()
         self._used: set[str] = set()
         self._defined: dict[str, list[Code]] = {}
@@ -41,6 +42,7 @@ class Names:
             self._use([name], self._reads)
 
     def read_words(self, words: Collection[str], *, label: bool = False) -> None:
+        self._spelt.update(words)
         if not label:
             self._phrased.update(words)
         self._use(words, self._words)
@@ -121,6 +123,8 @@ class Names:
 
     def code(self, digest: str) -> Code:
         self.facts.mentions |= self._used
+        if REBINDER in self.facts.attributes:
+            self.facts.pieces |= self._spelt
         code = self.facts.code(digest, self._reads | self._deleted, self._words, self.bound & self.facts.binds)
         if labels := self._words - self._phrased:
             code = replace(code, labels=frozenset(labels))

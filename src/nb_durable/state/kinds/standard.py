@@ -14,6 +14,9 @@ from nb_durable.state.kinds import handles, objects
 from nb_durable.state.kinds.containers import flatten, in_order, pairs
 from nb_durable.state.shape import Describer, Handle, Shape, atom, call
 
+_DISPATCHER = getattr(functools.singledispatch(repr), "__code__", None)
+_CACHE_OF = "_nb_durable_cache_of"
+
 
 class _Gone:
     pass
@@ -39,7 +42,19 @@ def fill_weak_set(members: Any, *items: Any) -> None:
     members.update(items)
 
 
+def note_dispatcher(function: Any) -> None:
+    """Have the cache of a `singledispatch` function, which every call may add to, stand for what is registered."""
+    if function.__code__ == _DISPATCHER:  # a restored one has a copy
+        vars(function._clear_cache.__self__)[_CACHE_OF] = function.registry
+
+
+def fill_cache(cache: Any, *registered: Any) -> None:
+    cache.clear()
+
+
 def _describe_weak_mapping(mapping: Any) -> Shape:
+    if registry := vars(mapping).get(_CACHE_OF):
+        return Shape(call, (type(mapping),), fill_cache, flatten(registry.items()))
     return Shape(call, (type(mapping),), fill_mapping, flatten(mapping.items()))
 
 

@@ -1,0 +1,114 @@
+"""What a step leaves in a library's keeping is restored, or the step runs again and says why."""
+
+import json
+import logging
+
+import pytest
+from support.bare import Session, assert_resumes
+
+IMPORTS = "import atexit, codecs, copyreg, mimetypes, sys, yaml; from collections.abc import Sequence\nclass A: pass"
+
+
+def reason(plain, step):
+    with Session() as session:
+        session.run([IMPORTS, plain, f"#step a\n{step}"])
+    return session.live["a"].get("", "")
+
+
+# The calls are not made, so that the tests leave no trace in this process.
+@pytest.mark.parametrize("where", ["if not A: {}", "def f():\n    if not A: {}\n---f()"])
+@pytest.mark.parametrize(
+    ("plain", "call"),
+    [
+        ("", "yaml.add_constructor('!a', A)"),
+        ("", "yaml.SafeLoader.add_constructor('!a', A)"),
+        ("", "mimetypes.add_type('a/b', '.b')"),
+        ("", "Sequence.register(A)"),
+        ("", "sys.modules[str(A)] = sys"),
+        ("", "copyreg.pickle(A, repr)"),
+        ("", "codecs.register(A)"),
+        ("from atexit import register", "register(A)"),
+        ("import matplotlib", "matplotlib.colormaps.register(A)"),
+        ("from matplotlib import colormaps", "colormaps.register(A)"),
+    ],
+)
+def test_a_step_that_registers_something_is_not_replayed(where, plain, call):
+    definition, _, step = where.format(call).rpartition("---")
+    assert call.partition("(")[0].partition("[")[0] in reason(f"{plain}\n{definition}", step)
+
+
+def test_a_function_may_import_the_registry_itself():
+    plain = "def f():\n    from mimetypes import add_type as add\n    if not A: add('a/b', '.b')"
+    assert "mimetypes.add_type" in reason(plain, "f()")
+
+
+def test_a_method_that_registers_counts_only_where_it_is_called():
+    plain = "class B:\n    def __init__(self): A or atexit.register(A)\n    def fit(self): pass\nb = B()"
+    assert not reason(plain, "b.fit()")
+    assert reason(plain, "B().fit()")
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        "import argparse; parser = argparse.ArgumentParser(); parser.register('type', 'a', A)",
+        "import argparse; argparse.ArgumentParser.register(argparse.ArgumentParser(), 'type', 'a', A)",
+        "import abc\nclass B(abc.ABC): pass\nB.register(A)",
+        "def register(x): pass\nregister(A)",
+        "import pickle; pickle.dumps(1)",
+        "def f(): return sys.modules['sys'].maxsize\nf()",
+    ],
+)
+def test_a_call_on_what_is_saved_is_no_registration(step):
+    assert not reason("", step)
+
+
+@pytest.mark.parametrize(
+    "patch", ["import json as j; j.extra = 1", "import json.decoder; setattr(json, 'extra', 1)", "json.extra = 1"]
+)
+def test_a_patch_through_the_import_of_a_function_is_restored(patch):
+    cells = f"import json\ndef patch(): {patch}\n---\n#step a\npatch()\n---\nprint(json.extra)"
+    assert_resumes(cells, between=lambda: vars(json).pop("extra"))
+    del json.extra
+
+
+def test_a_table_that_a_function_fills_is_restored(monkeypatch):
+    def forget():
+        monkeypatch.setattr("html.entities.name2codepoint", {})
+
+    forget()
+    plain = "import html.entities\ndef fill(): html.entities.name2codepoint[str(1)] = 1"
+    assert_resumes(f"{plain}\n---\n#step a\nfill()\n---\nprint(html.entities.name2codepoint)", between=forget)
+
+
+@pytest.mark.parametrize("first", ["", "#step made\n"])
+@pytest.mark.parametrize(
+    ("handler", "lines"),
+    [
+        ("kept = io.StringIO(); handler = logging.StreamHandler(kept)", "kept.getvalue()"),
+        (
+            "kept = []\nclass Keep(logging.Handler):\n    def emit(self, r): kept.append(r.msg)\nhandler = Keep()",
+            "kept",
+        ),
+    ],
+)
+def test_a_handler_in_memory_has_the_lines_of_the_step(first, handler, lines, request):
+    made = f"{first}import io, logging\n{handler}\nlogging.getLogger('kept').addHandler(handler)"
+    made += "\n---\nlog = logging.getLogger('kept')"
+    cells = f"{made}\n---\n#step a\nlog.warning('one')\n---\nlog.warning('two'); print({lines})"
+
+    def forget():
+        logging.getLogger("kept").handlers.clear()
+
+    request.addfinalizer(forget)
+    assert_resumes(cells, between=forget)
+
+
+def test_calling_a_dispatcher_is_no_change():
+    made = "import functools; f = functools.singledispatch(lambda x: 0)"
+    assert_resumes(f"{made}\n---\npass\n---\n#step a\nn = f(1)\n---\nprint(n, f(2))", edit=("pass", "f(0.5)"))
+
+
+def test_a_dispatcher_forgets_its_choices_when_a_step_registers_another():
+    made = "import functools; f = functools.singledispatch(lambda x: 0); f.register(int, lambda x: 1); f(1)"
+    assert_resumes(f"{made}\n---\n#step a\nf.register(int, lambda x: 2)\n---\nprint(f(1))")
