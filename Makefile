@@ -35,5 +35,5 @@ bench: .venv/.dev
 .venv-oldest/.ready: pyproject.toml
 	$(PYTHON) -m venv .venv-oldest
 	$(OLDEST)/python -m pip install --quiet --editable . "ipykernel==6.29.*" "ipython==8.*" "pandas==2.*" \
-		matplotlib pytest pytest-timeout pytest-xdist
+		matplotlib tqdm pytest pytest-timeout pytest-xdist
 	touch $@
