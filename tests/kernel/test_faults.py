@@ -184,3 +184,20 @@ witness.ran("twice"); 1 / 0
     assert shown[3].error.startswith("ZeroDivisionError")
     assert "not retried" in shown[3].said
     assert lab.counts() == {"twice": 1}
+
+
+def test_an_interrupt_in_a_save_or_a_restore_changes_nothing(lab):
+    step = "%%step big\nwitness.ran('big'); rows.append(1); data = os.urandom(20_000_000)"
+    arm = """def interrupt_once(self, count):
+    if count > 100_000:
+        blobs.Blobs._report = report
+        signal.raise_signal(signal.SIGINT)
+blobs.Blobs._report = interrupt_once"""
+    setup = "import os, signal\nfrom nb_durable.journal import blobs\nreport, rows = blobs.Blobs._report, []"
+    probe = "print(rows, 'data' in dir())"
+    for left in ("[1] True\n", "[] False\n"):
+        with lab.kernel() as kernel:
+            assert kernel.run_all([LOAD, setup, arm, step])[-1].error.startswith("KeyboardInterrupt")
+            assert kernel.execute(probe).stdout == left
+            assert kernel.run_all([setup, step, probe])[-1].stdout == "[1] True\n"
+    assert lab.counts() == {"big": 2}
