@@ -12,13 +12,13 @@ from pathlib import Path
 from nb_durable.observe import shell
 from nb_durable.observe.listings import Listing
 from nb_durable.observe.modules import Modules
-from nb_durable.observe.places import absolute, within
+from nb_durable.observe.places import LONGEST_PATH, absolute, within
 from nb_durable.observe.programs import LOCAL_FETCHERS, PYTHON, SHELLS, Kind, kind_of, program, without_prefixes
 from nb_durable.observe.sandbox import unwrap
 
 _VARIABLE = re.compile(r"\$\{?([A-Za-z_]\w*)")
 _QUOTED = re.compile(r"""["']([^"'\n]+)["']""")
-_LONGEST_PATH, _LONGEST_SCRIPT = 1024, 1 << 20
+_LONGEST_SCRIPT = 1 << 20
 _DOWNLOADERS = frozenset({"wget", "curl", "gdown", "aria2c", "mkdir", "tee"})  # they read none of the files they name
 _REMOVERS = frozenset({"rm", "rmdir", "touch", "chmod", "chown"})
 
@@ -145,7 +145,7 @@ class Effects:
 
     def _paths(self, words: list[str]) -> Iterator[str]:
         for word in words:
-            if not word or len(word) > _LONGEST_PATH or "://" in word or "\n" in word or "\0" in word:
+            if not word or len(word) > LONGEST_PATH or "://" in word or "\n" in word or "\0" in word:
                 continue
             word = os.path.expanduser(os.path.expandvars(word))
             pattern = os.path.normpath(os.path.join(glob.escape(self.cwd), word))

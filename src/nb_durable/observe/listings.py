@@ -11,7 +11,7 @@ from enum import StrEnum
 from nb_durable.observe.versions import Stamp, State
 
 _LITTER = frozenset({"__pycache__", ".ipynb_checkpoints", ".DS_Store", ".virtual_documents"})
-_COMPANIONS = ("-wal", "-shm", "-journal", ".wal")  # come and go beside an open database
+COMPANIONS = ("-wal", "-shm", "-journal", ".wal")  # come and go beside an open database
 
 
 class Listing(StrEnum):
@@ -47,7 +47,7 @@ def _fixed_part(name: str, listing: Listing) -> str:
 
 
 def _is_litter(path: str) -> bool:
-    return path.endswith(_COMPANIONS) or not _LITTER.isdisjoint(path.split(os.sep))
+    return path.endswith(COMPANIONS) or not _LITTER.isdisjoint(path.split(os.sep))
 
 
 def files_under(folder: str) -> Iterator[str]:

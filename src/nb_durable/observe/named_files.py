@@ -10,9 +10,7 @@ from pathlib import PurePath
 from types import ModuleType
 from typing import Any
 
-from nb_durable.observe.places import absolute
-
-_LONGEST_PATH = 1024
+from nb_durable.observe.places import LONGEST_PATH, absolute
 
 
 def named_files(source: str, namespace: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
@@ -28,7 +26,7 @@ def named_files(source: str, namespace: Mapping[str, Any]) -> Iterator[tuple[str
         for node in (*call.args, *(keyword.value for keyword in call.keywords)):
             value = namespace.get(node.id) if isinstance(node, ast.Name) else getattr(node, "value", None)
             name = str(value) if issubclass(type(value), str | PurePath) else ""
-            if len(name) < _LONGEST_PATH and os.path.splitext(name)[1] and (path := absolute(name)):
+            if len(name) < LONGEST_PATH and os.path.splitext(name)[1] and (path := absolute(name)):
                 yield root.id, path
 
 

@@ -24,6 +24,7 @@ class Place(Enum):
     NEVER = "never counts"
 
 
+LONGEST_PATH = 1024  # a longer text is data
 _NEVER_NAMES = frozenset({"site-packages", "dist-packages", "__pycache__", ".ipynb_checkpoints"})
 _CACHE_NAMES = frozenset({".cache", ".git"})
 _DEVICES = ("/proc", "/dev", "/sys")

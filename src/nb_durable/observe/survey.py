@@ -8,12 +8,13 @@ from collections import deque
 from collections.abc import Iterator
 
 from nb_durable.observe.file_log import FileLog
+from nb_durable.observe.listings import COMPANIONS
 from nb_durable.observe.places import Place, Places
 from nb_durable.observe.versions import ABSENT, FOLDER, Stamp, State, Versions
 
 _MOST_ENTRIES = 20_000  # for each folder asked about, nearest first; new folders are taken whole
 _SLACK_NS = 2_000_000_000
-_NOT_OUTPUT = (".ipynb", ".log", ".pyc", ".swp", "~", "nohup.out", "wget-log", "-wal", "-shm", "-journal", ".wal")
+_NOT_OUTPUT = (".ipynb", ".log", ".pyc", ".swp", "~", "nohup.out", "wget-log", *COMPANIONS)
 _NOT_ENTERED = frozenset({"node_modules", "wandb", "mlruns", "lightning_logs"})
 
 

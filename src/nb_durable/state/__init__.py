@@ -1,4 +1,4 @@
-"""Python objects: what a cell reads, fingerprints, capture and restore. It knows neither the disk nor IPython."""
+"""Python objects: what a cell reads, fingerprints, capture and restore. It imports neither journal nor IPython."""
 
 from nb_durable.state.changes import Changes, Saved
 from nb_durable.state.code import Code, analyse, analyse_function

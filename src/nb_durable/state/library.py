@@ -13,6 +13,7 @@ from typing import Any
 
 from nb_durable.state.shape import Named
 
+PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 IMMUTABLE_TYPE, HEAP_TYPE = 1 << 8, 1 << 9
 _PACKAGE_FOLDERS = frozenset({"site-packages", "dist-packages"})
 

@@ -17,7 +17,6 @@ from nb_durable.state.code.magics import MAGIC_CALLS, SHELL_CALLS, Magic
 
 # These come and go with the layout of the source, or only prepare a call.
 _PADDING = frozenset({"NOP", "EXTENDED_ARG", "PRECALL", "PUSH_NULL", "NOT_TAKEN"})
-_JUMPS = frozenset(dis.hasjrel + dis.hasjabs)
 _GLOBAL_USES = frozenset({"LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS", "DELETE_GLOBAL"})
 _ATTRIBUTE_USES = frozenset({"LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "STORE_ATTR", "DELETE_ATTR", "IMPORT_FROM"})
 _KIND_FLAGS = (
@@ -43,7 +42,7 @@ def analyse_function(code: CodeType) -> Code:
     reads: set[str] = set()
     words: set[str] = set()
     bound: set[str] = set()
-    branches = [each.offset for each in instructions if each.opcode in _JUMPS] + [each.start for each in handlers]
+    branches = [each.offset for each in instructions if each.opcode in paths.JUMPS] + [each.start for each in handlers]
     straight_until = min(branches, default=len(code.co_code))
 
     for index, each in enumerate(everything):
@@ -137,7 +136,7 @@ def _digest(code: CodeType, instructions: Sequence[dis.Instruction], handlers: S
     offsets = [each.offset for each in instructions]
     body: list[object] = []
     for each in instructions:
-        if each.opcode in _JUMPS:
+        if each.opcode in paths.JUMPS:
             body.append((each.opname, bisect_left(offsets, each.argval)))
         elif each.opcode in dis.hasconst:
             body.append((each.opname, _canonical(_constant(code, each))))

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from nb_durable.state.code.facts import FILLERS, IMPORTED, Facts, names_a_registration
 
 _ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
-_BRANCHES = frozenset(dis.hasjrel + dis.hasjabs)
+JUMPS = frozenset(dis.hasjrel + dis.hasjabs)
 
 
 def use_of(following: Sequence[dis.Instruction]) -> str:
@@ -20,7 +20,7 @@ def use_of(following: Sequence[dis.Instruction]) -> str:
         if above == 1 and each.opname in ("STORE_SUBSCR", "DELETE_SUBSCR"):
             return each.opname
         above += dis.stack_effect(each.opcode, each.arg)
-        if above < 1 or each.opcode in _BRANCHES or each.opname in ("COPY", "SWAP"):
+        if above < 1 or each.opcode in JUMPS or each.opname in ("COPY", "SWAP"):
             break
     return ""
 

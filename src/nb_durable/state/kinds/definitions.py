@@ -22,7 +22,6 @@ from nb_durable.state.shape import Describer, Description, Named, Shape, Unresto
 
 # Stands for the notebook's namespace, which the loader puts in its place.
 NAMESPACE = Named("__main__", "__dict__")
-_PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 _FUNCTION_FIELDS = ("__name__", "__qualname__", "__module__", "__doc__", "__defaults__", "__kwdefaults__")
 # A wrapper of our own says how to make it, as (function, *arguments). So an upgrade changes no fingerprint.
 RECIPE = "nb_durable_recipe"
@@ -52,11 +51,11 @@ class _PackedCode(Packed):
         code: Any = self.value
         cached = linecache.cache.get(code.co_filename, ())
         lines = cached[2] if len(cached) == 4 and cached[1] is None else None  # a cell's source exists nowhere else
-        return Packed((_pack_code(code), lines, _PYTHON)).parts()
+        return Packed((_pack_code(code), lines, library.PYTHON)).parts()
 
 
 def make_code(packed: Any) -> types.CodeType:
-    if packed[2] != _PYTHON:  # byte code that another version made would run as nonsense
+    if packed[2] != library.PYTHON:  # byte code that another version made would run as nonsense
         raise Unrestorable(f"it holds a function that was compiled by Python {packed[2]}")
     code, lines = _unpack_code(packed[0]), packed[1]
     if lines:

@@ -12,7 +12,7 @@ from typing import Any
 import wrapt
 
 from nb_durable.errors import DurableError, Problem
-from nb_durable.state import adapters
+from nb_durable.state import adapters, library
 from nb_durable.state.process import interpreter
 from nb_durable.state.process.libraries import Libraries, Workspace, lies_in
 from nb_durable.state.process.logs import Logging
@@ -24,7 +24,6 @@ from nb_durable.state.stream import UNSEEDED, Mark, Stream
 BEFORE_IMPORTS = ("setting:cwd", "setting:os.environ", "setting:sys.path")
 """The changes that bear on imports, and so are applied before anything of a record is loaded."""
 
-_PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 _UNTOUCHED = "default"
 _TRACKED = "setting:tracked "
 
@@ -98,7 +97,7 @@ class Process:
     def token(self, key: str) -> str:
         kind, _, name = key.partition(":")
         if kind == "python":
-            return _PYTHON
+            return library.PYTHON
         if kind == "lib":
             return self.libraries.version(name)
         if kind == "stream":
@@ -189,7 +188,7 @@ class Baseline:
     def inputs(self, libraries: Collection[str]) -> dict[str, str]:
         """The tokens, as they were, of all that bears on a step that used these top-level modules."""
         process = self._process
-        inputs = {"python:": _PYTHON}
+        inputs = {"python:": library.PYTHON}
         added = self._folders_added()
         for name in libraries:
             # Before the step, a module in a folder that the step adds is nowhere to be found.
