@@ -57,6 +57,8 @@ def test_install_download_and_look_only_commands_do_no_harm(script):
         "curl --json '{}' x",
         "curl -sd a=1 x",
         "wget --post-data a x",
+        "sort -o out.txt in.txt",
+        "uniq in.txt out.txt",
         "sed -i s/a/b/ f",
         "find . -name x -delete",
         "ls | xargs rm",

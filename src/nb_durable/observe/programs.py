@@ -72,6 +72,8 @@ _WRITING = {
         "curl": r" (-[a-zA-Z]*[dFT]|--(data|form|json|upload)|(-[a-zA-Z]*X ?|--request[ =])(?!GET|HEAD|OPTIONS))",
         "wget": r" --(post-|body-|method[ =](?!GET|HEAD))",
         "sed": r" (-[a-zA-Z]*i|--in-place)",
+        "sort": r" (-[a-zA-Z]*o|--output)",
+        "uniq": r" [^-\s]\S* [^-\s]\S*$",
         "find": r" -(delete|exec|ok|fprint)",
         "awk": r"system *\(|>>|print[^;}]*[>|] *\"|inplace",
         "tar": r"^ (-?[a-zA-Z]*[ruA]\w*) | --(append|update|remove-files|delete)",
