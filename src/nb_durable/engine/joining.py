@@ -95,16 +95,15 @@ def summaries(store: Store, workspace: Path | None = None, limit: int | None = 2
 
 def choose(store: Store, settings: Settings, request: Request) -> Choice:
     """Say which run the request would join. Changes nothing."""
-    if request.key and (done := store.completed_key(request.workspace, request.notebook, request.key)):
-        later = [ref for ref in _candidates(store, request) if _lane(ref) == ("run", request.key)]
-        if not later or later[0].id == done or _completed(later[0]):
-            return Choice(completed=done)
+    done = request.key and store.completed_key(request.workspace, request.notebook, request.key)
     heads = _heads(candidates := _candidates(store, request))
+    keyed = heads.get(("run", request.key)) if request.key else None
+    if done and (keyed is None or keyed.id == done or _completed(keyed)):
+        return Choice(completed=done)
     if candidates and not candidates[0].meta.notebook:  # too damaged to say whose it is
         return Choice(candidates[0])
     if request.key:
-        ref = heads.get(("run", request.key))
-        return Choice(completed=ref.id) if ref and _completed(ref) else Choice(ref)
+        return Choice(completed=keyed.id) if keyed and _completed(keyed) else Choice(keyed)
     if not request.headless:
         return Choice(next((ref for ref in heads.values() if not _completed(ref)), None))
     ref = heads.get(("parameters", request.parameters))

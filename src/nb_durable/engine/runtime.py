@@ -21,7 +21,7 @@ from nb_durable.engine.screen import Screen
 from nb_durable.engine.slots import Slots
 from nb_durable.errors import DurableError, Problem, Refusal
 from nb_durable.journal import Store
-from nb_durable.observe import Observer, Watch
+from nb_durable.observe import Observer, Seen, Watch
 from nb_durable.redact import redact
 from nb_durable.settings import Settings
 from nb_durable.state import Code, Scope
@@ -239,15 +239,15 @@ class Runtime:
             seen = watch.stop()
             self.scope.executed(frame.cell.code)
             if self.attempt and not self.attempt.journal.failure:
-                self.pin([key.partition(":")[2] for key in seen.inputs], tuple(seen.wrote))
+                self.pin(seen)
                 self.catch_up(self.attempt)
 
-    def pin(self, read: list[str], wrote: tuple[str, ...]) -> None:
+    def pin(self, seen: Seen) -> None:
         """A cell that always executes used these files, so their writers cannot count on a later version."""
-        for path in {*read, *wrote}:
+        for path in {*(key.partition(":")[2] for key in seen.inputs), *seen.wrote}:
             if writer := self.ledger.writer(path):
                 self.pin_to(writer, path)
-        self.passed(None, tuple(path for path in wrote if path in self.ledger.writers))
+        self.passed(None, tuple(path for path in seen.wrote if path in self.ledger.writers))
 
     def pin_to(self, writer: Answer, path: str) -> None:
         attempt = self.join()

@@ -275,7 +275,7 @@ class Visit:
         self.attempt.event("passed", step=self.step.key)
         if self._marks:
             self.runtime.note_plain_write(self.cell, self._marks[0])
-        self.runtime.pin([key.partition(":")[2] for key in seen.inputs], tuple(seen.wrote))
+        self.runtime.pin(seen)
 
     def leave(
         self, status: Status, error: str | None = None, *, refused: bool = False, seen: Seen | None = None

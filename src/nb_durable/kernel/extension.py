@@ -237,7 +237,8 @@ class Extension:
     def _start(self, cell: Cell, result: Any) -> Driver | None:
         runtime, driver = self.runtime, None
         self._finish = lambda: self._end_cell(driver, cell, result)
-        header.options_of(cell.source)
+        if cell.options == Options():  # how a mistyped header reads too, which this raises
+            header.options_of(cell.source)
         self.screen.open_cell(record=False)
         if not self.on or self.completed:
             runtime.scope.executing(cell.code)
