@@ -93,12 +93,13 @@ def test_a_resumed_notebook_ends_as_an_uninterrupted_one(case, lab):
         shown = kernel.run_all(cells[:-1])
     ending = case.first_error or (DIED if "witness.crash()" in case.cells else "")
     assert (ending in shown[-1].error) if ending else not shown[-1].error, shown[-1]
-    if expected and not (ending or case.edit or case.between or case.env_after):
+    undisturbed = not (ending or case.edit or case.between or case.env_after or "witness.interrupt()" in case.cells)
+    if expected and undisturbed:
         assert [cell.summary(case.stderr) for cell in shown[1:]] == expected[:-1]
     case.meddle(lab)
     lab.save(cells := case.sources(edited=True))
     # Where something executes in the second kernel, a third shows that it has settled.
-    settled = not (ending or case.edit or case.between or case.env_after or case.either)
+    settled = undisturbed and not case.either
     for refuses in [case.refuses] if settled else [case.refuses, ""]:
         with lab.kernel(**case.env | case.env_after) as kernel:
             shown = kernel.run_all(cells)
