@@ -5,7 +5,7 @@ import pytest
 from nb_durable.engine.cells import Options
 from nb_durable.engine.decide import decide
 from nb_durable.engine.recording import Recording
-from nb_durable.engine.run import Answer, Status, Step
+from nb_durable.engine.run import Answer, Keep, Status, Step
 
 
 @dataclass
@@ -14,7 +14,7 @@ class World:
     different: tuple = ()
     missing: str | None = None
     used: bool = True
-    now = 100.0
+    now: float = 100.0
     attempt = 2
     machine = "here"
     workspace = "/work"
@@ -52,11 +52,18 @@ PUSHED = {"marks": ["ran `git push`"], "marked_in": 1}
         (settled(owes=True), {}, World(), "↻ only its deferred"),
         (Step("a", "a", ""), {}, World(), "▶ not run yet"),
         (settled(), {"ttl": 60}, World(), "▶ its record is too old"),
+        (settled(), {"ttl": 600}, World(now=-50.0), "▶ its record is dated in the future"),
+        (settled(Status.STOPPED), {}, World(), "▶ it was interrupted"),
         (settled(), {"ttl": 600}, World(), "✓"),
         (settled(), {"watch": ("*.csv",)}, World(), "▶ *.csv is newly watched"),
         (settled(), {}, World(different=["var:x", "file:/work/a.csv"]), "▶ `x` and a.csv changed"),
         (settled(), {}, World(missing="/work/out.csv"), "▶ out.csv is not as the run left it"),
-        (settled(keep=True), {}, World(different=["var:x"]), "✓ kept, although `x` changed"),
+        (
+            settled(keep=Keep("code", {"var:x": "1"}, [], False)),
+            {},
+            World(different=["var:x"]),
+            "✓ kept, although `x` changed",
+        ),
         (settled(Status.FAILED), {}, World(), "▶ it failed"),
         (settled(Status.FAILED), {"allow_fail": True}, World(), "✓"),
         (settled(), {}, World(GENERATOR), "▶ `g` is a generator"),

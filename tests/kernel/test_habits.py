@@ -97,7 +97,7 @@ def test_commands_and_names_at_odd_moments(lab):
         kernel.execute(LOAD)
         assert "inside a step" in kernel.execute("%%step odd\n%durable new", "a").error
         kernel.execute("%%step fit\nx = 1", "a")
-        kernel.execute("%durable keep fit", "b")
+        assert "nothing to keep" in kernel.execute("%durable keep fit", "b").error
         assert "replayed" in kernel.execute("%%step fit\nx = 1", "a").said
         assert kernel.execute("%%step fit\nx = 2; print(x)", "a").stdout == "2\n"
         assert not kernel.execute("%%step odd\ny = 1", "c").error  # the first cell has given that name up

@@ -63,7 +63,8 @@ def run(lab, mirror, before=None):
     lab.save(CELLS)
     with lab.kernel(NB_DURABLE_MIRROR=mirror, NB_DURABLE_KEY=SECRET) as kernel:
         if before:
-            assert not kernel.execute(f"%load_ext nb_durable\n{before}").error
+            error = kernel.execute(f"%load_ext nb_durable\n{before}").error
+            assert not error or "nothing to keep" in error
         shown = kernel.run_all(CELLS)
         if shown[-1].error:
             shown.append(kernel.execute(CELLS[-1]))

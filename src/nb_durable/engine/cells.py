@@ -105,6 +105,7 @@ class Outline:
     def __init__(self, cells: Sequence[Cell]) -> None:
         self.cells = cells
         self.positions = {cell.key: index for index, cell in enumerate(cells)}
+        self.digests = {cell.digest for cell in cells}
 
     def used_after(self, cell: Cell, names: Iterable[str]) -> str | None:
         """The first of `names` that a later cell may use, directly or through a function defined above."""

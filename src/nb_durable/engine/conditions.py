@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import time
+from contextlib import suppress
 
 from nb_durable.engine import capture
 from nb_durable.engine.attempt import Collector
 from nb_durable.engine.cells import Cell
 from nb_durable.engine.recording import Recording
+from nb_durable.engine.units import is_expired
 from nb_durable.engine.visit import Visit
+from nb_durable.faults import contained
 from nb_durable.state import Unrestorable
 
 
@@ -17,33 +20,36 @@ class CheckFailed(AssertionError):
 
 
 def holds(visit: Visit, expression: str, *, afresh: bool = False) -> bool:
-    runtime, attempt = visit.runtime, visit.attempt
-    code = runtime.analyse(expression)
-    reading = runtime.scope.read(code)
-    earlier = None if afresh else visit.step.decisions.get(code.digest)
-    if earlier and (visit.options.ttl is None or time.time() - earlier["at"] <= visit.options.ttl):
-        recording = attempt.archive.recording(earlier["blob"])
-        if not (recording.live or capture.changed(recording, earlier["seq"], reading, runtime.ledger)):
-            try:
-                reading.restore(recording.manifest, attempt.journal.blobs)
-                return bool(earlier["value"])
-            except Unrestorable:
-                pass  # so it is evaluated
-    reading.begin()
-    watch = capture.watch(runtime, Cell(expression, expression, code), reading, lambda what: None)
+    runtime, attempt, watch = visit.runtime, visit.attempt, None
+    with contained(visit.frame.note):
+        code = runtime.analyse(expression)
+        reading = runtime.scope.read(code)
+        earlier = None if afresh else visit.step.decisions.get(code.digest)
+        if earlier and not is_expired(earlier["at"], visit.options.ttl, time.time()):
+            recording = attempt.archive.recording(earlier["blob"])
+            if not (recording.live or capture.changed(recording, earlier["seq"], reading, runtime.ledger)):
+                with suppress(Unrestorable):  # then it is evaluated
+                    reading.restore(recording.manifest, attempt.journal.blobs)
+                    return bool(earlier["value"])
+        reading.begin()
+        watch = capture.watch(runtime, Cell(expression, expression, code), reading, lambda what: None)
     try:
         value = bool(eval(expression, runtime.namespace))
     finally:
-        seen = watch.stop()
-    with runtime.observer.quiet():
-        recording = capture.save(Recording(), reading.changes(), seen, Collector(attempt), [])
-        facts = {"code": code.digest, "value": value, "seq": attempt.run.seq}
-        attempt.record("decided", step=visit.step.key, blob=attempt.put(recording), **facts)
+        seen = None
+        with contained(visit.frame.note):
+            seen = watch.stop() if watch else None
+    if seen and not runtime.interrupts.pending:
+        with contained(visit.frame.note), runtime.observer.quiet():
+            recording = capture.save(Recording(), reading.changes(), seen, Collector(attempt), [])
+            facts = {"code": code.digest, "value": value, "seq": attempt.run.seq}
+            attempt.record("decided", step=visit.step.key, blob=attempt.put(recording), **facts)
     return value
 
 
 def verify(visit: Visit, *, afresh: bool) -> None:
     for expression in visit.options.check:
         if not holds(visit, expression, afresh=afresh):
-            visit.attempt.discard("discarded", visit.step.key)
+            if not visit.runtime.interrupts.pending:  # its calls and checkpoints are from before the interrupt
+                visit.attempt.discard("discarded", visit.step.key)
             raise CheckFailed(f'step "{visit.cell.label}" failed its check: {expression}')

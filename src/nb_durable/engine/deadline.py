@@ -12,17 +12,27 @@ from contextlib import contextmanager
 from contextvars import copy_context
 from typing import Any, TypeVar
 
-from nb_durable.engine.frame import running_task
 from nb_durable.engine.units import age
 from nb_durable.host.interrupt import SIGNAL, interrupt
 
 T = TypeVar("T")
+ABANDONED = "nb_durable-timed-call"  # names a thread whose result is dropped if it comes too late
 _REMINDER = 1.0
 _COMMANDS = ("system_piped", "system_raw", "getoutput")
+
+_expiries: list[threading.Event] = []  # one for each deadline that is open
 
 
 class TimedOut(KeyboardInterrupt):
     """An interrupt, so that `except Exception` lets it through and a running command is ended."""
+
+
+def is_overdue() -> bool:
+    return bool(_expiries) and any(expired.is_set() for expired in _expiries)
+
+
+def running_task() -> object:
+    return asyncio.current_task() if asyncio._get_running_loop() else None
 
 
 def back_off(failures: int) -> float:
@@ -65,6 +75,7 @@ def deadline(seconds: float | None, what: str) -> Iterator[None]:
     previous = signal.signal(SIGNAL, on_signal)
     timer = threading.Thread(target=alarm, name="nb_durable-deadline", daemon=True)
     timer.start()
+    _expiries.append(expired)
     try:
         yield
     except (TimedOut, asyncio.CancelledError):
@@ -73,6 +84,7 @@ def deadline(seconds: float | None, what: str) -> Iterator[None]:
     finally:
         over.set()
         timer.join()
+        _expiries.remove(expired)
         signal.signal(SIGNAL, previous)
     if expired.is_set():
         raise TimeoutError(_late(what, seconds))
@@ -105,7 +117,7 @@ def within(seconds: float, what: str, function: Callable[[], T]) -> T:
         except BaseException as error:
             future.set_exception(error)
 
-    worker = threading.Thread(target=copy_context().run, args=[work], daemon=True)
+    worker = threading.Thread(target=copy_context().run, args=[work], name=ABANDONED, daemon=True)
     worker.start()
     worker.join(seconds)
     if not future.done():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import Protocol
@@ -11,6 +11,7 @@ from typing import Protocol
 from nb_durable.engine.cells import Options
 from nb_durable.engine.recording import Recording
 from nb_durable.engine.run import Answer, Status, Step
+from nb_durable.engine.units import is_expired
 
 _PATH_KINDS = frozenset({"file", "folder", "exists", "module"})
 OUTSIDE_KINDS = _PATH_KINDS | {"env", "watch"}
@@ -43,6 +44,11 @@ class Verdict:
     answer: Answer | None = None  # to replay; otherwise the nearest miss
     cause: Cause | None = None
     changed: Sequence[str] = ()
+    difference: str = ""  # what differs, where that is no input
+
+    @classmethod
+    def miss(cls, reason: str, cause: Cause, *, changed: Sequence[str] = (), difference: str = "") -> Verdict:
+        return cls(Mark.RUN, reason, None, cause, changed, difference)
 
     @property
     def replays(self) -> bool:
@@ -73,15 +79,21 @@ class World(Protocol):
 
 
 def decide(step: Step, code: str, options: Options, world: World) -> Verdict:
-    misses = []
-    for answer in sorted(step.answers, key=lambda answer: (answer.code == code, answer.seq), reverse=True):
-        verdict = _weigh(answer, code, options, world)
-        if verdict.replays:
-            return verdict
-        misses.append(verdict)
-    if misses and step.keep and misses[0].cause is not Cause.NATURE:
-        return replace(misses[0], mark=Mark.REPLAY, reason=f"kept, although {misses[0].reason}")
-    return guard(step, options, world.attempt, misses[0] if misses else _unsettled(step))
+    missed: Verdict | None = None
+    for answer in nearest(step, code):
+        if (miss := next(misses(answer, code, options, world), None)) is None:
+            if answer.owes:
+                return Verdict(Mark.WRITES, "only its deferred writes are left", answer)
+            return Verdict(Mark.REPLAY, "settled", answer)
+        missed = missed or replace(miss, answer=answer)
+    kept = missed and missed.answer if step.keep and step.keep.code == code else None
+    if missed and kept and all(miss.cause is not Cause.NATURE for miss in misses(kept, code, options, world)):
+        return replace(missed, mark=Mark.REPLAY, reason=f"kept, although {missed.reason}")
+    return guard(step, options, world.attempt, missed or _unsettled(step))
+
+
+def nearest(step: Step, code: str) -> list[Answer]:
+    return sorted(step.answers, key=lambda answer: (answer.code == code, answer.seq), reverse=True)
 
 
 def guard(step: Step, options: Options, attempt: int, verdict: Verdict) -> Verdict:
@@ -103,32 +115,35 @@ def _unsettled(step: Step) -> Verdict:
     return Verdict(Mark.RUN, reasons.get(step.status, "not run yet"), cause=Cause.UNSETTLED)
 
 
-def _weigh(answer: Answer, code: str, options: Options, world: World) -> Verdict:
-    def run(reason: str, cause: Cause, changed: Sequence[str] = ()) -> Verdict:
-        return Verdict(Mark.RUN, reason, answer, cause, changed)
-
+def misses(answer: Answer, code: str, options: Options, world: World) -> Iterator[Verdict]:
+    """All that speaks against replaying the answer, the cheapest to find first."""
     if answer.code != code:
-        return run("its code changed", Cause.EDIT)
+        yield Verdict.miss("its code changed", Cause.EDIT, difference="code")
+    if answer.outcome is Status.STOPPED:
+        yield Verdict.miss("it was interrupted", Cause.UNSETTLED, difference="interrupt")
     if answer.outcome is Status.FAILED and not options.allow_fail:
-        return run("it failed", Cause.NATURE)
-    if options.ttl is not None and world.now - answer.finished > options.ttl:
-        return run("its record is too old", Cause.EDIT)
+        yield Verdict.miss("it failed", Cause.NATURE)
+    if is_expired(answer.finished, options.ttl, world.now):
+        reason = "its record is too old" if answer.finished < world.now else "its record is dated in the future"
+        yield Verdict.miss(reason, Cause.EDIT, difference="age")
     recording = world.recording(answer)
     if obstacle := unreplayable(recording, options, world):
-        return run(obstacle, Cause.NATURE)
-    if watched := next((spec for spec in options.watch if f"watch:{spec}" not in recording.inputs), None):
-        return run(f"{watched} is newly watched", Cause.EDIT)
+        yield Verdict.miss(obstacle, Cause.NATURE)
+    if answer.disturbed:
+        reason = f"a subshell may have changed `{answer.disturbed}` while it ran"
+        yield Verdict.miss(reason, Cause.UNSETTLED, difference="subshell")
+    for spec in options.watch:
+        if f"watch:{spec}" not in recording.inputs:
+            yield Verdict.miss(f"{spec} is newly watched", Cause.EDIT, difference=f"watch:{spec}")
     if changed := world.changed(answer):
         paths = [key.partition(":")[2] for key in changed if kind_of(key) in _PATH_KINDS | {"watch"}]
-        edited = paths and not world.rewritten(answer, paths)
-        return run(name_changes(changed, world.workspace), Cause.EDIT if edited else Cause.DRIFT, changed)
+        cause = Cause.EDIT if paths and not world.rewritten(answer, paths) else Cause.DRIFT
+        yield Verdict.miss(name_changes(changed, world.workspace), cause, changed=changed)
     if path := world.lost(answer):
-        return run(f"{shorten(path, world.workspace)} is not as the run left it", Cause.EDIT)
+        reason = f"{shorten(path, world.workspace)} is not as the run left it"
+        yield Verdict.miss(reason, Cause.EDIT, difference=f"lost:{path}")
     if answer.owes and (live := [name for name in recording.live if "." not in name]):
-        return run(f"its deferred writes may need `{live[0]}`, which cannot be saved", Cause.NATURE)
-    if answer.owes:
-        return Verdict(Mark.WRITES, "only its deferred writes are left", answer)
-    return Verdict(Mark.REPLAY, "settled", answer)
+        yield Verdict.miss(f"its deferred writes may need `{live[0]}`, which cannot be saved", Cause.NATURE)
 
 
 def unreplayable(recording: Recording, options: Options, world: World) -> str | None:

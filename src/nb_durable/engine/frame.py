@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import os
 import threading
 import time
@@ -14,10 +13,12 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from nb_durable.engine.attempt import Attempt
 from nb_durable.engine.cells import Cell
+from nb_durable.engine.deadline import running_task
 from nb_durable.engine.recording import Deferred
 from nb_durable.engine.run import PLAIN, Step
 from nb_durable.engine.screen import Screen
 from nb_durable.engine.slots import Nest, Slot, Slots, current_nest, nests
+from nb_durable.engine.subshells import outside_notebook
 from nb_durable.errors import DurableError, DurableStop, Refusal
 from nb_durable.observe import Seen, file_version
 
@@ -165,10 +166,6 @@ class Frame:
                 self.runtime.changed()
 
 
-def running_task() -> object:
-    return asyncio.current_task() if asyncio._get_running_loop() else None
-
-
 class Present:
     """The runtime of this process, while the extension is loaded."""
 
@@ -179,7 +176,7 @@ class Present:
 def current_frame() -> Frame | None:
     """None wherever nothing is recorded: outside IPython, with the journal off, in a worker, between cells."""
     runtime = Present.runtime
-    return runtime.frame if runtime and remote_spend.get() is None else None
+    return runtime.frame if runtime and remote_spend.get() is None and not outside_notebook.get() else None
 
 
 def in_worker() -> bool:
@@ -187,7 +184,7 @@ def in_worker() -> bool:
 
 
 def warn_if_unrecorded() -> None:
-    if remote_spend.get() is not None:
+    if remote_spend.get() is not None or outside_notebook.get():
         return
     if runtime := Present.runtime:
         if _UNRECORDED not in runtime.notes:

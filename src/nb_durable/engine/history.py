@@ -14,7 +14,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from heapq import merge
 
-from nb_durable.engine.run import Answer, Record, Run, Status, Step, Write
+from nb_durable.engine.run import Answer, Keep, Record, Run, Status, Step, Write
 from nb_durable.errors import DurableError, Problem
 
 ANSWERS_PER_STEP = 16
@@ -94,7 +94,7 @@ def _ended(run: Run, record: Record) -> None:
 def _visit(run: Run, record: Record, status: Status) -> Step:
     step = run.step(record["step"])
     step.status, step.visited, step.replayed, step.error = status, run.attempt, False, record.get("error")
-    step.refused = record.get("refused", False)
+    step.refused, step.changed = record.get("refused", False), record.get("changed", [])
     step.label, step.cell = record.get("label", step.label), record.get("cell", step.cell)
     if step.cell:
         run.keys_by_cell[step.cell] = step.key
@@ -110,12 +110,13 @@ def _began(run: Run, record: Record) -> None:
 def _settled(run: Run, record: Record) -> None:
     step = _visit(run, record, Status(record["outcome"]))
     facts = {name: record[name] for name in ("code", "blob", "started", "finished", "size")}
-    flags: Record = {name: True for name in ("owes", "files", "cheap") if record.get(name)}
+    flags: Record = {name: record[name] for name in ("owes", "files", "cheap", "disturbed") if record.get(name)}
     step.answers.append(Answer(run.seq, step, outcome=step.status, used=run.attempt, **facts, **flags))
     step.started, step.finished, step.progress = record["started"], record["finished"], None
     step.marks, step.unsandboxed = record.get("marks", []), record.get("unsandboxed", False)
-    step.redo = step.keep = False
-    run.advanced = record["at"]
+    step.redo, step.keep = False, None
+    if step.status is not Status.STOPPED:
+        run.advanced, step.starts = record["at"], []
     attempts = sorted({answer.used for answer in step.answers})[-2:]
     codes = list(dict.fromkeys(answer.code for answer in reversed(step.answers)))[:2]
     _retain(run, step, [a for a in step.answers if a.used in attempts and a.code in codes][-ANSWERS_PER_STEP:])
@@ -134,7 +135,7 @@ def _replayed(run: Run, record: Record) -> None:
     answer = _answer(run, record)
     step = _visit(run, record, answer.outcome)
     answer.used, step.replayed, step.started, step.finished = run.attempt, True, answer.started, answer.finished
-    answer.checked, step.allowed, step.keep = run.seq, step.allowed and answer.owes, False
+    answer.checked, step.allowed, step.keep = run.seq, step.allowed and answer.owes, None
 
 
 def _delivered(run: Run, record: Record) -> None:
@@ -162,18 +163,22 @@ def _renamed(run: Run, record: Record) -> None:
 def _discarded(run: Run, record: Record) -> None:
     step = run.step(record["step"])
     run.dead += sum(checkpoint["size"] for checkpoint in step.checkpoints.values())
-    step.log, step.checkpoints, step.progress = f"calls:{step.key}:{run.seq}+", {}, None
+    step.log, step.checkpoints, step.progress, step.starts = f"calls:{step.key}:{run.seq}+", {}, None, []
     _retain(run, step, [])
 
 
 def _redo(run: Run, record: Record) -> None:
     _discarded(run, record)
     step = run.step(record["step"])
-    step.redo, step.keep, step.decisions = True, False, {}
+    step.redo, step.keep, step.decisions = True, None, {}
 
 
 def _keep(run: Run, record: Record) -> None:
-    run.step(record["step"]).keep = True
+    run.step(record["step"]).keep = Keep(**record["covers"]) if "covers" in record else None
+
+
+def _started_from(run: Run, record: Record) -> None:
+    run.step(record["step"]).starts.append(record)
 
 
 def _allowed(run: Run, record: Record) -> None:
@@ -271,6 +276,7 @@ _EFFECTS: dict[str, Callable[[Run, Record], None]] = {
     "discarded": _discarded,
     "redo": _redo,
     "keep": _keep,
+    "started-from": _started_from,
     "allowed": _allowed,
     "spent-allowance": _spent_allowance,
     "marked": _marked,

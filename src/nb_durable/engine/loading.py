@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from nb_durable.engine.archive import Archive
+from nb_durable.engine.run import Status
 from nb_durable.engine.runtime import Runtime
 from nb_durable.state import Unrestorable
 
@@ -14,9 +15,10 @@ def load_variables(runtime: Runtime, archive: Archive, keys: Iterable[str]) -> t
     names: dict[str, None] = {}
     problems = []
     for step in (archive.run.steps.get(key) for key in keys):
-        if not (step and step.answers):
+        settled = [answer for answer in step.answers if answer.outcome is not Status.STOPPED] if step else []
+        if not (step and settled):
             continue
-        recording = archive.recording(step.answers[-1].blob)
+        recording = archive.recording(settled[-1].blob)
         reads = [key.removeprefix("var:") for key in recording.inputs if key.startswith("var:")]
         reading = runtime.scope.read(runtime.analyse("\n".join(filter(str.isidentifier, reads))))
         try:

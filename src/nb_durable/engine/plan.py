@@ -180,7 +180,7 @@ class _Planner:
         if step.status is Status.RUNNING:
             return Verdict(Mark.RUN, _because("running", step), last), True
         used = next((answer for answer in step.answers if answer.finished == step.finished), None)
-        if used and not used.owes:
+        if used and not used.owes and used.outcome is not Status.STOPPED:
             past = Verdict(Mark.REPLAY, "replayed" if step.replayed else _because("ran", step) + " · recorded", used)
         elif step.status is Status.SKIPPED:
             past = Verdict(Mark.REPLAY, "skipped by --when")

@@ -37,6 +37,7 @@ class Answer:
     owes: bool = False  # deferred writes are unfinished
     files: bool = False  # it wrote files
     cheap: bool = False  # auto mode keeps it only for its values
+    disturbed: str = ""  # a variable of its that a subshell may have changed
 
     @property
     def seconds(self) -> float:
@@ -56,6 +57,16 @@ class Write:
     likeness: str  # shared by writes that differ only in times and random values
     blind: bool  # neither a lookup nor idempotence can settle a doubt
     receipt: str | None = None
+
+
+@dataclass
+class Keep:
+    """The differences that `%durable keep` named and accepted."""
+
+    code: str
+    tokens: dict[str, str | None]
+    cells: list[str]  # the digests of the notebook's cells at the time
+    any_variable: bool  # an edited cell above had yet to execute
 
 
 @dataclass
@@ -89,7 +100,11 @@ class Step:
     refused: bool = False  # it stopped to ask whether it may repeat writes
     allowed: bool = False
     redo: bool = False
-    keep: bool = False
+    keep: Keep | None = None
+    changed: list[str] = field(default_factory=list)  # the inputs for which it last did not replay
+    starts: list[Record] = field(
+        default_factory=list
+    )  # the code and variables of executions that left calls or checkpoints
 
 
 @dataclass

@@ -4,21 +4,26 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from nb_durable.engine import joining
 from nb_durable.engine.attempt import Attempt
+from nb_durable.engine.background import Background
 from nb_durable.engine.cells import Cell, Outline
 from nb_durable.engine.decide import shorten
 from nb_durable.engine.edits import Edits
 from nb_durable.engine.files import Ledger
 from nb_durable.engine.frame import IN_KERNEL, Frame, Present
+from nb_durable.engine.interrupts import Interrupts
+from nb_durable.engine.redone import Redone
 from nb_durable.engine.run import PLAIN, Answer, Record, Status
 from nb_durable.engine.screen import Screen
 from nb_durable.engine.slots import Slots
+from nb_durable.engine.subshells import Subshells
+from nb_durable.engine.usage import globals_behind, may_change
 from nb_durable.errors import DurableError, Problem, Refusal
 from nb_durable.journal import Store
 from nb_durable.observe import Observer, Seen, Watch
@@ -65,7 +70,8 @@ class Runtime:
     ) -> None:
         self.settings, self.namespace, self.store = settings, namespace, Store(settings)
         self.analyse, self.request, self.outline = analyse, request, outline
-        self.scope = Scope(namespace, hidden=hidden)
+        self.foreign: Container[str] = ()  # while a step is saved: the variables that a subshell bound
+        self.scope = Scope(namespace, hidden=lambda name: hidden(name) or name in self.foreign)
         self.observer = Observer(namespace, ignore=list(filter(None, [settings.state_dir, settings.mirror_folder])))
         self.orders = Orders()
         self.attempt: Attempt | None = None
@@ -77,7 +83,9 @@ class Runtime:
         self.headless = False
         self.budget = Present.budget
         self.steps_executed = 0
-        self.edits = Edits()
+        self.edits, self.redone = Edits(), Redone()
+        self.interrupts, self.background, self.subshells = Interrupts(), Background(namespace), Subshells(namespace)
+        self.visited: dict[str, tuple[float, Cell]] = {}  # when each step was last reached, and as what
         self.fresh = False  # the next join starts a run
         self._trail: list[tuple[str, Passage]] = []
         self._on_trail: dict[str, int] = {}
@@ -130,6 +138,7 @@ class Runtime:
             raise
         self.attempt, self.headless, self.fresh = attempt, request.headless, False
         self.edits.joined()
+        self.redone = Redone()
         self._trail = [(name, replace(passage, answer=None, paths=())) for name, passage in self._trail]
         self.notes += archive.reader.notes
         if attempt.run.attempt == 1:
@@ -173,11 +182,15 @@ class Runtime:
         try:
             self.end(Status.STOPPED)
         finally:
+            self.interrupts.close()
+            self.background.close()
             self.observer.close()
             self.scope.close()
 
     def arrive(self, cell: Cell) -> Passage:
         """A cell is about to execute. Going back to an earlier one takes the later ones off the trail."""
+        for other in self.subshells.take():
+            self.note_outside_code(other)
         name = cell.key if cell.options else cell.id or cell.key
         if name in self._on_trail and self._trail[-1][0] != name:
             if not cell.options or cell.auto:  # a step may be executed again for the sake of a cell just added
@@ -200,9 +213,28 @@ class Runtime:
         passage.answer, passage.paths = answer, paths
         self.ledger.advance(answer, paths)
 
-    def edited_since(self, seq: int) -> bool:
-        """Whether anyone has changed the notebook, or a file that a step read, since that record."""
-        return self.edits.since(seq, self.join().run, self.outline(), self._trail[-1][0])
+    def note_outside_code(self, cell: Cell) -> None:
+        """A console or a subshell has run this. It is no cell of the notebook, but what it sets is somebody's edit."""
+        self.scope.executing(cell.code)
+        self.scope.executed(cell.code)
+        if cell.code and not cell.ours and (cell.code.binds or may_change(cell.python, self.namespace)):
+            self.edits.note(cell)
+            self._trail.append(("", Passage(digest=cell.digest)))
+
+    def executed_cells(self) -> set[str]:
+        """The digests of the cells passed on the present way down the notebook."""
+        return {passage.digest for _, passage in self._trail if passage.digest}
+
+    def changed_from(self, key: str) -> set[str]:
+        """The variables that this step, or one passed since, has changed."""
+        answers = (passage.answer for _, passage in self._trail[self._on_trail.get(key, len(self._trail)) :])
+        return {name for answer in answers if answer for name in self.join().archive.recording(answer.blob).names}
+
+    def edited_since(self, seq: int, inputs: Iterable[str]) -> bool:
+        """Whether, since that record, anyone has edited the notebook or redone a step that feeds these inputs."""
+        return self.redone.explains(inputs, seq) or self.edits.since(
+            seq, self.join().run, self.outline(), self._trail[-1][0]
+        )
 
     def catch_up(self, attempt: Attempt) -> None:
         """Tell the run what happened in the plain cells since its last step."""
@@ -240,7 +272,14 @@ class Runtime:
             self.scope.executed(frame.cell.code)
             if self.attempt and not self.attempt.journal.failure:
                 self.pin(seen)
+                self.follow_redone(frame.cell, seen)
                 self.catch_up(self.attempt)
+
+    def follow_redone(self, cell: Cell, seen: Seen) -> None:
+        if self.redone and cell.code:
+            read = [f"var:{name}" for name in globals_behind(cell.code.reads, self.namespace)]
+            made = [f"var:{name}" for name in cell.code.binds | may_change(cell.python, self.namespace)]
+            self.redone.plain_cell_executed([*read, *seen.inputs], made)
 
     def pin(self, seen: Seen) -> None:
         """A cell that always executes used these files, so their writers cannot count on a later version."""

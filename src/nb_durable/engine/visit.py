@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 
-from nb_durable.engine import capture
+from nb_durable.engine import capture, keeping
 from nb_durable.engine.attempt import Collector
+from nb_durable.engine.background import Jobs
 from nb_durable.engine.cells import Cell, Options
 from nb_durable.engine.decide import OUTSIDE_KINDS, Cause, Mark, Verdict, decide, guard, kind_of, shorten, unreplayable
 from nb_durable.engine.forecast import Forecast
@@ -20,6 +22,7 @@ from nb_durable.engine.runtime import Runtime
 from nb_durable.engine.screen import Screen
 from nb_durable.engine.units import age
 from nb_durable.errors import DurableError, DurableStop, Problem
+from nb_durable.faults import contained
 from nb_durable.journal import NoRoom
 from nb_durable.observe import Command, Seen, Watch, current
 from nb_durable.redact import redact
@@ -40,7 +43,8 @@ class AtTheStep(Forecast):
         return capture.changed(self.recording(answer), answer.seq, self._reading, self.ledger)
 
     def rewritten(self, answer: Answer, paths: Collection[str]) -> bool:
-        return all(map(self._runtime.edits.made, paths)) and not self._runtime.edited_since(answer.seq)
+        keys = [f"file:{path}" for path in paths]
+        return all(map(self._runtime.edits.made, paths)) and not self._runtime.edited_since(answer.seq, keys)
 
 
 class Visit:
@@ -49,6 +53,7 @@ class Visit:
         self.attempt = attempt = runtime.rejoin()
         self.options = cell.options or Options()
         runtime.arrive(cell)
+        runtime.visited[cell.key] = time.time(), cell
         runtime.catch_up(attempt)
         if cell.key not in attempt.run.steps and (before := predecessor(attempt.archive, cell, runtime.outline())):
             attempt.record("renamed", step=cell.key, **{"from": before.key})
@@ -62,6 +67,10 @@ class Visit:
         self.first_seq = attempt.run.seq
         self.started = time.time()
         self.watch: Watch | None = None
+        self.fault: str | None = None  # a failure of our own, for which it is not recorded
+        self._asked_at: int | None = None
+        self._start_noted = False
+        self._loose_work: str | None = None
         self.bases: list[Basis] = []
         self._marks: list[str] = []
         self._word_spent = False
@@ -69,14 +78,36 @@ class Visit:
         self._names = {"step": cell.key, "label": cell.label, "cell": cell.id}
 
     @property
+    def variables(self) -> dict[str, str | None]:
+        """Those that the step began with, as inputs."""
+        keys = [] if self.fault else [f"var:{name}" for name in self.reading.variables]
+        return {key: self.reading.token(key) for key in keys}
+
+    @property
     def given(self) -> str:
-        """A digest of the variables that the step began with."""
-        tokens = [self.reading.token(f"var:{name}") for name in self.reading.variables]
-        return self.attempt.journal.digest(repr(tokens).encode())
+        return self.attempt.journal.digest(repr([*self.variables.values()]).encode())
+
+    def note_fault(self, fault: str) -> None:
+        self.fault = self.fault or fault
+
+    def note_start(self) -> None:
+        """A call or a checkpoint is being recorded. `keep` may later have to say how they are out of date."""
+        if not (self._start_noted or self.fault):
+            self._start_noted, start = True, {"code": self.cell.digest, "inputs": self.variables}
+            if not any(start.items() <= earlier.items() for earlier in self.step.starts):
+                self.attempt.event("started-from", step=self.step.key, **start)
 
     def decide(self) -> Verdict:
+        with contained(self.note_fault):
+            return self._decide()
+        self._execute_because("its inputs could not be checked", Cause.NATURE)
+        return self.verdict
+
+    def _decide(self) -> Verdict:
         assert self.cell.code
         self.reading = self.runtime.scope.read(self.cell.code)
+        if self.step.keep and (other := keeping.review(self.runtime, self.step, self.cell, self.reading)):
+            self.frame.note(f"`keep` did not cover this: {other}")
         self._world = AtTheStep(self.runtime, self.cell, self.reading)
         options = self.options
         # New values are not worth repeating a write for.
@@ -107,7 +138,8 @@ class Visit:
             return None
         if kept:
             flags = {"owes": answer.owes, "marks": self.step.marks, "unsandboxed": self.step.unsandboxed}
-            self._settled(kept, answer.outcome, answer.started, answer.finished, answer.size, **flags)
+            outcome = Status.FAILED if recording.error else Status.COMPLETED
+            self._settled(kept, outcome, answer.started, answer.finished, answer.size, **flags)
             answer = self.step.answers[-1]
             self.verdict = replace(self.verdict, answer=answer)
         if recording.budget is not None:
@@ -140,7 +172,7 @@ class Visit:
             raise self._may_repeat(f"must execute again: {verdict.reason}")
         if answer and verdict.cause is Cause.DRIFT and not runtime.headless:
             costly = answer.seconds > runtime.settings.costly_after or any(step.spend.values())
-            if costly and not runtime.edited_since(answer.seq):
+            if costly and not runtime.edited_since(answer.seq, verdict.changed):
                 cost = f"took {age(answer.seconds)}" + " and has spend" * any(step.spend.values())
                 remedy = f"Run `%durable keep {step.key}` to use its record, or `%durable redo {step.key}`."
                 raise self._costly(f"{cost}, and {verdict.reason} although nobody edited anything", remedy)
@@ -175,9 +207,19 @@ class Visit:
         # Nobody asked for a cheap cell's values to expire, and an edit to its code shows as a new cell.
         meant = not self.cell.auto or self.again or self.step.redo or verdict.changed
         if verdict.cause is Cause.EDIT and meant:
-            runtime.edits.last = self.attempt.run.seq
+            self._asked_at = self.attempt.run.seq
         facts = {"auto": self.cell.auto, "text": "" if self.options.name else self.cell.gist}
-        self.attempt.event("began", reason=redact(verdict.reason), **facts, **self._names)
+        self.attempt.event("began", reason=redact(verdict.reason), **facts, **self._names, **self._changed)
+        if not self.fault:
+            with contained(self.note_fault):
+                self._take_baseline()
+        self._start()
+
+    @property
+    def _changed(self) -> dict[str, object]:
+        return {"changed": list(self.verdict.changed)} if hasattr(self, "verdict") and self.verdict.changed else {}
+
+    def _take_baseline(self) -> None:
         self.bases = bases(self)
         self.reading.begin()
         if self.options.retries:
@@ -186,14 +228,18 @@ class Visit:
                 self._rollback, self.attempt.held = self.reading.snapshot(sink), sink.refs
             except NoRoom as error:  # the first try needs no way back
                 self.frame.note(f"it cannot be retried: {error}")
-        self._start()
 
     def _start(self) -> None:
         self.started = time.time()
         if self.options.writes:
             self._mark("is declared `--writes`")
         self.runtime.changed()
-        self.watch = capture.watch(self.runtime, self.cell, self.reading, self._mark, self.options.watch)
+        if not self.fault:
+            with contained(self.note_fault):
+                self.watch = capture.watch(self.runtime, self.cell, self.reading, self._mark, self.options.watch)
+        # Its writes are marked, whatever else has failed.
+        self.watch = self.watch or self.runtime.observer.watch(digest=None, on_mark=self._mark, only=())
+        self._jobs = Jobs(self.runtime.background)
         self.watch.on_command = self._note_command
 
     def _mark(self, what: str) -> None:
@@ -225,8 +271,31 @@ class Visit:
         self.frame = self.runtime.frame = Frame(self.runtime, self.cell, self.screen, self)
         self._start()
 
+    def _used(self) -> set[str]:
+        assert self.cell.code
+        return {*self.reading.variables, *self.cell.code.binds}
+
+    def is_disturbed(self) -> bool:
+        return bool(self.runtime.subshells.meddled(used := self._used(), used))
+
+    @contextmanager
+    def without_foreign_variables(self) -> Iterator[None]:
+        self.runtime.foreign = self.runtime.subshells.bound() - self._used()
+        try:
+            yield
+        finally:
+            self.runtime.foreign = ()
+
     def changes(self, extra: Mapping[str, object], *, completed: bool) -> Changes:
-        return self.reading.changes(extra=extra, drop=self.options.drop, completed=completed)
+        unfinished = self._jobs.unfinished()  # first, since it may end while the changes are worked out
+        with self.without_foreign_variables():
+            changes = self.reading.changes(extra=extra, drop=self.options.drop, completed=completed)
+        if unfinished:
+            self._loose_work = f"{unfinished} when it ended (wait for it in the step)"
+        else:
+            self._loose_work = self._jobs.fed(self._used(), changes.names)
+        self._disturbed = self.runtime.subshells.meddled(self._used(), changes.names)
+        return changes
 
     def settle(self, changes: Changes, seen: Seen, facts: Recording, finished: float, *, cheap: bool) -> str | None:
         """Record this execution. Returns why it will not replay, if that is known already."""
@@ -234,8 +303,12 @@ class Visit:
         recording = capture.save(facts, changes, seen, sink, self.screen.outputs())
         recording.dropped, recording.deferred = list(self.options.drop), self.frame.deferred
         recording.budget = self.frame.budget
-        outcome = Status.FAILED if facts.error else Status.COMPLETED
+        if self._loose_work:
+            recording.live = {**recording.live, "": self._loose_work}
+        interrupted = self.runtime.interrupts.pending
+        outcome = Status.STOPPED if interrupted else Status.FAILED if facts.error else Status.COMPLETED
         flags = {
+            "disturbed": self._disturbed,
             "owes": bool(recording.deferred),
             "cheap": cheap,
             "marks": self._marks,
@@ -245,9 +318,13 @@ class Visit:
         self._settled(recording, outcome, self.started, finished, sink.size, **flags)
         self.answer = self.step.answers[-1]
         self.runtime.passed(self.answer)
+        made = [*(f"var:{name}" for name in recording.names), *(f"file:{path}" for path in recording.wrote)]
+        self.runtime.redone.step_executed(recording.inputs, made, self._asked_at)
         self.disown_files()
         self.attempt.held = []
         self.attempt.give_back()
+        if self._disturbed:
+            return f"a subshell may have changed `{self._disturbed}`; `%durable keep {self.step.key}` accepts that"
         return unreplayable(recording, self.options, self._world)
 
     def _settled(
@@ -276,6 +353,7 @@ class Visit:
         if self._marks:
             self.runtime.note_plain_write(self.cell, self._marks[0])
         self.runtime.pin(seen)
+        self.runtime.follow_redone(self.cell, seen)
 
     def leave(
         self, status: Status, error: str | None = None, *, refused: bool = False, seen: Seen | None = None
@@ -285,4 +363,6 @@ class Visit:
             self.runtime.passed(None, tuple(seen.wrote))
             self.runtime.scope.executing(self.cell.code)
             self.runtime.scope.executed(self.cell.code)
-        self.attempt.event("left", status=status, error=error, refused=refused, **self._names)
+            binds = self.cell.code.binds if self.cell.code else ()
+            self.runtime.redone.step_executed(self.variables, [f"var:{name}" for name in binds], self._asked_at)
+        self.attempt.event("left", status=status, error=error, refused=refused, **self._names, **self._changed)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from nb_durable.engine import joining
+from nb_durable.engine import joining, keeping
 from nb_durable.engine.archive import inspect
 from nb_durable.engine.attempt import Attempt
 from nb_durable.engine.decide import Mark
@@ -100,10 +100,14 @@ def _redo(extension: Extension, step: str) -> str:
 
 
 def _keep(extension: Extension, step: str) -> str:
-    """Accept the step's record, calls and checkpoints although they are out of date."""
+    """Accept the step's record, calls and checkpoints although they are out of date. Says what differs."""
     attempt, row = _joined(extension, step)
-    attempt.record("keep", step=row.key)
-    return f'"{row.name}" will use what it has recorded next time.'
+    runtime, outline = extension.runtime, extension.notebook.outline()
+    saved = outline.cells[outline.positions[row.key]] if outline and row.key in outline.positions else None
+    reached_at, reached = runtime.visited.get(row.key, (0.0, None))
+    cell = reached if saved is None or reached_at > extension.notebook.saved_at else saved
+    accepted = keeping.accept(runtime, attempt.run.step(row.key), cell, fed_by_an_edit=row.doubtful)
+    return f'"{row.name}" will use what it has recorded, although {accepted}.'
 
 
 def _allow(extension: Extension, name: str | None = None) -> str:

@@ -20,9 +20,10 @@ from nb_durable.engine.visit import Visit
 from nb_durable.engine.writes import deliver
 from nb_durable.engine.writes.outbox import Outbox
 from nb_durable.errors import Problem, Refusal
+from nb_durable.faults import contained, describe_fault
 from nb_durable.journal import NoRoom
 from nb_durable.kernel import configuration
-from nb_durable.kernel.failures import Interrupts, clear, describe, error_of, fail
+from nb_durable.kernel.failures import clear, describe, error_of, fail
 from nb_durable.kernel.report import Report
 from nb_durable.kernel.screen import Screen
 from nb_durable.observe import Seen
@@ -44,12 +45,6 @@ class Driver:
         self._facts = Recording()
         self._executed = self._rehearsal = False
         self._finished = self._importing = 0.0
-        self._interrupts = Interrupts()
-
-    @property
-    def interrupted(self) -> bool:
-        """Even if its code swallowed that, as a `!` command does."""
-        return self._interrupts.seen
 
     async def run(self, nodes: list[ast.stmt], body: Body) -> None:
         """All that happens before IPython's own hooks, which may still draw figures."""
@@ -84,9 +79,10 @@ class Driver:
                 extra = visit.restore(lambda: configuration.apply(self._shell, recording.magics))
         if extra is None:
             return False
-        self._present(outputs, extra, clear=False)
+        with contained(visit.frame.note):
+            self._present(outputs, extra, clear=False)
         try:
-            if answer.outcome is Status.COMPLETED:
+            if not recording.error:
                 conditions.verify(visit, afresh=False)
         except conditions.CheckFailed as error:
             if not visit.options.allow_fail:
@@ -128,7 +124,7 @@ class Driver:
                 clear(self._result)
             self._screen.open_cell(record=True)
             error = await self._try(nodes, body)
-            if not isinstance(error, Exception) or isinstance(error, Refusal):
+            if not isinstance(error, Exception) or isinstance(error, Refusal) or self._runtime.interrupts.pending:
                 break
         if error and not (visit.options.allow_fail and isinstance(error, Exception) and not isinstance(error, Refusal)):
             raise error
@@ -145,10 +141,11 @@ class Driver:
         # In auto mode the cell may be a `!vim`, which needs the terminal.
         piping = nullcontext() if visit.cell.auto else self._screen.piping()
         try:
-            with self._interrupts, magics, piping, deadline(visit.options.timeout, f'step "{visit.cell.label}"'):
+            with magics, piping, deadline(visit.options.timeout, f'step "{visit.cell.label}"'):
                 await (self._time_imports(nodes, body) if visit.cell.auto else body(nodes, True))
             self._finished = time.time()
-            visit.frame.audit()
+            with contained(visit.note_fault):
+                visit.frame.audit()
             if not error_of(self._result):
                 conditions.verify(visit, afresh=True)
         except Exception as error:
@@ -176,7 +173,9 @@ class Driver:
             return
         try:
             with self._quiet():
-                seen = self._visit.stop_watching()
+                seen = Seen()
+                with contained(self._visit.note_fault):
+                    seen = self._visit.stop_watching()
                 if self._visit.frame.deferred:
                     self._visit.frame.part(Outbox).vet_deferred()
                 self._settle(seen)
@@ -187,9 +186,11 @@ class Driver:
 
     def _settle(self, seen: Seen) -> None:
         visit, facts, report = self._visit, self._facts, self._report
-        if self.interrupted:
-            return self._unrecorded(seen, "it was interrupted", Status.STOPPED)
         cheap = visit.cell.auto and self._finished - visit.started - self._importing <= WORTH_RECORDING
+        if visit.fault:
+            return self._unrecorded(seen, visit.fault)
+        if cheap and self._runtime.interrupts.pending:
+            return visit.leave(Status.STOPPED, seen=seen)
         extra = {} if self._result.result is None else {"result": self._result.result}
         if seen.commands and "_exit_code" in self._shell.user_ns:
             extra["exit_code"] = self._shell.user_ns["_exit_code"]
@@ -210,7 +211,7 @@ class Driver:
         except Refusal:
             raise
         except Exception as error:  # the work is done, and must not be failed for want of a record
-            self._unrecorded(seen, str(error) if isinstance(error, NoRoom) else describe(error), Status.COMPLETED)
+            self._unrecorded(seen, str(error) if isinstance(error, NoRoom) else describe_fault(error))
         return None
 
     def _put_back(self, values: str) -> bool:
@@ -227,15 +228,13 @@ class Driver:
         self._report.put_back()
         return True
 
-    def _unrecorded(self, seen: Seen, why: str, status: Status) -> None:
-        self._visit.leave(status, seen=seen)
+    def _unrecorded(self, seen: Seen, why: str) -> None:
+        self._visit.leave(Status.STOPPED if self._runtime.interrupts.pending else Status.COMPLETED, seen=seen)
         self._report.unrecorded = why
-        if status is Status.STOPPED:
-            self._visit.frame.deferred.clear()
 
     def _deliver(self) -> None:
         visit = self._visit
-        if not visit.frame.deferred:
+        if not visit.frame.deferred or (self._executed and self._runtime.interrupts.pending):
             return
         self._runtime.scope.executing(None)
         try:

@@ -68,6 +68,7 @@ class Endings:
 
     def _on_shutdown(self, *args: Any, **kwargs: Any) -> Any:
         """Comes on the control thread. A cell that is still executing keeps the run until the process is gone."""
+        self._runtime.interrupts.shut_down()
         self._end()
         return self._shut_down(*args, **kwargs)
 

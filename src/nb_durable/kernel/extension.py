@@ -22,9 +22,12 @@ from nb_durable.engine.parameters import values_in
 from nb_durable.engine.plan import Plan, make_plan
 from nb_durable.engine.run import Status
 from nb_durable.engine.runtime import KeyCompleted, Runtime
-from nb_durable.errors import Refusal
+from nb_durable.engine.subshells import in_subshell, outside_notebook
+from nb_durable.errors import DurableStop, Problem, Refusal
+from nb_durable.faults import contained, describe_fault
 from nb_durable.kernel import header
 from nb_durable.kernel.board import Board
+from nb_durable.kernel.clients import Clients
 from nb_durable.kernel.driver import Body, Driver
 from nb_durable.kernel.endings import Endings
 from nb_durable.kernel.failures import error_of, fail
@@ -86,6 +89,7 @@ class Extension:
         asked = self.notebook.request().get("content", {})
         # Some clients keep even the notebook's own cells out of the history.
         self._historyless = not (asked.get("silent") or asked.get("store_history", True))
+        self._clients = Clients(self.notebook.request())
         self._closed = False
         self._finish: Callable[[], None] | None = None
         self._result: Any = None
@@ -197,6 +201,8 @@ class Extension:
 
         if self._closed or result is None:
             return await body(nodes, True)
+        if in_subshell():
+            return await self._in_subshell(nodes, body, result)
         self._depth += 1
         try:
             if self._depth == 1:
@@ -212,6 +218,17 @@ class Extension:
                 self.shell.events.unregister("post_execute", self._after)
                 self.shell.events.register("post_execute", self._after)
 
+    async def _in_subshell(self, nodes: list[ast.stmt], body: Body, result: Any) -> bool:
+        """On a thread of its own, perhaps beside a running cell, whose state it must leave alone."""
+        cell, token = self._cell(result.info), outside_notebook.set(True)
+        try:
+            if cell.options:
+                self.screen.say("A subshell is no part of the notebook, so `%%step` executes as plain code here.")
+            with self.runtime.observer.quiet(), self.runtime.subshells.executing(cell):
+                return await body(nodes, True)
+        finally:
+            outside_notebook.reset(token)
+
     async def _dispatch(self, nodes: list[ast.stmt], body: Body, result: Any) -> None:
         info, runtime = result.info, self.runtime
         cell = self._cell(info)
@@ -220,6 +237,13 @@ class Extension:
             self._finish = lambda: runtime.scope.executed(cell.code)
             await body(nodes, True)
             return
+        request = self.notebook.request()
+        if self._clients.is_console(request, cell, self.notebook.known, auto=self.auto):
+            self._finish = lambda: runtime.note_outside_code(cell)
+            runtime.scope.executing(cell.code)
+            await body(nodes, True)
+            return
+        runtime.interrupts.cell_requested(self._clients.sent_at(request))
         self.notebook.executed.append(info.raw_cell)
         self.endings.busy = True
         try:
@@ -228,11 +252,23 @@ class Extension:
             self._already_done(done.args[0])
         except (Refusal, KeyboardInterrupt) as error:
             fail(self.shell, result, error)
+        except Exception as error:
+            await self._without_us(cell, describe_fault(error), nodes, body, result)
         else:
             if driver:
                 await driver.run(nodes, body)
             elif not self.completed or cell.ours:
                 await body(nodes, True)
+
+    async def _without_us(self, cell: Cell, fault: str, nodes: list[ast.stmt], body: Body, result: Any) -> None:
+        """After a failure of our own the cell executes as plain code, unless that could repeat a write."""
+        attempt = self.runtime.attempt
+        if cell.options and attempt and attempt.run.wrote:
+            message = f"it is unknown whether this step has written before, since {fault}."
+            return fail(self.shell, result, DurableStop(Problem.MAY_REPEAT_WRITES, message))
+        self.runtime.notes.append(f"Not recorded: {fault}.")
+        await body(nodes, True)
+        return None
 
     def _start(self, cell: Cell, result: Any) -> Driver | None:
         runtime, driver = self.runtime, None
@@ -263,11 +299,14 @@ class Extension:
         return driver
 
     def _after(self) -> None:
-        if self._depth:
+        if self._depth or (in_subshell() and self.endings.busy):
             return
-        finish, self._finish = self._finish, None
+        finish = None
+        if not in_subshell():
+            finish, self._finish = self._finish, None
         if finish:
-            finish()
+            with contained(self.screen.say):
+                finish()
         else:  # a widget's callback
             self.runtime.scope.executing(None)
             self.runtime.scope.executed(None)
@@ -280,15 +319,17 @@ class Extension:
             elif runtime.frame:
                 runtime.notes += remarks(runtime.frame)
                 if not error_of(result):
-                    runtime.frame.audit()
+                    with contained(runtime.notes.append):
+                        runtime.frame.audit()
             else:
                 runtime.scope.executed(cell.code)
         except Refusal as refusal:
             fail(self.shell, result, refusal)
         try:
             with runtime.observer.quiet():
-                runtime.leave()
-                swallowed = KeyboardInterrupt() if driver and driver.interrupted else None
+                with contained(runtime.notes.append):
+                    runtime.leave()
+                swallowed = KeyboardInterrupt() if runtime.interrupts.pending else None
                 self.endings.after_cell(swallowed or error_of(result))
                 self.board.refresh()
         except Refusal as refusal:
@@ -300,6 +341,8 @@ class Extension:
     def _after_syntax_error(self, result: Any) -> None:
         """Such a cell never reaches `_route`, but it has failed all the same."""
         if result is None or result is self._result or self._depth or result.success or result.info.silent:
+            return
+        if in_subshell():
             return
         self.notebook.executed.append(result.info.raw_cell)
         cell = self.sources.cell(result.info.raw_cell)

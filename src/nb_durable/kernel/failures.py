@@ -1,9 +1,7 @@
-"""Failing a cell, clearing its failure, and noticing an interrupt that its code swallowed."""
+"""Failing a cell, and clearing its failure."""
 
 from __future__ import annotations
 
-import signal
-import threading
 from typing import Any
 
 from nb_durable.errors import Refusal
@@ -35,25 +33,3 @@ def clear(result: Any) -> None:
 def describe(error: BaseException) -> str:
     text = str(error) if isinstance(error, Refusal) else f"{type(error).__name__}: {error}".removesuffix(": ")
     return redact(text)[:_LONGEST]
-
-
-class Interrupts:
-    """`!` commands and some libraries catch KeyboardInterrupt and go on, which must not pass for a whole execution."""
-
-    def __init__(self) -> None:
-        self.seen = False
-        self._previous: Any = None
-
-    def __enter__(self) -> None:
-        self._previous = signal.getsignal(signal.SIGINT)
-        if callable(self._previous) and threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGINT, self._note)
-
-    def __exit__(self, *error: object) -> None:
-        if signal.getsignal(signal.SIGINT) == self._note:
-            signal.signal(signal.SIGINT, self._previous)
-
-    def _note(self, number: int, frame: Any) -> None:
-        __tracebackhide__ = True
-        self.seen = True
-        self._previous(number, frame)

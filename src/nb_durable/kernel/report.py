@@ -76,6 +76,9 @@ class Report:
             return self._say("unrecorded", "⚠", f"not recorded: {self.unrecorded}", loud=True)
         if self.silent or not visit.answer:
             return self.gave_up()
+        if visit.answer.outcome is Status.STOPPED:
+            advice = f"if you stopped it early on purpose, `%durable keep {visit.step.key}` accepts it as it is"
+            return self._say("unrecorded", "⚠", "not settled, since it ran on after an interrupt", advice, loud=True)
         what = "recorded its allowed failure" if visit.answer.outcome is Status.FAILED else "recorded"
         words, more = f"{what} ({size(visit.answer.size)})", self._failed_commands()
         if verdict.cause is not Cause.UNSETTLED or verdict.reason != "not run yet":

@@ -27,8 +27,8 @@ class Controls:
         self._drawing = False
         self._step = self._make(ipywidgets.Dropdown, description="Step")
         self._step.observe(self._pick, "value")
-        self._redo = self._button("Redo", "Forget this step's record, so that it executes next time", self._ask_redo)
-        self._keep = self._button("Keep", "Use this step's record although it is out of date", self._press_keep)
+        # A press that is made during Run All arrives when that has ended, and the dropdown may have moved on by then.
+        self._buttons: dict[str, tuple[Any, Any]] = {}  # so each step has its own Redo and Keep
         self._allow = self._button("Allow repeat writes", "Let this step execute once more", self._ask_allow, "warning")
         self._refresh = self._button("Refresh", "Look at the saved notebook and the inputs again", lambda: press([]))
         self._refresh.add_class("nbd-apart")
@@ -66,11 +66,11 @@ class Controls:
         rows = self._rows = {row.key: row for row in plan.rows}
         urgent = min(plan.rows, key=lambda row: (row.mark is not Mark.WARN, not row.ahead), default=None)
         options = tuple((f"{row.number}  {row.name}", row.key) for row in plan.rows)
-        self._drawing = True
+        self._picked, self._drawing = self._picked if self._picked in rows else "", True
         try:
             if options != self._step.options:
                 self._step.options = options
-            self._step.value = self._picked if self._picked in rows else urgent and urgent.key
+            self._step.value = self._picked or (urgent and urgent.key)
         finally:
             self._drawing = False
         self._offer()
@@ -95,20 +95,37 @@ class Controls:
 
     def _offer(self) -> None:
         row, allow = self._row, [self._allow] if self._warned else []
-        self._redo.disabled = not (row and row.started)
-        self._keep.disabled = not (row and (row.seconds or row.progress))
-        self._actions.children = [self._step, self._redo, self._keep, *allow, self._refresh, self._new]
+        own = self._buttons_for(row) if row else ()
+        self._actions.children = [self._step, *own, *allow, self._refresh, self._new]
 
-    def _press_keep(self) -> None:
-        self._picked = self._step.value  # or the second half of a double click would keep the next step
-        self._press(["keep", self._picked])
+    def _buttons_for(self, row: Row) -> tuple[Any, Any]:
+        if (key := row.key) not in self._buttons:
+            forget, accept = f'Forget what "{row.name}" has recorded', f'Use the record of "{row.name}"'
+            self._buttons[key] = (
+                self._button("Redo", f"{forget}, so that it executes next time", lambda: self._ask_redo(key)),
+                self._button("Keep", f"{accept} although it is out of date", lambda: self._press_keep(key)),
+            )
+        redo, keep = self._buttons[key]
+        redo.disabled, keep.disabled = not row.started, not (row.seconds or row.progress)
+        return redo, keep
 
-    def _ask_redo(self) -> None:
-        row, self._picked = self._rows[self._step.value], self._step.value
-        if row.seconds > _COSTLY or row.progress or row.spend:
-            self._ask(f'Forget what "{row.name}" has recorded? That cannot be undone.', "redo", row.key)
-        else:
-            self._press(["redo", row.key])
+    def _aim(self, key: str) -> Row | None:
+        """The pressed button's step, unless the user had just chosen another and the buttons had yet to follow."""
+        if key not in self._rows or self._picked not in ("", key):
+            self.say("That press was for a step that is no longer chosen. Press again.")
+            return None
+        self._picked = self._step.value = key  # or the second half of a double click would act on the next step
+        return self._rows[key]
+
+    def _press_keep(self, key: str) -> None:
+        if self._aim(key):
+            self._press(["keep", key])
+
+    def _ask_redo(self, key: str) -> None:
+        if (row := self._aim(key)) and (row.seconds > _COSTLY or row.progress or row.spend):
+            self._ask(f'Forget what "{row.name}" has recorded? That cannot be undone.', "redo", key)
+        elif row:
+            self._press(["redo", key])
 
     def _ask_allow(self) -> None:
         if row := self._warned:

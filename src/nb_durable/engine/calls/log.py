@@ -11,15 +11,19 @@ from typing import Any, cast
 
 from xxhash import xxh3_128_hexdigest
 
+from nb_durable.engine.attempt import Attempt
 from nb_durable.engine.calls.draws import Draws
 from nb_durable.engine.calls.held import Held, Holder, Kind, set_streams
 from nb_durable.engine.calls.reach import CONSTANT, Reach
 from nb_durable.engine.frame import Frame
 from nb_durable.engine.nature import name_of
 from nb_durable.engine.recording import rebased
+from nb_durable.engine.run import Step
 from nb_durable.engine.slots import Nest, Slot, current_nest
 from nb_durable.engine.spend import require_funds
+from nb_durable.engine.units import is_expired
 from nb_durable.errors import DurableStop, Problem
+from nb_durable.faults import contained
 from nb_durable.observe import ABSENT, Seen
 from nb_durable.state import Unrestorable, Unsaveable
 
@@ -53,6 +57,13 @@ class Call:
         return self.value
 
 
+def outside_inputs(attempt: Attempt, step: Step) -> dict[str, str] | None:
+    """What the step's recorded calls read outside the process. None: it has no recorded calls."""
+    entries: list[Entry] = [pickle.loads(data) for data in attempt.journal.entries(step.log)]
+    facts = (rebased(entry[5], attempt.archive.workspace) for entry in entries)
+    return {key: token for each in facts for key, token in each.get("inputs", {}).items()} if entries else None
+
+
 class CallLog:
     def __init__(self, frame: Frame) -> None:
         self.frame, self._runtime, self._attempt = frame, frame.runtime, frame.attempt
@@ -70,14 +81,14 @@ class CallLog:
 
     def load(self) -> None:
         ttl = self.frame.visit.options.ttl if self.frame.visit else None
-        oldest = 0 if ttl is None else time.time() - ttl
+        now = time.time()
         with self._runtime.observer.quiet():
             for data in self._attempt.journal.entries(self._step.log):
                 key, loose, at, _, _, facts = pickle.loads(data)
                 if not key:
                     self._restless.add(facts["restless"])
                     self._forget(facts["void"])
-                elif at >= oldest:
+                elif not is_expired(at, ttl, now):
                     self._earlier[key] = data
                     if self._keep:
                         self._earlier[loose] = data
@@ -94,9 +105,26 @@ class CallLog:
         draws: bool = True,
     ) -> Call:
         """`here`: this thread or task will make it, not an executor. `draws`: what is drawn meanwhile is its doing."""
-        ordered = here and self.frame.ordered
-        call, namespace = Call(name_of(function)), self._runtime.namespace
-        reach = Reach(namespace)
+        call = Call(name_of(function))
+        with contained(self.note_fault):
+            return self._identify(call, function, args, kwargs, here and self.frame.ordered, draws)
+        call.void, call.looked, call.key, call.loose = True, {}, "", ""
+        call.slot = self.frame.slots.take(f"unidentified {call.name}")
+        return call
+
+    def note_fault(self, fault: str) -> None:
+        self.frame.note(f"calls were not recorded: {fault}")
+
+    def _identify(
+        self,
+        call: Call,
+        function: Callable[..., Any],
+        args: Sequence[object],
+        kwargs: Mapping[str, object],
+        ordered: bool,
+        draws: bool,
+    ) -> Call:
+        reach = Reach(self._runtime.namespace)
         reach.add("", function)
         trusted: list[Held] = []
         digest = self._digest(call, reach, trusted, ordered, False)
@@ -188,6 +216,12 @@ class CallLog:
     def keep(
         self, call: Call, drawn: dict[str, object] | None = None, nest: Nest | None = None, seen: Seen | None = None
     ) -> None:
+        if self._runtime.interrupts.pending:  # the function may have swallowed it, and returned half an answer
+            return
+        with contained(self.note_fault):
+            self._record(call, drawn, nest, seen)
+
+    def _record(self, call: Call, drawn: dict[str, object] | None, nest: Nest | None, seen: Seen | None) -> None:
         facts: dict[str, Any] = {}
         if call.draws or drawn:
             self._note_streams(call, drawn or {}, facts)
@@ -202,6 +236,8 @@ class CallLog:
         except Unsaveable as error:
             return self.frame.note(f"calls to `{call.name}` are not recorded: {error}. Have it return plain data")
         if not call.void:
+            if self.frame.visit:
+                self.frame.visit.note_start()
             data = self._append((call.key, call.loose, time.time(), call.raised, result, facts))
             self.frame.has_new_calls = True
             if current_nest.get():  # the call around it may yet fail, and be made again

@@ -15,6 +15,7 @@ from nb_durable.engine.frame import current_frame, warn_if_unrecorded
 from nb_durable.engine.nature import decorate, finish, is_async, is_generator, name_of
 from nb_durable.engine.slots import Nest, current_nest
 from nb_durable.errors import DurableError, Problem
+from nb_durable.faults import contained
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -153,6 +154,7 @@ class _Try:
             frame.slots.release(nest.slots)
         elif not settled:
             frame.slots.give_up(pending.slot, nest.slots)
-        drawn = log.holder.exit(pending.name, pending.looked) if pending.looked else None
-        if settled and not nest.stopped:
-            log.keep(pending, drawn, nest, seen)
+        with contained(log.note_fault):
+            drawn = log.holder.exit(pending.name, pending.looked) if pending.looked else None
+            if settled and not nest.stopped:
+                log.keep(pending, drawn, nest, seen)

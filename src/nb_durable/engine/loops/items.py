@@ -9,6 +9,7 @@ from typing import Any
 import xxhash
 
 from nb_durable.engine.calls.reach import CONSTANT
+from nb_durable.faults import contained
 from nb_durable.state import Scope
 
 _WRAPPERS = (enumerate, zip)
@@ -19,6 +20,7 @@ class Items:
 
     def __init__(self, iterable: Any) -> None:
         self.done = 0
+        self.fault: str | None = None  # of our own, in looking at an item
         self.iterable = iterable
         self.iterator: Iterator[Any] = iter(iterable)
 
@@ -84,13 +86,18 @@ class Produced(Items):
             yield item
 
     def was_changed(self) -> bool:
-        return self._last is not None and self._scope.fingerprint(self._last[0]) != self._last[1]
+        return self._last is not None and self._fingerprint(self._last[0]) != self._last[1]
 
     def summary(self) -> str:
         return f"{self.done} {self._hash.hexdigest()}"
 
+    def _fingerprint(self, item: object) -> str:
+        with contained(lambda fault: setattr(self, "fault", fault)):
+            return self._scope.fingerprint(item)
+        return "unknown"
+
     def _note(self, item: object) -> str:
-        token = f"{item}," if type(item) is int else self._scope.fingerprint(item)
+        token = f"{item}," if type(item) is int else self._fingerprint(item)
         self._hash.update(token.encode())
         return token
 

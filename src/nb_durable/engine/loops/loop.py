@@ -11,12 +11,14 @@ from typing import Any, Generic, TypeVar
 
 from xxhash import xxh3_128_hexdigest
 
+from nb_durable.engine.background import Jobs
 from nb_durable.engine.frame import Frame, current_frame
 from nb_durable.engine.loops.checkpoint import Checkpoint
 from nb_durable.engine.loops.code import drives_a_for, place_of
 from nb_durable.engine.loops.items import Items, items_of
 from nb_durable.engine.nature import library_of
 from nb_durable.errors import DurableError, DurableStop, Problem
+from nb_durable.faults import contained
 from nb_durable.state import Unrestorable
 
 T = TypeVar("T")
@@ -72,12 +74,15 @@ class Loops:
 
     def run(self, iterable: Any, every: int | None, line: int, has_bar: bool) -> Iterator[Any]:
         __tracebackhide__ = True
-        if self._active:  # the outer loop's checkpoints cover this one
+        visit, began, checkpoint = self._visit, time.perf_counter(), None
+        if not (self._active or visit.fault):  # an outer loop's checkpoints cover this one
+            basis = next((basis for basis in visit.bases if line in basis.prefix.lines), visit.bases[-1])
+            with contained(lambda fault: self._frame.note(f"the loop makes no checkpoints: {fault}")):
+                checkpoint = Checkpoint(self._frame, visit, basis, self._count, self._above)
+        if checkpoint is None:
             yield from iterable
             return
-        visit, began = self._visit, time.perf_counter()
-        basis = next((basis for basis in visit.bases if line in basis.prefix.lines), visit.bases[-1])
-        checkpoint = Checkpoint(self._frame, visit, basis, self._count, self._above)
+        self._jobs = Jobs(visit.runtime.background)
         self._spent += (looking := time.perf_counter() - began)
         self._cost = max(self._cost, _WRITE_TO_LOOK * looking)
 
@@ -99,8 +104,11 @@ class Loops:
     def _resume(self, checkpoint: Checkpoint, items: Items) -> None:
         if not checkpoint.done:
             return
-        if obstacle := checkpoint.obstacle():
-            return self._frame.note(f"the loop started over: {obstacle}")
+        obstacles: list[str | None] = []
+        with contained(obstacles.append):
+            obstacles.append(checkpoint.obstacle())
+        if obstacles[0]:
+            return self._frame.note(f"the loop started over: {obstacles[0]}")
         items.skip(checkpoint.done)
         try:
             checkpoint.restore(items)
@@ -141,7 +149,15 @@ class Loops:
 
     def _save(self, checkpoint: Checkpoint, items: Items, total: int | None) -> None:
         began = time.perf_counter()
-        checkpoint.save(items, total)
+        if self._visit.runtime.interrupts.pending:
+            checkpoint.stop("it was interrupted")
+        elif items.fault:
+            checkpoint.stop(items.fault)
+        elif not (self._jobs.unfinished() or self._visit.is_disturbed()):
+            with contained(checkpoint.stop):
+                self._visit.note_start()
+                with self._visit.without_foreign_variables():
+                    checkpoint.save(items, total)
         self._cost = time.perf_counter() - began
         self._spent += self._cost
 

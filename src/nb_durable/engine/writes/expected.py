@@ -36,7 +36,7 @@ class Expected:
         if last.basis == self.basis:
             return True, True
         # Its variables differ. In a live kernel that may be the user's doing, with no edit to show for it.
-        alike = not visit.runtime.edited_since(last.seq)
+        alike = not visit.runtime.edited_since(last.seq, visit.variables)
         return alike, alike and not visit.again
 
     def missing(self) -> list[Write]:
