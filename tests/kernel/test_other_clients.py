@@ -39,7 +39,8 @@ def beside_the_step(lab, code):
         kernel.run_all(cells[:2])
         step = kernel.send(cells[2], "step")
         kernel.collect(step, until="waiting")
-        assert not kernel.collect(send(kernel, code, aside := subshell(kernel))).error
+        aside = subshell(kernel)
+        assert not kernel.collect(send(kernel, code, aside)).error
         send(kernel, "witness.ran('go')", aside)
         return kernel.collect(step).said
 

@@ -35,12 +35,12 @@ class Clients:
         signs = _signs(request)
         if _session(request) == self._session:  # as two clients of one kernel manager are
             console = auto and signs < self._signs and not cell.options
-        elif signs and signs >= self._signs:  # the notebook, opened again
+        elif self._session is None or (signs and signs >= self._signs):  # the notebook, perhaps opened again
             console = False
         elif self._signs and not signs:
             console = True
         else:  # it may be the notebook in another front end
-            console = not (cell.options or cell.ours or (outline and cell.digest in outline.digests))
+            console = bool(outline and not (cell.options or cell.ours or cell.digest in outline.digests))
         if not console:
             self._learn(request)
         return console
