@@ -1,28 +1,30 @@
-"""Which run a kernel or a batch command joins, and which runs may be pruned."""
+"""Which run a kernel or a batch command joins."""
 
 from __future__ import annotations
 
 import ast
-import os
+import shlex
 import time
-from collections.abc import Iterable
+import uuid
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import xxhash
 
-from nb_durable.engine import runner
+from nb_durable.engine import moving, runner
 from nb_durable.engine.archive import Archive, history, inspect
-from nb_durable.engine.run import Record, Run, Status
+from nb_durable.engine.cells import Cell
+from nb_durable.engine.lanes import heads, is_completed, last_heard, last_record
+from nb_durable.engine.recognition import Match, last_seen, recognise
+from nb_durable.engine.run import Run, Status
 from nb_durable.engine.units import age
 from nb_durable.errors import DurableError, Problem, Refusal
-from nb_durable.journal import Fate, Journal, Reader, RunRef, Store
+from nb_durable.journal import Journal, Reader, RunRef, Sighting, Store
 from nb_durable.redact import redact
-from nb_durable.settings import Settings, keeping_most
-
-_WEEK = 7 * 24 * 3600
+from nb_durable.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,7 @@ class Request:
     key: str | None = None
     args: dict[str, Any] = field(default_factory=dict)  # the parameters, to show
     content: dict[str, Any] | None = None  # the notebook as saved, where it is known
+    executed: Sequence[Cell] = ()  # by this kernel so far
 
     @property
     def labels(self) -> dict[str, str]:
@@ -47,6 +50,7 @@ class Choice:
     ref: RunRef | None = None  # None: start a run
     completed: str | None = None  # the run that completed this key: execute nothing
     note: str | None = None
+    notebook_id: str = ""  # for a run that starts, if the notebook has had one before
 
 
 def parameters_label(cell: str) -> str:
@@ -59,7 +63,7 @@ def parameters_label(cell: str) -> str:
 
 def status_of(ref: RunRef) -> Status:
     """From the head alone, so that a thousand runs list quickly."""
-    last = _last(ref)
+    last = last_record(ref)
     if last.get("type") == "ended":
         return Status(last["status"])
     if last.get("type") in ("created", "queued") and runner.is_starting(last.get("runner"), last["at"]):
@@ -95,34 +99,58 @@ def summaries(store: Store, workspace: Path | None = None, limit: int | None = 2
 
 def choose(store: Store, settings: Settings, request: Request) -> Choice:
     """Say which run the request would join. Changes nothing."""
-    done = request.key and store.completed_key(request.workspace, request.notebook, request.key)
-    heads = _heads(candidates := _candidates(store, request))
-    keyed = heads.get(("run", request.key)) if request.key else None
-    if done and (keyed is None or keyed.id == done or _completed(keyed)):
+    matches = recognise(store, request)
+    runs, note = [ref for match, refs in matches if match is Match.YES for ref in refs], None
+    if not runs:
+        runs, note = _weigh_doubts(settings, request, matches)
+    choice = Choice(note=note, notebook_id=last_seen(runs).meta.notebook_id if runs else "")
+    ref = _next_in_line(runs, request)
+    done = _completed_key(store, request, runs, [other for _, refs in matches for other in refs])
+    if done and (ref is None or ref.id == done or is_completed(ref)):
         return Choice(completed=done)
-    if candidates and not candidates[0].meta.notebook:  # too damaged to say whose it is
-        return Choice(candidates[0])
-    if request.key:
-        return Choice(completed=keyed.id) if keyed and _completed(keyed) else Choice(keyed)
-    if not request.headless:
-        return Choice(next((ref for ref in heads.values() if not _completed(ref)), None))
-    ref = heads.get(("parameters", request.parameters))
-    return Choice() if ref is None or _completed(ref) else _unless_stale(ref, settings)
+    newest = next(iter(heads(runs).values()), None)
+    if newest and not newest.meta.notebook:  # too damaged to say whose it is
+        return Choice(newest)
+    if ref is None:
+        return choice
+    if is_completed(ref):
+        return Choice(completed=ref.id) if request.key else choice
+    if request.headless and not request.key and (note := _too_old(ref, settings)):
+        return replace(choice, note=note)
+    return replace(choice, ref=ref)
 
 
 def take(store: Store, settings: Settings, request: Request, *, new: bool = False) -> tuple[Archive | None, Choice]:
     """Own the chosen run, or a new one. There is none to own when the request's key has completed."""
     with store.exclusive(request.workspace):
-        choice = Choice() if new else choose(store, settings, request)
+        choice = _afresh(store, request) if new else choose(store, settings, request)
         if choice.completed:
             return None, choice
         if choice.ref is None:
             first = {"type": "created", "at": time.time(), "args": request.args}
-            return Archive(store.create(request.workspace, request.notebook, request.labels, first)), choice
-    archive = own(choice.ref)
-    if choice.ref.meta.notebook != request.notebook:
-        journal_of(archive).rename(request.notebook)
-    return archive, choice
+            known = Sighting(choice.notebook_id or uuid.uuid4().hex[:16])
+            sighting = moving.sight(request.workspace, request.notebook, known)
+            return Archive(store.create(request.workspace, request.notebook, request.labels, first, sighting)), choice
+    return _own_for(store, choice.ref, request.workspace, request.notebook), choice
+
+
+def adopt(store: Store, ref: RunRef, workspace: Path, notebook: str) -> None:
+    """Give an unfinished run to a notebook, on the user's word. It comes before any that the notebook has."""
+    with journal_of(_own_for(store, ref, workspace, notebook)) as journal:
+        journal.rename(notebook, replace(journal.ref.meta.sighting, at=time.time(), adopted=time.time()))
+
+
+def _own_for(store: Store, ref: RunRef, workspace: Path, notebook: str) -> Archive:
+    if not store.lists_under(ref, workspace):
+        own(ref).reader.close()  # any refusal comes before the move
+        ref = store.bring(ref, workspace)
+    archive = own(ref)
+    try:
+        moving.follow(journal_of(archive), notebook)
+    except BaseException:
+        archive.reader.close()
+        raise
+    return archive
 
 
 def own(ref: RunRef, ticket: str | None = None) -> Archive:
@@ -146,66 +174,91 @@ def journal_of(archive: Archive) -> Journal:
     return archive.reader
 
 
-def prune(store: Store, settings: Settings, *, gc: bool = False) -> list[RunRef]:
-    notebooks: dict[tuple[str, str], list[RunRef]] = {}
-    for ref in store.runs():
-        if not ref.fault:  # what it claims must not overtake a real run
-            notebooks.setdefault((str(ref.meta.workspace), ref.meta.notebook), []).append(ref)
-    joinable = {ref.id for refs in notebooks.values() for ref in _joinable(refs, settings)}
-
-    def fate(ref: RunRef) -> Fate:
-        if ref.id in joinable:
-            return Fate.JOINABLE
-        recent = not _completed(ref) and time.time() - _last_heard(ref) < _WEEK
-        return Fate.RECENT_FAILURE if recent else Fate.OTHER
-
-    return store.prune(fate, gc=gc)
+def _afresh(store: Store, request: Request) -> Choice:
+    """A fresh run overtakes the notebook's earlier ones. It is also the way on where they cannot be read."""
+    with suppress(Refusal):
+        if runs := [ref for match, refs in recognise(store, request) if match is Match.YES for ref in refs]:
+            return Choice(notebook_id=last_seen(runs).meta.notebook_id)
+    return Choice()
 
 
-def _joinable(refs: list[RunRef], settings: Settings) -> Iterable[RunRef]:
-    unfinished = [ref for ref in _heads(refs).values() if not _completed(ref)]
-    for ref in unfinished:
-        expires = _lane(ref)[0] == "parameters" and ref is not unfinished[0]
-        if not expires or time.time() - _last_heard(ref) < keeping_most(settings, ref.meta.workspace).resume_within:
-            yield ref
+def _next_in_line(runs: list[RunRef], request: Request) -> RunRef | None:
+    """The one of a notebook's runs that the request is about. For a headless one, it may have completed."""
+    latest = heads(runs)
+    if request.key:
+        return latest.get(("run", request.key))
+    if request.headless:
+        return latest.get(("parameters", request.parameters))
+    return next((ref for ref in latest.values() if not is_completed(ref)), None)
 
 
-def _lane(ref: RunRef) -> tuple[str, str]:
-    labels = ref.meta.labels
-    return next(((name, labels[name]) for name in ("run", "parameters") if name in labels), ("interactive", ""))
+def _completed_key(store: Store, request: Request, runs: list[RunRef], everyones: list[RunRef]) -> str | None:
+    if not (key := request.key):
+        return None
+    ours = {ref.meta.notebook_id for ref in runs}
+    if done := next(filter(None, (store.completed_key_of(notebook, key) for notebook in sorted(ours))), None):
+        return done
+    if not (done := store.completed_key(request.workspace, request.notebook, key)):
+        return None
+    namesakes = [ref for ref in everyones if ref.meta.notebook == request.notebook and ref.meta.notebook_id not in ours]
+    theirs = {store.completed_key_of(notebook, key) for notebook in {ref.meta.notebook_id for ref in namesakes}}
+    return None if done in theirs.union(ref.id for ref in namesakes) else done
 
 
-def _heads(refs: Iterable[RunRef]) -> dict[tuple[str, str], RunRef]:
-    """The newest run of each lane, newest first. One that a fresh start has overtaken is never joined again."""
-    heads: dict[tuple[str, str], RunRef] = {}
-    for ref in refs:
-        heads.setdefault(_lane(ref), ref)
-    return heads
+def _weigh_doubts(
+    settings: Settings, request: Request, matches: list[tuple[Match, list[RunRef]]]
+) -> tuple[list[RunRef], str | None]:
+    """The runs to take for the notebook's own, and a note. A wrong guess costs only time, unless the run wrote."""
+    note = None
+    for match, runs in matches:
+        if match is Match.NO:
+            break
+        if (ref := _next_in_line(runs, request)) and (request.key or not is_completed(ref)):
+            expired = request.headless and time.time() - last_heard(ref) > settings.resume_within
+            if expired and not request.key and ref.meta.notebook != request.notebook:
+                continue
+            if _wrote(ref):
+                raise _whose(ref, request)
+            if is_completed(ref):
+                continue
+            note = note or (
+                f"Run {ref.id[:8]} of {ref.meta.notebook} is like this notebook, which starts a run of its own. "
+                f"If they are the same notebook, run {_adopting(ref, request)}."
+            )
+        if match is Match.LIKELY and not any(not is_completed(ref) and _wrote(ref) for ref in heads(runs).values()):
+            return runs, None
+    return [], note
 
 
-def _last(ref: RunRef) -> Record:
-    """A run whose head cannot be trusted counts as unfinished, so that joining it reports the fault."""
-    try:
-        return ref.last()
-    except Refusal:
-        return {}
+def _wrote(ref: RunRef) -> bool:
+    with inspect(ref) as archive:
+        return archive.run.wrote
 
 
-def _completed(ref: RunRef) -> bool:
-    last = _last(ref)
-    return last.get("type") == "ended" and last["status"] == Status.COMPLETED
+def _adopting(ref: RunRef, request: Request) -> str:
+    if request.headless:
+        return f"`nb-durable adopt {ref.id[:8]} {shlex.quote(request.notebook)}`"
+    return f"`%durable adopt {ref.id[:8]}`"
 
 
-def _last_heard(ref: RunRef) -> float:
-    return float(_last(ref).get("at", ref.meta.created))
+def _whose(ref: RunRef, request: Request) -> DurableError:
+    was = f"{ref.meta.notebook}{' from the mirror' if ref.came_from else ''}"
+    same = "there is nothing left to do" if is_completed(ref) else f"run {_adopting(ref, request)}"
+    return DurableError(
+        Problem.OLD_RUN_WITH_WRITES,
+        f"run {ref.id[:8]} of {was} wrote outside, and it cannot be told whether this is that notebook or another "
+        f"one like it. If it is the same, {same}. If it is another, whose writes are still to be sent, start afresh "
+        f"with {'`nb-durable run --new`' if request.headless else '`%durable new`'}.",
+    )
 
 
-def _unless_stale(ref: RunRef, settings: Settings) -> Choice:
+def _too_old(ref: RunRef, settings: Settings) -> str | None:
+    """Why a headless run is not joined unasked, if it is not."""
     with inspect(ref) as archive:
         run = archive.run
     idle = time.time() - run.advanced
     if idle <= settings.resume_within or run.status is Status.RUNNING:
-        return Choice(ref)
+        return None
     short = ref.id[:8]
     if run.wrote:
         raise DurableError(
@@ -214,37 +267,4 @@ def _unless_stale(ref: RunRef, settings: Settings) -> Choice:
             f"`nb-durable resume {short}`, or start afresh with `nb-durable run --new`. "
             "A scheduler can say which run it means with `--key` or NB_DURABLE_RUN_KEY.",
         )
-    return Choice(note=f"Run {short} has settled nothing for {age(idle)}, so a new run starts.")
-
-
-def _candidates(store: Store, request: Request) -> list[RunRef]:
-    """The notebook's runs, under its present name or one that it had before."""
-    refs = store.runs(request.workspace)
-    # A run whose meta is unreadable may be this notebook's: joining it says what is wrong.
-    own_runs = [ref for ref in refs if ref.meta.notebook == request.notebook or (ref.fault and not ref.meta.notebook)]
-    if request.content is None or any(not _completed(ref) for ref in own_runs):
-        return own_runs
-    orphans = (ref for ref in refs if os.path.isabs(ref.meta.notebook) and not os.path.exists(ref.meta.notebook))
-    marks = _landmarks(request.content)
-    since = own_runs[0].meta.created if own_runs else 0
-    for ref in _heads(ref for ref in orphans if ref.meta.created > since).values():
-        if not _completed(ref) and _was(ref, marks):
-            return [other for other in refs if other.meta.notebook == ref.meta.notebook]
-    return own_runs
-
-
-def _was(ref: RunRef, marks: list[set[str]]) -> bool:
-    """Whether most of the cells that the run stored stand in this notebook, by id or by text."""
-    try:
-        with inspect(ref) as archive:
-            before = _landmarks(archive.source() or {"cells": []})
-    except Refusal:
-        return False
-    present = set().union(*marks)
-    return 2 * sum(bool(cell & present) for cell in before) > len(before)
-
-
-def _landmarks(notebook: dict[str, Any]) -> list[set[str]]:
-    cells = ((cell.get("id") or "", "".join(cell.get("source", ""))) for cell in notebook["cells"])
-    # Short ids such as "1" are typed by tools, and say nothing about which notebook this is.
-    return [{text, name if len(name) >= 8 else text} for name, text in cells if "%%step" in text or len(text) > 40]
+    return f"Run {short} has settled nothing for {age(idle)}, so a new run starts."

@@ -2,6 +2,7 @@
 
 import sys
 
+from nb_durable.host.file_ids import FileId, file_id
 from nb_durable.host.identity import machine_id, pid_space, started_at
 
 if sys.platform == "win32":
@@ -9,4 +10,4 @@ if sys.platform == "win32":
 else:
     from nb_durable.host import posix as files
 
-__all__ = ["files", "machine_id", "pid_space", "started_at"]
+__all__ = ["FileId", "file_id", "files", "machine_id", "pid_space", "started_at"]

@@ -3,11 +3,11 @@
 from nb_durable.journal.blobs import Blobs
 from nb_durable.journal.chain import Record
 from nb_durable.journal.faults import NoRoom
-from nb_durable.journal.meta import Meta
+from nb_durable.journal.meta import Meta, Sighting
 from nb_durable.journal.reader import Reader
 from nb_durable.journal.retention import Fate
 from nb_durable.journal.run import RunRef
 from nb_durable.journal.store import Store
 from nb_durable.journal.writer import Journal
 
-__all__ = ["Blobs", "Fate", "Journal", "Meta", "NoRoom", "Reader", "Record", "RunRef", "Store"]
+__all__ = ["Blobs", "Fate", "Journal", "Meta", "NoRoom", "Reader", "Record", "RunRef", "Sighting", "Store"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from array import array
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple, Self
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from nb_durable.journal.run import RunRef
 
 _QUICK = 32 << 20
+WAITING = ".waiting"
 
 
 class Extent(NamedTuple):
@@ -49,6 +51,15 @@ class Reader:
             spans = pairs(side.index.logs.get(name, array("Q")))
             pointers = side.index.pointers.get(name, ())
         return (self.blobs.get(side.read(*span).decode()) if span in pointers else side.read(*span) for span in spans)
+
+    def unannounced(self) -> dict[str, int]:
+        """By name, the position of each record whose `announcing` block never ended, so its act was not begun."""
+        found, disk = {}, self._vault.disk
+        with contextlib.suppress(OSError, ValueError):
+            for name in disk.names(self.ref.folder):
+                if name.endswith(WAITING):
+                    found[name.removesuffix(WAITING)] = int(disk.read(self.ref.file(name)) or -1)
+        return found
 
     def verify(self) -> None:
         """Opening authenticated the chain and the side log; this adds every chunk."""

@@ -7,6 +7,7 @@ import json
 import os
 import stat
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -34,6 +35,9 @@ _READ_TRIES = 20
 
 class RunRef:
     """A run in the listing. With a `fault`, its `meta` is unverified and it cannot be opened."""
+
+    mirrored = False
+    came_from: Path | None = None  # its workspace on another machine, while only the mirror has it
 
     def __init__(self, disk: Disk, folder: str, settings: Settings) -> None:
         self.folder, self.id = folder, os.path.basename(folder)
@@ -97,6 +101,20 @@ class RunRef:
                 lock.close()  # there, a rival that has opened anything in the folder blocks its rename
             withdraw(self._disk, self.folder)
 
+    def move(self, workspace: Path, parent: str) -> None:
+        """To the runs of another workspace. Its meta vouches for both places meanwhile, so a crash loses nothing."""
+        with contextlib.closing(self.lock(0)) as lock, writing(self.folder):
+            keys, meta = self._identify()
+            origin, sighting = os.path.dirname(self.folder), replace(meta.sighting, notebook_id=meta.notebook_id)
+            meta = replace(meta.moved(workspace), sighting=sighting, leaving=os.path.basename(origin))
+            self._disk.ensure_folder(parent)
+            self._disk.replace(self.file(META), meta.signed(keys))
+            if not host.files.MOVES_OPEN_FILES:
+                lock.close()
+            self._disk.rename(self.folder, os.path.join(parent, self.id))
+            for folder in (parent, origin):
+                self._disk.sync_folder(folder)
+
     def lock(self, wait: float) -> Lock:
         self._check_links(*self._folders(), self.file(LOCK))
         lock = Lock(self._disk, self.file(LOCK))
@@ -149,7 +167,7 @@ class RunRef:
             raise refusal(Problem.DAMAGED, f"{self.file(META)} is not JSON")
         if meta is None or len(key) != KEY_SIZE:
             raise refusal(Problem.FORGED, f"{META} or {KEY} in {self.folder} was edited, or belongs to another run")
-        if workspace_hash(meta.workspace) != os.path.basename(os.path.dirname(self.folder)):
+        if os.path.basename(os.path.dirname(self.folder)) not in (workspace_hash(meta.workspace), meta.leaving):
             raise refusal(Problem.FORGED, f"{self.folder} was moved here from the runs of {meta.workspace}")
         return keys, meta
 

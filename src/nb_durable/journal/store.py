@@ -18,7 +18,7 @@ from nb_durable.journal.disk import Disk
 from nb_durable.journal.faults import reading, symlinked, writing
 from nb_durable.journal.keys import KEY_SIZE, Keys
 from nb_durable.journal.lock import Lock
-from nb_durable.journal.meta import META, Meta, workspace_hash
+from nb_durable.journal.meta import META, Meta, Sighting, workspace_hash
 from nb_durable.journal.retention import Fate, surplus
 from nb_durable.journal.run import KEY, RunRef, check_outside
 from nb_durable.journal.sidelog import Index, new_name
@@ -58,13 +58,18 @@ class Store:
         finally:
             lock.close()
 
-    def create(self, workspace: Path, notebook: str, labels: Mapping[str, str], first: Record) -> Journal:
-        return self._make(workspace, notebook, labels, first).own()
+    def create(
+        self, workspace: Path, notebook: str, labels: Mapping[str, str], first: Record, sighting: Sighting | None = None
+    ) -> Journal:
+        meta = Meta(notebook, workspace.resolve(), time.time(), dict(labels), sighting or Sighting())
+        return self._own_new(self._make(meta, first))
 
-    def _make(self, workspace: Path, notebook: str, labels: Mapping[str, str], first: Record) -> RunRef:
-        parent = self._writable("runs", workspace)
+    def _own_new(self, ref: RunRef) -> Journal:
+        return ref.own()
+
+    def _make(self, meta: Meta, first: Record) -> RunRef:
+        parent = self._writable("runs", meta.workspace)
         keys, tip = Keys(os.urandom(KEY_SIZE), str(uuid.uuid4())), Tip()
-        meta = Meta(notebook, workspace.resolve(), time.time(), dict(labels))
         log = new_name(LOG)
         line = make_line(keys, tip, Seal(log, 0, Index(log).hash.hexdigest()), first)
         contents = {
@@ -87,6 +92,15 @@ class Store:
         folders = self._folders()
         return self._ref(folders[only_match(folders, prefix)])
 
+    def bring(self, ref: RunRef, workspace: Path) -> RunRef:
+        """Move a run that is in the state dir, and not owned, to another workspace."""
+        parent = self._writable("runs", workspace)
+        RunRef(self._disk, ref.folder, self._settings).move(workspace, parent)
+        return self._ref(os.path.join(parent, ref.id))
+
+    def lists_under(self, ref: RunRef, workspace: Path) -> bool:
+        return os.path.dirname(ref.folder) == self._folder("runs", workspace)
+
     def prune(self, fate: Callable[[RunRef], Fate], *, gc: bool = False) -> list[RunRef]:
         """Apply retention, and return the runs removed. One that is in use or will not go is left for next time."""
         if not os.path.isdir(self._root):
@@ -105,15 +119,26 @@ class Store:
             clear_leftovers(self._disk, parent)
         return removed
 
-    def complete_key(self, workspace: Path, notebook: str, key: str, run_id: str) -> None:
-        folder = self._writable("keys", workspace)
-        with writing(self._root):
-            self._disk.ensure_folder(folder)
-            self._disk.replace(os.path.join(folder, _key_name(notebook, key)), run_id.encode())
+    def complete_key(self, workspace: Path, notebook: str, key: str, run_id: str, notebook_id: str = "") -> None:
+        """Noted twice: the notebook's id outlasts its name, and its name outlasts the runs that know its id."""
+        paths = [self._key_by_id(notebook_id, key)] if notebook_id else []
+        for path in (*paths, os.path.join(self._writable("keys", workspace), _key_name(notebook, key))):
+            with writing(self._root):
+                self._disk.ensure_folder(os.path.dirname(path))
+                self._disk.replace(path, run_id.encode())
 
     def completed_key(self, workspace: Path, notebook: str, key: str) -> str | None:
-        """The id of the run that completed under this key, even if it was pruned since."""
-        path = os.path.join(self._folder("keys", workspace), _key_name(notebook, key))
+        """The id of the run that completed this key under this name, even if it was pruned since."""
+        return self._read_key(os.path.join(self._folder("keys", workspace), _key_name(notebook, key)))
+
+    def completed_key_of(self, notebook_id: str, key: str) -> str | None:
+        """The same, under any name that the notebook has had."""
+        return self._read_key(self._key_by_id(notebook_id, key))
+
+    def _key_by_id(self, notebook_id: str, key: str) -> str:
+        return os.path.join(self._root, "keys", _key_name(notebook_id, key))
+
+    def _read_key(self, path: str) -> str | None:
         with reading(path):
             return self._disk.read(path).decode(errors="replace") if self._disk.exists(path) else None
 

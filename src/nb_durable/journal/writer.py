@@ -16,7 +16,7 @@ from nb_durable.journal.compaction import Compaction
 from nb_durable.journal.disk import TEMPORARY, Mode
 from nb_durable.journal.faults import NoRoom, unwritable, writing
 from nb_durable.journal.lock import Lock
-from nb_durable.journal.meta import META
+from nb_durable.journal.meta import META, Sighting
 from nb_durable.journal.reader import Reader
 from nb_durable.journal.sidelog import DROP, ENTRY, POINTER, SideLog
 from nb_durable.journal.vault import Vault
@@ -69,6 +69,10 @@ class Journal(Reader):
             self._commit(make_line(self._vault.keys, self._chain.tip, self._vault.sync(), record))
             self.blobs.unrecorded.clear()
 
+    def announcing(self, name: str) -> contextlib.AbstractContextManager[None]:
+        """Around the append of a record that must come before an act. See `Reader.unannounced`."""
+        return contextlib.nullcontext()
+
     def log(self, log: str, entry: bytes) -> None:
         """On return the entry will survive a killed process; within 100 ms, a power cut."""
         if len(entry) <= _LARGE_ENTRY:
@@ -90,10 +94,12 @@ class Journal(Reader):
         """Make the entries so far survive a power cut, without a record."""
         self._vault.sync()
 
-    def rename(self, notebook: str) -> None:
+    def rename(self, notebook: str, sighting: Sighting | None = None) -> None:
         with self._vault.lock, writing(self.ref.folder):
             self._vault.check()
-            meta = dataclasses.replace(self.ref.meta, notebook=notebook)
+            meta = self.ref.meta
+            sighting = dataclasses.replace(sighting or meta.sighting, notebook_id=meta.notebook_id)
+            meta = dataclasses.replace(meta, notebook=notebook, sighting=sighting, leaving="")
             self._disk.replace(self.ref.file(META), meta.signed(self._vault.keys))
             self.ref.meta = meta
 

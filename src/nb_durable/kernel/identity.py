@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import json
+import math
 import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from nb_durable.engine import nearby
+from nb_durable.engine.recognition import ON_CLIENT, SESSION_SUFFIX
+from nb_durable.host import file_id
 
 _RUNNER = re.compile(r"(?:jupyter-)?(?:execute|nbconvert|papermill|nbclient)(?:\.exe|-script\.py)?")
 _NOT_THE_INPUT = ("--output", "-p", "-r", "--parameters", "--parameters_raw")
-_MOST_SEARCHED = 50
 
 
 def named(name: str, folder: Path) -> str:
@@ -21,26 +26,43 @@ def named(name: str, folder: Path) -> str:
     return str(path.resolve()) if name.endswith(".ipynb") or path.is_file() else name
 
 
-def revealed(shell: Any, *, headless: bool, cell_id: str | None) -> str | None:
-    folder = Path(shell.starting_dir)
-    for path in _candidates(shell, folder, headless, cell_id):
-        if path and (folder / path).is_file():
+def revealed(shell: Any, folder: Path, *, headless: bool, request: dict[str, Any]) -> str | None:
+    """`request` is the message that asked for the executing cell, if one is executing."""
+    cell_id = request.get("metadata", {}).get("cellId") or ""
+    in_editor = _in_vs_code(shell, cell_id)
+    session, began = (None, 0.0) if headless else _session(shell, folder)
+    for path in _candidates(shell, headless, in_editor):
+        if path and os.path.isfile(folder / path):
             return str((folder / path).resolve())
-    # Renamed since the session began, and not found under its new name: the old one still tells its run.
-    session = None if headless else _session_name(shell, folder)
-    return str(session.resolve()) if session and session.suffix == ".ipynb" else None
+    if session and SESSION_SUFFIX.search(session.name):
+        # While the kernel starts, VS Code has yet to give the whole path.
+        in_editor = in_editor or (SESSION_SUFFIX.sub("", session.name) if request else None)
+        session = None
+    if in_editor and not (session and session.is_file()):
+        return ON_CLIENT + in_editor
+    found = None if headless else _open_in_front_end(session, began, cell_id, folder)
+    return str(found.resolve()) if found else None
 
 
-def _candidates(shell: Any, folder: Path, headless: bool, cell_id: str | None) -> Iterator[str | Path | None]:
-    yield shell.user_ns.get("__vsc_ipynb_file__")
+def _candidates(shell: Any, headless: bool, in_editor: str | None) -> Iterator[str | Path | None]:
+    yield in_editor
     yield shell.user_ns.get("PAPERMILL_INPUT_PATH")
     yield os.environ.get("PAPERMILL_INPUT_PATH")
     yield script_of(shell)
     if headless:
         yield _from_runner()
-    else:
-        yield _session_name(shell, folder)
-        yield _holding(cell_id, folder)
+
+
+def _in_vs_code(shell: Any, cell_id: str) -> str | None:
+    """The notebook's path on the editor's machine. A cell's URI has it too, and is never out of date."""
+    path = shell.user_ns.get("__vsc_ipynb_file__")
+    if cell_id.startswith("vscode-notebook-cell:"):
+        in_uri = unquote(urlsplit(cell_id).path)
+        path = in_uri if in_uri.endswith(".ipynb") and not (path and os.path.isfile(path)) else path
+    if not isinstance(path, str) or os.path.isfile(path):
+        return path if isinstance(path, str) else None
+    # The two spell a Windows path differently.
+    return re.sub(r"^/?(\w):", lambda drive: f"{drive[1].lower()}:", path.replace("\\", "/"))
 
 
 def script_of(shell: Any) -> str | None:
@@ -76,24 +98,49 @@ def _from_runner() -> Path | None:
     return None
 
 
-def _session_name(shell: Any, folder: Path) -> Path | None:
-    """A runner started from a notebook inherits the variable, but its connection file has no session."""
+def _session(shell: Any, folder: Path) -> tuple[Path | None, float]:
+    """The notebook that the server started this kernel for, and when.
+
+    A runner started from a notebook inherits the variable, but its connection file has no session.
+    """
     name = os.environ.get("JPY_SESSION_NAME")
     connection = getattr(getattr(shell, "kernel", None) and shell.kernel.parent, "abs_connection_file", None)
-    if not (name and connection):
-        return None
     with suppress(OSError, ValueError):
-        if "jupyter_session" in json.loads(Path(connection).read_bytes()):
-            return Path(name) if os.path.isabs(name) else folder / os.path.basename(name)
-    return None
+        if name and connection and "jupyter_session" in json.loads(Path(connection).read_bytes()):
+            return Path(name) if os.path.isabs(name) else folder / os.path.basename(name), os.path.getmtime(connection)
+    return None, math.inf
 
 
-def _holding(cell_id: str | None, folder: Path) -> Path | None:
-    """The one notebook in the folder that has the executing cell."""
-    if not cell_id or len(cell_id) < 8:
-        return None
+def _open_in_front_end(session: Path | None, began: float, cell_id: str, folder: Path) -> Path | None:
+    """The session's notebook. It may have been renamed since the session began, and another may have its name."""
+    named = session if session and session.is_file() else None
+    if named and _born(named) <= began:
+        return named
     with suppress(OSError):
-        recent = sorted(folder.glob("*.ipynb"), key=os.path.getmtime)[-_MOST_SEARCHED:]
-        found = [path for path in recent if json.dumps(cell_id).encode() in path.read_bytes()]
-        return found[0] if len(found) == 1 else None
-    return None
+        around = [path for path in nearby.lately_changed(folder) if _born(path) <= began]
+        # Where no session names a notebook, only the kernel's own folder is a fair guess.
+        holders = [path for path in around if (session or path.parent == folder) and _holds(path, cell_id)]
+        renamed = [path for path in around if _was_renamed(path, began)]
+        if named and _holds(named, cell_id):  # it was saved by replacement, or is a copy
+            found = [path for path in holders if path in renamed]
+        elif len(holders) > 1:
+            found = [path for path in holders if path.stat().st_ctime > began]
+        else:  # with no holder, the cell is not saved yet
+            found = holders or [path for path in renamed if cell_id and path.parent == folder]
+        if len(found) == 1:
+            return found[0]
+    return session if session and (session.suffix == ".ipynb" or session.is_file()) else None
+
+
+def _born(path: Path) -> float:
+    return file.born if (file := file_id(path)) else 0.0
+
+
+def _was_renamed(path: Path, since: float) -> bool:
+    """Whether the last change to it came after that time, and was not a save."""
+    status = path.stat()
+    return status.st_ctime > max(since, status.st_mtime)
+
+
+def _holds(path: Path, cell_id: str) -> bool:
+    return len(cell_id) >= 8 and json.dumps(cell_id).encode() in path.read_bytes()

@@ -7,14 +7,17 @@ import math
 import os
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import xxhash
 
+from nb_durable.engine import nearby
 from nb_durable.engine.cells import Cell, Outline
 from nb_durable.errors import DurableError, Problem
+from nb_durable.host import FileId, file_id
 from nb_durable.kernel import identity
 from nb_durable.kernel.sources import Sources, code_cells, source_of, tags_of
 
@@ -32,11 +35,13 @@ class Notebook:
     def __init__(self, shell: Any, sources: Sources) -> None:
         self._shell, self._sources = shell, sources
         self.folder = Path(shell.starting_dir)
+        self._folder_id = file_id(self.folder)
         self.name: str | None = None
         self.executed: list[str] = [source for source in shell.history_manager.input_hist_raw if source.strip()]
         self._before_load = list(self.executed)
         self._stand_in: str | None = None
         self._file: str | None = None
+        self._file_id: FileId | None = None
         self._stamp: tuple[int, int] | None = None
         self._content: dict[str, Any] | None = None
         self.known: Outline | None = None  # what `outline` last found; any thread may look
@@ -65,20 +70,60 @@ class Notebook:
 
     def identify(self) -> str | None:
         if self.name is None:
-            self.name = self._file = self._revealed()
+            self.name = self._revealed()
+            self._open(self.name)
         return self.name
 
     def _revealed(self) -> str | None:
-        cell_id = self.request().get("metadata", {}).get("cellId")
-        return identity.revealed(self._shell, headless=self.headless, cell_id=cell_id)
+        return identity.revealed(self._shell, self.folder, headless=self.headless, request=self.request())
+
+    def _open(self, path: str | None) -> None:
+        self._file = path if path and os.path.isabs(path) else None
+        self._file_id = file_id(self._file) if self._file else None
+
+    def relocate(self) -> bool:
+        """Catch up with a rename or a move of the notebook or its folder. Returns whether its file is another now."""
+        before = self.name, self._file_id, self.folder
+        if not self.headless:  # a runner has read its notebook, and does not look again
+            self._follow_folder()
+            self._follow_file()
+        return before != (self.name, self._file_id, self.folder)
+
+    def _follow_folder(self) -> None:
+        """The working folder goes along when it, or one above it, is renamed."""
+        if file_id(self.folder) == self._folder_id:
+            return
+        with suppress(OSError):
+            here = Path.cwd()
+            if folder := next((path for path in (here, *here.parents) if file_id(path) == self._folder_id), None):
+                if self._file and Path(self._file).is_relative_to(self.folder):
+                    self._moved_to(folder / Path(self._file).relative_to(self.folder))
+                self.folder = folder
+
+    def _follow_file(self) -> None:
+        if not self._file or (now := file_id(self._file)) == self._file_id:
+            return
+        if path := self._file_id and nearby.locate(self._file_id, Path(self._file).parent):
+            self._moved_to(path)
+        else:  # it was saved by replacement, or is out of sight
+            self._file_id = now
+
+    def _moved_to(self, path: Path) -> None:
+        self.name, self._file = str(path) if self.name == self._file else self.name, str(path)
+
+    def executed_cells(self) -> list[Cell]:
+        """With their ids, as far as those are known."""
+        ids = {digest: cell_id for cell_id, digest in self._digests.items()}
+        cells = [replace(cell, id=ids.get(cell.digest)) for cell in map(self._sources.cell, self.executed)]
+        return [*cells, *self._named.values()]
 
     def call(self, name: str, content: dict[str, Any] | None = None) -> None:
         """`content`: what is being executed, where that is not the file."""
         self.name, self._stamp = identity.named(name, self.folder), None
         if content:
-            self._file = None
+            self._open(None)
         else:  # a word names the run, but the saved cells still tell what comes later
-            self._file = self.name if os.path.isabs(self.name) else self._file or self._revealed()
+            self._open(self.name if os.path.isabs(self.name) else self._file or self._revealed())
         self._take(content)
 
     def stand_in(self) -> str:

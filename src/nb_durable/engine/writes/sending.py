@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from nb_durable.engine.nature import name_of
@@ -106,21 +106,33 @@ class Sending:
             what = f"tried `{self.name}` {age(time.time() - self.started)} ago and has no receipt"
             raise outbox.refuse(f"{what}, and {self._doubt or 'it has no lookup'}", "Check whether it arrived.")
         self._frame.check()
-        self._frame.attempt.record(
-            "intent",
-            step=outbox.step.key,
-            write=self.key,
-            function=self.name,
-            round=outbox.expected.round,
-            basis=outbox.expected.basis,
-            ordered=self.ordered,
-            likeness=self.likeness,
-            blind=not (declaration.lookup or declaration.idempotent),
-        )
+        self._announce()
         _under_way.add(self.key)
         self._stack.callback(_under_way.discard, self.key)
         self._stack.callback(outbox.excuse, self._spelt)
         return True
+
+    def _announce(self) -> None:
+        """Record the intent. If that fails half way, as when the mirror is out, a first try is known to be unmade."""
+        attempt, outbox, declaration = self._frame.attempt, self._outbox, self._declaration
+        with attempt.lock:
+            try:
+                with nullcontext() if self._earlier else attempt.journal.announcing(self.key):
+                    attempt.record(
+                        "intent",
+                        step=outbox.step.key,
+                        write=self.key,
+                        function=self.name,
+                        round=outbox.expected.round,
+                        basis=outbox.expected.basis,
+                        ordered=self.ordered,
+                        likeness=self.likeness,
+                        blind=not (declaration.lookup or declaration.idempotent),
+                    )
+            except BaseException:
+                if not self._earlier:
+                    outbox.step.writes.pop(self.key, None)
+                raise
 
     def _recall(self, earlier: Write, blob: str) -> None:
         scope = self._outbox.scope

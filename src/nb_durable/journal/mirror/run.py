@@ -24,6 +24,8 @@ _READ_TRIES = 5
 
 
 class MirroredRef(RunRef):
+    mirrored = True
+
     def __init__(
         self, disk: Disk, folder: str, settings: Settings, remote: Remote, workspace: Path, standing: Standing | None
     ) -> None:
@@ -110,6 +112,7 @@ class MirroredRef(RunRef):
         self._standing, disk = standing, self._state_disk
         super().__init__(disk, folder, settings)
         present = disk.exists(folder)
+        self.came_from = standing.meta.workspace if standing and standing.meta and not present else None
         if standing is None or (present and self.fault):
             return
         if standing.fault:

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 
 from nb_durable.errors import DurableError, Problem, Refusal
-from nb_durable.journal.chain import Record
 from nb_durable.journal.meta import Meta, portable_name
 from nb_durable.journal.mirror.remote import Remote, Standing
 from nb_durable.journal.mirror.run import MirroredRef
@@ -36,9 +35,9 @@ class MirroredStore(Store):
             finally:
                 self._claims = None
 
-    def create(self, workspace: Path, notebook: str, labels: Mapping[str, str], first: Record) -> Journal:
-        lane = self._remote.secret.name(portable_name(workspace.resolve(), notebook), sorted(labels.items()))
-        ref = self._make(workspace, notebook, labels, first)
+    def _own_new(self, ref: RunRef) -> Journal:
+        meta = ref.meta
+        lane = self._remote.secret.name(portable_name(meta.workspace, meta.notebook), sorted(meta.labels.items()))
         try:
             journal = ref.own()
         except BaseException:
@@ -66,7 +65,7 @@ class MirroredStore(Store):
                 found.append(self._ref(refs.pop(standing.id), standing))
             elif not workspace:
                 found.append(self._adopted(standing))
-            elif standing.id not in local or not super()._ref(local[standing.id]).meta.workspace.is_dir():
+            elif standing.id not in local:
                 found.append(self._adopted(standing, workspace.resolve()))
         return newest_first([*found, *map(self._ref, refs.values())])
 
@@ -78,25 +77,32 @@ class MirroredStore(Store):
             return self._ref(local[run_id])
         return self._adopted(self._remote.look(mirrored[run_id]))
 
-    def complete_key(self, workspace: Path, notebook: str, key: str, run_id: str) -> None:
-        super().complete_key(workspace, notebook, key, run_id)
-        name, remote = self._key_object(workspace, notebook, key), self._remote
-        with remote.reaching():
-            remote.bucket.put(name, remote.secret.seal_json(name, [run_id, str(workspace.resolve()), notebook]))
+    def complete_key(self, workspace: Path, notebook: str, key: str, run_id: str, notebook_id: str = "") -> None:
+        super().complete_key(workspace, notebook, key, run_id, notebook_id)
+        remote, facts = self._remote, [run_id, str(workspace.resolve()), notebook]
+        for whose in filter(None, [notebook_id, portable_name(workspace.resolve(), notebook)]):
+            with remote.reaching():
+                remote.bucket.put(name := self._key_object(whose, key), remote.secret.seal_json(name, facts))
 
     def completed_key(self, workspace: Path, notebook: str, key: str) -> str | None:
         if run_id := super().completed_key(workspace, notebook, key):
             return run_id
-        name, remote = self._key_object(workspace, notebook, key), self._remote
-        with remote.reaching():
-            if remote.bucket.get(name) is None:
-                return None
-            run_id, folder, theirs = remote.secret.fetch_json(remote.bucket, name)
+        if not (facts := self._fetch_key(portable_name(workspace.resolve(), notebook), key)):
+            return None
+        run_id, folder, theirs = facts
         # A namesake in another folder of this machine is another notebook.
         return None if os.path.isdir(folder) and super().completed_key(Path(folder), theirs, key) else run_id
 
-    def _key_object(self, workspace: Path, notebook: str, key: str) -> str:
-        return f"keys/{self._remote.secret.name(portable_name(workspace.resolve(), notebook), key)}"
+    def completed_key_of(self, notebook_id: str, key: str) -> str | None:
+        return super().completed_key_of(notebook_id, key) or next(iter(self._fetch_key(notebook_id, key)), None)
+
+    def _fetch_key(self, whose: str, key: str) -> list[str]:
+        name, remote = self._key_object(whose, key), self._remote
+        with remote.reaching():
+            return [] if remote.bucket.get(name) is None else list(remote.secret.fetch_json(remote.bucket, name))
+
+    def _key_object(self, whose: str, key: str) -> str:
+        return f"keys/{self._remote.secret.name(whose, key)}"
 
     def _claim(self, lane: str) -> None:
         """Of two machines that both found no run and made one, the second to say so gives its own up."""

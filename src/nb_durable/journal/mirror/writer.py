@@ -6,15 +6,17 @@ import contextlib
 import os
 import threading
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 from nb_durable.errors import DurableStop, Refusal
 from nb_durable.journal.chain import Chain, Record
+from nb_durable.journal.faults import writing
 from nb_durable.journal.lock import Lock
+from nb_durable.journal.meta import Sighting
 from nb_durable.journal.mirror.lease import Lease
 from nb_durable.journal.mirror.remote import Remote
 from nb_durable.journal.mirror.snapshot import Uploader
-from nb_durable.journal.reader import Extent
+from nb_durable.journal.reader import WAITING, Extent
 from nb_durable.journal.run import RunRef
 from nb_durable.journal.vault import Vault
 from nb_durable.journal.writer import Journal
@@ -40,8 +42,19 @@ class MirroredJournal(Journal):
         super().append(record)
         self._push_or_stop()
 
-    def rename(self, notebook: str) -> None:
-        super().rename(notebook)
+    @contextlib.contextmanager
+    def announcing(self, name: str) -> Iterator[None]:
+        """The record is in the state dir before the mirror has answered. A file says so until it has."""
+        path = self.ref.file(name + WAITING)
+        with writing(path):
+            self._disk.write(path, str(len(self.records)).encode())
+        yield
+        with writing(path):
+            self._disk.remove(path)
+            self._disk.sync_folder(self.ref.folder)
+
+    def rename(self, notebook: str, sighting: Sighting | None = None) -> None:
+        super().rename(notebook, sighting)
         self._push_or_stop()
 
     def compact(self, live: Collection[str]) -> int:

@@ -1,0 +1,140 @@
+"""Whose run a kernel joins, as notebooks are renamed and duplicated on a real server."""
+
+import uuid
+from urllib.parse import quote
+
+import pytest
+from support.front_end import Server
+from support.lab import LOAD
+
+
+@pytest.fixture
+def server(shared):
+    return Server(*shared)
+
+
+@pytest.fixture
+def cells(server):
+    declare = f"@durable.write\ndef send(text):\n    witness.ran('sent {server.folder}')"
+    return [LOAD, declare, f"%%step announce\nwitness.ran('step {server.folder}')\nsend('hello')"]
+
+
+def sent(server):
+    return server.lab.counts()[f"sent {server.folder}"]
+
+
+def run_all(server, path, cells):
+    with server.open(path) as kernel:
+        shown = kernel.run_all(cells)
+    assert not shown[-1].error
+    return shown[-1].said
+
+
+def test_a_duplicate_does_not_take_the_run_of_its_renamed_original(server, cells):
+    server.save("a.ipynb", cells)
+    run_all(server, "a.ipynb", cells)
+    copy = server.duplicate("a.ipynb")
+    server.save("a.ipynb", cells)
+    server.rename("a.ipynb", "b.ipynb")
+    assert "recorded" in run_all(server, copy, cells)
+    assert "replayed" in run_all(server, "b.ipynb", cells)
+    assert sent(server) == 2  # once for each notebook
+
+
+def test_a_new_untitled_notebook_leaves_the_renamed_ones_run_alone(server, cells):
+    run_all(server, untitled := server.new_untitled(), cells)  # never saved
+    server.rename(untitled, "report.ipynb")
+    assert server.new_untitled() == untitled
+    assert "recorded" in run_all(server, untitled, cells)
+    assert "replayed" in run_all(server, "report.ipynb", cells)
+    assert sent(server) == 2
+
+
+@pytest.mark.parametrize("saved", [True, False])
+def test_a_kernel_knows_a_notebook_that_was_renamed_before_the_extension_loaded(server, cells, saved):
+    with server.open(untitled := server.new_untitled()) as kernel:
+        server.rename(untitled, "report.ipynb")
+        if saved:
+            server.save("report.ipynb", cells)
+        server.new_untitled()
+        kernel.run_all(cells)
+    assert "replayed" in run_all(server, "report.ipynb", cells)
+    assert sent(server) == 1
+
+
+def test_a_live_kernel_sees_the_edits_of_a_renamed_notebook(server, cells):
+    server.save("a.ipynb", cells)
+    with server.open("a.ipynb") as kernel:
+        kernel.run_all(cells)
+        server.rename("a.ipynb", "b.ipynb")
+        server.save("b.ipynb", [*cells, "%%step added\nx = 1"])
+        plan = kernel.execute("%durable plan", "the-plan").said
+    assert "added" in plan and "b.ipynb" in plan
+
+
+@pytest.mark.parametrize("live", [True, False])
+def test_a_notebook_keeps_its_run_and_its_inputs_when_its_folder_is_renamed(server, cells, live):
+    cells = [*cells, "%%step read\ntext = open('data.txt').read()\nprint(text)"]
+    server.make_folder("old")
+    server.save("old/a.ipynb", cells)
+    (folder := server.lab.work / server.folder).joinpath("old/data.txt").write_text("one")
+    with server.open("old/a.ipynb") as kernel:
+        kernel.run_all(cells)
+        server.rename("old", "new")
+        if live:
+            assert all("replayed" in cell.said for cell in kernel.run_all(cells)[2:])
+    assert "replayed" in run_all(server, "new/a.ipynb", cells)
+    (folder / "new/data.txt").write_text("two")
+    assert "data.txt changed" in run_all(server, "new/a.ipynb", cells)
+    assert sent(server) == 1
+
+
+def test_a_notebook_that_is_moved_while_it_is_open_keeps_its_run(server, cells):
+    server.make_folder("done")
+    server.save("a.ipynb", cells)
+    with server.open("a.ipynb") as kernel:
+        kernel.run_all(cells)
+        server.rename("a.ipynb", "done/a.ipynb")
+        assert "replayed" in kernel.run_all(cells)[-1].said
+    assert "replayed" in run_all(server, "done/a.ipynb", cells)
+    assert sent(server) == 1
+
+
+def in_vs_code(server, path, cells, *, uri=None, then=None):
+    """As its Jupyter extension starts a session on a remote server, for a file that only the client has."""
+    stem = path.replace("\\", "/").rpartition("/")[2].removesuffix(".ipynb")
+    with server.open(f"{stem}-jvsc-{uuid.uuid4()}{uuid.uuid4()}.ipynb", f"{stem}-{uuid.uuid4()}.ipynb") as kernel:
+        kernel.execute(f"__vsc_ipynb_file__ = {path!r}")
+        ids = [f"vscode-notebook-cell:{quote(uri or path)}#W{index}sZmlsZQ%3D%3D" for index in range(len(cells))]
+        shown = list(map(kernel.execute, cells, ids))
+        if then:
+            assert not kernel.execute(then(shown[-1].error), ids[0]).error
+            shown.append(kernel.execute(cells[-1], ids[-1]))
+    return shown[-1]
+
+
+@pytest.mark.parametrize(
+    ("path", "uri"), [("/Users/me/my work/a.ipynb", None), ("c:\\Users\\me\\a.ipynb", "/c:/Users/me/a.ipynb")]
+)
+def test_vs_code_resumes_on_a_remote_server(server, cells, path, uri):
+    assert "recorded" in in_vs_code(server, path, cells, uri=uri).said
+    assert "replayed" in in_vs_code(server, path, cells, uri=uri).said
+    assert sent(server) == 1
+
+
+def test_a_session_name_is_enough_to_resume_in_vs_code(server, cells):
+    for verb in ("recorded", "replayed"):
+        with server.open(f"{uuid.uuid4()}.ipynb", f"a-{uuid.uuid4()}.ipynb") as kernel:
+            assert verb in kernel.run_all(cells)[-1].said
+
+
+@pytest.mark.parametrize(("answer", "writes"), [("adopt", 1), ("new", 2)])
+def test_remote_vs_code_asks_whether_a_notebook_was_renamed_or_copied(server, cells, answer, writes):
+    def command(error):
+        assert "NBD-0018" in error
+        return next(part for part in error.split("`") if part.startswith(f"%durable {answer}"))
+
+    in_vs_code(server, "/Users/me/a.ipynb", cells)
+    assert not in_vs_code(server, "/Users/me/b.ipynb", cells, then=command).error
+    assert "replayed" in in_vs_code(server, "/Users/me/b.ipynb", cells).said
+    assert sent(server) == writes
