@@ -9,9 +9,7 @@ from support.lab import LOAD, Lab
 
 SEND = "# Declared\n@durable.write\ndef send(text):\n    witness.ran('sent')"
 SALES = f"{SEND}\n---\n%%step load\nrows = [1, 2]\ntotal = sum(rows)\n---\n%%step announce\nsend('done')"
-CHURN = (
-    f"{SEND}\n---\n%%step fit\nw = 0.5\nloss = w**2\nbest = min(loss, 1)\n---\n%%step tell\nsend('done')"
-)
+CHURN = f"{SEND}\n---\n%%step fit\nw = 0.5\nloss = w**2\nbest = min(loss, 1)\n---\n%%step tell\nsend('done')"
 FAILS = "\n---\nwitness.fail()"
 
 

@@ -89,6 +89,15 @@ def test_a_notebook_keeps_its_run_and_its_inputs_when_its_folder_is_renamed(serv
     assert sent(server) == 1
 
 
+def test_a_kernel_knows_a_folder_that_was_renamed_before_the_extension_loaded(server, cells):
+    server.make_folder("old")
+    server.save("old/a.ipynb", cells)
+    run_all(server, "old/a.ipynb", cells)
+    with server.open("old/a.ipynb") as kernel:
+        server.rename("old", "new")
+        assert "replayed" in kernel.run_all(cells)[-1].said
+
+
 def test_a_notebook_that_is_moved_while_it_is_open_keeps_its_run(server, cells):
     server.make_folder("done")
     server.save("a.ipynb", cells)

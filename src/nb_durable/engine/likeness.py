@@ -68,8 +68,8 @@ class Traits:
         if lines:
             self._add_id(cell_id)
 
-    def _add_id(self, cell_id: str | None) -> None:
-        if cell_id and _RANDOM_ID.fullmatch(cell_id):
+    def _add_id(self, cell_id: object) -> None:
+        if isinstance(cell_id, str) and _RANDOM_ID.fullmatch(cell_id):
             self.ids.add(cell_id)
 
     @property

@@ -54,13 +54,14 @@ def _candidates(shell: Any, headless: bool, in_editor: str | None) -> Iterator[s
 
 
 def _in_vs_code(shell: Any, cell_id: str) -> str | None:
-    """The notebook's path on the editor's machine. A cell's URI has it too, and is never out of date."""
+    """The notebook's path on the editor's machine. A cell's URI has it too, also in a kernel that was restarted."""
     path = shell.user_ns.get("__vsc_ipynb_file__")
-    if cell_id.startswith("vscode-notebook-cell:"):
-        in_uri = unquote(urlsplit(cell_id).path)
-        path = in_uri if in_uri.endswith(".ipynb") and not (path and os.path.isfile(path)) else path
-    if not isinstance(path, str) or os.path.isfile(path):
-        return path if isinstance(path, str) else None
+    if isinstance(path, str) and os.path.isfile(path):
+        return path
+    if cell_id.startswith("vscode-notebook-cell:") and (in_uri := unquote(urlsplit(cell_id).path)).endswith(".ipynb"):
+        path = in_uri
+    if not isinstance(path, str):
+        return None
     # The two spell a Windows path differently.
     return re.sub(r"^/?(\w):", lambda drive: f"{drive[1].lower()}:", path.replace("\\", "/"))
 
@@ -107,7 +108,8 @@ def _session(shell: Any, folder: Path) -> tuple[Path | None, float]:
     connection = getattr(getattr(shell, "kernel", None) and shell.kernel.parent, "abs_connection_file", None)
     with suppress(OSError, ValueError):
         if name and connection and "jupyter_session" in json.loads(Path(connection).read_bytes()):
-            return Path(name) if os.path.isabs(name) else folder / os.path.basename(name), os.path.getmtime(connection)
+            in_place = os.path.isabs(name) and os.path.isdir(os.path.dirname(name))
+            return Path(name) if in_place else folder / os.path.basename(name), os.path.getmtime(connection)
     return None, math.inf
 
 
@@ -118,15 +120,15 @@ def _open_in_front_end(session: Path | None, began: float, cell_id: str, folder:
         return named
     with suppress(OSError):
         around = [path for path in nearby.lately_changed(folder) if _born(path) <= began]
-        # Where no session names a notebook, only the kernel's own folder is a fair guess.
-        holders = [path for path in around if (session or path.parent == folder) and _holds(path, cell_id)]
-        renamed = [path for path in around if _was_renamed(path, began)]
-        if named and _holds(named, cell_id):  # it was saved by replacement, or is a copy
-            found = [path for path in holders if path in renamed]
-        elif len(holders) > 1:
-            found = [path for path in holders if path.stat().st_ctime > began]
-        else:  # with no holder, the cell is not saved yet
-            found = holders or [path for path in renamed if cell_id and path.parent == folder]
+        changed = [path for path in around if path.stat().st_ctime > began]
+        renamed = [path for path in changed if path.stat().st_ctime > path.stat().st_mtime]  # and not saved since
+        if named and _holding(cell_id, [named]):  # it was saved by replacement, or is a copy
+            found = _holding(cell_id, renamed)
+        else:
+            found = _holding(cell_id, changed)
+            if not (found or named):  # an older server gives a restarted kernel the name from before
+                found = _holding(cell_id, [path for path in around if path.parent == folder])
+            found = found or [path for path in renamed if cell_id and path.parent == folder]  # the cell is unsaved
         if len(found) == 1:
             return found[0]
     return session if session and (session.suffix == ".ipynb" or session.is_file()) else None
@@ -136,11 +138,5 @@ def _born(path: Path) -> float:
     return file.born if (file := file_id(path)) else 0.0
 
 
-def _was_renamed(path: Path, since: float) -> bool:
-    """Whether the last change to it came after that time, and was not a save."""
-    status = path.stat()
-    return status.st_ctime > max(since, status.st_mtime)
-
-
-def _holds(path: Path, cell_id: str) -> bool:
-    return len(cell_id) >= 8 and json.dumps(cell_id).encode() in path.read_bytes()
+def _holding(cell_id: str, paths: list[Path]) -> list[Path]:
+    return [path for path in paths if len(cell_id) >= 8 and json.dumps(cell_id).encode() in path.read_bytes()]

@@ -34,7 +34,7 @@ def stand_in(executed: Iterable[Cell]) -> str:
 class Notebook:
     def __init__(self, shell: Any, sources: Sources) -> None:
         self._shell, self._sources = shell, sources
-        self.folder = Path(shell.starting_dir)
+        self.folder = Path(shell.starting_dir if os.path.isdir(shell.starting_dir) else os.curdir).absolute()
         self._folder_id = file_id(self.folder)
         self.name: str | None = None
         self.executed: list[str] = [source for source in shell.history_manager.input_hist_raw if source.strip()]
