@@ -151,6 +151,17 @@ def import_(file: Path, json: bool) -> None:
 
 
 @app.command()
+@a_run
+@click.argument("notebook")
+@as_json
+def adopt(run: str, notebook: str, json: bool) -> None:
+    """Say that an unfinished run is this notebook's, where a move has left that in doubt."""
+    from nb_durable.batch import operations
+
+    operations.adopt(run, notebook, as_json=json)
+
+
+@app.command()
 @click.argument("switch", type=click.Choice(["on", "off"]))
 def autoload(switch: str) -> None:
     """Load nb_durable in every new kernel, with no %load_ext."""

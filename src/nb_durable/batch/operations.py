@@ -8,7 +8,7 @@ from pathlib import Path
 from nb_durable.batch import documents, files, stopping
 from nb_durable.batch.plans import forecast
 from nb_durable.batch.terminal import put, put_json
-from nb_durable.engine import joining
+from nb_durable.engine import joining, pruning
 from nb_durable.engine.archive import inspect
 from nb_durable.engine.run import Status
 from nb_durable.engine.units import size
@@ -76,7 +76,7 @@ def gc(prefixes: Sequence[str], *, as_json: bool) -> None:
     found = Store(settings)
     refs = found.runs()
     sizes = {ref.id: ref.size() for ref in refs}
-    gone = _remove(map(found.find, prefixes)) if prefixes else joining.prune(found, settings, gc=True)
+    gone = _remove(map(found.find, prefixes)) if prefixes else pruning.prune(found, settings, gc=True)
     removed = [ref.id for ref in gone]
     freed = sum(sizes.get(run, 0) for run in removed)
     refused = [ref.id for ref in refs if ref.fault and ref.id not in removed]
@@ -114,6 +114,16 @@ def export(prefix: str, file: Path, *, as_json: bool) -> None:
 def import_(file: Path, *, as_json: bool) -> None:
     ref = store().import_(file)
     _done(ref, f"Imported run {ref.id[:8]} of {ref.meta.notebook}, which is {joining.status_of(ref)}.", as_json)
+
+
+def adopt(prefix: str, notebook: str, *, as_json: bool) -> None:
+    from nb_durable.kernel.identity import named
+
+    path = Path(name := named(notebook, Path.cwd()))
+    if path.is_absolute() and not path.is_file():
+        raise bad_input("notebook", f"{path} does not exist. Give the notebook's path.")
+    joining.adopt(found := store(), ref := found.find(prefix), path.parent.resolve(), name)
+    _done(ref, f"Run {ref.id[:8]} now belongs to {name}.", as_json)
 
 
 def _done(ref: RunRef, words: str, as_json: bool) -> None:

@@ -47,7 +47,12 @@ class Archive:
 
 
 def history(reader: Reader) -> Run:
-    return fold(reader.ref.id, reader.records, map(json.loads, reader.entries(EVENTS)))
+    run = fold(reader.ref.id, reader.records, map(json.loads, reader.entries(EVENTS)))
+    for key, seq in reader.unannounced().items():  # the mirror never confirmed these intents, so no call was made
+        for step in run.steps.values():
+            if key in step.writes and step.writes[key].seq == seq:
+                del step.writes[key]
+    return run
 
 
 @contextmanager

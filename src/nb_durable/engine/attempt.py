@@ -55,7 +55,9 @@ class Scribe:
         try:
             self.record("ended", status=status, **({"error": error} if error else {}))
             if status is Status.COMPLETED and "run" in meta.labels:
-                self._store.complete_key(meta.workspace, meta.notebook, meta.labels["run"], self.run.id)
+                self._store.complete_key(
+                    meta.workspace, meta.notebook, meta.labels["run"], self.run.id, meta.notebook_id
+                )
         finally:
             self.journal.close()
 

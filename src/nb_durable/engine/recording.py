@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import json
-import re
 from dataclasses import dataclass, field
 from typing import Any
+
+from nb_durable.engine.moving import rebased
 
 Output = dict[str, Any]  # one message as the front end got it: {"type": "stream", "content": {...}}
 
@@ -44,16 +45,3 @@ class Recording:
     def decode(cls, data: bytes, root: str) -> Recording:
         text, _, manifest = data.partition(b"\n")
         return cls(**rebased(json.loads(text), root), manifest=manifest)
-
-
-def rebased(facts: dict[str, Any], root: str) -> dict[str, Any]:
-    """The facts with their paths moved to this workspace, for a run that has come from another folder."""
-    if facts.get("root", root) == root:
-        return facts
-    old = re.compile(rf"^(\w+:)?{re.escape(facts['root'])}(?=$|[/\\])")
-    moved: dict[str, Any] = {
-        name: {old.sub(lambda match: (match[1] or "") + root, key): token for key, token in facts[name].items()}
-        for name in ("inputs", "wrote")
-        if name in facts
-    }
-    return {**facts, **moved, "root": root}

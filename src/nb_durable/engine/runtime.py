@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from nb_durable.engine import joining
+from nb_durable.engine import joining, pruning
 from nb_durable.engine.attempt import Attempt
 from nb_durable.engine.cells import Cell, Outline
 from nb_durable.engine.decide import shorten
@@ -134,7 +134,7 @@ class Runtime:
         self.notes += archive.reader.notes
         if attempt.run.attempt == 1:
             with suppress(Refusal):  # housekeeping can wait for the next run
-                joining.prune(self.store, self.settings)
+                pruning.prune(self.store, self.settings)
         return attempt
 
     @property

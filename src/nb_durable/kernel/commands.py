@@ -170,6 +170,18 @@ def _name(extension: Extension, name: str) -> None:
         extension.greet()
 
 
+def _adopt(extension: Extension, run: str) -> None:
+    """Say that an unfinished run is this notebook's, where a move has left that in doubt."""
+    runtime = extension.runtime
+    if runtime.orders.run:  # the batch command has chosen the run
+        return
+    ref, request = runtime.store.find(run), extension.request()
+    runtime.end(Status.STOPPED)
+    joining.adopt(runtime.store, ref, request.workspace, request.notebook)
+    runtime.fresh = False
+    extension.greet()
+
+
 COMMANDS: dict[str, Callable[..., str | None]] = {
     "plan": _plan,
     "runs": _runs,
@@ -183,4 +195,5 @@ COMMANDS: dict[str, Callable[..., str | None]] = {
     "off": _off,
     "on": _on,
     "name": _name,
+    "adopt": _adopt,
 }

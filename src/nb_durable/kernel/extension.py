@@ -28,6 +28,7 @@ from nb_durable.kernel.board import Board
 from nb_durable.kernel.driver import Body, Driver
 from nb_durable.kernel.endings import Endings
 from nb_durable.kernel.failures import error_of, fail
+from nb_durable.kernel.following import follow
 from nb_durable.kernel.magics import Magics
 from nb_durable.kernel.notebook import Notebook
 from nb_durable.kernel.overrides import Overrides
@@ -112,11 +113,12 @@ class Extension:
             part.close()
 
     def request(self) -> joining.Request:
-        notebook = self.notebook
+        follow(notebook := self.notebook, self.runtime)
         name, headless = notebook.identify() or notebook.stand_in(), notebook.headless
         content, injected = notebook.content(), notebook.parameters if headless else ""
         label, args = joining.parameters_label(injected), redact_data(values_in(injected))
-        return joining.Request(notebook.workspace, name, headless, label, self.runtime.settings.run_key, args, content)
+        facts = label, self.runtime.settings.run_key, args, content, notebook.executed_cells()
+        return joining.Request(notebook.workspace, name, headless, *facts)
 
     def _request_to_join(self) -> joining.Request:
         """The cells are analysed only now, so that loading with nothing to resume is quick."""
@@ -130,6 +132,7 @@ class Extension:
         """Of the run that this kernel has joined, or would join."""
         runtime = self.runtime
         with runtime.observer.quiet():
+            follow(self.notebook, runtime)
             if attempt := runtime.attempt:
                 with attempt.lock:
                     return make_plan(attempt.archive, self.notebook.outline(), sight=self._sight())
@@ -250,6 +253,7 @@ class Extension:
                 if not (runtime.attempt or self.notebook.name):
                     self.notebook.identify()
                     self._offer_plan()  # only now is it known which run this is
+                follow(self.notebook, runtime)
                 self.notebook.outline()
             cell = self.notebook.place(cell, result.info.cell_id)
             self.notebook.claim_name(cell)

@@ -15,8 +15,8 @@ from nb_durable.engine.calls.draws import Draws
 from nb_durable.engine.calls.held import Held, Holder, Kind, set_streams
 from nb_durable.engine.calls.reach import CONSTANT, Reach
 from nb_durable.engine.frame import Frame
+from nb_durable.engine.moving import rebased
 from nb_durable.engine.nature import name_of
-from nb_durable.engine.recording import rebased
 from nb_durable.engine.slots import Nest, Slot, current_nest
 from nb_durable.engine.spend import require_funds
 from nb_durable.errors import DurableStop, Problem
