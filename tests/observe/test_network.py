@@ -5,11 +5,11 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from nb_durable.errors import DurableError
-from nb_durable.observe.statements import change_made_by
 
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
+        self.rfile.read(int(self.headers.get("Content-Length", 0)))
         self.send_response(self.server.status)
         for name, value in self.server.reply_headers.items():
             self.send_header(name, value)
@@ -55,34 +55,52 @@ def test_a_request_other_than_a_get_is_marked(notebook, server, code):
         assert notebook.step(code).marks == []
 
 
-def test_a_model_clients_request_is_not_marked(notebook, server):
-    client = {"__name__": "openai._base_client", "__file__": "/site-packages/openai/_base_client.py"}
-    exec("import httpx\ndef ask(url): httpx.post(url)", client)
-    notebook.names["ask"] = client["ask"]
-    assert notebook.step("ask(url); requests.post(url + '/v1/chat/completions')").marks == []
+@pytest.fixture
+def model_client(notebook, server):
+    server.reply_headers, server.body = {"Content-Type": "application/json"}, b'{"data": [{"embedding": [1]}]}'
+    notebook.plain("import openai\nclient = openai.OpenAI(base_url=url, api_key='none')")
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "client.chat.completions.create(model='m', messages=[])",
+        "client.embeddings.create(model='m', input='a')",
+        "client.responses.with_raw_response.create(model='m', input='a')",
+        "client.responses.input_tokens.count(model='m', input='a')",
+        "client.post('/v1/messages?beta=true', cast_to=object)",
+        "client.post('/api/generate', cast_to=object)",
+        "asyncio.run(openai.AsyncOpenAI(base_url=url, api_key='none').moderations.create(input='a'))",
+        "requests.post(url + '/v1/chat/completions')",
+        "requests.post(url + '/v1beta/models/m:generateContent')",
+    ],
+)
+def test_asking_a_model_for_an_answer_is_not_marked(notebook, model_client, code):
+    assert notebook.step(code).marks == []
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "client.fine_tuning.jobs.create(model='m', training_file='f')",
+        "client.batches.create(completion_window='24h', endpoint='/v1/chat/completions', input_file_id='f')",
+        "client.files.create(file=b'1', purpose='batch')",
+        "client.chat.completions.update('id', metadata={})",
+        "client.delete('/responses', cast_to=object)",
+        "client.post('/threads/1/messages', cast_to=object)",
+        "client.post('/v1/messages/batches', cast_to=object)",
+        "client.post('/v1beta/models/m:batchGenerateContent', cast_to=object)",
+        "client.post('/something/new', cast_to=object)",
+        "requests.post(url + '/v1/messages')",
+    ],
+)
+def test_any_other_request_is_marked_even_through_a_models_client(notebook, model_client, code):
+    assert len(notebook.step(code).marks) == 1
 
 
 def test_mail_is_marked_before_it_is_sent(notebook, server):
     seen = notebook.step("try: smtplib.SMTP(local_hostname='x').mail('me')\nexcept smtplib.SMTPException: pass")
     assert seen.marks == ["sent mail"]
-
-
-@pytest.mark.parametrize(
-    ("sql", "verb"),
-    [
-        ("select * from t for update", None),
-        ("-- drop\n(SELECT 'insert; delete', \"update\")", None),
-        ("begin; set x = 1; create temp table t (x); commit", None),
-        ("with a as (select 1) select replace(x, 'a', 'b') from a", None),
-        ("with a as (delete from t returning *) select * from a", "DELETE"),
-        ("select * into copy_of_t from t", "INTO"),
-        ("select 1; drop table t", "DROP"),
-        ("copy t from stdin", "COPY"),
-        ("call pay()", "CALL"),
-    ],
-)
-def test_sql_other_than_a_query_is_known(sql, verb):
-    assert change_made_by(sql) == verb
 
 
 @pytest.mark.parametrize("header", ["ETag", "Last-Modified", "X-Nothing"])

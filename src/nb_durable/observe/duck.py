@@ -11,13 +11,13 @@ from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 from nb_durable.observe.database_files import duckdb_connections
 from nb_durable.observe.events import Events, local_path
 from nb_durable.observe.patches import ALWAYS, After, Args, Patches, argument, from_callers_frame
 from nb_durable.observe.sql import use_database
-from nb_durable.observe.statements import Statement, parse
+from nb_durable.observe.statements import change_made_by
 
 _RUNS_SQL = ("sql", "query", "execute", "executemany", "from_query")
 _READERS = ("read_csv", "read_parquet", "read_json", "from_csv_auto", "from_parquet")
@@ -26,6 +26,13 @@ _WRITERS = ("to_csv", "write_csv", "to_parquet", "write_parquet")
 _CHANGERS = {"create": "CREATE", "to_table": "CREATE", "insert_into": "INSERT", "insert": "INSERT", "update": "UPDATE"}
 _DATA_FILE = re.compile(r"\.(csv|tsv|txt|parquet|pq|json|jsonl|ndjson|xlsx|arrow)(\.gz|\.zst)?$", re.IGNORECASE)
 _TABLE = re.compile(r"\b(?:FROM|JOIN)\s+(\w+)(\.(?:csv|tsv|parquet|json)\b)?", re.IGNORECASE)
+_TOKEN = re.compile(r"--[^\n]*|/\*.*?\*/|'([^']*+(?:''[^']*+)*+)'|\"([^\"]*)\"|(\w+|[;(])", re.DOTALL)
+_SETTING = re.compile(r"\b(?:PRAGMA(?=\s+\w+\s*=)|(?:RE)?SET\s+GLOBAL\b)", re.IGNORECASE)  # none outlives the process
+
+
+class Statement(NamedTuple):
+    words: tuple[str, ...]  # upper case; a quoted piece is "'"
+    quoted: tuple[tuple[str, str], ...]  # each quoted piece, with the word before it
 
 
 class Duck:
@@ -90,6 +97,7 @@ class Duck:
         self._tables(query)
         for statement in parse(query):
             self._statement(args[0], statement)
+        self._use(args[0], change_made_by(_SETTING.sub("SET", query)))
         return self._deriving(args, kwargs)
 
     def _tables(self, query: str) -> None:
@@ -114,7 +122,6 @@ class Duck:
         if words[:1] == ("CREATE",) and "VIEW" in words[:5] and "AS" in words:
             self._views[words[words.index("AS") - 1]] = files
         self._events.source(files)
-        self._use(connection, statement.verb)
 
     def _files(self, statement: Statement) -> list[str]:
         if "FROM" not in statement.words:  # spares the values of a long INSERT
@@ -143,6 +150,22 @@ class Duck:
     def _writing(self, args: Args, kwargs: dict[str, Any]) -> None:
         self._evaluate(args[0])
         self._events.target(argument(args, kwargs, 1, "file_name"))
+
+
+def parse(sql: str) -> list[Statement]:
+    statements = []
+    words: list[str] = []
+    quoted: list[tuple[str, str]] = []
+    for token in _TOKEN.finditer(sql + "\n;"):
+        if token[3] == ";":
+            statements.append(Statement(tuple(words), tuple(quoted)))
+            words, quoted = [], []
+        elif token[3]:
+            words.append(token[3].upper())
+        elif token.lastindex:
+            quoted.append((words[-1] if words else "", token[token.lastindex].replace("''", "'")))
+            words.append("'")
+    return statements
 
 
 def _names_data(text: object) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import glob
 import os
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextvars import ContextVar
 from enum import Enum
 from pathlib import Path
@@ -56,6 +56,7 @@ class Events(World):
         self.on_all_threads: tuple[Watch, ...] = ()
         self.namespace, self.ignore = namespace, ignore
         self.workers = Workers(self)
+        self.find_drivers: Callable[[], None] = lambda: None  # hooks those imported since it was last called
         # Never rebound: the wrappers test them.
         self.active: set[Watch] = set()
         self.thorough: set[Watch] = set()  # those that keep inputs
@@ -68,6 +69,7 @@ class Events(World):
         if watch.only is None:
             self.thorough.add(watch)
         if all_threads:
+            self.find_drivers()
             first = not self.keeps_inputs()
             self.on_all_threads += (watch,)
             if first and watch.only is None:

@@ -14,41 +14,57 @@ from nb_durable.observe.patches import Args, Patches, argument
 from nb_durable.observe.places import Packages
 
 _SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
-# Model clients, and the libraries that only fetch a token.
+# All that these send is a question to a model, or a request for a token.
 _HARMLESS_CLIENTS = Packages(
+    "huggingface_hub.inference google.auth.compute_engine google.oauth2 botocore.credentials botocore.utils "
+    "azure.identity msal"
+)
+# A POST to one of these asks for an answer, whoever sends it.
+_QUESTION = re.compile(
+    r"(/chat/completions|/v1/completions|/v1/embeddings|/v1/messages/count_tokens|:(stream)?[gG]enerateContent"
+    r"|:countTokens|:embedContent|:batchEmbedContents)$"
+    r"|^bedrock-runtime[\w.-]+:\d+/.*/(invoke(-with-[\w-]+)?|converse(-stream)?|count-tokens|apply)$"
+    r"|^runtime\.sagemaker[\w.-]+:\d+/endpoints/[^/]+/invocations"
+    r"|^huggingface\.co:\d+/api/.*/paths-info/"
+)
+# Other services use these paths for writes, so they count only from a model's client or to a model's server.
+_QUESTION_TO_A_MODEL = re.compile(
+    r"/(messages|messages/count_tokens|responses|responses/(input_tokens|compact)|interactions|"
+    r"completions|chat|generate|summarize|\w*embeddings|embed|rerank|classify|classifications|moderations|ocr|parse|"
+    r"(de)?tokenize|predictions|audio/(speech|transcriptions|translations)|images/(generations|edits|variations)|"
+    r"api/(show|pull|web_search|web_fetch)|oauth2?/token)$"
+    r"|[:/](predict|rawPredict|streamRawPredict|computeTokens|fetchPredictOperation)$"
+)
+_CONVERSATION = re.compile(r"/(threads|conversations|sessions)/")  # the server keeps the messages that it is sent
+_MODEL_CLIENTS = Packages(
     "openai anthropic cohere mistralai groq together replicate ollama litellm voyageai fireworks google.genai "
-    "google.generativeai vertexai huggingface_hub.inference azure.ai.inference google.auth.compute_engine "
-    "google.oauth2 botocore.credentials botocore.utils azure.identity msal"
+    "google.generativeai vertexai azure.ai.inference"
 )
-_HARMLESS_ADDRESS = re.compile(
-    r"(api\.openai\.com|api\.anthropic\.com|bedrock-runtime\.[\w.-]+|runtime\.sagemaker\.[\w.-]+)/"
-    r"|.*(/chat/completions|/v1/completions|/v1/embeddings|:(stream)?[gG]enerateContent)$"
-    r"|huggingface\.co/api/.*/paths-info/"
-)
+_MODEL_SERVER = re.compile(r"api\.openai\.com:|api\.anthropic\.com:|[^/]*:11434/")  # the port is Ollama's
 
-Request = tuple[object, object, object]  # method, host and path, as text or bytes
+Request = tuple[object, object, int | None, object]  # method, host, port and path; text may come as bytes
 
 
 def _http_client(args: Args, kwargs: dict[str, Any]) -> Request:
     connection = args[0]
     host = getattr(connection, "_tunnel_host", None) or connection.host
-    return argument(args, kwargs, 1, "method"), host, argument(args, kwargs, 2, "url")
+    return argument(args, kwargs, 1, "method"), host, connection.port, argument(args, kwargs, 2, "url")
 
 
 def _httpcore(args: Args, kwargs: dict[str, Any]) -> Request:
     request = argument(args, kwargs, 1, "request")
-    return request.method, request.url.host, request.url.target
+    return request.method, request.url.host, request.url.port, request.url.target
 
 
 def _aiohttp(args: Args, kwargs: dict[str, Any]) -> Request:
     url = argument(args, kwargs, 2, "url")
-    return argument(args, kwargs, 1, "method"), url.host, url.path
+    return argument(args, kwargs, 1, "method"), url.host, url.port, url.path
 
 
 def _tornado(args: Args, kwargs: dict[str, Any]) -> Request:
     request = argument(args, kwargs, 1, "request")
     url = urlsplit(getattr(request, "url", request))
-    return getattr(request, "method", kwargs.get("method", "GET")), url.hostname, url.path
+    return getattr(request, "method", kwargs.get("method", "GET")), url.hostname, url.port, url.path
 
 
 # requests, urllib, urllib3 and boto3 all go through http.client, and httpx through httpcore.
@@ -73,16 +89,26 @@ _MESSAGES = [
 def install(patches: Patches, events: Events) -> None:
     def requesting(describe: Callable[[Args, dict[str, Any]], Request], args: Args, kwargs: dict[str, Any]) -> None:
         events.remote()
-        method, host, path = map(_text, describe(args, kwargs))
-        if method.upper() in _SAFE_METHODS or _HARMLESS_ADDRESS.match(host + path.partition("?")[0]):
+        method, host, port, path = describe(args, kwargs)
+        method, host = _text(method).upper(), _text(host)
+        address = f"{host}:{port or 0}{_text(path).partition('?')[0].rstrip('/')}"
+        if method in _SAFE_METHODS or (method == "POST" and asks(address)):
             return
         if not events.places.inside(_HARMLESS_CLIENTS):
-            events.mark(f"sent {method.upper()} to {host}")  # a webhook's path is its secret
+            events.mark(f"sent {method} to {host}")  # a webhook's path is its secret
+
+    def asks(address: str) -> bool:
+        """A model's client also starts jobs, uploads files and stores messages."""
+        if _QUESTION.search(address):
+            return True
+        to_a_model = _MODEL_SERVER.match(address) or events.places.inside(_MODEL_CLIENTS)
+        return bool(to_a_model and _QUESTION_TO_A_MODEL.search(address) and not _CONVERSATION.search(address))
 
     def sending(text: str, args: Args, kwargs: dict[str, Any]) -> None:
         events.mark(text)
 
     def connecting(args: Args, kwargs: dict[str, Any]) -> None:
+        events.find_drivers()
         if args[0].family in (socket.AF_INET, socket.AF_INET6):
             events.remote()
 

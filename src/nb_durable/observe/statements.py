@@ -1,67 +1,82 @@
-"""What a piece of SQL does, from its text."""
+"""Whether a piece of SQL may change a database, from its text. What is not known to change nothing counts as a change.
+
+A statement is harmless if it has one of the known forms and no other statement starts inside it. That can happen in
+a `WITH`, and anywhere in Transact-SQL, which needs no semicolons.
+"""
 
 from __future__ import annotations
 
 import functools
-import itertools
 import re
-from typing import NamedTuple
 
-_TOKEN = re.compile(r"--[^\n]*|/\*.*?\*/|'([^']*+(?:''[^']*+)*+)'|\"([^\"]*)\"|(\w+|[;(])", re.DOTALL)
-_HARMLESS = re.compile(
-    "SELECT|FROM|VALUES|TABLE|SHOW|DESCRIBE|DESC|SUMMARIZE|EXPLAIN|PIVOT|UNPIVOT|PRAGMA|SET|RESET|USE|BEGIN|START|"
-    "COMMIT|END|ROLLBACK|ABORT|SAVEPOINT|RELEASE|PREPARE|DEALLOCATE|DECLARE|FETCH|CLOSE|ATTACH|DETACH|INSTALL|LOAD|"
-    "CHECKPOINT|ANALYZE|VACUUM|LISTEN|EXPORT"
+_COMMENT = r"--[^\n]*|/\*(?!M?!).*?\*/"  # MySQL executes what stands in /*! */
+_QUOTED = r"""'[^']*+(?:''[^']*+)*+'|"[^"]*"|`[^`]*`|(?<![\w$])\$(?P<tag>\w*)\$.*?\$(?P=tag)\$"""
+_QUOTED_WITH_ESCAPES = r"""'(?:[^'\\]++|\\.)*+'|"(?:[^"\\]++|\\.)*+"|`[^`]*`"""
+_STANDARD = re.compile(f"{_COMMENT}|(?P<quoted>{_QUOTED})", re.DOTALL)
+_MYSQL = re.compile(rf"{_COMMENT}|#[^\n]*|(?P<quoted>{_QUOTED_WITH_ESCAPES})", re.DOTALL)
+
+# The patterns below read one statement in upper case, with single spaces, no comments, and "'" for each quoted piece.
+_NAME = r"[\w.'\[\]]+"
+_TRANSACTION_MODES = (
+    "TRANSACTION|WORK|DEFERRED|IMMEDIATE|EXCLUSIVE|CONCURRENT|ISOLATION LEVEL|SERIALIZABLE|REPEATABLE|READ|COMMITTED|"
+    rf"UNCOMMITTED|ONLY|WRITE|NOT DEFERRABLE|DEFERRABLE|WITH CONSISTENT SNAPSHOT|NAME {_NAME}"
 )
-_CHANGING = frozenset({"INSERT", "UPDATE", "DELETE", "MERGE", "INTO"})
-_TEMPORARY = frozenset({"TEMP", "TEMPORARY"})
+# Those that describe the database, or set how it is stored and how this connection works with it.
+_PRAGMAS = (
+    r"\w+_(X?INFO|LIST|CHECK|SIZE|LIMIT|TIMEOUT)|SHOW|JOURNAL_MODE|SYNCHRONOUS|(DEFER_)?FOREIGN_KEYS|LOCKING_MODE|"
+    r"TEMP_STORE\w*|WAL_\w+|CACHE_SPILL|QUERY_ONLY|READ_UNCOMMITTED|RECURSIVE_TRIGGERS|CASE_SENSITIVE_LIKE|THREADS|"
+    "AUTOMATIC_INDEX|AUTO_VACUUM|INCREMENTAL_VACUUM|OPTIMIZE|ENCODING|SECURE_DELETE|TRUSTED_SCHEMA|FULLFSYNC|KEY"
+)
+# These only describe a statement, or a table, and execute nothing that they name.
+_DESCRIBES = re.compile(
+    rf"(SHOW|DESCRIBE|DESC|EXPLAIN)\b(?!.*\bANALY[SZ]E\b)|PRAGMA ({_NAME}$|(\w+\.)?({_PRAGMAS}) ?[=(])"
+)
+_HARMLESS = re.compile(
+    r"(SELECT|WITH|FROM|VALUES|TABLE|SUMMARIZE|PIVOT|UNPIVOT|EXPLAIN|DESCRIBE|DESC|LIST|DECLARE|FETCH|MOVE|CLOSE|USE|"
+    r"UNSET|DISCARD|LISTEN|UNLISTEN|DEALLOCATE|SAVEPOINT|RELEASE|ANALYZE|VACUUM|(FORCE )?CHECKPOINT|EXPORT DATABASE)\b"
+    r"|(SET|RESET)\b(?!.*\b(GLOBAL|PERSIST\w*)\b| (PASSWORD|DEFAULT|STATEMENT|MASTER|SLAVE|REPLICA|BINARY|CLUSTER)\b)"
+    rf"|(BEGIN|START TRANSACTION)(,? ({_TRANSACTION_MODES}))*$|BEGIN TRAN(SACTION)?\b"
+    r"|(COMMIT|ROLLBACK|ABORT|END|PREPARE(?! TRANSACTION))\b(?! PREPARED)"
+    r"|(ATTACH|DETACH)\b(?! (TABLE|VIEW|DICTIONARY)\b)"
+    rf"|(LOAD|(FORCE )?INSTALL) {_NAME}( FROM {_NAME})?$"
+    r"|ALTER SESSION (UN)?SET\b"
+    r"|CREATE (OR REPLACE )?(LOCAL )?(TEMP|TEMPORARY|VOLATILE)\b"
+    rf"|COPY ?(\(.*\)|{_NAME}( ?\([^()]*\))?) ?TO\b(?! PROGRAM)"
+)
+# A word is a column or an alias where no statement can start, or where what follows cannot go on with one.
+_INNER_STATEMENT = re.compile(
+    r"(?:[.,@#:=<>+/|\[-] ?|\b(?:SELECT|DISTINCT|AS|BY|FROM|JOIN|WHERE|AND|OR|FOR|KEY) )\w+"
+    r"|\b(?P<verb>DELETE(?= ?[\w'\[#@])|EXEC(?:UTE)?(?= ?\()|INTO\b(?!$| ?[#@]| TEMP(?:ORARY)? )|"
+    r"(?:INSERT|UPDATE|MERGE|EXEC|EXECUTE|CREATE|ALTER|DROP|TRUNCATE|GRANT|REVOKE|DENY|BACKUP|RESTORE|DBCC|KILL|"
+    r"WRITETEXT|UPDATETEXT|SEND ON|(?:EN|DIS)ABLE TRIGGER)\b(?= ?[\w'\[#@])(?! (?:FROM|AS|IS|IN|ON|DESC|ASC)\b))"
+)
+_WORD = re.compile("[A-Z]+")
 _LONGEST_CACHED = 2000
 
 
-class Statement(NamedTuple):
-    words: tuple[str, ...]  # upper case; a quoted piece is "'"
-    quoted: tuple[tuple[str, str], ...]  # each quoted piece, with the word before it
-
-    @property
-    def verb(self) -> str | None:
-        """What it does to the database, or None for a query."""
-        words = [word for word in self.words if word != "("]
-        first = words[0] if words else "SELECT"
-        if first in ("WITH", "SELECT") or words[:2] == ["EXPLAIN", "ANALYZE"]:
-            pairs = itertools.pairwise(words)
-            return next((word for before, word in pairs if word in _CHANGING and before not in ("FOR", "KEY")), None)
-        if first == "LOAD" and "INTO" in words:
-            return first
-        if first == "CREATE" and not _TEMPORARY.isdisjoint(words[1:4]):
-            return None
-        if first == "COPY" and "TO" in words:
-            return None
-        return None if _HARMLESS.fullmatch(first) else first
-
-
-def parse(sql: str) -> list[Statement]:
-    statements = []
-    words: list[str] = []
-    quoted: list[tuple[str, str]] = []
-    for token in _TOKEN.finditer(sql + "\n;"):
-        if token[3] == ";":
-            statements.append(Statement(tuple(words), tuple(quoted)))
-            words, quoted = [], []
-        elif token[3]:
-            words.append(token[3].upper())
-        elif token.lastindex:
-            quoted.append((words[-1] if words else "", token[token.lastindex].replace("''", "'")))
-            words.append("'")
-    return statements
-
-
 def change_made_by(sql: str) -> str | None:
-    """The verb of the first statement that is more than a query."""
+    """The verb of the first statement that is not known to change nothing."""
     return _cached(sql) if len(sql) <= _LONGEST_CACHED else _change(sql)
 
 
 def _change(sql: str) -> str | None:
-    return next(filter(None, (statement.verb for statement in parse(sql))), None)
+    # Dialects disagree on where a string or a comment ends, so a statement may show in only one reading.
+    for dialect in (_STANDARD, _MYSQL) if "\\" in sql or "#" in sql else (_STANDARD,):
+        bare = dialect.sub(lambda match: " ' " if match["quoted"] else " ", sql)
+        for statement in " ".join(bare.upper().split()).replace("' .", "'.").replace(". '", ".'").split(";"):
+            if verb := _verb(statement.strip().lstrip("( ")):
+                return verb
+    return None
+
+
+def _verb(statement: str) -> str | None:
+    if not statement or _DESCRIBES.match(statement):
+        return None
+    first = _WORD.search(statement)
+    if not (first and _HARMLESS.match(statement)):
+        return first[0] if first else "SQL"
+    inner = (match["verb"] for match in _INNER_STATEMENT.finditer(statement) if match.start())
+    return next(filter(None, inner), None)
 
 
 _cached = functools.lru_cache(maxsize=512)(_change)

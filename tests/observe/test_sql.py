@@ -1,0 +1,119 @@
+import pytest
+
+from nb_durable.observe.statements import change_made_by
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "select * from t for update",
+        "select * from t for no key update of t skip locked",
+        "-- drop\n(SELECT 'insert; delete', \"update\", `drop`, [merge], $$it's; delete from t$$)",
+        "select grant, max(backup), t.drop as kill, truncate(x, 2), sum(x) restore from t where exec > 1 order by drop",
+        "with a as (select 1) select replace(x, 'a', 'b') from a",
+        r"select * from t where name like '%\_%' escape '\'",
+        "select x into #mine from t",
+        "begin; set x = 1; create temp table t (x); select 1; commit",
+        "BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY; SAVEPOINT a; ROLLBACK TO a; RELEASE a; END",
+        "begin immediate transaction",
+        "start transaction with consistent snapshot",
+        "SET NOCOUNT ON DECLARE @n INT = 1 BEGIN TRAN SELECT @n COMMIT",
+        "set search_path to a, b; use warehouse small; alter session set timezone = 'UTC'",
+        "SELECT pg_advisory_unlock_all(); CLOSE ALL; UNLISTEN *; RESET ALL;",
+        "declare c cursor for select 1; fetch 10 from c",
+        "show create table t",
+        "explain update t set x = 1",
+        "explain analyze select 1",
+        'copy "a"."b" (x, y) to stdout',
+        "copy(select 1)to 'out.csv'",
+        'pragma main.table_info("t"); pragma user_version; PRAGMA journal_mode = WAL; pragma foreign_keys=on',
+        "install httpfs; load 'httpfs'; attach 'other.db' as other",
+        "",
+    ],
+)
+def test_sql_that_is_known_to_change_nothing_has_no_verb(sql):
+    assert change_made_by(sql) is None
+
+
+@pytest.mark.parametrize(
+    ("sql", "verb"),
+    [
+        ("with a as (delete from t returning *) select * from a", "DELETE"),
+        ("with a as (select 1) replace into t select * from a", "INTO"),
+        ("select * into copy_of_t from t", "INTO"),
+        ("select 1; drop table t", "DROP"),
+        ("copy t from stdin", "COPY"),
+        ("copy (delete from t returning *) to stdout", "DELETE"),
+        ("copy t to program 'mail'", "COPY"),
+        ("call pay()", "CALL"),
+        ("{call pay(?)}", "CALL"),
+        ("BEGIN pay(1); END;", "BEGIN"),
+        ("begin pay; end;", "BEGIN"),
+        ("DECLARE n NUMBER; BEGIN :n := pay(1); END;", "BEGIN"),
+        ("do $$ begin perform pay(1); end $$", "DO"),
+        ("SET NOCOUNT ON\nINSERT t VALUES (1)", "INSERT"),
+        ("SET NOCOUNT ON; INSERT INTO t VALUES (1)", "INSERT"),
+        ("USE shop UPDATE [t] SET x = 1", "UPDATE"),
+        ("DECLARE @n INT EXEC @n = pay", "EXEC"),
+        ("BEGIN TRAN DELETE FROM t COMMIT", "DELETE"),
+        ("select 1 exec('drop table t')", "EXEC"),
+        ("explain (analyze, buffers) delete from t", "DELETE"),
+        ("explain analyze update t set x = 1", "UPDATE"),
+        ("set global max_connections = 1", "SET"),
+        ("start replica", "START"),
+        ("commit prepared 'a'", "COMMIT"),
+        ("load data infile 'a' into table t", "LOAD"),
+        ("export data options (uri = 'gs://a/*') as select 1", "EXPORT"),
+        (r"select 'it\'s'; delete from t where x = 'a'", "DELETE"),
+        ("select 1 # it's\n; delete from t where x = 'a'", "DELETE"),
+        ("/*!50000 drop table t */", "DROP"),
+        ("pragma user_version = 2", "PRAGMA"),
+        ("pragma application_id(7)", "PRAGMA"),
+        ("frobnicate t", "FROBNICATE"),
+    ],
+)
+def test_any_other_sql_is_a_change(sql, verb):
+    assert change_made_by(sql) == verb
+
+
+DRIVER = """
+paramstyle = "qmark"
+class Base:
+    def execute(self, command): pass
+    def callproc(self, name): pass
+class RowsAsDicts(Base):
+    def fetchone(self): pass
+class RowsAsTuples(Base):
+    def fetchone(self): pass
+"""
+
+
+@pytest.mark.parametrize("cursor", ["RowsAsDicts", "RowsAsTuples"])
+def test_the_cursor_of_an_unknown_driver_is_seen_whatever_it_is_called(notebook, cursor):
+    notebook.write({"warehouse.py": DRIVER})
+    notebook.plain(f"import warehouse\ncursor = warehouse.{cursor}()")
+    query = notebook.step("cursor.execute('select 1')")
+    assert (query.marks, query.remote) == ([], True)
+    seen = notebook.step("cursor.execute(command=b'delete from t'); cursor.callproc('pay'); cursor.execute(object())")
+    assert seen.marks == [f"ran {verb} on a database server" for verb in ("DELETE", "CALL", "SQL")]
+
+
+def test_a_driver_that_the_step_imports_is_seen_once_it_connects(notebook):
+    notebook.write({"warehouse.py": DRIVER})
+    seen = notebook.step(
+        "import socket, warehouse\n"
+        "with socket.create_server(('127.0.0.1', 0)) as server, socket.create_connection(server.getsockname()):\n"
+        "    warehouse.RowsAsDicts().execute('delete from t')"
+    )
+    assert seen.marks == ["ran DELETE on a database server"]
+
+
+def test_a_sqlite_cursor_of_the_users_own_class_is_seen(notebook):
+    notebook.plain("import sqlite3\nclass Mine(sqlite3.Cursor): pass\ncursor = sqlite3.connect('d.db').cursor(Mine)")
+    assert notebook.step("cursor.execute('create table t (x)')").marks == ["ran CREATE on d.db"]
+    assert isinstance(notebook.names["cursor"], notebook.names["Mine"])
+
+
+def test_a_duckdb_setting_is_not_marked(notebook):
+    notebook.plain("import duckdb\ncon = duckdb.connect('d.db')")
+    assert notebook.step("con.execute(\"pragma default_order='desc'; set global threads = 1\")").marks == []
