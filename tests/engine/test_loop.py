@@ -226,3 +226,26 @@ def test_a_torch_loop_killed_mid_epoch_ends_with_the_same_weights(lab):
         kernel.execute("%durable off")
         assert resumed.stdout == kernel.run_all(cells, 1)[-1].stdout != ""
     assert lab.counts() == {"epoch": 12}
+
+
+ROWS = """%%step rows --read-only
+if not Path("out.csv").exists() and HEADER:
+    Path("out.csv").write_text("n\\n")
+for n in durable.loop(range(5), every=1):
+    if n == 3:
+        witness.fail()
+    with open("out.csv", "a") as out:
+        print(n, file=out)"""
+
+
+@pytest.mark.parametrize(
+    ("header", "text", "goes_on"),
+    [(False, "", False), (False, "0\n9\n2\n", False), (True, "n\n0\n9\n2\n", False), (False, "0\n1\n2\nmore\n", True)],
+)
+def test_a_loop_goes_on_only_if_its_file_still_begins_as_it_did(lab, header, text, goes_on):
+    with lab.kernel() as kernel:
+        assert kernel.run_all([LOAD, f"from pathlib import Path\nHEADER = {header}", ROWS])[-1].error
+        (lab.work / "out.csv").write_text(text)
+        lab.restarted()
+        assert ("out.csv is not as the loop left it" not in kernel.execute(ROWS).said) == goes_on
+    assert (lab.work / "out.csv").read_text() == text + ("3\n4\n" if goes_on else "0\n1\n2\n3\n4\n")

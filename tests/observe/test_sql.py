@@ -1,5 +1,6 @@
 import pytest
 
+from nb_durable.observe import file_version, same_version
 from nb_durable.observe.statements import change_made_by
 
 
@@ -117,3 +118,16 @@ def test_a_sqlite_cursor_of_the_users_own_class_is_seen(notebook):
 def test_a_duckdb_setting_is_not_marked(notebook):
     notebook.plain("import duckdb\ncon = duckdb.connect('d.db')")
     assert notebook.step("con.execute(\"pragma default_order='desc'; set global threads = 1\")").marks == []
+
+
+def test_a_transaction_that_has_reached_the_file_is_no_part_of_its_version(notebook):
+    seen = notebook.step(
+        "import sqlite3\ncon = sqlite3.connect('d.db')\ncon.execute('pragma cache_size = 5')\n"
+        "con.execute('create table t (x)')\ncon.executemany('insert into t values (?)', [['a' * 999]] * 200)\n"
+        "con.commit()"
+    )
+    path = notebook.root / "d.db"
+    committed = path.read_bytes()
+    notebook.plain("con.execute('update t set x = x || 1234567890 || x')")
+    assert path.read_bytes() != committed
+    assert same_version(file_version(str(path)), seen.wrote[str(path)])

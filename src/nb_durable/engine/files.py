@@ -1,17 +1,20 @@
 """Which version of a file a step should see, when the run's own steps write it.
 
 A resumed run finds each file as the run last left it, which may be later than the step being replayed. So a file
-counts as the version left by the last step above, and a later step's version on disk is no change.
+counts as the version left by the last step above, and a later step's version on disk is no change. That holds also
+for a later step that did not settle (`unsettled.py`).
 """
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable
 
 from nb_durable.engine.archive import Archive
 from nb_durable.engine.decide import OUTSIDE_KINDS, shorten
 from nb_durable.engine.run import Answer, Step
-from nb_durable.observe import file_version, holds, same_version
+from nb_durable.engine.unsettled import Change, Kind, Unsettled
+from nb_durable.observe import file_is, holds, same_version
 
 
 class Ledger:
@@ -21,11 +24,23 @@ class Ledger:
         self.writers: dict[str, list[Answer]] = {}  # oldest first
         self._above: dict[str, Answer | None] = {}  # the last writer passed; None: a plain cell
         self._passed: set[int] = set()
+        self._reached: set[str] = set()  # the keys of the steps that have replayed or begun to execute
+        self.unsettled = Unsettled.of(archive)
+        self._looked_at: set[str] = set()  # by any answer passed in this kernel
+        self._listed: tuple[str, ...] = ()  # likewise: how the paths in their listings begin
+        self._to_index: dict[int, Answer] = {}  # the answers that are not yet in those two
+        self._indexed: set[int] = set()
         answers = (answer for step in archive.run.steps.values() for answer in step.answers)
         for answer in sorted(answers, key=lambda answer: answer.seq):
-            self.add(answer)
+            self._add_writer(answer)
 
     def add(self, answer: Answer) -> None:
+        """A new answer, which accounts for its step's changes to the files that it wrote."""
+        self._add_writer(answer)
+        wrote, lasting = self._wrote(answer), (Kind.SENT, Kind.LOOP)
+        self.unsettled.forget(answer.step.key, lambda change: change.path in wrote and change.kind not in lasting)
+
+    def _add_writer(self, answer: Answer) -> None:
         for path in self._wrote(answer):
             self.writers.setdefault(path, []).append(answer)
 
@@ -33,31 +48,81 @@ class Ledger:
         """Execution goes back to the top of the notebook."""
         self._above.clear()
         self._passed.clear()
+        self._reached.clear()
 
     def advance(self, answer: Answer | None, paths: Iterable[str] = ()) -> None:
         """Execution passed this answer, or a plain cell that wrote these paths."""
+        self._above.update(dict.fromkeys(self._wrote(answer) if answer else paths, answer))
         if answer:
             self._passed.add(answer.seq)
-        self._above.update(dict.fromkeys(self._wrote(answer) if answer else paths, answer))
+            self.reach(answer.step)
+            if answer.seq not in self._indexed:
+                self._to_index[answer.seq] = answer
+
+    def reach(self, step: Step) -> None:
+        """From this step on, a file counts with the unsettled changes that the step has made to it for good."""
+        self._reached.add(step.key)
+        for change in self.unsettled.of_step(step.key):
+            writer = self._above.get(change.path)
+            if writer and writer.seq < change.seq and change.kind in (Kind.SENT, Kind.KEPT):
+                del self._above[change.path]
+
+    def put_back(self, answer: Answer) -> list[str]:
+        """It has replayed: undo what a later step that did not settle did to its files. Returns notes on that."""
+        paths = [
+            path
+            for path, version in self._wrote(answer).items()
+            if self.unsettled.put_back(path, version, self._coming)
+        ]
+        return [f"{shorten(path, self._archive.workspace)} was put back as this step left it" for path in paths[:3]]
 
     def writer(self, path: str) -> Answer | None:
         return self._above.get(path)
 
+    def is_used(self, path: str) -> bool:
+        """Whether a change to it could put a settled step out of date."""
+        while self._to_index:
+            seq, answer = self._to_index.popitem()
+            self._indexed.add(seq)
+            for key in self._archive.recording(answer.blob).inputs if answer in answer.step.answers else ():
+                kind, _, name = key.partition(":")
+                if kind in ("file", "exists"):
+                    self._looked_at.add(name)
+                elif kind == "folder":
+                    self._listed = (*{*self._listed, re.split(r"[*?[]", name)[0]},)
+        return path in self.writers or path in self._looked_at or path.startswith(self._listed)
+
+    def starts_afresh(self, path: str, besides: Step) -> bool:
+        """Whether another step writes this file with no regard to what it held."""
+        return any(
+            path not in self.unsettled.consulted.get(answer.step.key, ())
+            and f"file:{path}" not in self._archive.recording(answer.blob).inputs
+            for answer in self.writers.get(path, ())
+            if answer.step is not besides
+        )
+
+    def is_last_version(self, path: str, version: str) -> bool:
+        return same_version(version, self._wrote(self._above.get(path) or self.writers[path][-1])[path])
+
     def outdated(self, path: str) -> Answer | None:
         """The step above whose version of the file a later step has replaced."""
         writer = self._above.get(path)
-        if writer and not self._on_disk(writer, path) and self._ahead(path, writer.seq):
-            return writer
-        return None
+        if not writer or file_is(path, version := self._wrote(writer)[path]):
+            return None
+        # No redo takes a declared write back, and one that starts the file afresh would lose it.
+        if self._hides(path, version, lambda change: change.kind is Kind.SENT):
+            return None
+
+        def replaces(change: Change) -> bool:
+            return self._coming(change) or (change.kind is Kind.REPLACED and change.seq > writer.seq)
+
+        return writer if self._hides(path, version, replaces) or self._ahead(path, writer.seq) else None
 
     def stranded(self, step: Step) -> list[tuple[str, Answer]]:
         """The files that stand as this step once left them, with the step above whose version they should be."""
-        paths = {path for answer in step.answers for path in self._wrote(answer)}
-        return [
-            (path, writer)
-            for path in sorted(paths)
-            if self.writers[path][-1].step is step and (writer := self.outdated(path)) and writer.step is not step
-        ]
+        paths = {path for answer in step.answers for path in self._wrote(answer) if self.writers[path][-1].step is step}
+        paths |= {change.path for change in self.unsettled.of_step(step.key) if change.kind is Kind.REPLACED}
+        return [(path, writer) for path in sorted(paths) if (writer := self.outdated(path)) and writer.step is not step]
 
     def changed(self, inputs: dict[str, str], seq: int) -> list[str]:
         """The outside inputs that no longer hold, of an execution recorded at `seq`."""
@@ -69,46 +134,77 @@ class Ledger:
         ]
 
     def lost(self, answer: Answer) -> str | None:
-        for path in self._wrote(answer):
+        def later(change: Change) -> bool:
+            return self._coming(change) and (change.step != answer.step.key or change.kind is Kind.SENT)
+
+        def spares_plain_cells(change: Change) -> bool:
+            return later(change) and change.kind in (Kind.SENT, Kind.COPIED)
+
+        for path, version in self._wrote(answer).items():
             pinned = shorten(path, self._archive.workspace) in answer.step.pinned
-            if not self._on_disk(answer, path) and (pinned or not self._ahead(path, answer.seq)):
+            if not (
+                file_is(path, version)
+                or self._hides(path, version, spares_plain_cells if pinned else later)
+                or (not pinned and self._ahead(path, answer.seq, later))
+            ):
                 return path
         return None
 
+    def follows_checkpoint(self, path: str, version: str, step: Step, seq: int) -> bool:
+        """Whether the file was changed after a loop's checkpoint only by that execution, or by later steps."""
+
+        def since(change: Change) -> bool:
+            return change.kind in (Kind.LOOP, Kind.SENT) if change.step == step.key else self._coming(change)
+
+        return self._hides(path, version, since) or self._ahead(path, seq)
+
     def _holds(self, key: str, token: str, seq: int, later: _Later) -> bool:
         kind, _, path = key.partition(":")
-        if kind != "file" or path not in self.writers:
+        if kind != "file":
             return holds(key, token, self._archive.reader.digest, later)
         if writer := self.outdated(path):
             return same_version(token, self._wrote(writer)[path])
-        if holds(key, token, self._archive.reader.digest):
+        if holds(key, token, self._archive.reader.digest) or self._hides(path, token, self._coming):
             return True
-        if path in self._above or path not in later:
+        if path in self._above or not self._ahead(path, seq):
             return False
         # It read the file as the run found it, unless that version came from a writer on the same way down.
         attempt = next(answer.used for answer in self.writers[path] if answer.seq >= seq)
         before = [answer for answer in self.writers[path] if answer.seq < seq and answer.used >= attempt]
         return not any(same_version(token, self._wrote(answer)[path]) for answer in before)
 
-    def _ahead(self, path: str, seq: int) -> bool:
+    def _ahead(self, path: str, seq: int, counts: Callable[[Change], bool] | None = None) -> bool:
         """Whether the file is as an answer left it that execution has yet to reach."""
+        if path not in self.writers:
+            return False
         last = self.writers[path][-1]
         coming = last.seq >= seq and last.seq not in self._passed and last in last.step.answers
-        return coming and self._exists(last.step.key) and self._on_disk(last, path)
+        if not (coming and self._exists(last.step.key)):
+            return False
+        version = self._wrote(last)[path]
+        return file_is(path, version) or self._hides(path, version, counts or self._coming)
 
-    def _on_disk(self, answer: Answer, path: str) -> bool:
-        version = self._wrote(answer)[path]
-        return holds(f"file:{path}", version, self._archive.reader.digest) or same_version(version, file_version(path))
+    def _coming(self, change: Change) -> bool:
+        """Whether it is the work of a step that execution has yet to reach."""
+        usable = change.kind not in (Kind.LOOP, Kind.SPOILT)
+        return usable and change.step not in self._reached and self._exists(change.step)
+
+    def _hides(self, path: str, version: str, counts: Callable[[Change], bool]) -> bool:
+        """Whether the file would have this version, but for unsettled changes that count."""
+        return any(same_version(version, hidden) for hidden in self.unsettled.hidden(path, counts))
 
     def _wrote(self, answer: Answer) -> dict[str, str]:
         return self._archive.recording(answer.blob).wrote if answer.files else {}
 
 
 class _Later:
-    """The paths that stand as the answer at `seq`, or a later one, left them."""
+    """The paths that stand as the answer at `seq`, or a later step, left them."""
 
     def __init__(self, ledger: Ledger, seq: int) -> None:
         self._ledger, self._seq = ledger, seq
 
     def __contains__(self, path: object) -> bool:
-        return isinstance(path, str) and path in self._ledger.writers and self._ledger._ahead(path, self._seq)
+        ledger = self._ledger
+        return isinstance(path, str) and (
+            ledger._ahead(path, self._seq) or bool(ledger.unsettled.hidden(path, ledger._coming))
+        )

@@ -16,6 +16,7 @@ from typing import Any
 from nb_durable.observe.command_effects import Effects
 from nb_durable.observe.environment import read_variable
 from nb_durable.observe.events import Access, Events
+from nb_durable.observe.file_log import Act
 from nb_durable.observe.patches import ALWAYS, After, Args, Patches, argument
 from nb_durable.observe.places import Packages, Place, absolute
 from nb_durable.observe.programs import SHELLS, Kind, program
@@ -158,6 +159,8 @@ class _Hooks:
             for path in effects.may_change:
                 if watch.tracks(path) and events.places.of(path) is not Place.NEVER:
                     watch.files.change(path, certain=False)
+        for path in effects.may_change if Kind.OTHER in effects.kinds else ():
+            events.changing(path, Act.MARKED)
 
 
 def _words(line: object) -> list[str]:

@@ -1,4 +1,4 @@
-"""Reading a database's file for its version, with its write-ahead log, and without harming open connections."""
+"""Reading a database's file for its version, with its log or journal, and without harming open connections."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from typing import Any, BinaryIO
 
 _SQLITE = b"SQLite format 3\0"
 _LOG_HEADER, _FRAME_HEADER = struct.Struct(">8xI4x8s8x"), struct.Struct(">II8s8x")
+_JOURNAL, _JOURNAL_HEADER = bytes.fromhex("d9d505f920a163d7"), struct.Struct(">8sI4xIII")
 _CHUNK = 1 << 20
 _DEFINITIONS = """
     select printf('"%s"."%s"', replace(schema_name, '"', '""'), replace(table_name, '"', '""')), sql
@@ -44,6 +45,9 @@ def content(path: str, descriptor: int, head: bytes) -> Iterator[bytes]:
         file.seek(0)
         if not head.startswith(_SQLITE) and (tables := _duckdb_content(path, descriptor)):
             yield tables
+        elif head.startswith(_SQLITE) and os.path.isfile(path + "-journal"):
+            with open(path + "-journal", "rb") as journal:
+                yield from _rolled_back(file, journal)
         elif not log_stamp(path):
             yield from iter(lambda: file.read(_CHUNK), b"")
         elif head.startswith(_SQLITE):
@@ -69,10 +73,31 @@ def _checkpointed(file: BinaryIO, log: BinaryIO) -> Iterator[bytes]:
         if pages_after_commit:
             committed.update(pending)
             pending, pages = {}, pages_after_commit
+    return _overlaid(file, log, committed, pages, page_size)
+
+
+def _rolled_back(file: BinaryIO, journal: BinaryIO) -> Iterator[bytes]:
+    """The file without the transaction that is under way, or that a crash cut short and the next reader will undo."""
+    originals: dict[int, int] = {}
+    pages = page_size = sector = 0
+    while len(header := journal.read(_JOURNAL_HEADER.size)) == _JOURNAL_HEADER.size and header.startswith(_JOURNAL):
+        _, count, *sizes = _JOURNAL_HEADER.unpack(header)
+        pages, sector, page_size = (pages, sector, page_size) if sector else sizes
+        journal.seek(sector - _JOURNAL_HEADER.size, os.SEEK_CUR)
+        for _ in range(count):
+            if len(record := journal.read(page_size + 8)) < page_size + 8:  # its number, the page, and a checksum
+                break
+            originals.setdefault(int.from_bytes(record[:4]), journal.tell() - page_size - 4)
+        journal.seek(-journal.tell() % (sector or 1), os.SEEK_CUR)
+    return _overlaid(file, journal, originals, pages, page_size)
+
+
+def _overlaid(file: BinaryIO, other: BinaryIO, offsets: dict[int, int], pages: int, page_size: int) -> Iterator[bytes]:
+    """So many pages of the file, with some taken from the other. With no pages, the file as it is."""
     if not pages:
         yield from iter(lambda: file.read(_CHUNK), b"")
     for page in range(1, pages + 1):
-        source, offset = (log, committed[page]) if page in committed else (file, (page - 1) * page_size)
+        source, offset = (other, offsets[page]) if page in offsets else (file, (page - 1) * page_size)
         source.seek(offset)
         yield source.read(page_size)
 

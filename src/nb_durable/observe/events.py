@@ -10,6 +10,7 @@ from enum import Enum
 from pathlib import Path
 from typing import Any
 
+from nb_durable.observe.file_log import Act
 from nb_durable.observe.inputs import World
 from nb_durable.observe.listings import Listing, files_under
 from nb_durable.observe.patches import quiet
@@ -48,6 +49,9 @@ class Access(Enum):
         if "w" in mode or "x" in mode:
             return cls.REPLACE
         return cls.APPEND if "a" in mode else cls.UPDATE if "+" in mode else cls.READ
+
+
+_ACTS = {Access.UPDATE: Act.UPDATE, Access.APPEND: Act.APPEND, Access.REPLACE: Act.REPLACE, Access.REMOVE: Act.REPLACE}
 
 
 class Events(World):
@@ -136,6 +140,16 @@ class Events(World):
             unconditional = access is Access.REPLACE and path not in watch.files.checks and not watch.files.knows(path)
             change = watch.files.change(path, certain=access is Access.REPLACE, reported=reported)
             change.afresh |= unconditional or access is Access.REMOVE
+        # A database is opened for update even to be queried, so its statements say when it changes.
+        if reported and not (access is Access.UPDATE and path in self.versions.databases):
+            self.changing(path, _ACTS[access])
+
+    def changing(self, path: str, act: Act) -> None:
+        if (calls := DECLARED.get()) is not None:
+            act = Act.RECORDED if calls else Act.DECLARED
+        for watch in self.on_all_threads:
+            if watch.files.on_change and path in watch.files.changes:
+                watch.files.on_change(path, act)
 
     def written(self, path: str, appends: bool) -> None:
         """Bytes are about to go to a file that was open before the watch began."""
@@ -148,6 +162,7 @@ class Events(World):
                 if watch.tracks(path):
                     watch.read(path)
                     watch.files.change(path, certain=False)
+            self.changing(path, Act.APPEND if appends else Act.UPDATE)
 
     def read_tree(self, path: str) -> None:
         """A file, or a folder with all that is in it, is about to be read."""

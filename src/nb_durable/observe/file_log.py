@@ -3,12 +3,25 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
+from enum import Enum
 
 from nb_durable.observe.listings import Listing, describe, files_under
 from nb_durable.observe.versions import ABSENT, ALLOWANCE, UNSETTLED, Stamp, State, Versions, same_version
 
 _BYTES_PER_SECOND = 200e6  # a longer step is worth more hashing
+
+
+class Act(Enum):
+    """How a file is about to be changed."""
+
+    REPLACE = "replaced or removed"
+    UPDATE = "changed in place"
+    APPEND = "appended to"
+    MARKED = "by SQL or a command, which the user is asked about before it is repeated"
+    RECORDED = "inside a recorded call"
+    DECLARED = "inside a declared write"
 
 
 @dataclass(slots=True)
@@ -31,6 +44,7 @@ class FileLog:
         self.changes: dict[str, Change] = {}
         self.checks: dict[str, tuple[State, int]] = {}
         self.listings: dict[str, tuple[Listing, set[str]]] = {}
+        self.on_change: Callable[[str, Act], None] | None = None  # called first, each time that a hook sees one
 
     def knows(self, path: str) -> bool:
         return path in self.reads or path in self.changes

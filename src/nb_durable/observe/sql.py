@@ -12,6 +12,7 @@ from urllib.parse import unquote, urlsplit
 
 from nb_durable.observe import drivers
 from nb_durable.observe.events import DECLARED, Access, Events, shown
+from nb_durable.observe.file_log import Act
 from nb_durable.observe.patches import ALWAYS, Args, Patches, argument, hooked
 from nb_durable.observe.places import absolute
 from nb_durable.observe.statements import change_made_by
@@ -31,6 +32,8 @@ def use_database(events: Events, path: str, verb: str | None) -> None:
     events.file(path, Access.UPDATE)
     if verb and events.lasts(path):
         events.mark(f"ran {verb} on {shown(path)}")
+    if verb:
+        events.changing(path, Act.MARKED)
     for watch in events.watches:
         watch.statements.add(use)
 

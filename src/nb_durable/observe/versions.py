@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import time
 from collections.abc import Callable, Iterator
@@ -56,6 +57,7 @@ class Versions:
     def __init__(self) -> None:
         self.databases: set[str] = set()
         self._known: dict[str, tuple[Stamp, str]] = {}
+        self._left: dict[tuple[str, float], str] = {}
 
     def state(self, path: str) -> State:
         try:
@@ -105,6 +107,27 @@ class Versions:
         if not digest or size not in ("db", str(state.size)):
             return False
         return same_version(token, self.version(path, state, limit=state.size))
+
+    def begins_as(self, path: str, token: str) -> bool:
+        """Is the file that version, with nothing or more after it?"""
+        digest, _, size = token.split("/") if "/" in token else ("", "", "")
+        if digest and size.isdigit() and isinstance(self.state(path), Stamp):
+            return self._digest(path, int(size)) == digest
+        return self.holds(path, token)
+
+    def left_between(self, path: str, began: float, ended: float) -> str | None:
+        """Its version, if it last changed between those times. The first answer stands, whatever opens it later."""
+        if (path, ended) in self._left:
+            return self._left[path, ended]
+        if isinstance(state := self.state(path), str):
+            return state
+        log = database_files.log_stamp(path)
+        changed = max(state.modified, state.changed, log[1] if log else 0)
+        if ended == math.inf:  # the clocks need not agree
+            return self.version(path)
+        if began * 1e9 - _COARSE_TICK_NS <= changed <= ended * 1e9:
+            return self._left.setdefault((path, ended), self.version(path))
+        return None
 
     def _digest(self, path: str, size: int) -> str:
         digest = xxhash.xxh3_128()

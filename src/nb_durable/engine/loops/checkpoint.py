@@ -15,7 +15,7 @@ from nb_durable.engine.loops.files import Carried, is_being_read
 from nb_durable.engine.loops.items import Items
 from nb_durable.engine.recording import Recording
 from nb_durable.journal import NoRoom
-from nb_durable.observe import ABSENT, Seen, file_version, same_version
+from nb_durable.observe import ABSENT, Act, Seen, file_begins_as, file_version, same_version
 from nb_durable.state import Unrestorable
 
 if TYPE_CHECKING:
@@ -63,11 +63,11 @@ class Checkpoint:
 
     def obstacle(self) -> str | None:
         """Why the recorded checkpoint is of no use."""
-        if self._visit.step.keep:
-            return None
         record, ttl = self._record, self._visit.options.ttl
         with self._runtime.observer.quiet():
             recording = self._attempt.archive.recording(record["blob"])
+            if self._visit.step.keep:
+                return self._lost_file(recording)
             if record["lineage"] != self._lineage(recording):
                 return "its code changed"
             if ttl is not None and time.time() - record["at"] > ttl:
@@ -80,14 +80,29 @@ class Checkpoint:
             return self._lost_file(recording)
 
     def _lost_file(self, recording: Recording) -> str | None:
-        rewritten = self._seen().wrote
+        """What the finished iterations wrote must still be there, since they will not write it again."""
+        ledger, carried = self._runtime.ledger, set(recording.carried)
         for path, version in recording.wrote.items():
             name = shorten(path, self._workspace)
-            # The interrupted iteration may have written it again, but the code above must not have undone it.
-            suspect = name not in recording.carried and (path in rewritten or not os.path.exists(path))
-            if suspect and version != ABSENT and not same_version(version, file_version(path)):
+            if not (
+                version == ABSENT
+                or (name in carried and self._is_as_at_the_start(path, recording))
+                or file_begins_as(path, version)
+                or ledger.follows_checkpoint(path, version, self._visit.step, self._record["seq"])
+            ):
                 return f"{name} is not as the loop left it"
         return None
+
+    def _is_as_at_the_start(self, path: str, recording: Recording) -> bool:
+        """Whether this execution has the file as the checkpoint's had it, so that putting it back loses nothing."""
+        assert self._visit.watch
+        files = self._visit.watch.files
+        if (change := files.changes.get(path)) and (change.certain or change.before == ABSENT):
+            return True
+        found = files.reads.get(path)
+        return same_version(
+            recording.inputs.get(f"file:{path}", ""), found if isinstance(found, str) else file_version(path)
+        )
 
     def restore(self, items: Items) -> None:
         frame, archive = self._frame, self._attempt.archive
@@ -98,7 +113,8 @@ class Checkpoint:
                 raise Unrestorable("its first items are not the same")
             outputs = archive.outputs(recording)
             extra = self._basis.reading.restore(recording.manifest, self._attempt.journal.blobs, over=True)
-            self._files.put_back(cast(Any, extra.get("files", {})))
+            self._put_back(cast(Any, extra.get("files", {})))
+            self._visit.change_watch.checkpointed(self._name, recording.wrote, recording.carried)
         self._basis.put_back(cast(Any, extra.get("counters", {})))
         items.restored(extra)
         frame.screen.show(outputs, clear=bool(outputs))
@@ -106,12 +122,20 @@ class Checkpoint:
         frame.deferred[:] = recording.deferred
         frame.inherit({k: t for k, t in recording.inputs.items() if kind_of(k) in OUTSIDE_KINDS}, recording.wrote)
 
+    def _put_back(self, contents: dict[str, bytes]) -> None:
+        assert self._visit.watch
+        for path in (os.path.join(self._workspace, name) for name in contents):
+            if not self._visit.watch.files.knows(path):  # the skipped iterations would have been the first to use it
+                self._visit.watch.add_file(path)
+                self._visit.change_watch.changing(path, Act.APPEND)
+        self._files.put_back(contents)
+
     def save(self, items: Items, total: int | None) -> None:
         frame, attempt, basis = self._frame, self._attempt, self._basis
         frame.audit()
         with frame.stopping(), self._runtime.observer.quiet():
             self._files.flush()
-            contents = self._files.contents()
+            contents = self._files.contents(self._visit.change_watch.copied)
             files = {shorten(path, self._workspace): data for path, data in contents.items()}
             extra = {"files": files, "counters": (counters := basis.counters()), **items.saved()}
             drop = {*self._visit.options.drop, *basis.prefix.spare}
@@ -132,6 +156,7 @@ class Checkpoint:
             attempt.record(
                 "checkpoint", step=frame.step.key, blob=blob, size=sink.size, done=items.done, total=total, **where
             )
+            self._visit.change_watch.checkpointed(self._name, recording.wrote, recording.carried)
             attempt.give_back()
         return None
 

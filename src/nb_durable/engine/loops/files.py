@@ -31,10 +31,10 @@ class Carried:
             if not file.closed:
                 file.flush()
 
-    def contents(self) -> dict[str, bytes]:
+    def contents(self, more: Iterable[str]) -> dict[str, bytes]:
         """By absolute path. A database is left to its connection."""
         found, room = {}, _LIMIT
-        for path in self._paths:
+        for path in dict.fromkeys([*self._paths, *more]):
             if os.path.isfile(path) and os.path.getsize(path) <= room:
                 data = Path(path).read_bytes()
                 if not data.startswith(_DATABASE) and data[8:12] != b"DUCK":
