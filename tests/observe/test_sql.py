@@ -131,3 +131,9 @@ def test_a_transaction_that_has_reached_the_file_is_no_part_of_its_version(noteb
     notebook.plain("con.execute('update t set x = x || 1234567890 || x')")
     assert path.read_bytes() != committed
     assert same_version(file_version(str(path)), seen.wrote[str(path)])
+
+
+def test_a_plain_cell_that_only_moves_a_databases_log_into_it_changes_nothing(notebook):
+    notebook.plain("import sqlite3, time\ncon = sqlite3.connect('d.db')\ncon.execute('pragma journal_mode = wal')")
+    (path,) = notebook.step("con.execute('create table t (x)'); time.sleep(0.05)").wrote
+    assert notebook.step("con.execute('pragma wal_checkpoint(truncate)')", only={path}, digest=None).wrote == {}

@@ -136,6 +136,9 @@ class Events(World):
         for watch in watches:
             if access in (Access.UPDATE, Access.APPEND) and reported:
                 watch.read(path)
+                # A plain cell hashes no reads, yet one that only opens a database after a crash rewrites the file.
+                if watch.only is not None and path not in watch.files.changes and (known := self.versions.known(path)):
+                    watch.files.reads[path] = known
             # "Write the header unless the file is there" does not start afresh the second time.
             unconditional = access is Access.REPLACE and path not in watch.files.checks and not watch.files.knows(path)
             change = watch.files.change(path, certain=access is Access.REPLACE, reported=reported)

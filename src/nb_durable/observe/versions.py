@@ -93,6 +93,11 @@ class Versions:
             self._known[path] = state, token
         return token
 
+    def known(self, path: str) -> str | None:
+        """The file's token, if it has been hashed since it last changed."""
+        stamp, token = self._known.get(path, (None, None))
+        return token if stamp and stamp == self.state(path) else None
+
     def holds(self, path: str, token: str) -> bool:
         if "/" not in token:
             return self.state(path) == token
