@@ -9,6 +9,7 @@ from dataclasses import replace
 from nb_durable.engine import capture
 from nb_durable.engine.attempt import Collector
 from nb_durable.engine.cells import Cell, Options
+from nb_durable.engine.change_watch import ChangeWatch
 from nb_durable.engine.decide import OUTSIDE_KINDS, Cause, Mark, Verdict, decide, guard, kind_of, shorten, unreplayable
 from nb_durable.engine.forecast import Forecast
 from nb_durable.engine.frame import Frame
@@ -62,6 +63,7 @@ class Visit:
         self.first_seq = attempt.run.seq
         self.started = time.time()
         self.watch: Watch | None = None
+        self.change_watch: ChangeWatch
         self.bases: list[Basis] = []
         self._marks: list[str] = []
         self._word_spent = False
@@ -120,6 +122,7 @@ class Visit:
         assert self.verdict.answer
         self.attempt.event("replayed", answer=self.verdict.answer.seq, **self._names)
         self.answer = self.verdict.answer
+        self.frame.notes += self.runtime.ledger.put_back(self.answer)
         self.runtime.passed(self.answer)
 
     def _refreshed(self, recording: Recording) -> Recording:
@@ -136,6 +139,7 @@ class Visit:
         """Refuse to execute where that could repeat a write, waste hours, or read the wrong file."""
         verdict, step, runtime = self.verdict, self.step, self.runtime
         answer = verdict.answer
+        runtime.ledger.reach(step)
         if verdict.mark is Mark.WARN and not runtime.orders.allow_repeat_writes:
             raise self._may_repeat(f"must execute again: {verdict.reason}")
         if answer and verdict.cause is Cause.DRIFT and not runtime.headless:
@@ -195,6 +199,7 @@ class Visit:
         self.runtime.changed()
         self.watch = capture.watch(self.runtime, self.cell, self.reading, self._mark, self.options.watch)
         self.watch.on_command = self._note_command
+        self.change_watch = ChangeWatch(self, self.watch)
 
     def _mark(self, what: str) -> None:
         what = redact(what)
@@ -206,7 +211,7 @@ class Visit:
 
     def stop_watching(self) -> Seen:
         watch, self.watch = self.watch, None
-        return self.frame.with_inherited(watch.stop()) if watch else Seen()
+        return self.change_watch.stop(self.frame.with_inherited(watch.stop())) if watch else Seen()
 
     def _note_command(self, command: Command) -> None:
         if not (command.sandboxed or self.step.unsandboxed):
@@ -273,6 +278,7 @@ class Visit:
     def pass_by(self, seen: Seen) -> None:
         """Auto mode: the cell is not worth a record, so it counts as a plain one."""
         self.attempt.event("passed", step=self.step.key)
+        self.runtime.ledger.unsettled.forget(self.step.key, lambda change: True)
         if self._marks:
             self.runtime.note_plain_write(self.cell, self._marks[0])
         self.runtime.pin(seen)

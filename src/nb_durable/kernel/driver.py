@@ -11,6 +11,7 @@ from typing import Any
 
 from nb_durable.engine import conditions
 from nb_durable.engine.cells import Cell
+from nb_durable.engine.change_watch import watching_deferred
 from nb_durable.engine.deadline import TimedOut, back_off, deadline
 from nb_durable.engine.loops.code import turn_inside_out
 from nb_durable.engine.recording import Recording
@@ -239,8 +240,9 @@ class Driver:
             return
         self._runtime.scope.executing(None)
         try:
-            for write in visit.frame.part(Outbox).deferred():
-                deliver(*write)
+            with watching_deferred(visit):
+                for write in visit.frame.part(Outbox).deferred():
+                    deliver(*write)
         finally:
             self._runtime.scope.executed(None)
         if visit.answer:
