@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import glob
 import os
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextvars import ContextVar
 from enum import Enum
 from pathlib import Path
 from typing import Any
 
+from nb_durable.observe.file_log import Act
 from nb_durable.observe.inputs import World
 from nb_durable.observe.listings import Listing, files_under
 from nb_durable.observe.patches import quiet
@@ -50,12 +51,16 @@ class Access(Enum):
         return cls.APPEND if "a" in mode else cls.UPDATE if "+" in mode else cls.READ
 
 
+_ACTS = {Access.UPDATE: Act.UPDATE, Access.APPEND: Act.APPEND, Access.REPLACE: Act.REPLACE, Access.REMOVE: Act.REPLACE}
+
+
 class Events(World):
     def __init__(self, namespace: dict[str, Any], ignore: Collection[Path]) -> None:
         super().__init__(namespace, ignore)
         self.on_all_threads: tuple[Watch, ...] = ()
         self.namespace, self.ignore = namespace, ignore
         self.workers = Workers(self)
+        self.find_drivers: Callable[[], None] = lambda: None  # hooks those imported since it was last called
         # Never rebound: the wrappers test them.
         self.active: set[Watch] = set()
         self.thorough: set[Watch] = set()  # those that keep inputs
@@ -68,6 +73,7 @@ class Events(World):
         if watch.only is None:
             self.thorough.add(watch)
         if all_threads:
+            self.find_drivers()
             first = not self.keeps_inputs()
             self.on_all_threads += (watch,)
             if first and watch.only is None:
@@ -130,10 +136,23 @@ class Events(World):
         for watch in watches:
             if access in (Access.UPDATE, Access.APPEND) and reported:
                 watch.read(path)
+                # A plain cell hashes no reads, yet one that only opens a database after a crash rewrites the file.
+                if watch.only is not None and path not in watch.files.changes and (known := self.versions.known(path)):
+                    watch.files.reads[path] = known
             # "Write the header unless the file is there" does not start afresh the second time.
             unconditional = access is Access.REPLACE and path not in watch.files.checks and not watch.files.knows(path)
             change = watch.files.change(path, certain=access is Access.REPLACE, reported=reported)
             change.afresh |= unconditional or access is Access.REMOVE
+        # A database is opened for update even to be queried, so its statements say when it changes.
+        if reported and not (access is Access.UPDATE and path in self.versions.databases):
+            self.changing(path, _ACTS[access])
+
+    def changing(self, path: str, act: Act) -> None:
+        if (calls := DECLARED.get()) is not None:
+            act = Act.RECORDED if calls else Act.DECLARED
+        for watch in self.on_all_threads:
+            if watch.files.on_change and path in watch.files.changes:
+                watch.files.on_change(path, act)
 
     def written(self, path: str, appends: bool) -> None:
         """Bytes are about to go to a file that was open before the watch began."""
@@ -146,6 +165,7 @@ class Events(World):
                 if watch.tracks(path):
                     watch.read(path)
                     watch.files.change(path, certain=False)
+            self.changing(path, Act.APPEND if appends else Act.UPDATE)
 
     def read_tree(self, path: str) -> None:
         """A file, or a folder with all that is in it, is about to be read."""
