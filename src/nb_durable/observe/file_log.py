@@ -150,4 +150,9 @@ class CallLog(FileLog):
         return change
 
     def _left(self, path: str, state: State) -> str:
-        return state if isinstance(state, str) else UNSETTLED
+        """Of a file that the call made longer, its length is known, and no more."""
+        if isinstance(state, str):
+            return state
+        change = self.changes[path]
+        grew = not change.certain and state.size > (0 if isinstance(change.before, str) else change.before.size)
+        return f"//{state.size}" if grew else UNSETTLED

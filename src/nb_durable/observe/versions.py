@@ -115,9 +115,9 @@ class Versions:
 
     def begins_as(self, path: str, token: str) -> bool:
         """Is the file that version, with nothing or more after it?"""
-        digest, _, size = token.split("/") if "/" in token else ("", "", "")
-        if digest and size.isdigit() and isinstance(self.state(path), Stamp):
-            return self._digest(path, int(size)) == digest
+        digest, stamp, size = token.split("/") if "/" in token else ("", "", "")
+        if (digest or not stamp) and size.isdigit() and isinstance(state := self.state(path), Stamp):
+            return self._digest(path, int(size)) == digest if digest else state.size >= int(size)
         return self.holds(path, token)
 
     def left_between(self, path: str, began: float, ended: float) -> str | None:

@@ -24,7 +24,7 @@ from nb_durable.engine.spend import require_funds
 from nb_durable.engine.units import is_expired
 from nb_durable.errors import DurableStop, Problem
 from nb_durable.faults import contained
-from nb_durable.observe import ABSENT, Seen
+from nb_durable.observe import ABSENT, Seen, file_begins_as
 from nb_durable.state import Unrestorable, Unsaveable
 
 # A log entry: the call's key, a looser key that leaves out the function's code and inputs, when, whether it raised,
@@ -72,6 +72,7 @@ class CallLog:
         self.owners: dict[Slot, set[str]] = {}  # the roles of the recorded calls inside which a number was taken
         self._keep = self._step.keep
         self._versions: dict[str, dict[str, int]] = {}
+        self._started_afresh: set[str] = set()
         self._restless: set[str] = set()
         self._drawn_at: dict[str, float] = {}
         self._earlier: dict[str, bytes] = {}
@@ -189,8 +190,14 @@ class CallLog:
             return (
                 all(self._scope.fingerprint(basis.get(name)) == token for name, token in drew.items())
                 and not self._runtime.ledger.changed(facts.get("inputs", {}), 0)
-                and all(version == ABSENT or os.path.exists(path) for path, version in facts.get("wrote", {}).items())
+                and all(self._still_has(path, version) for path, version in facts.get("wrote", {}).items())
             )
+
+    def _still_has(self, path: str, version: str) -> bool:
+        """Once a file is found started afresh, the calls that are made again must not make it look whole."""
+        if version != ABSENT and "/" in version and not file_begins_as(path, version):
+            self._started_afresh.add(path)
+        return version == ABSENT or (path not in self._started_afresh and os.path.exists(path))
 
     def _repeat(self, call: Call, facts: dict[str, Any]) -> None:
         """Do what the call did besides returning."""
