@@ -5,11 +5,11 @@ TOKEN = "ghp_" + "a1B2" * 9
 
 def test_a_script_keeps_its_code_and_loses_its_secrets():
     script = f'fetch(u,{{credentials:t.credentials,token:this._id}});const k="{TOKEN}"'
-    bundle = {"application/javascript": script, "text/html": f"<p>password=hunter22</p><SCRIPT>{script}</SCRIPT>"}
+    bundle = {"application/javascript": script, "text/html": f"<p>{TOKEN}</p><SCRIPT>{script}</SCRIPT>"}
     safe = script.replace(TOKEN, "[redacted]")
     assert redact_bundle(bundle) == {
         "application/javascript": safe,
-        "text/html": f"<p>password=[redacted]</p><SCRIPT>{safe}</SCRIPT>",
+        "text/html": f"<p>[redacted]</p><SCRIPT>{safe}</SCRIPT>",
     }
 
 

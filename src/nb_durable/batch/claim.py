@@ -8,15 +8,15 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
-from nb_durable.batch import parameters
 from nb_durable.batch.files import Notebook
-from nb_durable.engine import joining, runner
-from nb_durable.engine.archive import Archive, inspect, store_source
+from nb_durable.engine import injection, joining, runner
+from nb_durable.engine.archive import Archive, inspect
 from nb_durable.engine.attempt import Scribe
 from nb_durable.engine.run import Record, Run, Status
+from nb_durable.engine.source import store_source
 from nb_durable.errors import DurableError, DurableStop, Problem
 from nb_durable.journal import NoRoom, RunRef, Store
-from nb_durable.redact import redact_data
+from nb_durable.redact import redact_parameters
 from nb_durable.settings import Settings
 
 Objection = Callable[[DurableError], None]  # raises it, or warns under --force
@@ -35,11 +35,11 @@ class Launch:
 
     @property
     def label(self) -> str:
-        return joining.parameters_label(parameters.text_of(self.notebook))
+        return joining.parameters_label(injection.text_of(self.notebook))
 
     def queued(self) -> Record:
         moved = os.path.relpath(self.cwd, self.workspace) if self.cwd.drive == self.workspace.drive else str(self.cwd)
-        args = redact_data(parameters.values_of(self.notebook))
+        args = redact_parameters(injection.values_of(self.notebook))
         return {"args": args, "parameters": self.label, "cwd": moved, "kernel": self.kernel, "auto": self.settings.auto}
 
 
@@ -78,7 +78,7 @@ class Claim:
         with closing(journal := joining.journal_of(archive)):
             runner.take_stop(self.ref)  # one that was meant for an earlier command
             try:
-                source = store_source(journal, parameters.without_secrets(launch.notebook))
+                source = store_source(journal, launch.notebook)
             except NoRoom as error:
                 raise DurableStop(Problem.UNWRITABLE, f"{error}. Free some space, and run it again.") from None
             Scribe(archive, self._store).record("queued", source=source, runner=self._runner, **launch.queued())

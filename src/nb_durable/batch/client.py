@@ -15,16 +15,18 @@ from nbclient.exceptions import CellExecutionError, DeadKernelError
 from nbformat import NotebookNode
 from traitlets import Bool, Float, Integer, Unicode
 
-from nb_durable.batch import claim, kernels, outcome, parameters
+from nb_durable.batch import claim, kernels, outcome
 from nb_durable.batch.claim import Claim, Launch
 from nb_durable.batch.stopper import GRACE, Stopper
 from nb_durable.batch.supervisor import Supervisor
+from nb_durable.engine import injection
 from nb_durable.engine.events import run_event
 from nb_durable.engine.run import Record, Status
 from nb_durable.errors import DurableError, Refusal
 from nb_durable.journal import Store
 from nb_durable.kernel import identity
-from nb_durable.redact import redact_data, remember_secrets
+from nb_durable.redact import remember_parameters
+from nb_durable.secrets.known import Secret, known
 from nb_durable.settings import load_settings
 
 
@@ -194,14 +196,11 @@ class DurableClient(Supervisor):
             "max_steps": None if self.max_steps is None else self.max_steps - self._steps_executed,
             "limits": {name: limit for name, limit in limits.items() if limit is not None},
         }
-        values = parameters.values_of(self.nb)
-        remember_secrets(secrets := list(parameters.secrets_in(values, redact_data(values))))
+        remember_parameters(injection.values_of(self.nb))
         cells = [{**cell, "outputs": [], "attachments": {}} for cell in self.nb.cells if cell.cell_type == "code"]
         settings = {**asdict(launch.settings), "notebook": launch.name}
         events = self.watcher.wants_events
-        await self._order(
-            "begin", settings=settings, orders=orders, content={"cells": cells}, secrets=secrets, events=events
-        )
+        await self._order("begin", settings=settings, orders=orders, content={"cells": cells}, events=events)
         self._announce(Status.RUNNING)
 
     async def _end_in_kernel(self, error: BaseException | None) -> None:
@@ -226,6 +225,9 @@ class DurableClient(Supervisor):
         facts: Record = content.get("metadata", {}).get("nb_durable") or {}
         if facts.get("event") == "journal":
             self.watcher.event(facts["body"])
+            return None
+        if facts.get("event") == "secret":
+            known.redact_too([Secret(**facts["body"])])
             return None
         self._interruptible |= msg["msg_type"] == "execute_input"
         self._steps_executed += facts.get("event") == "recorded"

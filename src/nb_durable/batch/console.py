@@ -10,15 +10,16 @@ from typing import TYPE_CHECKING, Any
 
 import nbformat
 
-from nb_durable.batch import files, parameters
+from nb_durable.batch import files
 from nb_durable.batch.claim import Claim, Launch
 from nb_durable.batch.options import Options
-from nb_durable.batch.terminal import put, put_json, text_of
+from nb_durable.batch.terminal import put, put_json, text_of, without_colours
 from nb_durable.batch.watcher import Watcher
+from nb_durable.engine import injection
 from nb_durable.engine.archive import inspect
 from nb_durable.engine.run import Record
 from nb_durable.kernel.redaction import redact_bundle, redact_streams
-from nb_durable.redact import redact, redact_data
+from nb_durable.redact import redact, redact_data, redact_output
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -67,7 +68,8 @@ class Console(Watcher):
         facts = content.get("metadata", {}).get("nb_durable")
         if facts is None:
             if self._options.show_output and (text := text_of(kind, content)):
-                put(redact(text), error=self._options.for_programs or content.get("name") == "stderr", end="")
+                text = redact(text) if kind == "error" else redact_output(text)
+                put(text, error=self._options.for_programs or content.get("name") == "stderr", end="")
             return
         text = content["data"].get("text/plain", "")
         if facts.get("event") in _LINES:
@@ -92,7 +94,7 @@ class Console(Watcher):
         """A notebook that is slow to write is written less often, so that this takes a tenth of the time at most."""
         if output := self._options.output:
             began, self._dirty, self.unsaved = time.monotonic(), False, None
-            notebook = nbformat.from_dict(parameters.without_secrets(self._notebook))  # a deep copy
+            notebook = nbformat.from_dict(injection.without_secrets(self._notebook))  # a deep copy
             for cell in notebook.cells:
                 if cell.cell_type == "code":
                     _redact_outputs(cell.outputs)
@@ -133,4 +135,11 @@ def _redact_outputs(outputs: Sequence[dict[str, Any]]) -> None:
         if "data" in output:
             output["data"] = redact_bundle(output["data"])
         elif output["output_type"] == "error":
-            output.update(redact_data(dict(output)))
+            output.update(redact_data(dict(output), _redact_coloured))
+
+
+def _redact_coloured(text: str) -> str:
+    """A traceback's colours may fall inside a secret, so a part that holds one loses them."""
+    plain = without_colours(text)
+    safe = redact(plain)
+    return text if safe == plain else safe

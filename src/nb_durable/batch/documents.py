@@ -15,6 +15,7 @@ from nb_durable.engine.plan import Plan, Row, make_plan
 from nb_durable.engine.run import Run, Status
 from nb_durable.errors import Refusal
 from nb_durable.journal import RunRef
+from nb_durable.redact import redact, redact_data
 
 
 class Error(TypedDict):
@@ -89,7 +90,7 @@ def bare(run: str | None, status: Status, notebook: str, args: dict[str, Any]) -
 
 def of_run(archive: Archive) -> RunDocument:
     run, plan = archive.run, make_plan(archive, sight=Sight(looks=False))
-    document = bare(run.id, plan.status, plan.notebook, run.args)
+    document = bare(run.id, plan.status, plan.notebook, redact_data(run.args))
     document["steps"] = [_step(archive, row) for row in plan.rows]
     document["startedAt"], document["finishedAt"] = _time(run.started), _time(run.finished)
     document["attempt"], document["spend"] = run.attempt, dict(run.spend)
@@ -157,7 +158,7 @@ def _step(archive: Archive, row: Row) -> StepDocument:
     step, output = archive.run.steps.get(row.key), None
     if step and step.answers and step.answers[-1].finished == row.finished:
         shown = archive.outputs(archive.recording(step.answers[-1].blob))
-        output = "".join(text_of(each["type"], each["content"]) for each in shown)
+        output = redact("".join(text_of(each["type"], each["content"]) for each in shown))
     document = StepDocument(
         name=row.name,
         status=row.status,

@@ -70,7 +70,7 @@ def resume(prefix: str, file: Path | None, options: Options, *, only_plan: bool)
             resuming.require_free(archive)
         launch = resuming.launch_of(archive, file, _input(options), options.kernel)
         plan = forecast(archive, launch.notebook, resuming=True)
-        objections = list(resuming.objections(archive, launch, plan))
+        objections = list(resuming.objections(archive, launch, plan, from_file=file is not None))
     if not only_plan:
         return _execute(_Resumer(ref.id, launch, objections, options), options)
     plan.notes += [f"A resume would stop with {objection}" for objection in objections]

@@ -39,7 +39,8 @@ def as_current(content: Any, name: str) -> Notebook:
     try:
         for part in (content, *content.get("cells", ())):
             part["metadata"] = part.get("metadata") or {}
-        notebook: Notebook = nbformat.convert(nbformat.versions[major].to_notebook_json(content), 4)
+        # Converting from format 3 gives that format's own kind of node, which nbclient does not take.
+        notebook: Notebook = nbformat.from_dict(nbformat.convert(nbformat.versions[major].to_notebook_json(content), 4))
         notebook["nbformat_minor"] = max(5, notebook.get("nbformat_minor", 0))
         taken: set[str] = set()
         for number, cell in enumerate(notebook["cells"], 1):

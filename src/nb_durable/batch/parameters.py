@@ -2,22 +2,17 @@
 
 from __future__ import annotations
 
-import ast
 import json
 import keyword
-import math
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
 from nb_durable.batch.files import Notebook
-from nb_durable.engine.parameters import statements, values_in
+from nb_durable.engine.injection import INJECTED, tagged, text_of, with_values
 from nb_durable.errors import bad_input
-from nb_durable.redact import REDACTED, redact_data
-
-INJECTED = "injected-parameters"
-_DEEPEST = 100  # Python's parser gives up at 200 brackets
+from nb_durable.secrets.recognise import REDACTED
 
 
 def typed(text: str) -> object:
@@ -38,23 +33,13 @@ def from_json(data: str | bytes) -> dict[str, Any]:
     return values
 
 
-def tagged(notebook: Notebook, tag: str) -> int | None:
-    cells = enumerate(notebook["cells"])
-    return next((index for index, cell in cells if tag in cell.get("metadata", {}).get("tags", ())), None)
-
-
-def text_of(notebook: Notebook) -> str:
-    index = tagged(notebook, INJECTED)
-    return "" if index is None else "".join(notebook["cells"][index]["source"])
-
-
 def inject(notebook: Notebook, values: Mapping[str, Any], *, keep: bool = False) -> None:
     """`keep`: parameters that were injected before stay, unless they are given again."""
     for name in values:
         if not name.isidentifier() or keyword.iskeyword(name):
             raise bad_input("parameters", f"{name!r} cannot be a parameter, as it is not a Python name. Rename it.")
     if values:
-        place(notebook, _with(text_of(notebook) if keep else "", values))
+        place(notebook, with_values(text_of(notebook) if keep else "", values))
 
 
 def place(notebook: Notebook, source: str) -> None:
@@ -71,41 +56,8 @@ def place(notebook: Notebook, source: str) -> None:
     )
 
 
-def values_of(notebook: Notebook) -> dict[str, Any]:
-    return values_in(text_of(notebook))
-
-
-def secret_names(values: Mapping[str, Any]) -> list[str]:
-    shown = redact_data(dict(values)).values()
-    return [name for (name, value), safe in zip(values.items(), shown, strict=False) if safe != value]
-
-
 def redacted_names(values: Mapping[str, Any]) -> list[str]:
     return [name for name, value in values.items() if REDACTED in json.dumps(value)]
-
-
-def secrets_in(value: Any, safe: Any) -> Iterator[str]:
-    """The texts that stand in `value` where its redacted copy has none."""
-    if isinstance(value, dict | list) and value != safe:
-        items, others = (list(each.values()) if isinstance(each, dict) else each for each in (value, safe))
-        for item, other in zip(items, [REDACTED] * len(items) if safe == REDACTED else others, strict=False):
-            yield from secrets_in(item, other)
-    elif safe == REDACTED != value:
-        yield str(value)
-
-
-def without_secrets(notebook: Notebook) -> Notebook:
-    """A copy that may be stored or shown. It shares the cells that hold no parameter."""
-    values, cells, metadata = values_of(notebook), list(notebook["cells"]), dict(notebook["metadata"])
-    if (names := secret_names(values)) and (index := tagged(notebook, INJECTED)) is not None:
-        safe = redact_data({name: values[name] for name in names})
-        cells[index] = {
-            **cells[index],
-            "source": _with(text_of(notebook), dict(zip(names, safe.values(), strict=False))),
-        }
-    if "papermill" in metadata:
-        metadata["papermill"] = redact_data(metadata["papermill"])
-    return {**notebook, "cells": cells, "metadata": metadata}
 
 
 def undeclared(notebook: Notebook, names: Mapping[str, Any]) -> list[str]:
@@ -114,22 +66,3 @@ def undeclared(notebook: Notebook, names: Mapping[str, Any]) -> list[str]:
     source = "" if index is None else notebook["cells"][index]["source"]
     words = "".join(letter if f"_{letter}".isidentifier() else " " for letter in source).split()
     return [name for name in names if name not in words]
-
-
-def _with(source: str, values: Mapping[str, Any]) -> str:
-    lines = {}
-    for number, statement in enumerate(statements(source)):
-        name = ast.unparse(statement.targets[0]) if isinstance(statement, ast.Assign) else str(number)
-        lines[name] = ast.unparse(statement)
-    lines.update({name: f"{name} = {_python(value)}" for name, value in values.items()})
-    return "\n".join(["# Parameters", *lines.values(), ""])
-
-
-def _python(value: Any, depth: int = 0) -> str:
-    if depth > _DEEPEST:
-        raise bad_input("parameters", f"a parameter is nested more than {_DEEPEST} deep. Pass it in a file.")
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{key!r}: {_python(item, depth + 1)}" for key, item in value.items()) + "}"
-    if isinstance(value, list):
-        return "[" + ", ".join(_python(item, depth + 1) for item in value) + "]"
-    return f"float('{value}')" if isinstance(value, float) and not math.isfinite(value) else repr(value)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -10,26 +9,25 @@ from typing import Any
 
 from nbclient.exceptions import CellExecutionError
 
-from nb_durable.batch import documents, files, outcome, parameters
+from nb_durable.batch import documents, files, outcome
 from nb_durable.batch.client import DurableClient
 from nb_durable.batch.options import Options
 from nb_durable.batch.plans import forecast
 from nb_durable.batch.stopper import RunStopped, RunTimedOut
-from nb_durable.batch.terminal import Exit, exit_for, put, put_json
+from nb_durable.batch.terminal import Exit, exit_for, put, put_json, without_colours
+from nb_durable.engine import injection
 from nb_durable.engine.archive import inspect
 from nb_durable.engine.plan import Plan
 from nb_durable.errors import Problem, Refusal
 from nb_durable.journal import Store
-from nb_durable.redact import redact, redact_data
+from nb_durable.redact import redact, redact_parameters
 from nb_durable.settings import load_settings
 from nb_durable.views import markdown, mermaid, text
-
-_COLOURS = re.compile(r"\x1b\[[\d;]*m")
 
 
 def conclude(client: DurableClient, options: Options, error: BaseException | None) -> None:
     status, envelope = outcome.ending(error)
-    args = redact_data(parameters.values_of(client.nb))
+    args = redact_parameters(injection.values_of(client.nb))
     document, plan = documents.bare(client.run_id, status, client.notebook_path or "", args), None
     errors: list[str] = []
     if envelope:
@@ -58,7 +56,7 @@ def _explain(error: BaseException) -> str:
     if refusal := outcome.refusal_in(error):
         return redact(str(refusal))
     if isinstance(error, CellExecutionError):
-        return redact(_COLOURS.sub("", error.traceback)).strip()
+        return redact(without_colours(error.traceback)).strip()
     return f"Timed out: {error}" if isinstance(error, RunTimedOut) else f"{str(error)[:1].upper()}{str(error)[1:]}."
 
 

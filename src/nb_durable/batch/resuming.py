@@ -17,20 +17,21 @@ from nb_durable.batch import kernels, parameters
 from nb_durable.batch.claim import Launch, label_of
 from nb_durable.batch.files import Notebook, as_current, read_notebook
 from nb_durable.batch.plans import folder_of
-from nb_durable.engine import runner
+from nb_durable.engine import injection, runner
 from nb_durable.engine.archive import Archive
 from nb_durable.engine.decide import kind_of, name_changes, shorten
 from nb_durable.engine.joining import parameters_label
 from nb_durable.engine.plan import Plan
 from nb_durable.engine.run import Status
+from nb_durable.engine.source import STAND_IN
 from nb_durable.errors import DurableError, Problem, bad_input
 from nb_durable.kernel.notebook import PARAMETERS
 from nb_durable.kernel.sources import Sources, code_cells, source_of, tags_of
-from nb_durable.redact import redact_data
+from nb_durable.redact import redact_data, redact_parameters
+from nb_durable.secrets.recognise import REDACTED
 from nb_durable.settings import load_settings
 
 _FILE_KINDS = ("file", "folder", "exists", "module", "watch")
-_STAND_IN = re.compile(r"\[redacted:(\w+)\]")
 
 
 def require_unfinished(archive: Archive) -> None:
@@ -47,10 +48,10 @@ def require_free(archive: Archive) -> None:
 
 
 def launch_of(archive: Archive, file: Path | None, given: Mapping[str, Any], kernel: str | None) -> Launch:
-    run, meta, stored = archive.run, archive.reader.ref.meta, archive.source()
+    run, meta, stored = archive.run, archive.reader.ref.meta, archive.source(guess=True)
     if file:
         notebook = read_notebook(file)
-        if stored and (injected := parameters.text_of(stored)):
+        if stored and (injected := injection.text_of(stored)):
             parameters.place(notebook, injected)
     elif stored:
         notebook = as_current(stored, f"the source of run {run.id[:8]}")
@@ -72,7 +73,7 @@ def launch_of(archive: Archive, file: Path | None, given: Mapping[str, Any], ker
 
 def _has_injected_cell(archive: Archive) -> bool:
     """Only a batch command stores the notebook as it was executed."""
-    return bool(archive.run.queued and (stored := archive.source()) and parameters.text_of(stored))
+    return bool(archive.run.queued and (stored := archive.source()) and injection.text_of(stored))
 
 
 def _own_labels(notebook: Notebook) -> list[str]:
@@ -80,8 +81,14 @@ def _own_labels(notebook: Notebook) -> list[str]:
     return [parameters_label(text) for text in map(source_of, code_cells(notebook)) if text.startswith(PARAMETERS)]
 
 
-def objections(archive: Archive, launch: Launch, plan: Plan) -> Iterator[DurableError]:
+def objections(archive: Archive, launch: Launch, plan: Plan, *, from_file: bool) -> Iterator[DurableError]:
     stored = archive.source()
+    if not from_file and (names := _unconfirmed_secrets(archive)):
+        message = (
+            f"the notebook's code held the value of ${', $'.join(names)}, which is never stored and is not known to be "
+            "the same now. Set it as it was, or give the code with `--notebook FILE`."
+        )
+        yield DurableError(Problem.PARAMETERS_DIFFER, message)
     if stored and (number := _first_difference(stored, launch.notebook)):
         message = f"code cell {number} is not as the run stored it. Leave out `--notebook` to execute what is stored."
         yield DurableError(Problem.NOTEBOOK_CHANGED, message)
@@ -93,6 +100,12 @@ def objections(archive: Archive, launch: Launch, plan: Plan) -> Iterator[Durable
         yield DurableError(Problem.PARAMETERS_DIFFER, complaint)
 
 
+def _unconfirmed_secrets(archive: Archive) -> list[str]:
+    stored = archive.source()
+    sources = map(source_of, code_cells(stored)) if stored else ()
+    return sorted({name for source in sources for name, _ in STAND_IN.findall(source)})
+
+
 def _first_difference(stored: Notebook, notebook: Notebook) -> int | None:
     """Comments and layout aside."""
     sources = Sources()
@@ -101,10 +114,14 @@ def _first_difference(stored: Notebook, notebook: Notebook) -> int | None:
         parsed = sources.cell(source_of(cell))
         return parsed.digest or parsed.source, parsed.options, "skip-execution" in tags_of(cell)
 
-    sides = (
-        [gist(c) for c in code_cells(side) if parameters.INJECTED not in tags_of(c)] for side in (stored, notebook)
-    )
-    return next((number for number, (old, new) in enumerate(zip_longest(*sides), 1) if old != new), None)
+    def same(old: dict[str, Any], new: dict[str, Any]) -> bool:
+        pieces = STAND_IN.split(source_of(old))[::3]  # any text may stand where a secret was left out
+        fits = len(pieces) > 1 and re.fullmatch("(?s:.+)".join(map(re.escape, pieces)), source_of(new))
+        return bool(fits) or gist(old) == gist(new)
+
+    sides = ([c for c in code_cells(side) if injection.INJECTED not in tags_of(c)] for side in (stored, notebook))
+    pairs = enumerate(zip_longest(*sides), 1)
+    return next((number for number, (old, new) in pairs if not (old and new and same(old, new))), None)
 
 
 def _changed_files(plan: Plan, workspace: str) -> list[str]:
@@ -140,14 +157,12 @@ def _versions(manager: KernelManager, cwd: Path, keys: list[str]) -> dict[str, s
 
 
 def _other_parameters(archive: Archive, launch: Launch) -> str | None:
-    values, stored = parameters.values_of(launch.notebook), archive.run.args
+    values, stored = injection.values_of(launch.notebook), redact_data(archive.run.args)
     if missing := parameters.redacted_names(values):
         example = json.dumps(dict.fromkeys(missing, "…"), ensure_ascii=False)
         return f"the run keeps no secret parameter, so give {', '.join(missing)} again: `--input '{example}'`."
-    if unset := sorted({name for cell in code_cells(launch.notebook) for name in _STAND_IN.findall(source_of(cell))}):
-        return f"the notebook's code held the secret in ${', $'.join(unset)}, which is never stored. Set it again."
-    ref, shown = archive.reader.ref, redact_data(values)
-    other = sorted(name for name in {*stored, *shown} if stored.get(name, ...) != shown.get(name, ...))
+    ref, shown = archive.reader.ref, redact_parameters(values)
+    other = sorted(name for name in {*stored, *shown} if stored.get(name, ...) not in (shown.get(name, ...), REDACTED))
     if values and other:
         return f"the run was given other values for {', '.join(other)}. See `nb-durable show {ref.id[:8]}`."
     # A cell made from the stored values may not be exact, which its digest tells.

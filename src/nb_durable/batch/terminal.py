@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import sys
 from enum import IntEnum
 from typing import Any
@@ -35,6 +36,10 @@ def put(text: str, *, error: bool = False, end: str = "\n") -> None:
 
 def put_json(document: object, *, indent: int | None = 2) -> None:
     put(json.dumps(document, indent=indent))
+
+
+def without_colours(text: str) -> str:
+    return re.sub(r"\x1b\[[\d;]*m", "", text)
 
 
 def text_of(kind: str, content: dict[str, Any]) -> str:

@@ -10,11 +10,14 @@ from typing import Any
 from nb_durable.engine import runner
 from nb_durable.engine.history import fold
 from nb_durable.engine.recording import Output, Recording
-from nb_durable.engine.run import Run, Status
-from nb_durable.journal import Journal, Reader, RunRef
-from nb_durable.redact import secret_values
+from nb_durable.engine.run import Record, Run, Status
+from nb_durable.engine.source import load_source
+from nb_durable.journal import Reader, RunRef
+from nb_durable.redact import redact_data
+from nb_durable.secrets.keyring import Keyring
 
-EVENTS = "events"
+# Side logs, which are encrypted. `PRIVATE` has the fields that were kept out of the readable chain.
+EVENTS, PRIVATE, KEYRING = "events", "private", "keyring"
 
 
 class Archive:
@@ -35,25 +38,37 @@ class Archive:
     def outputs(self, recording: Recording) -> list[Output]:
         return json.loads(self.reader.blobs.get(recording.outputs)) if recording.outputs else []
 
-    def source(self) -> dict[str, Any] | None:
+    def source(self, *, guess: bool = False) -> dict[str, Any] | None:
         """The notebook that the latest attempt executed, if that was known."""
-        if self.run.source is None:
-            return None
-        text = self.reader.blobs.get(self.run.source).decode()
-        for value, stand_in in _secret_stand_ins():
-            text = text.replace(stand_in, value)
-        notebook: dict[str, Any] = json.loads(text)
-        return notebook
+        return load_source(self.reader, self.run.source, guess=guess) if self.run.source else None
+
+
+def whole_records(reader: Reader) -> list[Record]:
+    """The chain, each record with its private fields. A crash may have left those of a record that was never made."""
+    private = dict(map(json.loads, reader.entries(PRIVATE)))
+    return [
+        record | private[seq] if record.get("private") else _redacted(record)
+        for seq, record in enumerate(reader.records)
+    ]
+
+
+def side_events(reader: Reader) -> Iterator[Record]:
+    return map(_redacted, map(json.loads, reader.entries(EVENTS)))
+
+
+def _redacted(record: Record) -> Record:
+    """An earlier release redacted less of an error than today's reports may show."""
+    return {**record, "error": redact_data(record["error"])} if record.get("error") else record
 
 
 def history(reader: Reader) -> Run:
-    return fold(reader.ref.id, reader.records, map(json.loads, reader.entries(EVENTS)))
+    return fold(reader.ref.id, whole_records(reader), side_events(reader))
 
 
 @contextmanager
 def inspect(ref: RunRef) -> Iterator[Archive]:
     """Open a run to look at it, changing no byte."""
-    with ref.read() as reader:
+    with ref.read() as reader, Keyring(reader.digest, reader.entries(KEYRING)).in_use():
         archive = Archive(reader)
         if ref.owner() is None:
             run = archive.run
@@ -61,18 +76,3 @@ def inspect(ref: RunRef) -> Iterator[Archive]:
             if run.status is Status.PENDING and not runner.is_starting(run.runner, reader.records[-1]["at"]):
                 run.status = Status.STOPPED
         yield archive
-
-
-def store_source(journal: Journal, notebook: dict[str, Any]) -> str:
-    """Store a notebook without its outputs."""
-    blank: dict[str, Any] = {"outputs": [], "execution_count": None}
-    cells = [{**cell, **blank} if cell.get("cell_type") == "code" else cell for cell in notebook["cells"]]
-    metadata = {name: value for name, value in notebook.get("metadata", {}).items() if name != "widgets"}
-    text = json.dumps({**notebook, "cells": cells, "metadata": metadata})
-    for value, stand_in in _secret_stand_ins():
-        text = text.replace(value, stand_in)
-    return journal.blobs.put([text.encode()])
-
-
-def _secret_stand_ins() -> list[tuple[str, str]]:
-    return [(json.dumps(value)[1:-1], f"[redacted:{name}]") for name, value in secret_values().items()]

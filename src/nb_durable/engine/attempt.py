@@ -7,18 +7,23 @@ import platform
 import threading
 import time
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 from nb_durable import host
 from nb_durable.engine import history
-from nb_durable.engine.archive import EVENTS, Archive, store_source
+from nb_durable.engine.archive import EVENTS, KEYRING, PRIVATE, Archive
 from nb_durable.engine.joining import journal_of
 from nb_durable.engine.recording import Recording
 from nb_durable.engine.run import Record, Status
+from nb_durable.engine.source import store_source
 from nb_durable.errors import DurableStop, Problem
 from nb_durable.journal import NoRoom, Store
+from nb_durable.secrets.keyring import Keyring
 
 _WORTH_COMPACTING = 256 * 1024
+# These quote errors, commands and source, which may hold a secret that no rule can tell.
+_PRIVATE_FIELDS = ("error", "what", "marks", "label", "steps")
 
 
 class Scribe:
@@ -27,23 +32,32 @@ class Scribe:
     def __init__(self, archive: Archive, store: Store) -> None:
         self.archive, self.run, self.journal = archive, archive.run, journal_of(archive)
         self._store = store
+        self._keyring = Keyring(self.journal.digest, self.journal.entries(KEYRING), partial(self.journal.log, KEYRING))
         self.lock = threading.RLock()
         self.held: list[str] = []  # blobs that no record names and that a retry needs
         self.listener: Callable[[Record], None] = lambda record: None
 
     def record(self, kind: str, **fields: Any) -> None:
         """On disk when this returns."""
+        public: tuple[object, ...] = (None, [], fields.get("step"))  # a named step has its name for a label
+        private = {name: fields.pop(name) for name in _PRIVATE_FIELDS if fields.get(name) not in public}
         with self.lock:
+            self._keyring.save()
+            if private:
+                fields["private"] = True
+                self.journal.log(PRIVATE, entry := json.dumps([len(self.journal.records), private]).encode())
+                private = json.loads(entry)[1]  # a copy, as a reader will find it
             try:
                 self.journal.append({"type": kind, "at": round(time.time(), 3), **fields})
             finally:  # an interrupt may come between the append and here
                 while self.run.seq < len(self.journal.records):
-                    history.apply(self.run, self.journal.records[self.run.seq])
-            self.listener(self.journal.records[-1])
+                    history.apply(self.run, self.journal.records[self.run.seq] | private)
+            self.listener(self.journal.records[-1] | private)
 
     def event(self, kind: str, **fields: Any) -> None:
         """Survives the process at once, and a power cut moments later."""
         with self.lock:
+            self._keyring.save()
             event = {"type": kind, "at": round(time.time(), 3), "seq": self.run.seq, **fields}
             self.journal.log(EVENTS, json.dumps(event, separators=(",", ":")).encode())
             history.note(self.run, event)
@@ -65,6 +79,7 @@ class Attempt(Scribe):
         source = store_source(self.journal, notebook) if notebook else None
         facts = {"machine": host.machine_id(), "python": platform.python_version(), "headless": headless}
         self.record("attempt", source=source, steps=[list(step) for step in steps], **facts)
+        self._keyring.adopt()
 
     def put(self, recording: Recording) -> str:
         recording.root = self.archive.workspace

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from nb_durable import host
+from nb_durable.engine import credentials
 from nb_durable.engine.attempt import Collector
 from nb_durable.engine.cells import Cell
 from nb_durable.engine.decide import OUTSIDE_KINDS, kind_of
@@ -54,6 +55,7 @@ def save(facts: Recording, changes: Changes, seen: Seen, sink: Collector, output
         blobs=sink.refs,
         machine=host.machine_id() if seen.commands else None,
         remote=seen.remote,
+        secrets=credentials.used_in(seen),
         installs=any(command.installs for command in seen.commands),
         failed_commands=[f"`{command.text}` exited {command.exit}" for command in seen.commands if command.exit][:3],
     )

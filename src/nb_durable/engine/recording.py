@@ -33,6 +33,7 @@ class Recording:
     counts: dict[str, int] = field(default_factory=dict)  # a checkpoint's identical calls and writes
     items: str = ""  # a digest of the items that a checkpoint's loop has finished
     carried: list[str] = field(default_factory=list)  # the files whose content a checkpoint holds
+    secrets: dict[str, str] = field(default_factory=dict)  # name -> a digest of the value that it used
     root: str = ""  # the workspace that its paths lie in
     manifest: bytes = b""
 

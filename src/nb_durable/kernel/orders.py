@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from IPython.core.getipython import get_ipython
 
 from nb_durable.engine.events import event_of
+from nb_durable.engine.injection import values_of
 from nb_durable.engine.run import Record, Status
 from nb_durable.engine.runtime import Orders
 from nb_durable.errors import Refusal
 from nb_durable.kernel import extension
-from nb_durable.redact import remember_secrets
+from nb_durable.redact import remember_parameters
+from nb_durable.secrets.known import Secret, known
 from nb_durable.settings import Settings
 
 
@@ -28,12 +31,18 @@ def obey(order: str) -> str:
     return json.dumps(None)
 
 
-def _begin(shell: Any, settings: Record, orders: Record, content: Record, secrets: list[str], events: bool) -> None:
-    remember_secrets(secrets)
+def _begin(shell: Any, settings: Record, orders: Record, content: Record, events: bool) -> None:
+    remember_parameters(values_of(content))
     extension.unload(shell)  # a start-up file may have loaded it, with other settings
     loaded = extension.load(shell, Settings(**{**settings, "state_dir": Path(settings["state_dir"]), "notes": ()}))
     loaded.notebook.call(settings["notebook"], content)
     loaded.runtime.orders = Orders(**orders)
+
+    def tell(secret: Secret) -> None:
+        """The client redacts what it writes, and cannot see a secret that a cell loads, as from a `.env` file."""
+        loaded.screen.own({}, {"event": "secret", "body": asdict(secret)}, display="secret", update=True)
+
+    known.listener = tell
     if not loaded.on:
         return
     attempt = loaded.runtime.join()
@@ -52,7 +61,7 @@ def _end(shell: Any, status: str, error: Record | None) -> None:
         runtime.rejoin()
         runtime.end(Status(status), error)
     finally:  # the client's caller may go on using the kernel
-        runtime.orders = Orders()
+        runtime.orders, known.listener = Orders(), lambda secret: None
 
 
 _VERBS: dict[str, Callable[..., None]] = {"begin": _begin, "end": _end}

@@ -9,7 +9,7 @@ from typing import Any
 
 from nb_durable.engine.recording import Output
 from nb_durable.kernel.redaction import redact_bundle, redact_streams
-from nb_durable.redact import redact_data
+from nb_durable.redact import redact_data, redact_output
 
 LIMIT = 256 * 2**20  # characters for one step; past it only the last of the text is added
 _TAIL = 64
@@ -101,7 +101,7 @@ def _finish(output: Output) -> Output:
             text = _OVERWRITTEN.sub("", text)
         return {"type": "stream", "content": {**content, "text": text}}
     if "data" not in content:
-        return {"type": output["type"], "content": redact_data(content)}
+        return {"type": output["type"], "content": redact_data(content, redact_output)}
     data = redact_bundle(_still(content["data"]))
     kept = {name: content[name] for name in ("metadata", "transient") if name in content}
     return {"type": output["type"], "content": {**kept, "data": data}}

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
-from nb_durable.observe import commands, environment, file_hooks, inputs, libraries, network, sql
+from nb_durable.observe import commands, environment, file_hooks, inputs, libraries, logins, network, sql
 from nb_durable.observe.events import DECLARED, Events
 from nb_durable.observe.file_log import CallLog
 from nb_durable.observe.patches import Patches, names_in, quiet
@@ -28,7 +28,7 @@ class Observer:
             events.active, lambda: [namespace, *(names_in(module) for _, module in events.places.local_modules())]
         )
         with quiet():
-            for hooks in (file_hooks, environment, commands, network, sql, libraries):
+            for hooks in (file_hooks, environment, commands, network, logins, sql, libraries):
                 hooks.install(self._patches, events)
             events.workers.install(self._patches)
             self._patches.rebind_users()

@@ -16,6 +16,7 @@ from nb_durable.observe.patches import quiet
 from nb_durable.observe.places import Place
 from nb_durable.observe.versions import UNSETTLED, Stamp, State
 from nb_durable.redact import redact
+from nb_durable.secrets.keyring import keyring
 
 if TYPE_CHECKING:
     from nb_durable.observe.events import Events
@@ -119,6 +120,7 @@ class Watch:
 
     def peek(self) -> Seen:
         files = self.files
+        keyring().save()
         for file in self._open_files:
             file.flush()
         if self in self._events.on_all_threads:

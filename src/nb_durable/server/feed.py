@@ -6,13 +6,12 @@ repeat even across a restart: a horizon, before which all was sent, and a count 
 
 from __future__ import annotations
 
-import json
 import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
-from nb_durable.engine.archive import EVENTS
+from nb_durable.engine.archive import side_events, whole_records
 from nb_durable.engine.events import event_of
 from nb_durable.engine.history import in_order
 from nb_durable.engine.run import Record
@@ -62,8 +61,8 @@ class Feed:
             return
         with ref.read() as reader:
             # Beside a live owner, the side log may be further on than the chain that was read.
-            side = (event for event in map(json.loads, reader.entries(EVENTS)) if event["seq"] <= len(reader.records))
-            records = [record for _, _, record in in_order(reader.records, side)]
+            side = (event for event in side_events(reader) if event["seq"] <= len(reader.records))
+            records = [record for _, _, record in in_order(whole_records(reader), side)]
         # A head is put in place before its record, which must not be taken for read.
         self._seen[run] = (reader.records[-1], stamp[1]), max(map(_time, records))
         fresh = (index for index, record in enumerate(records) if _time(record) >= self._horizon)

@@ -14,13 +14,12 @@ import pickle
 import re
 import sys
 from collections.abc import Callable
-from functools import lru_cache
 from typing import IO, Any
 
 import xxhash
 
-from nb_durable.redact import secret_values
-from nb_durable.state.shape import Unrestorable
+from nb_durable.state import masks
+from nb_durable.state.masks import Masks
 
 # Libraries' scalar types are added as they are met.
 ATOMS: set[type] = {
@@ -28,8 +27,7 @@ ATOMS: set[type] = {
     *(datetime.date, datetime.time, datetime.datetime, datetime.timedelta, datetime.timezone, decimal.Decimal),
 }
 _PIECE = 1 << 18
-# How NumPy holds text.
-WIDE = f"utf-32-{sys.byteorder[0]}e"
+WIDE = masks.WIDE
 # Atoms that code tells by `is`, and how each shows in a pickle.
 _MARKERS = (("numpy", "nan"), ("math", "nan"), ("argparse", "SUPPRESS"))
 _MARKS = (b"G\x7f\xf8\0\0\0\0\0\0", b"==SUPPRESS==")
@@ -41,52 +39,35 @@ def _markers() -> dict[int, str]:
 
 
 class _Writer:
-    """Hands a pickle's pieces on as they come, and notices one of `sought` among them."""
+    """Hands a pickle's pieces on as they come, and notices a secret or one of `marks` among them."""
 
-    def __init__(self, take: Callable[[bytes], object], sought: tuple[bytes, ...]) -> None:
-        self.take, self.sought, self.found = take, sought, False
+    def __init__(self, take: Callable[[bytes], object], secrets: Masks, marks: tuple[bytes, ...] = ()) -> None:
+        self.take, self.secrets, self.marks, self.found = take, secrets, marks, False
 
     def write(self, piece: bytes) -> None:
-        # The pickler never splits a string between two pieces.
-        for each in self.sought:
-            # So long a piece is one text, and no marker.
-            self.found = self.found or ((len(piece) < _PIECE or each not in _MARKS) and each in piece)
+        # The pickler never splits a string between two pieces, and a very long piece is one text, so no marker.
+        for mark in self.marks if len(piece) < _PIECE else ():
+            self.found = self.found or mark in piece
+        self.found = self.found or self.secrets.are_in(piece)
         self.take(piece)
 
 
 class _MaskingPickler(pickle.Pickler):
-    """Writes a text that holds secrets as its other pieces, with the names of the variables between them."""
+    """`markers` are written by name. They are no part of a fingerprint, where one NaN is as good as another."""
 
-    def __init__(self, file: Any, protocol: int) -> None:
-        super().__init__(file, protocol)
-        variables = sorted(secret_values().items(), reverse=True)
-        self.names = {form(value): name for name, value in variables for form in (_text, _bytes)}
-
-    def persistent_id(self, obj: object) -> Any:
-        if type(obj) is not str and type(obj) is not bytes:
-            if type(obj) in ATOMS and isinstance(obj, str | bytes):  # NumPy's, which pickle with a fixed width
-                plain = str(obj) if isinstance(obj, str) else bytes(obj)
-                return [type(obj), plain] if self.persistent_id(plain) else None
-            return None
-        held: list[Any] = sorted((secret for secret in self.names if type(secret) is type(obj)), key=len, reverse=True)
-        if not any(secret in obj for secret in held):
-            return None
-        patterns = [re.escape(secret) for secret in held]
-        either: Any = f"({'|'.join(patterns)})" if type(obj) is str else b"(%b)" % b"|".join(patterns)
-        pieces = re.compile(either).split(obj)
-        # Spelt as numbers, a name is safe from being masked in its turn.
-        return pieces[::2], [list(self.names[secret].encode()) for secret in pieces[1::2]]
-
-
-class _StoringPickler(_MaskingPickler):
-    """Also writes the markers by name. They are no part of a fingerprint, where one NaN is as good as another."""
-
-    def __init__(self, file: Any, protocol: int) -> None:
-        super().__init__(file, protocol)
-        self.markers = _markers()
+    def __init__(self, file: Any, secrets: Masks, markers: dict[int, str]) -> None:
+        super().__init__(file, 4)
+        self.secrets, self.markers = secrets, markers
 
     def persistent_id(self, obj: object) -> Any:
-        return self.markers.get(id(obj)) or (super().persistent_id(obj) if self.names else None)
+        if id(obj) in self.markers or not self.secrets.encoded:
+            return self.markers.get(id(obj))
+        if type(obj) is str or type(obj) is bytes:
+            return self.secrets.split(obj)
+        if type(obj) in ATOMS and isinstance(obj, str | bytes):  # NumPy's, which pickle with a fixed width
+            plain = str(obj) if isinstance(obj, str) else bytes(obj)
+            return [type(obj), plain] if self.secrets.split(plain) else None
+        return None
 
 
 class _Unpickler(pickle.Unpickler):
@@ -94,46 +75,18 @@ class _Unpickler(pickle.Unpickler):
         if isinstance(pid, str):
             module, name = pid.split(".")
             return getattr(importlib.import_module(module), name)
-        if isinstance(pid, list):
-            return pid[0](pid[1])
-        (text, *rest), names = pid
-        form = _text if isinstance(text, str) else _bytes
-        pieces = [text]
-        for spelt, piece in zip(names, rest, strict=True):
-            name = bytes(spelt).decode()
-            if name not in secret_values():
-                raise Unrestorable(f"it holds the value of {name}, which is not set")
-            pieces += [form(secret_values()[name]), piece]
-        return text[:0].join(pieces)
-
-
-def _text(secret: str) -> str:
-    return secret.strip()
-
-
-def _bytes(secret: str) -> bytes:
-    return os.fsencode(secret.strip())
-
-
-@lru_cache(maxsize=1)
-def _encoded(secrets: tuple[str, ...]) -> tuple[bytes, ...]:
-    return tuple({form for value in secrets for form in (_bytes(value), _text(value).encode("utf-8", "surrogatepass"))})
-
-
-@lru_cache(maxsize=4)
-def _recoded(secrets: tuple[bytes, ...], encoding: str) -> tuple[bytes, ...]:
-    return tuple(os.fsdecode(secret).encode(encoding, "surrogatepass") for secret in secrets)
+        return pid[0](pid[1]) if isinstance(pid, list) else masks.join(pid)
 
 
 def secret_bytes() -> tuple[bytes, ...]:
-    return _encoded(tuple(secret_values().values()))
+    return masks.for_fingerprints().encoded
 
 
 def holds_secret(buffer: Any, encoding: str | None = None) -> bool:
     """Whether a buffer of text holds a secret. It is searched a piece at a time, never copied whole."""
     secrets = secret_bytes()
     if encoding:
-        secrets = _recoded(secrets, encoding)
+        secrets = tuple(os.fsdecode(secret).encode(encoding, "surrogatepass") for secret in secrets)
     if not secrets:
         return False
     view, overlap = memoryview(buffer).cast("B"), max(map(len, secrets))
@@ -141,22 +94,20 @@ def holds_secret(buffer: Any, encoding: str | None = None) -> bool:
     return any(secret in piece for piece in pieces for secret in secrets)
 
 
-def _write(value: object, take: Callable[[bytes], object], kind: type[pickle.Pickler], *, fast: bool) -> bool:
-    secrets = secret_bytes()
-    writer = _Writer(take, secrets + _recoded(secrets, WIDE) + (() if fast else _MARKS))
-    pickler = kind(writer, 4)
-    pickler.fast = fast  # Without the memo, equal values give equal bytes whatever they share.
+def _hash(pickler: pickle.Pickler, value: object) -> None:
+    pickler.fast = True  # Without the memo, equal values give equal bytes whatever they share.
     pickler.dump(value)
-    return not writer.found
 
 
 def digest(value: object) -> str:
     """The same for equal plain data in any process."""
-    hasher = xxhash.xxh3_128()
+    hasher, secrets = xxhash.xxh3_128(), masks.for_fingerprints()
+    writer = _Writer(hasher.update, secrets)
     try:
-        if not _write(value, hasher.update, pickle.Pickler, fast=True):
+        _hash(pickle.Pickler(writer, 4), value)
+        if writer.found:
             hasher.reset()
-            _write(value, hasher.update, _MaskingPickler, fast=True)
+            _hash(_MaskingPickler(writer, secrets, {}), value)
     except Exception:  # a time in a zone that does not pickle, say: it is never known to be the same
         return os.urandom(16).hex()
     return hasher.hexdigest()
@@ -165,9 +116,12 @@ def digest(value: object) -> str:
 def encode(value: object) -> list[bytes]:
     """Plain data as the pieces of a pickle. A large bytes is one of the pieces, not a copy."""
     pieces: list[bytes] = []
-    if not _write(value, pieces.append, pickle.Pickler, fast=False):
+    writer = _Writer(pieces.append, masks.for_storage(), _MARKS)
+    pickle.Pickler(writer, 4).dump(value)
+    if writer.found:
         pieces.clear()
-        _write(value, pieces.append, _StoringPickler, fast=False)
+        _MaskingPickler(writer, writer.secrets, _markers()).dump(value)
+    masks.check_stored(pieces)
     return pieces
 
 

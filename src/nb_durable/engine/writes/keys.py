@@ -21,7 +21,10 @@ from typing import Any
 
 from nb_durable.engine.nature import CODE, is_data, is_tool, library_of
 from nb_durable.errors import DurableError, Problem
-from nb_durable.redact import secret_values
+from nb_durable.secrets.keyring import keyring
+from nb_durable.secrets.recognise import is_distinctive
+from nb_durable.secrets.released import released_secrets
+from nb_durable.state import masks
 from nb_durable.state.library import is_users
 
 _DEEPEST = 100
@@ -53,7 +56,18 @@ def arguments_of(function: Any, key: Callable[..., Any] | None, args: Any, kwarg
 
 def spell(value: object, is_live: Callable[[object], bool], fingerprint: Callable[[object], str]) -> str:
     """`is_live` says whether an object of a library holds something like a connection."""
-    return _json(_Speller(is_live, fingerprint).tree(value))
+    secrets, run = released_secrets(), keyring()
+    speller = _Speller(is_live, fingerprint, secrets)
+    text = _json(speller.tree(value))
+    words = {name for name in speller.met if not is_distinctive(secrets[name])}
+    if not (words or run.spellings):
+        return text
+    # With PGPASSWORD=postgres, the text "postgresql" is spelt by that variable. It must stay so after a rotation.
+    certain = {name: secret for name, secret in secrets.items() if is_distinctive(secret)}
+    exact = digest(_json(_Speller(is_live, fingerprint, certain).tree(value)).encode())
+    if words and exact not in run.spellings:
+        run.keep_spelling(exact, text)
+    return run.spellings.get(exact, text)
 
 
 def text_of(function: str, spellings: Iterable[str]) -> str:
@@ -85,9 +99,12 @@ def _json(tree: object) -> str:
 
 
 class _Speller:
-    def __init__(self, is_live: Callable[[object], bool], fingerprint: Callable[[object], str]) -> None:
+    def __init__(
+        self, is_live: Callable[[object], bool], fingerprint: Callable[[object], str], secrets: Mapping[str, str]
+    ) -> None:
         self._is_live, self._fingerprint = is_live, fingerprint
-        self._secrets = sorted(secret_values().items(), key=lambda item: (-len(item[1]), item[0]))
+        self._secrets = sorted(secrets.items(), key=lambda item: (-len(item[1]), item[0]))
+        self.met: set[str] = set()
         self._within: list[int] = []
 
     def tree(self, value: Any) -> object:
@@ -95,7 +112,9 @@ class _Speller:
             return value
         if type(value) is str:
             for name, secret in self._secrets:  # rotating a token makes no other write
-                value = value.replace(secret.strip(), f"${name}")
+                if secret.strip() in value:
+                    value = value.replace(secret.strip(), f"${name}")
+                    self.met.add(name)
             return value
         if id(value) in self._within:
             return ["again", self._within.index(id(value))]
@@ -160,7 +179,8 @@ class _Speller:
         if is_tool(kind) or (not hasattr(kind, "__next__") and self._is_live(value)):
             return _TOOL  # the way to the write, not part of it
         if is_data(kind) and not hasattr(kind, "__next__"):  # such as a model, which has no spelling but its state
-            return [kind.__name__, "h" + self._fingerprint(value)]
+            with masks.instead(masks.as_released()):
+                return [kind.__name__, "h" + self._fingerprint(value)]
         message = (
             f"a write cannot be known again by a {kind.__name__}, which is neither plain data nor a client. "
             "Give the write a `key=`, a function of its arguments such as `key=lambda figure, name: name`."

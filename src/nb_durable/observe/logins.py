@@ -1,0 +1,138 @@
+"""Sees where a secret goes: out as a login, out in some other way, or into a signature.
+
+It reads the bytes on their way to a socket, before TLS, so it needs to know no HTTP client. A login that is missed
+makes the secret an ordinary input, which costs a re-run when it is rotated.
+"""
+
+from __future__ import annotations
+
+import base64
+import binascii
+import hmac
+import os
+import re
+import socket
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any
+
+from nb_durable.observe.events import Events
+from nb_durable.observe.patches import ALWAYS, After, Args, Patches, argument, quiet
+from nb_durable.observe.places import Packages
+from nb_durable.secrets.known import Secret, Use, known
+from nb_durable.secrets.recognise import is_password_name, password_span
+
+_PIECE, _OVERLAP = 1 << 20, 1 << 13
+_REQUEST_LINE = re.compile(rb"[A-Z]+ \S+ HTTP/")
+# A header that authenticates, and the password in a login form or in OAuth's request for a token.
+_LOGIN = re.compile(
+    rb"(?im)^[\w-]{0,60}(?:auth[a-z]{0,12}|key|token|secret|password|cookie): *+(.++)"
+    rb"""|\b(?:password|client_secret)(?:=|": ?")([^&"\s]++)"""
+)
+_BASIC = re.compile(rb"(?i)basic (\S+)")
+_LOGGING_IN = re.compile(r"_*(?:on_)?(?:connect|login|authenticat|handle_auth)", re.IGNORECASE)
+_OURS = Packages("nb_durable.journal")
+# These log in natively, encoded, or from a thread or task of their own.
+_DRIVERS = {
+    "sqlalchemy.engine.default": "DefaultDialect.connect",
+    "psycopg.connection": "conninfo_attempts",
+    "psycopg.connection_async": "conninfo_attempts_async",
+    "psycopg2.extensions": "make_dsn",
+    "asyncpg.connect_utils": "_parse_connect_arguments",
+    "MySQLdb.connections": "Connection.__init__",
+    "mysql.connector": "connect",
+    "pymongo": "MongoClient.__init__ AsyncMongoClient.__init__",
+    "smtplib": "SMTP.login",
+    **dict.fromkeys(("pyodbc", "pymssql", "oracledb", "mariadb", "snowflake.connector"), "connect"),
+}
+
+
+def install(patches: Patches, events: Events) -> None:
+    def logging_in() -> bool:
+        return any(_LOGGING_IN.match(frame.f_code.co_name) for frame in events.places.library_frames())
+
+    def sent(buffers: Iterable[Any], count: int | None) -> None:
+        for buffer in buffers:
+            view = memoryview(buffer).cast("B")[:count]
+            for start in range(0, len(view), _PIECE):
+                data = bytes(view[start : start + _PIECE + _OVERLAP])
+                if b"asic " in data or _found_in(data):
+                    with quiet():
+                        _note_sent(data, logging_in())
+            count = count and count - len(view)
+
+    def sending(args: Args, kwargs: dict[str, Any]) -> After | None:
+        # Afterwards, since a socket may take only the start of a large buffer, again and again.
+        data = argument(args, kwargs, 1, "data")
+        buffers = data if isinstance(data, list | tuple) else [data]
+        return (lambda count: sent(buffers, count)) if _watched(known.version) else None
+
+    def connecting(args: Args, kwargs: dict[str, Any]) -> None:
+        """A driver in Python holds its password while it connects, however it then proves it."""
+        for frame in events.places.library_frames() if _awaits_login() else ():
+            for names in (frame.f_locals, getattr(frame.f_locals.get("self"), "__dict__", {})):
+                _note_login(value for name, value in list(names.items()) if is_password_name(name))
+
+    def given(args: Args, kwargs: dict[str, Any]) -> None:
+        values = [*args, *kwargs.values()]
+        _note_login([*values, *(value.get("password") for value in values if type(value) is dict)])
+
+    def signing(args: Args, kwargs: dict[str, Any]) -> None:
+        given = (value for value in (*args, *kwargs.values()) if isinstance(value, bytes | bytearray))
+        found = _found_in(b"\n".join(value[:_OVERLAP] for value in given)) if _watched(known.version) else []
+        if found and not events.places.inside(_OURS) and not logging_in():
+            by_user = events.places.only_through(Packages("nb_durable.observe hmac"))
+            _note(found, Use.OTHER | (Use.USER if by_user else Use.NONE))
+
+    for name in ("socket.send", "socket.sendall"):
+        patches.wrap(socket, name, sending, when=ALWAYS)
+    for name in ("SSLSocket.send", "SSLSocket.write", "SSLObject.write"):
+        patches.wrap_on_import("ssl", name, sending, when=ALWAYS)
+    patches.wrap(socket, "socket.connect", connecting, when=ALWAYS)
+    for module, names in _DRIVERS.items():
+        for name in names.split():
+            patches.wrap_on_import(module, name, given, when=ALWAYS)
+    for name in ("HMAC.__init__", "HMAC.update", "digest"):
+        patches.wrap(hmac, name, signing, when=ALWAYS)
+
+
+@lru_cache(maxsize=1)
+def _watched(version: int) -> list[tuple[bytes, Secret]]:
+    """A short secret that nobody has read could only be found by chance."""
+    secrets = (secret for name, secret in known.secrets().items() if secret.distinctive or name in known.uses)
+    return [(os.fsencode(form), secret) for secret in secrets for form in secret.spellings]
+
+
+def _found_in(data: bytes) -> list[Secret]:
+    return [secret for form, secret in _watched(known.version) if form in data]
+
+
+def _awaits_login() -> bool:
+    return any(Use.USER in use and Use.LOGIN not in use for use in list(known.uses.values()))
+
+
+def _note(secrets: Iterable[Secret], use: Use) -> None:
+    for secret in secrets:
+        known.note(secret.name, use)
+
+
+def _note_sent(data: bytes, logging_in: bool) -> None:
+    if line := _REQUEST_LINE.match(data):
+        _note(_found_in(line[0]), Use.OTHER)
+        data = data[line.end() :]
+    for login in (found[found.lastindex or 0].strip() for found in _LOGIN.finditer(data)):
+        if basic := _BASIC.match(login):
+            with suppress(binascii.Error):
+                login = base64.b64decode(basic[1])
+        for form, secret in _watched(known.version):
+            if re.search(rb"(?<![A-Za-z0-9])%b(?![A-Za-z0-9])" % re.escape(form), login):
+                known.note(secret.name, Use.LOGIN)
+    _note(_found_in(_LOGIN.sub(b"", data)), Use.LOGIN if logging_in else Use.OTHER)
+
+
+def _note_login(values: Iterable[object]) -> None:
+    """Each is a password, or an address with one in it."""
+    for text in (os.fsdecode(value) for value in values if isinstance(value, str | bytes)):
+        passwords = {text, text[slice(*password_span(text) or (0, 0))]}
+        _note((secret for secret in known.secrets().values() if passwords & secret.spellings), Use.LOGIN)
