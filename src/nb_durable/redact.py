@@ -10,6 +10,7 @@ from nb_durable.secrets.known import known
 from nb_durable.secrets.pairs import without_values
 from nb_durable.secrets.recognise import (
     REDACTED,
+    URL_USER,
     is_distinctive,
     is_ordinary,
     is_password_name,
@@ -23,7 +24,7 @@ T = TypeVar("T")
 MAX_DEPTH = 200
 # urllib3 and aiohttp name a request by its path alone.
 _URL = re.compile(r"""(://[^\s"'<>/\x1b]*+|url[:=] ?['"]?(?=/))([^\s"'<>?\x1b]*+)""")
-_LOGIN = re.compile(r"(://[^\s:/]{0,200}:)[^\s/]{1,500}(?=@)")
+_LOGIN = re.compile(rf"({URL_USER})[^\s/]{{1,500}}(?=@)")
 _HOOK = re.compile(r"hooks?\b", re.IGNORECASE)
 _RANDOM_RUN = re.compile(r"[A-Za-z0-9]{16,}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|(?<=\d:)[\w-]{20,}")
 _QUERY = re.compile(r"""([?&;][\w-]{0,40}?(?i:sig|signature|key|code|token|secret|auth)=)([^\s&;"'<>)\x1b]++)""")

@@ -209,7 +209,7 @@ def test_the_value_of_a_secret_looking_key_goes(text):
         "https://data.example/v2/quarterly-reports/2024/sales.csv?key=region&page=2 PWD=/home/me",
         "KeyError: 'name', sort_key=customer_identifier",
         "task-management-system-for-everyone sk-learn-is-not-what-it-is-called",
-        "http://localhost:8888/lab me@example.com",
+        "http://localhost:8888/lab me@example.com http://localhost:8888?to=me@example.com",
         f"commit {RANDOM}, idempotency_key={RANDOM}",
     ],
 )

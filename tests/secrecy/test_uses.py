@@ -8,6 +8,7 @@ import pytest
 
 from nb_durable.observe import Observer, holds
 from nb_durable.secrets.keyring import keyring
+from nb_durable.secrets.known import known
 
 OLD, NEW = "first-7f3a9c1e5b2d4f60", "second-1b8e6d2a9c4f7e35"
 HEADER = "requests.get(url, headers={'Authorization': 'Bearer ' + token})\n"
@@ -62,6 +63,7 @@ def changed(monkeypatch, port):
     def step(code, name="API_TOKEN", old=OLD, new=NEW):
         with observer.quiet():
             monkeypatch.setenv(name, old)
+        known.secrets()  # as a kernel does before each cell
         watch = observer.watch(digest=digest, on_mark=lambda what: None)
         exec(code, names)
         inputs = watch.stop().inputs

@@ -14,6 +14,7 @@ from nb_durable.engine.run import Status
 from nb_durable.engine.units import size
 from nb_durable.errors import DurableError, Problem, Refusal, bad_input
 from nb_durable.journal import RunRef, Store
+from nb_durable.redact import redact_data
 from nb_durable.settings import load_settings
 from nb_durable.views.mermaid import as_mermaid
 from nb_durable.views.text import as_text, one_line, runs_as_text
@@ -39,7 +40,9 @@ def show(prefix: str, *, as_json: bool, mermaid: bool = False, only_plan: bool =
     if as_json:
         return put_json(documents.of_plan(plan))
     if run.args:
-        plan.notes.append("Parameters: " + ", ".join(f"{name}={value!r}" for name, value in run.args.items()))
+        plan.notes.append(
+            "Parameters: " + ", ".join(f"{name}={value!r}" for name, value in redact_data(run.args).items())
+        )
     plan.notes += documents.error_notes(run)
     return put(as_mermaid(plan) if mermaid else as_text(plan, detail=not only_plan))
 

@@ -57,8 +57,8 @@ def side_events(reader: Reader) -> Iterator[Record]:
 
 
 def _redacted(record: Record) -> Record:
-    """An earlier release redacted less of an error than today's reports may show."""
-    return {**record, "error": redact_data(record["error"])} if record.get("error") else record
+    """An earlier release redacted less of errors and commands than reports may show."""
+    return record | {name: redact_data(record[name]) for name in ("error", "what", "marks") if name in record}
 
 
 def history(reader: Reader) -> Run:

@@ -82,7 +82,7 @@ def install(patches: Patches, events: Events) -> None:
     def reading(args: Args, kwargs: dict[str, Any]) -> None:
         if not (name := name_in(args)):
             return
-        by_name, is_secret = not sweep.takes(name), name in known.secrets()
+        by_name, is_secret = not sweep.takes(name), known.has(name)
         if not (is_secret or (events.thorough and any(name not in watch.variables for watch in events.watches))):
             return
         by_user = events.places.only_through(_CONDUITS)

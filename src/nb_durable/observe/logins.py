@@ -14,7 +14,7 @@ import re
 import socket
 from collections.abc import Iterable
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from nb_durable.observe.events import Events
@@ -32,7 +32,7 @@ _LOGIN = re.compile(
 )
 _BASIC = re.compile(rb"(?i)basic (\S+)")
 _LOGGING_IN = re.compile(r"_*(?:on_)?(?:connect|login|authenticat|handle_auth)", re.IGNORECASE)
-_OURS = Packages("nb_durable.journal")
+_JOURNAL, _HMAC = Packages("nb_durable.journal"), Packages("nb_durable.observe hmac")
 # These log in natively, encoded, or from a thread or task of their own.
 _DRIVERS = {
     "sqlalchemy.engine.default": "DefaultDialect.connect",
@@ -52,21 +52,23 @@ def install(patches: Patches, events: Events) -> None:
     def logging_in() -> bool:
         return any(_LOGGING_IN.match(frame.f_code.co_name) for frame in events.places.library_frames())
 
-    def sent(buffers: Iterable[Any], count: int | None) -> None:
-        for buffer in buffers:
-            view = memoryview(buffer).cast("B")[:count]
-            for start in range(0, len(view), _PIECE):
-                data = bytes(view[start : start + _PIECE + _OVERLAP])
-                if b"asic " in data or _found_in(data):
-                    with quiet():
-                        _note_sent(data, logging_in())
-            count = count and count - len(view)
+    def sent(buffer: Any, count: int | None) -> None:
+        view = memoryview(buffer)
+        size = view.nbytes if count is None else count
+        for start in range(0, size, _PIECE):
+            data = bytes(view.cast("B")[start : min(start + _PIECE + _OVERLAP, size)])
+            if b"asic " in data or _found_in(data):
+                with quiet():
+                    _note_sent(data, logging_in())
 
     def sending(args: Args, kwargs: dict[str, Any]) -> After | None:
         # Afterwards, since a socket may take only the start of a large buffer, again and again.
-        data = argument(args, kwargs, 1, "data")
-        buffers = data if isinstance(data, list | tuple) else [data]
-        return (lambda count: sent(buffers, count)) if _watched(known.version) else None
+        return partial(sent, argument(args, kwargs, 1, "data")) if _watched(known.version) else None
+
+    def sending_several(args: Args, kwargs: dict[str, Any]) -> None:
+        if _watched(known.version) and isinstance(buffers := argument(args, kwargs, 1), list | tuple):
+            for buffer in buffers:
+                sent(buffer, None)
 
     def connecting(args: Args, kwargs: dict[str, Any]) -> None:
         """A driver in Python holds its password while it connects, however it then proves it."""
@@ -79,16 +81,18 @@ def install(patches: Patches, events: Events) -> None:
         _note_login([*values, *(value.get("password") for value in values if type(value) is dict)])
 
     def signing(args: Args, kwargs: dict[str, Any]) -> None:
-        given = (value for value in (*args, *kwargs.values()) if isinstance(value, bytes | bytearray))
-        found = _found_in(b"\n".join(value[:_OVERLAP] for value in given)) if _watched(known.version) else []
-        if found and not events.places.inside(_OURS) and not logging_in():
-            by_user = events.places.only_through(Packages("nb_durable.observe hmac"))
-            _note(found, Use.OTHER | (Use.USER if by_user else Use.NONE))
+        for value in (*args, *kwargs.values()):
+            found = type(value) is bytes and _found_in(value)
+            if found and not events.places.inside(_JOURNAL) and not logging_in():
+                _note(found, Use.OTHER | (Use.USER if events.places.only_through(_HMAC) else Use.NONE))
 
     for name in ("socket.send", "socket.sendall"):
         patches.wrap(socket, name, sending, when=ALWAYS)
     for name in ("SSLSocket.send", "SSLSocket.write", "SSLObject.write"):
         patches.wrap_on_import("ssl", name, sending, when=ALWAYS)
+    patches.wrap_on_import(
+        "asyncio.selector_events", "_SelectorSocketTransport.writelines", sending_several, when=ALWAYS
+    )
     patches.wrap(socket, "socket.connect", connecting, when=ALWAYS)
     for module, names in _DRIVERS.items():
         for name in names.split():
@@ -99,9 +103,13 @@ def install(patches: Patches, events: Events) -> None:
 
 @lru_cache(maxsize=1)
 def _watched(version: int) -> list[tuple[bytes, Secret]]:
-    """A short secret that nobody has read could only be found by chance."""
-    secrets = (secret for name, secret in known.secrets().items() if secret.distinctive or name in known.uses)
-    return [(os.fsencode(form), secret) for secret in secrets for form in secret.spellings]
+    """Those that may yet be credentials. A short one that nobody has read could only be found by chance."""
+    return [
+        (os.fsencode(form), secret)
+        for name, secret in known.secrets().items()
+        if (secret.distinctive or name in known.uses) and Use.USER | Use.OTHER not in known.uses.get(name, Use.NONE)
+        for form in secret.spellings
+    ]
 
 
 def _found_in(data: bytes) -> list[Secret]:

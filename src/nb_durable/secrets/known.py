@@ -97,6 +97,10 @@ class Known:
         self.environment()
         return self._secrets
 
+    def has(self, name: str) -> bool:
+        """As of the last look at the environment. It is asked at every read of a variable, so it must be quick."""
+        return name in self._secrets
+
     def to_redact(self) -> list[str]:
         """Longest first, as one may hold another. A secret stays here after it was rotated or removed."""
         self.environment()
@@ -118,8 +122,8 @@ class Known:
         for secret in secrets:
             if secret.distinctive:
                 forms |= secret.spellings | secret.encodings
-            elif secret.name.startswith(PARAMETER) and len(secret.text) >= 4 and not is_ordinary(secret.text):
-                forms |= secret.spellings
+            elif secret.name.startswith(PARAMETER) or any(secret.around):  # or the password in an address
+                forms |= set() if len(secret.text) < 6 or is_ordinary(secret.text) else secret.spellings
         self._to_redact = sorted(forms, key=len, reverse=True)
 
     def _replace(self, secrets: dict[str, Secret]) -> None:

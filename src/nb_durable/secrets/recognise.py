@@ -60,8 +60,9 @@ _NUMBER = re.compile(r"[-+]?[\d.,]+(?:[eE][-+]?\d+)?%?")
 # Five consonants in a row are no word.
 _WORDS = re.compile(r"(?!.*(?i:[b-df-hj-np-tv-xz]{5}))[\W_]*+(?:[A-Z]?+[^\W\d_A-Z]++[\W_]*+|[A-Z]++(?:[\W_]++|$))*+")
 _PIECE = re.compile(r"[A-Z]?[a-z]+|[A-Z]+|\d+")
+URL_USER = r"""://[^\s:/]{0,200}:(?!\d+[?#,"'])"""  # up to where a password, and not a port, begins
 _PASSWORD = re.compile(
-    r"://[^\s:/]{0,200}:([^\s/]{1,500})@"
+    rf"{URL_USER}([^\s/]{{1,500}})@"
     r"|(?i:(?<![^\s;?&])(?:password|pwd|accountkey|sharedaccesskey))=(?:\{([^}]+)\}|'([^']+)'|([^\s;&]+))"
 )
 
@@ -120,8 +121,8 @@ def is_ordinary(text: str) -> bool:
 
 
 def is_distinctive(text: str) -> bool:
-    """Too long and random to occur by chance."""
-    return (len(text) >= 16 or (len(text) >= 10 and len(_PIECE.findall(text)) >= 5)) and not is_ordinary(text)
+    """Too long and random to occur by chance. The more often letters and digits alternate, the shorter it may be."""
+    return len(text) >= min(max(19 - 2 * len(_PIECE.findall(text)), 10), 16) and not is_ordinary(text)
 
 
 def without_shapes(text: str) -> str:
