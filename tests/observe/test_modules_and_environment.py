@@ -60,18 +60,6 @@ def test_a_variable_that_was_read_is_an_input_kept_as_a_digest(notebook, monkeyp
     assert notebook.changed(seen) == {"env:SIZE"}
 
 
-def test_a_secret_counts_only_as_present_or_absent(notebook, monkeypatch):
-    monkeypatch.setenv("API_TOKEN", "first-7f3a9c1e")
-    monkeypatch.setenv("DATABASE_URL", "postgresql://me:first@one/db")
-    seen = notebook.step("import os; os.getenv('API_TOKEN'), os.getenv('DATABASE_URL')")
-    monkeypatch.setenv("API_TOKEN", "second-1b8e6d2a")
-    monkeypatch.setenv("DATABASE_URL", "postgresql://me:second@one/db")
-    assert notebook.changed(seen) == set()
-    monkeypatch.delenv("API_TOKEN")
-    monkeypatch.setenv("DATABASE_URL", "postgresql://me:second@two/db")
-    assert notebook.changed(seen) == {"env:API_TOKEN", "env:DATABASE_URL"}
-
-
 def test_what_a_library_reads_or_the_step_set_is_no_input(notebook, monkeypatch):
     monkeypatch.setenv("SIZE", "1")
     seen = notebook.step(

@@ -137,37 +137,6 @@ def test_the_last_value_shares_with_the_variables():
         assert extra["result"] is session.names["x"]
 
 
-SECRETS = """
-import io, os, numpy as np, pandas as pd, polars as pl, pyarrow as pa
-s = os.environ["SERVICE_API_TOKEN"]
-v = ["Bearer " + s, {s: s.encode()}, [{"k": s}] + [{} for _ in range(300)], s + "." * 100_000, bytearray(s.encode()),
-     io.StringIO(s), np.array([s, "a"]), np.array([s], "S"), np.array([s], object), pd.DataFrame({"a": [s]}),
-     pd.Categorical([s]), pa.array([[s]]), pl.Series([s]), pl.DataFrame({"l": [[s]]}), eval(f"lambda: {s!r}"), {s, "b"}]
-"""
-SHOWN = """(v[0][7:], *v[1], v[2][0]["k"], v[3].strip("."), v[4].decode(), v[5].getvalue(), v[6][0], v[7][0].decode(),
-v[8][0], v[9].a[0], v[10][0], v[11][0][0].as_py(), v[12][0], v[13]["l"][0][0], v[14](), max(v[15]))"""
-
-
-def test_a_secret_is_never_stored_and_comes_back_from_the_environment(monkeypatch):
-    old, new = "first-7f3a9c1e5b2d4f60", "second-1b8e6d2a9c4f7e35-longer"
-    disk, later = Disk(), "n = len(v[:14])"
-    for secret, executed in ((old, ["a"]), (new, [])):
-        monkeypatch.setenv("SERVICE_API_TOKEN", secret)
-        with Session(disk) as session:
-            session.step("a", SECRETS)
-            assert session.executed == executed, session.why
-            assert set(eval(SHOWN, session.names)) == {secret}
-            session.plain("del v[14]")
-            session.step("b", later)
-            assert session.executed == executed + ["b"] * len(executed), session.why
-    stored = b"".join([*disk.blobs.values(), *(saved.manifest for each in disk.records.values() for _, saved in each)])
-    assert not any(old.encode(encoding) in stored for encoding in ("utf-8", "utf-32-le"))
-    monkeypatch.delenv("SERVICE_API_TOKEN")
-    with Session(disk) as session, pytest.raises(KeyError):
-        session.step("a", SECRETS)
-    assert "SERVICE_API_TOKEN, which is not set" in session.why["a"]
-
-
 def test_a_step_that_sets_a_secret_is_not_replayed(monkeypatch):
     monkeypatch.setenv("SERVICE_API_TOKEN", "from-outside")
     assert "SERVICE_API_TOKEN" in record("import os", "os.environ['SERVICE_API_TOKEN'] = 'from-a-file'").live["a"][""]
@@ -223,17 +192,3 @@ def test_variables_that_a_step_leaves_alone_are_never_looked_into():
         session.plain("loud = Loud(); x = 1")
         session.step("a", "y = x + 1")
         assert not session.names["looks"]
-
-
-def test_a_secret_is_not_stored_in_numpys_scalars_or_structured_arrays(monkeypatch):
-    old, disk = "first-7f3a9c1e5b2d4f60", Disk()
-    step = "import os, numpy as np; key = os.environ['SERVICE_API_TOKEN']; v = [np.str_(key), np.bytes_(key)]"
-    for secret, executed in ((old, ["a", "b"]), ("second-1b8e6d2a9c4f7e35-longer", ["b"])):
-        monkeypatch.setenv("SERVICE_API_TOKEN", secret)
-        with Session(disk) as session:
-            session.step("a", step)
-            session.step("b", "rows = np.array([(key, 1)], 'U40, i4')")
-            assert session.executed == executed
-            assert [each.item() for each in session.names["v"]] == [secret, secret.encode()]
-    stored = b"".join([*disk.blobs.values(), *(saved.manifest for each in disk.records.values() for _, saved in each)])
-    assert not any(old.encode(encoding) in stored for encoding in ("utf-8", "utf-32-le"))

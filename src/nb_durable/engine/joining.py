@@ -19,7 +19,7 @@ from nb_durable.engine.run import Record, Run, Status
 from nb_durable.engine.units import age
 from nb_durable.errors import DurableError, Problem, Refusal
 from nb_durable.journal import Fate, Journal, Reader, RunRef, Store
-from nb_durable.redact import redact
+from nb_durable.secrets.released import released_redact
 from nb_durable.settings import Settings, keeping_most
 
 _WEEK = 7 * 24 * 3600
@@ -53,7 +53,7 @@ def parameters_label(cell: str) -> str:
     """Tells runs with different parameters apart, by the injected cell. Their order and their secrets do not count."""
     with suppress(SyntaxError, ValueError):  # runners differ in quotes and layout
         cell = ast.unparse(ast.parse(cell))
-    lines = sorted(line for line in redact(cell).splitlines() if line.strip() and not line.startswith("#"))
+    lines = sorted(line for line in released_redact(cell).splitlines() if line.strip() and not line.startswith("#"))
     return xxhash.xxh3_64_hexdigest("\n".join(lines).encode()) if lines else ""
 
 

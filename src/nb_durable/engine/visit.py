@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 
-from nb_durable.engine import capture
+from nb_durable.engine import capture, credentials
 from nb_durable.engine.attempt import Collector
 from nb_durable.engine.cells import Cell, Options
 from nb_durable.engine.decide import OUTSIDE_KINDS, Cause, Mark, Verdict, decide, guard, kind_of, shorten, unreplayable
@@ -120,11 +120,13 @@ class Visit:
         assert self.verdict.answer
         self.attempt.event("replayed", answer=self.verdict.answer.seq, **self._names)
         self.answer = self.verdict.answer
+        self.frame.notes += credentials.remarks(self.attempt.archive.recording(self.answer.blob))
         self.runtime.passed(self.answer)
 
     def _refreshed(self, recording: Recording) -> Recording:
         """A kept record stands for the present inputs, so that it stays settled."""
         assert self.cell.code
+        credentials.vouch_for(recording)
         keys = {*recording.inputs, *(f"var:{name}" for name in self.cell.code.reads)}
         keys |= {f"watch:{spec}" for spec in self.options.watch}
         outside = {key: current(key, self.attempt.journal.digest) for key in keys if kind_of(key) in OUTSIDE_KINDS}

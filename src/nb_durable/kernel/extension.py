@@ -34,7 +34,7 @@ from nb_durable.kernel.overrides import Overrides
 from nb_durable.kernel.report import remarks
 from nb_durable.kernel.screen import Screen
 from nb_durable.kernel.sources import Sources
-from nb_durable.redact import redact, redact_data
+from nb_durable.redact import redact, redact_parameters, remember_parameters
 from nb_durable.settings import Settings, load_settings
 
 _IPYTHONS = re.compile(
@@ -115,7 +115,8 @@ class Extension:
         notebook = self.notebook
         name, headless = notebook.identify() or notebook.stand_in(), notebook.headless
         content, injected = notebook.content(), notebook.parameters if headless else ""
-        label, args = joining.parameters_label(injected), redact_data(values_in(injected))
+        label, args = joining.parameters_label(injected), redact_parameters(values_in(injected))
+        remember_parameters(values_in(injected))
         return joining.Request(notebook.workspace, name, headless, label, self.runtime.settings.run_key, args, content)
 
     def _request_to_join(self) -> joining.Request:

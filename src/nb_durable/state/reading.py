@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from typing import TYPE_CHECKING
 
-from nb_durable.redact import secret_values
+from nb_durable.secrets.known import known
 from nb_durable.state import atoms
 from nb_durable.state.bindings import Bindings
 from nb_durable.state.capture import Capture, what
@@ -97,7 +97,7 @@ class Reading:
             self._inputs = {key: self.token(key) or "" for key in [*keys, "patches:"]}
             self._settle()
         self._bindings = Bindings(walk.namespace, reach.binds - reach.names.keys())
-        self._secrets = secret_values()
+        self._secrets = known.secrets()
         self._baseline = self._scope.process.baseline()
         self._scope.begun(self)
 
@@ -160,7 +160,7 @@ class Reading:
             record.imported, record.stamp = self._imported, stamp
             if used := self._reach.registration():
                 capture.live[""] = f"a replay cannot repeat its use of `{used}` (move that to a plain cell)"
-            for name, value in secret_values().items():
+            for name, value in known.secrets().items():
                 if self._secrets.get(name) != value:
                     capture.live[""] = f"it sets {name}, and a secret is never stored"
             changes = Changes(
