@@ -82,3 +82,28 @@ def test_errors_commands_and_labels_are_stored_only_encrypted(lab):
     assert not [path for path in lab.state.rglob("*") if path.is_file() and b"sesame" in path.read_bytes()]
     row = lab.plan().rows[0]
     assert (row.name, row.error) == ("phrase = 'sesame'", "ValueError: sesame") and "touch sesame" in row.marks[0]
+
+
+NOTIFYING = """
+import os
+@durable.write
+def notify(text):
+    witness.ran(text)
+---
+%%step tell
+notify("now " + os.environ[{!r}])
+"""
+
+
+def test_a_write_that_differs_only_in_a_flag_with_a_secret_sounding_name_is_sent(lab):
+    for value in ("enabled", "disabled", "disabled"):
+        assert not lab.run(NOTIFYING.format("USE_AUTH"), USE_AUTH=value)[-1].error
+    assert lab.counts() == {"now enabled": 1, "now disabled": 1}
+
+
+def test_a_write_that_differs_only_in_a_secret_that_is_no_credential_asks(lab):
+    text, first, second = NOTIFYING.format("HASH_SECRET"), "4c1d9e7b2a6f8053aa71", "90be37f1c5d2a846bb02"
+    lab.run(text, HASH_SECRET=first)
+    assert "NBD-0015" in lab.run(text, HASH_SECRET=second)[-1].error
+    assert not lab.run(f"%durable allow-repeat-writes tell\n---\n{text}", HASH_SECRET=second)[-1].error
+    assert lab.counts() == {f"now {first}": 1, f"now {second}": 1}

@@ -54,11 +54,21 @@ def arguments_of(function: Any, key: Callable[..., Any] | None, args: Any, kwarg
     return [*args, *([dict(kwargs)] if kwargs else [])]
 
 
-def spell(value: object, is_live: Callable[[object], bool], fingerprint: Callable[[object], str]) -> str:
-    """`is_live` says whether an object of a library holds something like a connection."""
+def spell(
+    value: object,
+    is_live: Callable[[object], bool],
+    fingerprint: Callable[[object], str],
+    left_out: dict[str, str] | None = None,
+) -> str:
+    """`is_live` says whether an object of a library holds something like a connection.
+
+    `left_out` gains the environment variables whose names stand in the spelling for their values.
+    """
     secrets, run = released_secrets(), keyring()
     speller = _Speller(is_live, fingerprint, secrets)
     text = _json(speller.tree(value))
+    if left_out is not None:
+        left_out |= {name: secrets[name] for name in speller.met}
     words = {name for name in speller.met if not is_distinctive(secrets[name])}
     if not (words or run.spellings):
         return text

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -19,9 +20,12 @@ from nb_durable.engine.writes.expected import Expected
 from nb_durable.engine.writes.parcels import Parcels, is_live
 from nb_durable.engine.writes.sending import Declaration, Sending
 from nb_durable.errors import DurableError, DurableStop, Problem, Refusal
+from nb_durable.secrets.keyring import keyring
+from nb_durable.secrets.known import known
 
 _UNCHANGING = (str, bytes, int, float)
 _ALIASES = "write-aliases"  # the run's log of what writes made of their arguments: its digest, and the spelling before
+_LEFT_OUT = "write-secrets"  # its log of the values that keys leave out: a key, and their digests by name
 
 
 class Outbox:
@@ -34,6 +38,7 @@ class Outbox:
         self._given: set[str] = set()  # the digests of the arguments so far
         with frame.runtime.observer.quiet():
             self._aliases: dict[str, str] = dict(map(json.loads, frame.attempt.journal.entries(_ALIASES)))
+            self._left_out: dict[str, dict[str, str]] = dict(map(json.loads, frame.attempt.journal.entries(_LEFT_OUT)))
 
     def prepare(self, declaration: Declaration, args: Any, kwargs: Any) -> Sending:
         frame, name = self.frame, name_of(declaration.function)
@@ -43,11 +48,14 @@ class Outbox:
                 Problem.NOT_ALLOWED, f"`{name}` is not sent from a call that timed out or outlived its cell."
             )
         values = keys.arguments_of(declaration.function, declaration.key, args, kwargs)
-        spelt = [(value, self._known_as(value)) for value in values]
+        left_out: dict[str, str] = {}
+        spelt = [(value, self._known_as(value, left_out)) for value in values]
         text = keys.text_of(name, (spelling for _, spelling in spelt))
         slot = frame.slots.take(keys.digest(text.encode()), self._is_reserved if self.expected.same_basis else None)
         key = frame.attempt.journal.digest(keys.key_material(frame.cell.key, slot))[:32]
         frame.slots.claim([(key, 0)])
+        if left_out:
+            key = self._told_apart(name, key, left_out)
         sending = Sending(self, declaration, key, slot, spelt)
         # The writes inside a write need not come up again: a lookup may find the outer one.
         sending.ordered = frame.ordered and not any(nest.key in self.step.writes for nest in nests())
@@ -55,12 +63,34 @@ class Outbox:
             sending.likeness = frame.attempt.journal.digest(masked.encode())[:16]
         return sending
 
-    def _spell(self, value: object) -> str:
-        with self.frame.runtime.observer.quiet():
-            return keys.spell(value, lambda part: is_live(self.scope, part), self.scope.fingerprint)
+    def _told_apart(self, function: str, key: str, left_out: dict[str, str]) -> str:
+        """A key leaves out whatever sounds like a secret, but only a rotated credential makes no other write."""
+        journal = self.frame.attempt.journal
+        digests = {name: journal.digest(os.fsencode(text)) for name, text in sorted(left_out.items())}
+        if key not in self.step.writes:
+            self._left_out[key] = digests
+            journal.log(_LEFT_OUT, json.dumps([key, digests]).encode())
+        before = self._left_out.get(key, digests)
+        changed = {
+            name: digest
+            for name, digest in digests.items()
+            if before.get(name, digest) != digest and not keyring().is_credential(name)
+        }
+        if not changed:
+            return key
+        other = journal.digest(json.dumps([key, changed]).encode())[:32]
+        if (secrets := changed.keys() & known.secrets()) and not (other in self.step.writes or self.visit.may_repeat):
+            advice = "Check whether that makes it another write. If not, set the old value for this run."
+            raise self.refuse(f"has sent `{function}` before, with another value of ${min(secrets)}", advice)
+        self.frame.slots.claim([(other, 0)])
+        return other
 
-    def _known_as(self, value: object) -> str:
-        text = self._spell(value)
+    def _spell(self, value: object, left_out: dict[str, str] | None = None) -> str:
+        with self.frame.runtime.observer.quiet():
+            return keys.spell(value, lambda part: is_live(self.scope, part), self.scope.fingerprint, left_out)
+
+    def _known_as(self, value: object, left_out: dict[str, str]) -> str:
+        text = self._spell(value, left_out)
         if isinstance(value, _UNCHANGING):
             return text
         self._given.add(digest := keys.digest(text.encode()))
