@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 from nb_durable.state import kinds, library
@@ -47,7 +48,7 @@ class Capture:
         walk, namespace = reach.walk, scope.namespace
         self.drift = drift = Drift(walk, scope.memo, reach.attributes | reach.words)
         self.drifted = drifted = drift.nodes()
-        walk.register_members(drifted)
+        walk.register_members(drift.refilled, [node for node, _ in drift.rebuilt] + drift.advanced)
         if drop:  # no walk will see what these hold
             walk.register_shared()
         self.delta = delta = Delta(walk, scope.memo)
@@ -61,8 +62,9 @@ class Capture:
         if "vars" in reach.names or "__dict__" in reach.attributes:
             delta.tie_dicts()
         walk.keep_containers(scope.memo, drifted)
-        if not rebound.isdisjoint(reach.names):
-            reach.let_go(scope.memo, rebound, {ref[0] for ref in delta.older_refs()})
+        if scope.memo.holds_any():
+            older = reach.survivors(rebound, (node.ref for node in drifted), delta.older_refs())
+            scope.memo.retain(chain(older, (node.obj for node in delta.walk.nodes())))
         record.touched = sorted(_names(holders(drift.advanced, walk)))
         self.names = rebound | _names(holders(drifted, walk))
 
@@ -159,7 +161,7 @@ class Capture:
             left_out = [value for name, value in attributes.items() if kept.get(name) is not value]
             parts = [*left_out, *(each for value in left_out if type(value) is list for each in value)]
             held = [ref for each in parts if (ref := walk.index.get(id(each))) and len(ref) == 2]
-            held = [ref for ref in held if getattr(walk.node(ref).shape, "fill", None) and not walk.node(ref).temporary]
+            held = [ref for ref in held if walk.node(ref).can_change()]
             if held and not {id(walk.node(ref)) for ref in held} <= set(map(id, reached_from([node.ref], walk))):
                 found.append(node)
         return found

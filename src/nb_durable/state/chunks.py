@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import sys
+from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, compress, count
 from operator import is_
@@ -40,7 +41,7 @@ class Chunk(Leaf):
     ) -> None:
         self.all, self.start, self.holders, self.depth, self.cls, self.form = items, start, holders, depth, cls, form
         self.known = None
-        self.shared: list[int] | None = None
+        self.shared: Sequence[int] | None = None
         self._layers: list[list[Any]] | None = None
 
     @classmethod
@@ -55,7 +56,7 @@ class Chunk(Leaf):
     @classmethod
     def restored(cls, plain: Sequence[Any], digest: str, depth: int, kind: Any, form: type[Records] | None) -> Chunk:
         chunk = cls(form.build(kind, plain) if form else plain, 0, 0, depth, kind, form)
-        chunk.known, chunk.shared = digest, []
+        chunk.known, chunk.shared = digest, ()
         return chunk
 
     def plain(self) -> Sequence[Any]:
@@ -76,15 +77,16 @@ class Chunk(Leaf):
     def members(self) -> list[Any]:
         return [*chain.from_iterable(self.layers())]
 
-    def find_shared(self) -> list[int]:
+    def find_shared(self, more_holders: int = 0) -> Sequence[int]:
         """The positions of the members that something else may hold as well."""
-        self.shared, offset = [], 0
+        shared, offset = array("l"), 0
         for level, layer in enumerate(self.layers()):
-            alone = ALONE + (1 if level else self.holders)
+            alone = ALONE + (1 if level else self.holders + more_holders)
             if max(map(sys.getrefcount, layer), default=0) > alone:
-                self.shared += compress(count(offset), map(alone.__lt__, map(sys.getrefcount, layer)))
+                shared.extend(compress(count(offset), map(alone.__lt__, map(sys.getrefcount, layer))))
             offset += len(layer)
-        return self.shared
+        self.shared = shared
+        return shared
 
     def misfits(self) -> bool:
         """Whether any of what should be records is not one, or is one no longer."""
@@ -93,10 +95,11 @@ class Chunk(Leaf):
 
     def intact(self) -> bool:
         """Whether it has the content, and the very members, that it had when it was hashed."""
-        if not self.can_change():
-            return True
+        return not self.can_change() or (self.measure() == self.known and self.has_its_members())
+
+    def has_its_members(self) -> bool:
         layers = self.layers()
-        return self.measure() == self.known and (len(layers) == 1 or all(map(identical, self._find_layers(), layers)))
+        return len(layers) == 1 or all(map(identical, self._find_layers(), layers))
 
     def measure(self) -> str:
         return atoms.digest(self.plain())

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from nb_durable.state.chunks import Chunk
@@ -11,19 +11,26 @@ from nb_durable.state.shape import Shape
 
 
 class Memo:
-    """Each entry holds its object, so an id or an address cannot come to mean another."""
+    """Each entry holds its object, so an id or an address cannot come to mean another.
+
+    No code runs between replays to clear it, so each replay must drop the entries that no variable leads to any more.
+    """
 
     def __init__(self) -> None:
         self._data: dict[tuple[int, int], Data] = {}
         self._texts: dict[int, Packed] = {}
         self._containers: dict[int, tuple[object, Shape, dict[int, Chunk]]] = {}
         self._restored: dict[int, tuple[object, dict[int, Chunk]]] = {}
+        self._met: dict[str, set[object]] = {}  # the keys of the leaves in each segment, when it was last walked
         # What the last restore built that cannot change, by digest: the next may well need the same.
         self.frozen: dict[str, Any] = {}
 
     def clear(self) -> None:
-        for entries in (self._data, self._texts, self._containers, self._restored, self.frozen):
+        for entries in (self._data, self._texts, self._containers, self._restored, self._met, self.frozen):
             entries.clear()
+
+    def holds_any(self) -> bool:
+        return any((self._data, self._texts, self._containers, self._restored))
 
     def data(self, data: Data) -> Data:
         return data if data.address is None else self._data.setdefault((data.address, data.size), data)
@@ -54,11 +61,20 @@ class Memo:
 
     def retain(self, objects: Iterable[Any]) -> None:
         """Forget all but these."""
-        kept = {(each.address, each.size) if type(each) is Data else id(each) for each in objects}
+        kept = set(map(_key, objects))
         tables: tuple[dict[Any, Any], ...] = self._data, self._texts, self._containers, self._restored
         for entries in tables:
             for key in entries.keys() - kept:
                 del entries[key]
+
+    def forget_copies(self, leaves: Mapping[str, Iterable[Any]]) -> None:
+        """Given each segment's leaves. One that is not met again was a copy, made only to describe its value."""
+        met = {segment: set(map(_key, each)) for segment, each in leaves.items()}
+        earlier: set[Any] = set().union(*(self._met.get(segment, ()) for segment in met))
+        for key in earlier.difference(*met.values()):
+            self._data.pop(key, None)
+            self._texts.pop(key, None)
+        self._met |= met
 
     def forget_containers(self) -> None:
         self._containers.clear()
@@ -69,3 +85,7 @@ class Memo:
         for address, size in list(self._data):
             if changed.address is None or (address < start + changed.size and start < address + size):
                 del self._data[address, size]
+
+
+def _key(obj: object) -> object:
+    return (obj.address, obj.size) if type(obj) is Data else id(obj)

@@ -11,10 +11,10 @@ from typing import Any
 from nb_durable.state.chunks import CHUNK, Chunk
 from nb_durable.state.code import Code, analyse_function
 from nb_durable.state.code.facts import EVALUATORS, words_in
+from nb_durable.state.graph import place_of
 from nb_durable.state.local_modules import LocalModules
-from nb_durable.state.memo import Memo
 from nb_durable.state.outside import PATCH, Outside
-from nb_durable.state.walk import BEHIND, Node, Walk
+from nb_durable.state.walk import Node, Ref, Walk
 
 VAR = "var:"
 
@@ -78,11 +78,17 @@ class Reach:
             pass
         return list(self.local.roots)[known:]
 
-    def let_go(self, memo: Memo, rebound: Collection[str], used: Collection[str]) -> None:
-        """These names lose their values, which the memo must not keep alive unless their segments are `used`."""
-        lost = {VAR + name for name in rebound} - {segment.removeprefix(BEHIND) for segment in used}
-        kept = (nodes for segment, nodes in self.walk.segments.items() if segment.removeprefix(BEHIND) not in lost)
-        memo.retain(node.obj for nodes in kept for node in nodes)
+    def survivors(self, rebound: Collection[str], changed: Iterable[Ref], used: Iterable[Ref]) -> Iterator[Any]:
+        """The objects that outlive a step which rebinds these names, changes these objects and refers to those."""
+        walk, seen = self.walk, set(map(place_of, changed))
+        pending = [*(walk.roots.get(VAR + name) for name in self.names if name not in rebound), *used]
+        while pending:
+            ref = pending.pop()
+            if (place := place_of(ref)) and place not in seen:
+                seen.add(place)
+                node = walk.node(ref)
+                pending += (*node.refs(), *(node.key_row[1] if node.key_row else ()))
+                yield node.obj
 
     def visible(self) -> list[str]:
         return sorted(name for name in list(self._namespace) if isinstance(name, str) and not self._hidden(name))
@@ -149,7 +155,7 @@ class Reach:
         return bool(new)
 
     def _guess(self) -> bool:
-        if not (self._evaluates or any(name.rpartition(".")[2] in EVALUATORS for name in self.walk.named)):
+        if not (self._evaluates or any(each.path.rpartition(".")[2] in EVALUATORS for each in self.walk.named)):
             # As in `y = df.pop("y")`: the value that an earlier execution left is no input.
             self._words -= self._own_results
         else:

@@ -12,7 +12,6 @@ from nb_durable.state import atoms
 from nb_durable.state.bindings import Bindings
 from nb_durable.state.capture import Capture, what
 from nb_durable.state.changes import Changes, Delta
-from nb_durable.state.chunks import Chunk
 from nb_durable.state.code import Code
 from nb_durable.state.code.facts import RUN_MAGIC
 from nb_durable.state.drift import Drift, describe_again
@@ -111,34 +110,30 @@ class Reading:
 
     def snapshot(self, sink: Sink) -> Callable[[Source], None]:
         """Save what the step reads. Calling the result puts back the state that the step began with."""
-        scope, walk, namespace = self._scope, self._walk, self._namespace
-        delta, names = Delta(walk, None), Bindings(namespace, ())
+        walk, namespace = self._walk, self._namespace
+        delta, self._bindings = Delta(walk, None), Bindings(namespace, ())
         with no_collection():
-            walk.register_members(walk.chunks)
-            for node in walk.nodes():
-                if (
-                    node.obj.can_change()
-                    if type(node.obj) is Chunk
-                    else getattr(node.shape, "fill", None) and not node.temporary
-                ):
-                    delta.refill(node, describe_again(node.obj, namespace))
-            manifest = delta.write(sink)
+            described = [(node, describe_again(node.obj, namespace)) for node in walk.nodes() if node.can_change()]
+            walk.register_members(described, ())
+            for node, shape in described:
+                delta.refill(node, shape)
+            return partial(self._put_back, delta.write(sink))
 
-        def put_back(source: Source) -> None:
-            scope.memo.clear()
-            drift = Drift(walk, scope.memo, frozenset())
-            for node in [node for node, _ in drift.rebuilt] + drift.advanced:
-                if getattr(node.shape, "probe", None) is None:
-                    raise Unrestorable(f"the step has advanced {what(node)}")
-            changed = {place_of(node.ref) for node, _ in drift.refilled}
-            Restore(scope, self._reach, manifest, source).apply(over=True, only=changed)
-            names.put_back(lambda name, _: not scope.hidden(name))
-            for module, bindings in self._globals.items():
-                bindings.put_back(partial(is_state, module))
-            self._baseline.undo()
-            scope.memo.clear()
-
-        return put_back
+    def _put_back(self, manifest: bytes, source: Source) -> None:
+        scope = self._scope
+        scope.memo.clear()
+        drift = Drift(self._walk, scope.memo, frozenset())
+        for node in [node for node, _ in drift.rebuilt] + drift.advanced:
+            if getattr(node.shape, "probe", None) is None:
+                raise Unrestorable(f"the step has advanced {what(node)}")
+        changed = {place_of(node.ref) for node, _ in drift.refilled}
+        del drift  # it has a copy of each changed member of a chunk
+        Restore(scope, self._reach, manifest, source).apply(over=True, only=changed)
+        self._bindings.put_back(lambda name, _: not scope.hidden(name))
+        for module, bindings in self._globals.items():
+            bindings.put_back(partial(is_state, module))
+        self._baseline.undo()
+        scope.memo.clear()
 
     def changes(
         self, *, extra: Mapping[str, object] | None = None, drop: Collection[str] = (), completed: bool = True
@@ -189,6 +184,10 @@ class Reading:
                 for name, recorded in record.tokens.items():
                     scope.aliases[scope.token_alone(name, aliased=False)] = recorded
         return extra
+
+    def close(self) -> None:
+        """Let go of every value. The reading is of no use after this."""
+        vars(self).clear()
 
     def _settle(self) -> None:
         """Take note of all that the body could change."""

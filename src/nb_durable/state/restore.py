@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Collection
 from contextlib import ExitStack, suppress
 from functools import partial
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 from nb_durable.errors import Refusal
@@ -16,18 +17,20 @@ from nb_durable.state.chunks import Chunk
 from nb_durable.state.drift import describe_again
 from nb_durable.state.graph import Place, leading_to, place_of
 from nb_durable.state.kinds import objects
-from nb_durable.state.leaves import Packed
+from nb_durable.state.leaves import Leaf, Packed
 from nb_durable.state.load import Loader, no_collection
 from nb_durable.state.local_modules import LOCAL
 from nb_durable.state.placeholder import NotRecorded
 from nb_durable.state.process import BEFORE_IMPORTS
 from nb_durable.state.reach import Reach
 from nb_durable.state.shape import Unrestorable
-from nb_durable.state.table import NEW, Source, Table
+from nb_durable.state.table import LEAVES, NEW, Source, Table
 from nb_durable.state.walk import BEHIND, Ref
 
 if TYPE_CHECKING:
     from nb_durable.state.scope import Scope
+
+_SMALL = (type(None), bool, int, float)
 
 
 class Restore:
@@ -70,9 +73,8 @@ class Restore:
         self._verify()
         # Before anything is built: the step's own lazy copies are to see what it wrote.
         self._unshare([ref for ref, _ in record.refilled if only is None or place_of(ref) in only])
-        rebound = [*record.bound, *record.deleted, *record.missing]
-        if any(type(scope.namespace.get(name)) not in (type(None), bool, int, float) for name in rebound):
-            self._reach.let_go(scope.memo, rebound, record.layouts)
+        if scope.memo.holds_any():
+            self._trim_memo()
         values, outside, extra = built(record.bound), built(record.outside), {}
         late = built({key: each for key, each in record.settings.items() if key not in early})
         mends = [(ref, loader.filling(row)) for ref, row in record.refilled if only is None or place_of(ref) in only]
@@ -93,6 +95,20 @@ class Restore:
             scope.outside.set(key, value)
         undo.callback(scope.process.apply(late))
         return values, extra
+
+    def _trim_memo(self) -> None:
+        """The memo must not keep alive what this record replaces."""
+        record, memo, namespace = self._record, self._scope.memo, self._scope.namespace
+        segments = self._walk.segments.items()
+        memo.forget_copies({name: [n.obj for n in nodes if isinstance(n.shape, Leaf)] for name, nodes in segments})
+        rebound = {*record.bound, *record.deleted, *record.missing}
+        changed = [ref for ref, _ in record.refilled + record.rebuilt]
+        if changed or record.outside or any(type(namespace.get(name)) not in _SMALL for name in rebound):
+            rows = (row for row in self._table.rows if row and row[0] not in LEAVES)
+            parts = chain(record.bound.values(), *(part for row in rows for part in row[2:]))
+            held = record.layouts.keys() - self._shifted
+            used = (each for each in parts if place_of(each) and each[0].removeprefix(BEHIND) in held)
+            memo.retain(self._reach.survivors(rebound, changed, used))
 
     def _bind(self, values: dict[str, Any]) -> None:
         for name in self._record.deleted:

@@ -32,6 +32,7 @@ class Scope:
         self.aliases: dict[str, str] = {}
         self.process = Process(self.fingerprint)
         self._imports = ImportWatch(self._imported)
+        self._open: weakref.WeakSet[Reading] = weakref.WeakSet()
         self._running: weakref.WeakSet[Reading] = weakref.WeakSet()
         self._stamp = ""
 
@@ -56,7 +57,14 @@ class Scope:
             self.outside.filled(code.filled)
 
     def read(self, code: Code) -> Reading:
-        return Reading(self, code)
+        self._open.add(reading := Reading(self, code))
+        return reading
+
+    def close_readings(self) -> None:
+        """The cell has ended. Whatever still holds one of its readings must not keep the user's old values alive."""
+        self._running.clear()
+        while self._open:
+            self._open.pop().close()
 
     def begun(self, reading: Reading) -> None:
         self.memo.clear()

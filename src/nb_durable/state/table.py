@@ -114,23 +114,24 @@ class Stored:
     def into(self, target: Data) -> None:
         """Write the bytes to `target`. An older object's memory cannot be put back, so that write comes last."""
         table, location = self._table, self._location
+        source, memo, digest = table.source, table.memo, self._digest  # the table holds `write`, which must not hold it
         out, held = (
             memoryview(target.buffer).cast("B") if target.size else memoryview(bytearray()),
             table.deferred is not None,
         )
         small = None if isinstance(location, str) else table.small(location)
         if held and small is None:
-            table.source.check(location, out)
+            source.check(location, out)
 
         def write() -> None:
             if small is None:
-                table.source.read_into(location, out, held=held)
+                source.read_into(location, out, held=held)
             else:
                 out[:] = small
-            if table.memo:
+            if memo:
                 if held:
-                    table.memo.forget_data(target)
-                table.memo.data(target).known = self._digest
+                    memo.forget_data(target)
+                memo.data(target).known = digest
 
         if table.deferred is None:
             write()

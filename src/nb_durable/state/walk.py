@@ -10,6 +10,7 @@ from __future__ import annotations
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import repeat
 from types import FunctionType
 from typing import Any
 
@@ -40,6 +41,12 @@ class Node:
         self.row: Any = None
         self.key_row: Any = None
         self.chunks: dict[int, Node] | None = None
+
+    def can_change(self) -> bool:
+        """Whether code can change it in place."""
+        if type(self.obj) is Chunk:
+            return self.obj.can_change()
+        return bool(getattr(self.shape, "fill", None)) and not self.temporary
 
     def refs(self) -> Iterator[Ref]:
         """The places that it leads to."""
@@ -80,7 +87,7 @@ class Walk:
         self.codes: list[Code] = []
         self.local_codes: list[tuple[str, Code]] = []
         self.modules: dict[str, None] = {}
-        self.named: set[str] = set()  # the paths of the things in libraries that it has met
+        self.named: dict[Named, list[str]] = {}  # the things in libraries that it has met, as they stand in a row
         self.by_name: Callable[[Any], Named | None] | None = None
         self._keyed: deque[Node] = deque()
         self._pending: deque[Node] = deque()
@@ -154,19 +161,28 @@ class Walk:
         }
         return sorted(pairs)
 
-    def register_members(self, changed: Iterable[Node]) -> None:
-        """Code has run. Where it changed a container, counts no longer tell which members it has moved elsewhere."""
-        whole = {id(each) for node in changed for each in (node, *(node.chunks or {}).values())}
-        self.outdated = [node for node in self.chunks if id(node) not in whole]
+    def register_members(self, refilled: Iterable[tuple[Node, Shape]], otherwise_changed: Iterable[Node]) -> None:
+        """Code has run. Counts tell which members it has shared, but only in a chunk that none of them has left."""
+        moved = {each for node in otherwise_changed for each in (node, *(node.chunks or {}).values())}
+        described = set()  # the new shape of their container holds each item once more
+        for node, shape in refilled:
+            if type(node.obj) is Chunk and not node.obj.has_its_members():
+                moved.add(node)
+            for start, chunk in (node.chunks or {}).items():
+                (described if kinds.same_items(chunk.obj, shape.state, start) else moved).add(chunk)
+        self.outdated = []
         for node in self.chunks:
-            if id(node) in whole:
+            if node in moved:
                 self._register(node, range(len(node.obj.members())))
+            elif node in described:
+                self._register(node, node.obj.find_shared(more_holders=1))
+            else:
+                self.outdated.append(node)
 
     def register_shared(self) -> None:
         """This waits until a new walk meets something that could be a member, which after most steps is never."""
         for node in self.outdated:
-            if shared := node.obj.find_shared():
-                self._register(node, shared)
+            self._register(node, node.obj.find_shared())
         self.outdated = []
 
     def keep_containers(self, memo: Memo, changed: Iterable[Node] = ()) -> None:
@@ -178,11 +194,21 @@ class Walk:
             if chunks and is_current and not node.temporary:
                 memo.keep(node.obj, node.shape, {start: each.obj for start, each in chunks.items()})
 
-    def _register(self, node: Node, positions: Iterable[int]) -> None:
-        """Let these members of a chunk be recognised when they are met again."""
-        members = node.obj.members()
-        for position in positions:
-            self.index[id(members[position])] = [*node.ref, position]
+    def _register(self, node: Node, positions: Sequence[int]) -> None:
+        """Let these members of a chunk be recognised. Most are never met again, so their positions are left open."""
+        if positions:
+            members = map(node.obj.members().__getitem__, positions)
+            self.index.update(zip(map(id, members), repeat([*node.ref, None])))
+
+    def _locate(self, obj: object) -> Ref | None:
+        """The place of an object that is in the index, with its position if it is a member."""
+        ref = self.index.get(id(obj))
+        if ref and ref[-1] is None:
+            segment, ordinal, _ = ref
+            for position, member in enumerate(map(id, self.node(ref).obj.members())):
+                if member in self.index:
+                    self.index[member] = [segment, ordinal, position]
+        return self.index.get(id(obj))
 
     def _hashed(self, node: Node, row: Any) -> Any:
         shape = node.shape
@@ -255,14 +281,18 @@ class Walk:
                 continue
             place = id(item)
             ref = index.get(place) or (older and older.get(place))
-            encoded.append(ref or self._meet(item, counts is not None and counts[len(encoded)] <= alone))
+            if not ref:
+                ref = self._meet(item, counts is not None and counts[len(encoded)] <= alone)
+            elif ref[-1] is None:
+                ref = self._locate(item) or (self.older and self.older._locate(item))
+            encoded.append(ref)
         return encoded
 
     def _meet(self, obj: Any, temporary: bool) -> Any:
         kind = type(obj)
         if self.older and self.older.outdated and (kind in (list, dict, tuple) or kind in RECORDS):
             self.older.register_shared()
-            if ref := self.older.index.get(id(obj)):
+            if ref := self.older._locate(obj):
                 return ref
         shape: Any
         if kind is FunctionType:
@@ -284,10 +314,9 @@ class Walk:
             shape = self._definition(obj) or shape
         if type(shape) is Named:
             self.modules[shape.module] = None
-            self.named.add(shape.path)
             if obj is globals:
                 self.codes.append(kinds.ANY_NAME)
-            return [":".join(shape)]
+            return self.named.setdefault(shape, [":".join(shape)])
         is_value = type(shape) is Shape and shape.value
         node = self._node(obj, shape, is_value or temporary)
         if node.temporary:
@@ -330,12 +359,11 @@ class Walk:
             parent.chunks[start] = node = self._node(chunk, chunk, False)
             node.row = (None, None, self._encode((chunk.cls, chunk.form), None), ())
             self.chunks.append(node)
-            if shared:
-                self._register(node, shared)
+            self._register(node, shared or ())
             encoded.append(node.ref)
         return encoded
 
-    def _unseen(self, chunk: Chunk, positions: list[int]) -> bool:
+    def _unseen(self, chunk: Chunk, positions: Sequence[int]) -> bool:
         members = map(chunk.members().__getitem__, positions)
         places = [id(each) for each in members if type(each) is not tuple or not is_inline(each)]
         walks = [self, self.older] if self.older else [self]
