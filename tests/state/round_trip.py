@@ -28,7 +28,7 @@ def visit(entry, disk, *, make_plainly):
         facts["made"] = token(session)
         session.plain("holder = list(v) if isinstance(v, list) else v")
         session.step("read", "v")
-        facts["touched"] = session.changes.names if "read" in session.executed else []
+        facts["touched"] = session.changed if "read" in session.executed else []
         if "change" in entry:
             session.step("change", entry["change"])
         facts["changed"] = token(session)

@@ -46,6 +46,24 @@ def test_a_restore_that_fails_at_the_last_blob_changes_nothing():
         assert "NBD_TEST_MODE" not in environ
 
 
+def test_a_restore_that_runs_out_of_memory_and_cannot_be_undone_stops_the_step(tmp_path):
+    before = """
+import os
+class Key:
+    def __hash__(self):
+        if os.path.exists(FULL): raise MemoryError
+        return 1
+table = {Key(): 1}
+"""
+    full = tmp_path / "full"
+    first = record(before := f"FULL = {str(full)!r}{before}", body := "table[2] = 2")
+    with Session() as session:
+        session.plain(before)
+        full.touch()
+        with pytest.raises(DurableError, match="half restored"):
+            restore(session, first, body)
+
+
 def test_a_tensor_on_a_missing_device_fails_cleanly():
     first = record("import torch", "t = torch.ones(2); n = 1")
     manifest = first.saved.manifest.replace(b"\x03cpu", b"\x03xpu")

@@ -62,6 +62,12 @@ class Session:
         self.scope.executed(code)
 
     def step(self, name, source, **options):
+        try:
+            return self._step(name, source, **options)
+        finally:
+            self.scope.close_readings()
+
+    def _step(self, name, source, **options):
         code = code_of(source)
         reading = self.scope.read(code)
         for inputs, saved in reversed(self.disk.records[name, code.digest]):
@@ -74,7 +80,8 @@ class Session:
         self.executed.append(name)
         reading.begin()
         exec(source, self.names)
-        self.changes = changes = reading.changes(**options)
+        changes = reading.changes(**options)
+        self.changed = changes.names
         self.saved = saved = changes.save(self.disk.blobs)
         self.live[name] = saved.live
         self.disk.records[name, code.digest].append((changes.inputs, saved))

@@ -1,5 +1,6 @@
 """Random notebooks, crashed and edited at random, held against plain execution."""
 
+import collections
 import enum
 import random
 import types
@@ -7,6 +8,8 @@ import types
 import numpy as np
 import pandas as pd
 from support.bare import Disk, Session, code_of
+
+from nb_durable.state.chunks import CHUNK, MANY
 
 NAMES = "abcdef"
 PRELUDE = """
@@ -77,14 +80,95 @@ STATEMENTS = [
     ),
 ]
 
+# Long containers are stored a chunk at a time. These notebooks have little else, at the lengths where that shows.
+LENGTHS = 3 * [3, MANY // 2, MANY - 1, MANY, MANY + 1, MANY + 72]
+LENGTHS += [CHUNK // 2, CHUNK - 1, CHUNK, CHUNK + 1, CHUNK + MANY]
+LONG_PRELUDE = """
+import collections, dataclasses, random, numpy as np, pydantic
+random.seed({n}); np.random.seed({n})
+Pair = collections.namedtuple("Pair", "left right")
+@dataclasses.dataclass(eq=False)
+class Row:
+    item: object
+class Other(Row): pass
+@dataclasses.dataclass(frozen=True)
+class Frozen:
+    item: object
+@dataclasses.dataclass(slots=True, eq=False)
+class Slotted:
+    item: object
+class Model(pydantic.BaseModel):
+    item: object
+def nested(x, depth):
+    return nested([x] if depth % 3 else (x,), depth - 1) if depth else x
+def items(x):
+    if isinstance(x, dict): return list(x.values())
+    if isinstance(x, list | tuple | collections.deque | np.ndarray): return list(x)
+    return [x.item] if hasattr(x, "item") and not isinstance(x, np.generic) else []
+def at(x, n):
+    found = items(x)
+    return found[[0, -1, 1, len(found) // 2, 127, 4095][n] % len(found)] if found else n
+def put(x, y):
+    if isinstance(x, np.ndarray): x[-1] = y if x.dtype == object else x[-1] + 1
+    elif isinstance(x, list | collections.deque): x.append(y)
+    elif isinstance(x, dict): x["item"] = y
+    elif isinstance(x, Row | Frozen | Slotted | Model): object.__setattr__(x, "item", y)
+def take(x, n):
+    if isinstance(x, list) and x: return x.pop([0, -1, len(x) // 2][n % 3])
+    if isinstance(x, dict) and x: return x.pop(list(x)[-(n % 2)])
+    if isinstance(x, collections.deque) and x: return x.popleft()
+    if isinstance(x, Row | Slotted) and hasattr(x, "item"): return (x.item, delattr(x, "item"))[0]
+    return n
+def reorder(x, n):
+    if isinstance(x, list) and x:
+        if n % 2: x.reverse()
+        else: x[0], x[-1] = x[-1], x[0]
+    elif isinstance(x, dict) and x: x[key] = x.pop(key := next(iter(x)))
+    elif isinstance(x, collections.deque): x.rotate(n)
+def recast(x, n):
+    if isinstance(x, Row) and n % 2: x.__class__ = Other
+    elif isinstance(x, Row): x.__dict__ = dict(vars(x))
+    elif isinstance(x, np.ndarray): x.flags.writeable = x.flags.writeable
+a = b = c = d = e = f = 0
+"""
+ITEMS = [
+    *("Row(i)", "Row(i)", "Row([i])", "Row({{'k': (i, [])}})", "Frozen(i)", "Slotted([i])", "Model(item=[i])"),
+    *("Row(Row(i))", "Pair(i, 'x')", "Pair(i, [i])", "{{'item': i}}", "{{'item': [i], 'k': (0, 1)}}", "[i, [[i]]]"),
+    *("(i, [i])", "i", "np.arange(3) + i", "np.zeros(512 + {n} % 2) if i < 130 else i", "Row(i) if i % 100 else [i]"),
+    *("Row({y})", "[{y}]", "nested([i], 4 * {n} if i % 50 == 0 else 0)", "nested([i], 24 - {n} % 3 if i == 0 else 1)"),
+    "'x' * (2**16 * (i == 1))",
+]
+CONTAINERS = [
+    *["[{item} for i in range({length})]"] * 5,
+    *("tuple({item} for i in range({length}))", "{{i: {item} for i in range({length})}}"),
+    *("collections.deque({item} for i in range({length}))", "Row([{item} for i in range({length})])"),
+    *("[{item} for i in range({length})] * 2", "np.fromiter(({item} for i in range({length})), object)"),
+    "[[{item} for i in range({length})], 0]",
+]
+LONG_STATEMENTS = [
+    *("{x} = {long}", "{x} = {y}", "{x} = at({y}, {n})", "{x} = at(at({y}, {n}), 0)", "{x} = len(items({y}))"),
+    *("{x} = items({y})", "{x} = items({y})[1:] + [{n}]", "{x} = items({y})[::-2]"),
+    *("{x} = [at(g, 0) for g in items({y})]", "put({x}, {n})", "put({x}, {y})", "put({x}, at({y}, {n}))"),
+    *("put({x}, at({x}, {n}))", "put({x}, take({y}, {n}))", "put(at({x}, {n}), {n})", "put(at({x}, {n}), {y})"),
+    *("put(at(at({x}, {n}), 0), {n})", "put(at({x}, 0), at({x}, 1))", "for g in items({x}): put(g, {n})"),
+    *("for g in items({x}): put(g, [{n}])", "for g in items({x}): put(at(g, 0), {n})", "{x} = take({y}, {n})"),
+    *("{x} = take(at({y}, {n}), {n})", "put(at({x}, 0), take(at({x}, 1), {n}))", "take({x}, {n});"),
+    *("reorder({x}, {n})", "reorder(at({x}, {n}), {n})", "recast(at({x}, {n}), {n})", "del {x}; {x} = {n}"),
+    "{x} = vars(g) if isinstance(g := at({y}, {n}), Row) else {n}",
+]
 
-def statement(rng):
-    x, y, z = rng.sample(NAMES, 3)
-    return rng.choice(STATEMENTS).format(x=x, y=y, z=z, n=rng.randrange(6))
+
+def statement(rng, choices, names):
+    x, y, z = rng.sample(names, 3)
+    text = rng.choice(choices)
+    if "{long}" in text:
+        made = rng.choice(CONTAINERS).replace("{item}", rng.choice(ITEMS)).replace("{length}", str(rng.choice(LENGTHS)))
+        text = text.replace("{long}", made)
+    return text.format(x=x, y=y, z=z, n=rng.randrange(6))
 
 
-def cell(rng, number):
-    body = "\n".join(statement(rng) for _ in range(rng.randint(1, 3)))
+def cell(rng, number, choices, names):
+    body = "\n".join(statement(rng, choices, names) for _ in range(rng.randint(1, 3)))
     return f"#step s{number}\n{body}" if rng.random() < 0.7 else body
 
 
@@ -96,7 +180,7 @@ def picture(names):
         if isinstance(obj, int | float | str | enum.Enum | types.ModuleType | np.generic | None):
             return repr(obj)
         if isinstance(obj, tuple):
-            return f"({', '.join(map(show, obj))})"
+            return f"{type(obj).__name__}({', '.join(map(show, obj))})"
         if id(obj) not in numbers:
             numbers[id(obj)] = len(pending)
             pending.append(obj)
@@ -105,12 +189,12 @@ def picture(names):
     lines += (f"{name} = {show(names[name])}" for name in sorted(names) if not name.startswith("__"))
     for obj in pending:
         if isinstance(obj, np.ndarray):
-            content = obj.tolist(), show(obj.base)
+            content = list(map(show, obj)) if obj.dtype == object else obj.tolist(), show(obj.base)
         elif isinstance(obj, pd.DataFrame):
             content = obj.to_dict()
         elif isinstance(obj, set):
             content = sorted(map(repr, obj))
-        elif isinstance(obj, list | dict):
+        elif isinstance(obj, list | dict | collections.deque):
             content = [show(each) for each in (obj.items() if isinstance(obj, dict) else obj)]
         elif isinstance(obj, type):
             content = getattr(obj, "made", None)
@@ -122,7 +206,7 @@ def picture(names):
                 show((obj.__defaults__, cells, *vars(obj).items())),
             )
         else:
-            content = show((type(obj), *vars(obj).items()))
+            content = show((type(obj), getattr(obj, "__dict__", None), getattr(obj, "item", "no item")))
         lines.append(f"{type(obj).__name__} {content}")
     return [*lines, random.random(), np.random.rand()]
 
@@ -143,10 +227,17 @@ def untouched(cells, first_edit):
                 yield source.split()[1]
 
 
-def check(seed):
+def needlessly_executed(session):
+    """A step that gives an object in a long list another class always executes, and says so."""
+    return {name for name in session.executed if "changed the class" not in session.live[name].get("", "")}
+
+
+def check(seed, *, long=False):
     """Returns how many steps replayed."""
     rng = random.Random(seed)
-    cells = [PRELUDE.format(n=seed % 5), *(cell(rng, number) for number in range(rng.randint(3, 9)))]
+    prelude, choices, names = (LONG_PRELUDE, LONG_STATEMENTS, NAMES[:3]) if long else (PRELUDE, STATEMENTS, NAMES)
+    cells = [prelude.format(n=seed % 5), *(cell(rng, f"m{n}", ["{x} = {long}"], names) for n in range(2 * long))]
+    cells += (cell(rng, number, choices, names) for number in range(rng.randint(3, 9)))
     if rng.random() < 0.3:
         cells[0] = f"#step prelude{cells[0]}"
     disk, crash = Disk(), rng.randint(2, len(cells))
@@ -154,14 +245,14 @@ def check(seed):
     edited = len(cells)
     if rng.random() < 0.6:
         edited = rng.randrange(1, len(cells))
-        cells[edited : edited + rng.randint(0, 1)] = [cell(rng, 99)] * (rng.random() < 0.8)
+        cells[edited : edited + rng.randint(0, 1)] = [cell(rng, 99, choices, names)] * (rng.random() < 0.8)
     story = f"seed {seed}, crashed after {crash}, edited at {edited}:\n" + "\n---\n".join(cells[1:])
 
     expected = run(cells, steps=False)[1]
     resumed, found = run(cells, disk)
     assert found == expected, story
-    assert not settled & set(untouched(cells, edited)) & set(resumed.executed), (resumed.why, story)
+    assert not settled & set(untouched(cells, edited)) & needlessly_executed(resumed), (resumed.why, story)
     again, found = run(cells, disk)
     assert found == expected, story
-    assert again.executed == [], (again.why, story)
+    assert not needlessly_executed(again), (again.why, story)
     return 2 * sum(each.startswith("#step") for each in cells) - len(resumed.executed)

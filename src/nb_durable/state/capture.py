@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 from nb_durable.state import kinds, library
@@ -61,10 +60,6 @@ class Capture:
         record.outside = delta.encode({**self._outside(), **globals_})
         if "vars" in reach.names or "__dict__" in reach.attributes:
             delta.tie_dicts()
-        walk.keep_containers(scope.memo, drifted)
-        if scope.memo.holds_any():
-            older = reach.survivors(rebound, (node.ref for node in drifted), delta.older_refs())
-            scope.memo.retain(chain(older, (node.obj for node in delta.walk.nodes())))
         record.touched = sorted(_names(holders(drift.advanced, walk)))
         self.names = rebound | _names(holders(drifted, walk))
 
@@ -78,6 +73,15 @@ class Capture:
         record.bound = {name: each for name, each in record.bound.items() if name not in record.missing}
         self.live |= {key: thing for key, thing in self._lacking().items() if key.partition(".")[0] not in drop}
         self._dropped = drop & record.missing.keys()
+
+    def leave_to_memo(self) -> None:
+        """Spare the next step the work of hashing what is still there, and keep nothing else alive."""
+        memo, older, new = self._scope.memo, self._reach.walk, self.delta.walk
+        older.keep_containers(memo, self.drifted)
+        new.keep_containers(memo)
+        if memo.holds_any():
+            places = self.record.survivors(older, [node.row for node in new.segments[NEW]])
+            memo.retain((new if place[0] == NEW else older).node(place).obj for place in places)
 
     def note_tokens(self) -> None:
         """Later steps stay settled though a value was dropped, or a library's own pickling rebuilds it unlike."""

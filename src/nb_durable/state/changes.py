@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from types import FunctionType, SimpleNamespace
 from typing import Any
 
@@ -12,8 +13,9 @@ from nb_durable.state.drift import Drift
 from nb_durable.state.graph import Place, place_of, reached_from
 from nb_durable.state.load import no_collection
 from nb_durable.state.memo import Memo
+from nb_durable.state.reach import VAR
 from nb_durable.state.shape import Named, Shape, call, existing
-from nb_durable.state.table import NEW, Sink
+from nb_durable.state.table import LEAVES, NEW, Sink
 from nb_durable.state.walk import BEHIND, Node, Ref, Walk
 
 
@@ -56,6 +58,32 @@ class Record:
     stamp: str = ""
     touched: list[str] = field(default_factory=list)
 
+    def rebound(self) -> set[str]:
+        return {*self.bound, *self.deleted, *self.missing}
+
+    def survivors(self, older: Walk, rows: Sequence[Any]) -> set[Place]:
+        """The places, older and new, that the variables still lead to once this record with these rows is applied."""
+        lost = {VAR + name for name in self.rebound()}
+        changed = {place_of(ref): row for ref, row in self.refilled + self.rebuilt}
+        pending = [each for root, each in older.roots.items() if root.startswith(VAR) and root not in lost]
+        pending += self.bound.values()
+        found: set[Place] = set()
+        while pending:
+            if not (place := place_of(pending.pop())) or place in found:
+                continue
+            segment, ordinal = place
+            if place in changed:
+                pending.append([NEW, changed[place]])
+            elif segment == NEW:
+                pending += chain(*rows[ordinal][2:]) if rows[ordinal] and rows[ordinal][0] not in LEAVES else ()
+            elif ordinal < len(older.segments.get(segment, ())):
+                node = older.segments[segment][ordinal]
+                pending += chain(node.refs(), node.key_row[1] if node.key_row else ())
+            else:
+                continue  # a kept record may name a place that is no longer there
+            found.add(place)
+        return found
+
 
 class Delta:
     """A saving walk of all that is new, which stops at the objects of the older walk."""
@@ -93,10 +121,6 @@ class Delta:
         for node, shape in drift.rebuilt:
             if id(node) not in leave:
                 self.record.rebuilt.append((node.ref, self.walk.add_shape(NEW, node.obj, shape).ref[1]))
-
-    def older_refs(self) -> list[Ref]:
-        roots = [each for each in self.record.bound.values() if place_of(each)]
-        return [ref for ref in (*roots, *(ref for node in self.walk.nodes() for ref in node.refs())) if ref[0] != NEW]
 
     def write(self, sink: Sink | None) -> bytes:
         record, nodes = self.record, self.walk.segments[NEW]

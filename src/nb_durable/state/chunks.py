@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import gc
 import sys
+import weakref
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, compress, count
-from operator import is_
+from operator import add, is_
 from typing import Any
 
 import xxhash
@@ -82,8 +83,11 @@ class Chunk(Leaf):
         shared, offset = array("l"), 0
         for level, layer in enumerate(self.layers()):
             alone = ALONE + (1 if level else self.holders + more_holders)
-            if max(map(sys.getrefcount, layer), default=0) > alone:
-                shared.extend(compress(count(offset), map(alone.__lt__, map(sys.getrefcount, layer))))
+            counts = list(map(sys.getrefcount, layer))
+            if self.form and not level:  # a weak reference leads to a record as well
+                counts = list(map(add, counts, map(weakref.getweakrefcount, layer)))
+            if max(counts, default=0) > alone:
+                shared.extend(compress(count(offset), map(alone.__lt__, counts)))
             offset += len(layer)
         self.shared = shared
         return shared

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from threading import Thread
+from threading import RLock
 from typing import Any
 
 import xxhash
 
+from nb_durable.host.threads import start_helper
 from nb_durable.state import atoms
 
 # A buffer or a text of this many bytes is worth remembering the digest of.
@@ -45,12 +46,19 @@ class Data(Leaf):
         if self.size < _WORTH_A_THREAD:
             return xxhash.xxh3_128_hexdigest(self.buffer)
         # One core cannot read memory as fast as it can hash.
-        view, half, other = memoryview(self.buffer).cast("B"), self.size // 2, xxhash.xxh3_128()
-        helper = Thread(target=other.update, args=[view[half:]], daemon=True)
-        helper.start()
-        first = xxhash.xxh3_128_digest(view[:half])
-        helper.join()
-        return xxhash.xxh3_128_hexdigest(first + other.digest())
+        view, half = memoryview(self.buffer).cast("B"), self.size // 2
+        first, second, rest, busy = xxhash.xxh3_128(), xxhash.xxh3_128(), [view[half:]], RLock()
+
+        def hash_the_rest() -> None:
+            with busy:
+                if rest:
+                    second.update(rest[0])
+                    rest.clear()
+
+        start_helper(hash_the_rest)
+        first.update(view[:half])
+        hash_the_rest()  # waits for the helper, or does its work if it has not begun
+        return xxhash.xxh3_128_hexdigest(first.digest() + second.digest())
 
     def parts(self) -> Iterable[Any]:
         return [memoryview(self.buffer)]

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from nb_durable.state.chunks import Chunk
+from nb_durable.state.kinds.containers import form_of
 from nb_durable.state.leaves import Data, Packed
 from nb_durable.state.shape import Shape
 
@@ -47,6 +48,8 @@ class Memo:
         if restored := self._restored.pop(id(obj), None):
             chunks = {}
             for start, loaded in restored[1].items():
+                if loaded.form and loaded.form is not form_of(loaded.cls):
+                    continue  # its class has been changed since it was recorded
                 chunks[start] = chunk = Chunk(items, start, 1 + shape.holds, loaded.depth, loaded.cls, loaded.form)
                 chunk.known, chunk.shared = loaded.known, loaded.shared
             self.keep(obj, shape, chunks)

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import sys
 from collections import deque
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from types import FunctionType
 from typing import Any
 
 from nb_durable.state.chunks import CHUNK, Chunk
 from nb_durable.state.code import Code, analyse_function
 from nb_durable.state.code.facts import EVALUATORS, words_in
-from nb_durable.state.graph import place_of
 from nb_durable.state.local_modules import LocalModules
 from nb_durable.state.outside import PATCH, Outside
-from nb_durable.state.walk import Node, Ref, Walk
+from nb_durable.state.walk import Node, Walk
 
 VAR = "var:"
 
@@ -77,18 +76,6 @@ class Reach:
         while self.local.advance():
             pass
         return list(self.local.roots)[known:]
-
-    def survivors(self, rebound: Collection[str], changed: Iterable[Ref], used: Iterable[Ref]) -> Iterator[Any]:
-        """The objects that outlive a step which rebinds these names, changes these objects and refers to those."""
-        walk, seen = self.walk, set(map(place_of, changed))
-        pending = [*(walk.roots.get(VAR + name) for name in self.names if name not in rebound), *used]
-        while pending:
-            ref = pending.pop()
-            if (place := place_of(ref)) and place not in seen:
-                seen.add(place)
-                node = walk.node(ref)
-                pending += (*node.refs(), *(node.key_row[1] if node.key_row else ()))
-                yield node.obj
 
     def visible(self) -> list[str]:
         return sorted(name for name in list(self._namespace) if isinstance(name, str) and not self._hidden(name))

@@ -165,8 +165,8 @@ class Reading:
                 capture.keep(extra)
         if completed:
             scope.origins.note(stamp, [*record.bound, *record.missing], record.touched)
-            capture.delta.walk.keep_containers(scope.memo)
             with no_collection():
+                capture.leave_to_memo()
                 capture.note_tokens()
         else:
             scope.memo.clear()

@@ -7,10 +7,9 @@ import sys
 from collections.abc import Callable, Collection
 from contextlib import ExitStack, suppress
 from functools import partial
-from itertools import chain
 from typing import TYPE_CHECKING, Any
 
-from nb_durable.errors import Refusal
+from nb_durable.errors import DurableError, Problem, Refusal
 from nb_durable.state import adapters, atoms
 from nb_durable.state.changes import Record, definition_name
 from nb_durable.state.chunks import Chunk
@@ -24,7 +23,7 @@ from nb_durable.state.placeholder import NotRecorded
 from nb_durable.state.process import BEFORE_IMPORTS
 from nb_durable.state.reach import Reach
 from nb_durable.state.shape import Unrestorable
-from nb_durable.state.table import LEAVES, NEW, Source, Table
+from nb_durable.state.table import NEW, Source, Table
 from nb_durable.state.walk import BEHIND, Ref
 
 if TYPE_CHECKING:
@@ -73,7 +72,7 @@ class Restore:
         self._verify()
         # Before anything is built: the step's own lazy copies are to see what it wrote.
         self._unshare([ref for ref, _ in record.refilled if only is None or place_of(ref) in only])
-        if scope.memo.holds_any():
+        if not over:
             self._trim_memo()
         values, outside, extra = built(record.bound), built(record.outside), {}
         late = built({key: each for key, each in record.settings.items() if key not in early})
@@ -100,15 +99,14 @@ class Restore:
         """The memo must not keep alive what this record replaces."""
         record, memo, namespace = self._record, self._scope.memo, self._scope.namespace
         segments = self._walk.segments.items()
-        memo.forget_copies({name: [n.obj for n in nodes if isinstance(n.shape, Leaf)] for name, nodes in segments})
-        rebound = {*record.bound, *record.deleted, *record.missing}
-        changed = [ref for ref, _ in record.refilled + record.rebuilt]
-        if changed or record.outside or any(type(namespace.get(name)) not in _SMALL for name in rebound):
-            rows = (row for row in self._table.rows if row and row[0] not in LEAVES)
-            parts = chain(record.bound.values(), *(part for row in rows for part in row[2:]))
-            held = record.layouts.keys() - self._shifted
-            used = (each for each in parts if place_of(each) and each[0].removeprefix(BEHIND) in held)
-            memo.retain(self._reach.survivors(rebound, changed, used))
+        if memo.holds_any():
+            memo.forget_copies({name: [n.obj for n in nodes if isinstance(n.shape, Leaf)] for name, nodes in segments})
+        changed = [place_of(ref) for ref, _ in record.refilled + record.rebuilt]
+        if changed or record.outside or any(type(namespace.get(name)) not in _SMALL for name in record.rebound()):
+            places = record.survivors(self._walk, self._table.rows)
+            memo.retain(self._walk.node(place).obj for place in places if place[0] != NEW)
+            if not places.issuperset(changed):  # it changes something and then lets go of it
+                self._table.memo = None
 
     def _bind(self, values: dict[str, Any]) -> None:
         for name in self._record.deleted:
@@ -176,8 +174,16 @@ class Restore:
         if was.fill is objects.fill_reduced and objects.can_take_over(type(obj)):
             was = objects.as_attributes(obj)  # exact, where pickling may leave things out
         if was.fill:
-            undo.callback(was.fill, target, *(each.value if type(each) is Packed else each for each in was.state))
+            undo.callback(_refill, target, was)
         mend(target)
+
+
+def _refill(target: object, was: Any) -> None:
+    try:
+        was.fill(target, *(each.value if type(each) is Packed else each for each in was.state))
+    except MemoryError:  # the step must not execute on what is left
+        message = "memory ran out during a replay, and a variable is half restored. Restart the kernel with more."
+        raise DurableError(Problem.NOT_ALLOWED, message) from None
 
 
 def _run_to_the_end(actions: list[Callable[[], None]]) -> None:

@@ -128,7 +128,7 @@ class Walk:
             self._expand(node)
             self._drain()
 
-    def node(self, ref: Ref) -> Node:
+    def node(self, ref: Sequence[Any]) -> Node:
         return self.segments[ref[0]][ref[1]]
 
     def nodes(self) -> Iterator[Node]:

@@ -12,7 +12,7 @@ from typing import Any
 
 from nb_durable.state import atoms, kinds
 from nb_durable.state.chunks import identical
-from nb_durable.state.records import RECORDS
+from nb_durable.state.records import RECORDS, Records
 from nb_durable.state.shape import Describer, Shape, call
 
 
@@ -79,6 +79,11 @@ def fill_bytearray(obj: bytearray, content: bytes) -> None:
 
 def fill_array(obj: array.array[Any], content: bytes) -> None:
     obj[:] = array.array(obj.typecode, content)
+
+
+def form_of(cls: type) -> type[Records] | None:
+    """How a run of its instances is turned into plain data, if it can be."""
+    return None if kinds.is_atom(cls) else RECORDS.get(cls)  # asking about a class is what enters it there
 
 
 def content_of(member: Any) -> Any:
