@@ -1,10 +1,11 @@
-"""Memory beyond the data, and 8 GB under a cap. Linux only."""
+"""Memory beyond the data, over many steps, and with 8 GB under a cap. Linux only."""
 
 from dataclasses import replace
 
 from benchmarks import notebooks
+from benchmarks.groups.values import Auto
 from benchmarks.measure import measure
-from benchmarks.report import TARGETS, limit, megabytes, seconds, table, verdict
+from benchmarks.report import TARGETS, limit, megabytes, ratio, seconds, table, verdict
 from benchmarks.tools import Durable, Plain
 from benchmarks.work import MB, Step, Work
 
@@ -32,6 +33,7 @@ def run(options):
             rows.append(limit(work.name, "Recording", max(0, ours.run(_growth) - data), 64 * MB, megabytes))
             rows.append(limit("", "Restoring", max(0, ours.resume(_growth) - data), 64 * MB, megabytes))
     yield table("Peak memory beyond the plain kernel's", TARGETS, rows)
+    yield table("Peak memory over many steps", TARGETS, [*_over_many_steps(options)])
     yield table("Under a memory cap", ["Work", "Plain", "First run", "Resume", "Progress", "Verdict"], _capped(options))
 
 
@@ -58,6 +60,29 @@ def _works(options):
         one("A datetime64 array", f"np.arange({count}).view('M8[s]')", "data.view('i8').sum()"),
         one("A polars frame", f"pl.DataFrame({columns})", "data['c7'][-1]", f"{notebooks.NUMPY}, polars as pl"),
     ]
+
+
+def _over_many_steps(options):
+    """The kernel's whole peak, and how much of its growth is left after a last step that is only `del data`."""
+    count, length = options.size(25_000_000), options.size(200_000)
+    sums = [f"data = np.ones({count})", *(f"data = data + {n}" for n in range(15)), "end = float(data[-1])"]
+    rows = f"data = [{{'id': n, 'name': f'user{{n}}', 'score': n * 0.5}} for n in range({length})]"
+    appends = [rows, *(f"data.append({{'id': {-n}}})" for n in range(50)), "end = data[-51:]"]
+    for name, cells, target in [
+        (f"15 steps of `data = data + n` on {megabytes(count * 8)}", sums, 1.6),
+        (f"50 steps that each append to {length:,} dicts", appends, 2.5),
+    ]:
+        if not options.wants(name):
+            continue
+        probe = "memory('VmHWM:'), memory('VmRSS:') - before"
+        work = Work(name, [*map(Step, [*cells, "del data"])], "end", notebooks.NUMPY + _GAUGE, f"({probe})")
+        plain, *modes = measure(work, [Plain(), Durable(), Auto()], options, 1)
+        for mode, ours in zip(["`%%step`", "Auto mode"], modes, strict=True):
+            for what, each in [("recording", ours.first[0]), ("resuming", ours.resumed[0])]:
+                yield ratio(name, f"{mode}, {what}", each.probe[0], plain.first[0].probe[0], "plain", target, megabytes)
+                name = ""
+        left = max(each.probe[1] for ours in modes for each in (*ours.first, *ours.resumed))
+        yield limit("", "Left after `del`, at most", left, 32 * MB, megabytes)
 
 
 def _capped(options):

@@ -81,7 +81,7 @@ class Capture:
         new.keep_containers(memo)
         if memo.holds_any():
             places = self.record.survivors(older, [node.row for node in new.segments[NEW]])
-            memo.retain((new if place[0] == NEW else older).node(place).obj for place in places)
+            memo.retain((new if segment == NEW else older).segments[segment][n].obj for segment, n in places)
 
     def note_tokens(self) -> None:
         """Later steps stay settled though a value was dropped, or a library's own pickling rebuilds it unlike."""

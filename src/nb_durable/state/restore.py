@@ -23,7 +23,7 @@ from nb_durable.state.placeholder import NotRecorded
 from nb_durable.state.process import BEFORE_IMPORTS
 from nb_durable.state.reach import Reach
 from nb_durable.state.shape import Unrestorable
-from nb_durable.state.table import NEW, Source, Table
+from nb_durable.state.table import LEAVES, NEW, Source, Table
 from nb_durable.state.walk import BEHIND, Ref
 
 if TYPE_CHECKING:
@@ -98,13 +98,14 @@ class Restore:
     def _trim_memo(self) -> None:
         """The memo must not keep alive what this record replaces."""
         record, memo, namespace = self._record, self._scope.memo, self._scope.namespace
+        if not (memo.holds_any() or any(row and row[0] in LEAVES for row in self._table.rows)):
+            return
         segments = self._walk.segments.items()
-        if memo.holds_any():
-            memo.forget_copies({name: [n.obj for n in nodes if isinstance(n.shape, Leaf)] for name, nodes in segments})
+        memo.forget_copies({name: [n.obj for n in nodes if isinstance(n.shape, Leaf)] for name, nodes in segments})
         changed = [place_of(ref) for ref, _ in record.refilled + record.rebuilt]
         if changed or record.outside or any(type(namespace.get(name)) not in _SMALL for name in record.rebound()):
             places = record.survivors(self._walk, self._table.rows)
-            memo.retain(self._walk.node(place).obj for place in places if place[0] != NEW)
+            memo.retain(self._walk.segments[segment][n].obj for segment, n in places if segment != NEW)
             if not places.issuperset(changed):  # it changes something and then lets go of it
                 self._table.memo = None
 

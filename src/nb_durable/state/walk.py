@@ -128,7 +128,7 @@ class Walk:
             self._expand(node)
             self._drain()
 
-    def node(self, ref: Sequence[Any]) -> Node:
+    def node(self, ref: Ref) -> Node:
         return self.segments[ref[0]][ref[1]]
 
     def nodes(self) -> Iterator[Node]:
@@ -164,7 +164,7 @@ class Walk:
     def register_members(self, refilled: Iterable[tuple[Node, Shape]], otherwise_changed: Iterable[Node]) -> None:
         """Code has run. Counts tell which members it has shared, but only in a chunk that none of them has left."""
         moved = {each for node in otherwise_changed for each in (node, *(node.chunks or {}).values())}
-        described = set()  # the new shape of their container holds each item once more
+        described: set[Node] = set()  # the new shape of their container holds each item once more
         for node, shape in refilled:
             if type(node.obj) is Chunk and not node.obj.has_its_members():
                 moved.add(node)
@@ -284,7 +284,7 @@ class Walk:
             if not ref:
                 ref = self._meet(item, counts is not None and counts[len(encoded)] <= alone)
             elif ref[-1] is None:
-                ref = self._locate(item) or (self.older and self.older._locate(item))
+                ref = (self.older if self.older and place not in index else self)._locate(item)
             encoded.append(ref)
         return encoded
 
