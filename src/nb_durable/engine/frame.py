@@ -87,6 +87,10 @@ class Frame:
         part: T = self.parts[kind]
         return part
 
+    def close(self) -> None:
+        """The execution is over. Its parts hold the user's values, and each refers back to this frame."""
+        self.parts, self.audits = {}, []
+
     def note(self, text: str) -> None:
         if text not in self.notes:
             self.notes.append(text)

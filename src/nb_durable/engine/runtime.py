@@ -235,6 +235,9 @@ class Runtime:
         """The cell has ended, plain or step."""
         frame, watch, self.frame, self._watch = self.frame, self._watch, None, None
         self.edits.executed()
+        self.scope.close_readings()
+        if frame:
+            frame.close()
         if frame and watch:
             seen = watch.stop()
             self.scope.executed(frame.cell.code)

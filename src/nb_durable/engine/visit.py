@@ -222,6 +222,7 @@ class Visit:
             raise Unrestorable("the state that it began with was not saved")
         self._rollback(self.attempt.journal.blobs)
         self.stop_watching()
+        self.frame.close()
         self.frame = self.runtime.frame = Frame(self.runtime, self.cell, self.screen, self)
         self._start()
 

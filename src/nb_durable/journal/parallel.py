@@ -5,7 +5,10 @@ from __future__ import annotations
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import TypeVar
+
+from nb_durable.host.threads import start_helper
 
 T = TypeVar("T")
 
@@ -41,7 +44,7 @@ def share(
     helpers = [threading.RLock() for _ in range(min(threads, len(queue)) - 1)]
     try:
         for busy in helpers:
-            threading.Thread(target=help_out, args=(busy,), name="nb_durable blobs", daemon=True).start()
+            start_helper(partial(help_out, busy))
         work(take(tick))
         _wait(helpers)
     except BaseException:

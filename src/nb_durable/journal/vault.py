@@ -5,9 +5,11 @@ from __future__ import annotations
 import contextlib
 import os
 import threading
+import time
 from collections.abc import Iterator
 
 from nb_durable.errors import DurableError, DurableStop, Problem, Refusal
+from nb_durable.host.threads import start_helper
 from nb_durable.journal.chain import Seal
 from nb_durable.journal.disk import Disk, Mode
 from nb_durable.journal.faults import DISK_FULL, NoRoom, reading, refusal, unwritable
@@ -32,7 +34,7 @@ class Vault:
         # Why nothing may be written. After a failed sync the page cache no longer says what is on disk.
         self.failure: Refusal | None = unwritable(folder, "the run is open for reading only")
         self._sync_lock = threading.RLock()
-        self._timer: threading.Timer | None = None
+        self._sync_due = 0.0  # until then, a helper is waiting to sync
         self._shared: Pack | None = None
         self._synced = seal
         self._lists: dict[tuple[str, Span], list[Chunk]] = {}
@@ -110,11 +112,9 @@ class Vault:
                 size = len(plain) + FRAME_OVERHEAD
                 if self.log.index.end % _GUARD_EVERY + size >= _GUARD_EVERY and self.room(1 / 8) < size + _GUARD_EVERY:
                     raise NoRoom(len(plain))
-                if self._timer is None and self.disk.sync_delay is not None:
-                    timer = threading.Timer(self.disk.sync_delay, self._sync_later)
-                    timer.daemon = True
-                    timer.start()
-                    self._timer = timer
+                if (delay := self.disk.sync_delay) is not None and time.monotonic() > self._sync_due:
+                    start_helper(lambda: self._sync_after(delay))
+                    self._sync_due = time.monotonic() + delay
                 self.log.append(kind, name, plain)
             except OSError as error:
                 raise (NoRoom(len(plain)) if error.errno in DISK_FULL else self.fail(error)) from error
@@ -156,9 +156,10 @@ class Vault:
             Problem.UNWRITABLE, "only the kernel writes its journal, not a process forked from it. Return the value."
         )
 
-    def _sync_later(self) -> None:
+    def _sync_after(self, delay: float) -> None:
+        time.sleep(delay)
         with self.lock:
-            self._timer = None
+            self._sync_due = 0.0
         with contextlib.suppress(Refusal):  # the next write reports it
             self.sync()
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import pickle
 import time
+import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, cast
@@ -64,7 +65,8 @@ class CallLog:
         self._restless: set[str] = set()
         self._drawn_at: dict[str, float] = {}
         self._earlier: dict[str, bytes] = {}
-        self.holder = Holder(frame, self._restless, self._doubt)
+        log = weakref.proxy(self)  # a cycle would keep the calls' arguments and results after the cell
+        self.holder = Holder(frame, self._restless, lambda held: log._doubt(held))
         frame.audits.append(self.holder.audit)
         self.load()
 

@@ -56,6 +56,8 @@ def describe(obj: object) -> Description | None:
     try:
         describer = _describers.get(cls) or _choose(cls)
         return None if describer is atom else describer(obj)
+    except MemoryError:
+        raise  # it says nothing about the object
     except Exception:
         return handles.unknown(obj)
 
