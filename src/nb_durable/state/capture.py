@@ -47,7 +47,7 @@ class Capture:
         walk, namespace = reach.walk, scope.namespace
         self.drift = drift = Drift(walk, scope.memo, reach.attributes | reach.words)
         self.drifted = drifted = drift.nodes()
-        walk.register_members(drifted)
+        walk.register_members(drift.refilled, [node for node, _ in drift.rebuilt] + drift.advanced)
         if drop:  # no walk will see what these hold
             walk.register_shared()
         self.delta = delta = Delta(walk, scope.memo)
@@ -60,9 +60,6 @@ class Capture:
         record.outside = delta.encode({**self._outside(), **globals_})
         if "vars" in reach.names or "__dict__" in reach.attributes:
             delta.tie_dicts()
-        walk.keep_containers(scope.memo, drifted)
-        if not rebound.isdisjoint(reach.names):
-            reach.let_go(scope.memo, rebound, {ref[0] for ref in delta.older_refs()})
         record.touched = sorted(_names(holders(drift.advanced, walk)))
         self.names = rebound | _names(holders(drifted, walk))
 
@@ -76,6 +73,15 @@ class Capture:
         record.bound = {name: each for name, each in record.bound.items() if name not in record.missing}
         self.live |= {key: thing for key, thing in self._lacking().items() if key.partition(".")[0] not in drop}
         self._dropped = drop & record.missing.keys()
+
+    def leave_to_memo(self) -> None:
+        """Spare the next step the work of hashing what is still there, and keep nothing else alive."""
+        memo, older, new = self._scope.memo, self._reach.walk, self.delta.walk
+        older.keep_containers(memo, self.drifted)
+        new.keep_containers(memo)
+        if memo.holds_any():
+            places = self.record.survivors(older, [node.row for node in new.segments[NEW]])
+            memo.retain((new if segment == NEW else older).segments[segment][n].obj for segment, n in places)
 
     def note_tokens(self) -> None:
         """Later steps stay settled though a value was dropped, or a library's own pickling rebuilds it unlike."""
@@ -159,7 +165,7 @@ class Capture:
             left_out = [value for name, value in attributes.items() if kept.get(name) is not value]
             parts = [*left_out, *(each for value in left_out if type(value) is list for each in value)]
             held = [ref for each in parts if (ref := walk.index.get(id(each))) and len(ref) == 2]
-            held = [ref for ref in held if getattr(walk.node(ref).shape, "fill", None) and not walk.node(ref).temporary]
+            held = [ref for ref in held if walk.node(ref).can_change()]
             if held and not {id(walk.node(ref)) for ref in held} <= set(map(id, reached_from([node.ref], walk))):
                 found.append(node)
         return found

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections import deque
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from types import FunctionType
 from typing import Any
 
@@ -12,9 +12,8 @@ from nb_durable.state.chunks import CHUNK, Chunk
 from nb_durable.state.code import Code, analyse_function
 from nb_durable.state.code.facts import EVALUATORS, words_in
 from nb_durable.state.local_modules import LocalModules
-from nb_durable.state.memo import Memo
 from nb_durable.state.outside import PATCH, Outside
-from nb_durable.state.walk import BEHIND, Node, Walk
+from nb_durable.state.walk import Node, Walk
 
 VAR = "var:"
 
@@ -77,12 +76,6 @@ class Reach:
         while self.local.advance():
             pass
         return list(self.local.roots)[known:]
-
-    def let_go(self, memo: Memo, rebound: Collection[str], used: Collection[str]) -> None:
-        """These names lose their values, which the memo must not keep alive unless their segments are `used`."""
-        lost = {VAR + name for name in rebound} - {segment.removeprefix(BEHIND) for segment in used}
-        kept = (nodes for segment, nodes in self.walk.segments.items() if segment.removeprefix(BEHIND) not in lost)
-        memo.retain(node.obj for nodes in kept for node in nodes)
 
     def visible(self) -> list[str]:
         return sorted(name for name in list(self._namespace) if isinstance(name, str) and not self._hidden(name))
@@ -149,7 +142,7 @@ class Reach:
         return bool(new)
 
     def _guess(self) -> bool:
-        if not (self._evaluates or any(name.rpartition(".")[2] in EVALUATORS for name in self.walk.named)):
+        if not (self._evaluates or any(each.path.rpartition(".")[2] in EVALUATORS for each in self.walk.named)):
             # As in `y = df.pop("y")`: the value that an earlier execution left is no input.
             self._words -= self._own_results
         else:
