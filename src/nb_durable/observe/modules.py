@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from importlib.machinery import PathFinder
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import CodeType
 
@@ -17,6 +17,7 @@ import xxhash
 
 from nb_durable.observe.places import Places
 from nb_durable.observe.versions import ABSENT, Versions
+from nb_durable.state.library import attributes_of, is_a
 
 _LOADS = " loaded by the step"
 
@@ -69,7 +70,7 @@ class Modules:
         self._loaded: dict[str, tuple[str, Source]] = {}
         self._on_disk: dict[str, tuple[str, Source]] = {}
         for path, module in places.local_modules():
-            self.note_loaded(path, module.__name__)
+            self.note_loaded(path, attributes_of(module).get("__name__", ""))
 
     def note_loaded(self, path: str, name: str, code: CodeType | None = None) -> None:
         if source := self.on_disk(path):
@@ -116,9 +117,9 @@ class Modules:
         if relative and os.path.isfile(start := os.path.join(folders[0], "__init__.py")):
             yield start
         parts = name.split(".")
-        loaded = None if relative else sys.modules.get(parts[0])
+        loaded = None if relative else attributes_of(sys.modules.get(parts[0])).get("__spec__")
         for index, part in enumerate(parts):
-            spec = (index == 0 and getattr(loaded, "__spec__", None)) or PathFinder.find_spec(part, folders)
+            spec = loaded if index == 0 and is_a(loaded, ModuleSpec) else PathFinder.find_spec(part, folders)
             if not spec or (spec.origin and not (spec.has_location and self._places.is_local(spec.origin))):
                 return
             if spec.origin:

@@ -7,10 +7,10 @@ import os
 import sys
 from collections.abc import Iterator, Mapping
 from pathlib import PurePath
-from types import ModuleType
 from typing import Any
 
 from nb_durable.observe.places import LONGEST_PATH, absolute
+from nb_durable.state.library import attributes_of, is_a
 
 
 def named_files(source: str, namespace: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
@@ -25,13 +25,16 @@ def named_files(source: str, namespace: Mapping[str, Any]) -> Iterator[tuple[str
             continue
         for node in (*call.args, *(keyword.value for keyword in call.keywords)):
             value = namespace.get(node.id) if isinstance(node, ast.Name) else getattr(node, "value", None)
-            name = str(value) if issubclass(type(value), str | PurePath) else ""
+            name = str(value) if is_a(value, str | PurePath) else ""
             if len(name) < LONGEST_PATH and os.path.splitext(name)[1] and (path := absolute(name)):
                 yield root.id, path
 
 
 def is_installed(value: object) -> bool:
     """Is this a library's module, function or object, as opposed to the standard library's or the notebook's?"""
-    module = value.__name__ if type(value) is ModuleType else getattr(value, "__module__", None)
-    package = module.partition(".")[0] if isinstance(module, str) else "builtins"
+    try:
+        module = attributes_of(value).get("__name__") or value.__module__
+        package = module.partition(".")[0]
+    except Exception:  # a proxy with no target, or a built-in value
+        return False
     return package not in sys.stdlib_module_names and package not in ("__main__", "IPython", "nb_durable")

@@ -14,7 +14,7 @@ from pathlib import Path
 from types import FrameType, ModuleType
 from typing import Any
 
-from nb_durable.observe.patches import names_in
+from nb_durable.state.library import attributes_of, is_a
 
 
 class Place(Enum):
@@ -122,8 +122,8 @@ class Places:
 
     def local_modules(self) -> Iterator[tuple[str, ModuleType]]:
         for module in list(sys.modules.values()):
-            file = names_in(module).get("__file__") if isinstance(module, ModuleType) else None
-            if isinstance(file, str) and file.endswith(".py") and self.is_local(file):
+            file = attributes_of(module).get("__file__")
+            if type(file) is str and file.endswith(".py") and self.is_local(file):
                 yield os.path.abspath(file), module
 
     def is_users(self, frame: FrameType) -> bool:
@@ -170,7 +170,7 @@ class Places:
             if type(packed := values.get("args")) is tuple:
                 given += packed
             for value in given:
-                if isinstance(value, str | Path) and value and within(path, absolute(os.path.expanduser(value)) or "?"):
+                if is_a(value, str | Path) and value and within(path, absolute(os.path.expanduser(value)) or "?"):
                     return True
             if not code.co_flags & inspect.CO_VARARGS:  # else it may be the entry point's decorator
                 break

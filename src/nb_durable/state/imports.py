@@ -28,7 +28,7 @@ class ImportWatch:
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
             if hasattr(finder, "find_spec") and (spec := finder.find_spec(name, path, target)):
-                if type(spec.loader) is SourceFileLoader and spec.origin and library.is_local_file(spec.origin):
+                if type(spec.loader) is SourceFileLoader and library.is_local_file(str(spec.loader.path)):
                     self._follow(spec.loader)
                 return spec
         return None

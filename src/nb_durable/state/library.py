@@ -7,6 +7,7 @@ import os
 import site
 import sys
 import sysconfig
+from collections.abc import Callable
 from functools import cache
 from types import ModuleType
 from typing import Any
@@ -15,6 +16,7 @@ from nb_durable.state.shape import Named
 
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 IMMUTABLE_TYPE, HEAP_TYPE = 1 << 8, 1 << 9
+_NAMESPACE_OF: Callable[[object], dict[str, Any]] = vars(ModuleType)["__dict__"].__get__
 _PACKAGE_FOLDERS = frozenset({"site-packages", "dist-packages"})
 
 
@@ -34,9 +36,27 @@ def is_local_file(file: str) -> bool:
     )
 
 
+def is_a(obj: object, kinds: Any) -> bool:
+    """`isinstance` asks the object for its `__class__`, at which a proxy may lie, load something or raise."""
+    return issubclass(type(obj), kinds)
+
+
+def defines(cls: type, name: str) -> bool:
+    """`hasattr`, without a word to the metaclass."""
+    return any(name in vars(each) for each in cls.__mro__)
+
+
 def attributes_of(module: object) -> dict[str, Any]:
     """A module's namespace, without waking a lazy module."""
-    return object.__getattribute__(module, "__dict__") if issubclass(type(module), ModuleType) else {}
+    return _NAMESPACE_OF(module) if is_a(module, ModuleType) else {}
+
+
+def path_in(find: Callable[[], Any]) -> str | None:
+    """The path that `find` reads from a module or its spec. Libraries put all sorts of things there."""
+    try:
+        return os.fsdecode(find())
+    except Exception:
+        return None
 
 
 def is_local(name: object) -> bool:
@@ -44,8 +64,8 @@ def is_local(name: object) -> bool:
     if not isinstance(name, str) or name == "__main__":
         return False
     attributes = attributes_of(sys.modules.get(name))
-    file = attributes.get("__file__") or next(iter(attributes.get("__path__") or ()), None)
-    return isinstance(file, str) and os.path.isabs(file) and is_local_file(file)
+    file = path_in(lambda: attributes.get("__file__") or next(iter(attributes["__path__"])))
+    return file is not None and os.path.isabs(file) and is_local_file(file)
 
 
 def is_users(cls: type) -> bool:
@@ -54,7 +74,8 @@ def is_users(cls: type) -> bool:
 
 
 def find(module: str, path: str = "") -> Any:
-    found = sys.modules.get(module) or importlib.import_module(module)
+    if (found := sys.modules.get(module)) is None:
+        found = importlib.import_module(module)
     for name in filter(None, path.split(".")):
         found = getattr(found, name)
     return found

@@ -10,7 +10,7 @@ import re
 import sys
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from types import BuiltinFunctionType, FunctionType, MethodType
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from nb_durable.state import adapters, kinds, library
@@ -122,9 +122,12 @@ class Outside:
         if key.startswith(PATCH) and key not in self._patches:
             return ()
         owner, attribute = library.find(module, rest[0]), rest[1]
-        if isinstance(owner, type):
+        if library.is_a(owner, type):
             return (vars(owner)[attribute],) if attribute in vars(owner) else ()
-        return (getattr(owner, attribute),) if hasattr(owner, attribute) else ()
+        try:
+            return (getattr(owner, attribute),)
+        except Exception:  # a lazy module may say "not there" with an ImportError
+            return ()
 
     def set(self, key: str, value: tuple[Any, ...]) -> None:
         _, module, *rest = key.split(":")
@@ -144,7 +147,7 @@ class Outside:
     def _name_of(self, owner: object) -> Named | None:
         cls: Any = type(owner)
         is_function = cls is FunctionType
-        if not (is_function or isinstance(owner, type) or inspect.ismodule(owner) or library.singletons(cls)):
+        if not (is_function or issubclass(cls, type | ModuleType) or library.singletons(cls)):
             return None
         named = definitions.describe_function(owner, self._namespace) if is_function else kinds.describe(owner)
         return (

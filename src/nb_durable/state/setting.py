@@ -27,7 +27,7 @@ class Snapshot(NamedTuple):
 def same(one: object, other: object) -> bool:
     try:
         return one is other or bool(one == other)
-    except (ValueError, RuntimeError):  # arrays have no single truth value
+    except Exception:  # an array has no single truth value, nor has `pd.NA`
         return False
 
 

@@ -88,7 +88,7 @@ def _choose(cls: Any) -> Describer:
     else:
         if describer is None or describer is atom:
             describer = handles.client if handles.is_client(cls) else objects.describer_for(cls, describe)
-        if library.singletons(cls) or hasattr(cls, "write"):
+        if library.singletons(cls) or library.defines(cls, "write"):
             describer = functools.partial(_unless_singleton, describer)
     _describers[cls] = describer
     return describer

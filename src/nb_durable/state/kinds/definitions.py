@@ -68,7 +68,7 @@ def _describe_code(code: types.CodeType) -> Shape:
 
 
 def make_function(code: types.CodeType, home: Any, *cells: types.CellType) -> types.FunctionType:
-    scope = vars(home) if isinstance(home, types.ModuleType) else home
+    scope = vars(home) if library.is_a(home, types.ModuleType) else home
     return types.FunctionType(code, {"__builtins__": builtins} if scope is None else scope, closure=cells or None)
 
 

@@ -63,7 +63,8 @@ def client(obj: object) -> Handle:
 
 
 def is_client(cls: type) -> bool:
-    is_data = issubclass(cls, dict | tuple | Enum | BaseException) or any(hasattr(cls, each) for each in _DATA_MARKS)
+    is_marked = any(library.defines(cls, each) for each in _DATA_MARKS)
+    is_data = is_marked or issubclass(cls, dict | tuple | Enum | BaseException)
     return not (is_data or library.is_users(cls)) and any(_CLIENT.search(each.__name__) for each in cls.__mro__)
 
 

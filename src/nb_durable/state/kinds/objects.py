@@ -33,7 +33,7 @@ def _is_native(cls: type) -> bool:
     if cls.__flags__ & library.IMMUTABLE_TYPE or not cls.__flags__ & library.HEAP_TYPE:
         return True
     return getattr(vars(cls).get("__new__"), "__self__", None) is cls or any(
-        isinstance(each, _NATIVE_METHODS) and each.__objclass__ is cls for each in vars(cls).values()
+        type(each) in _NATIVE_METHODS and each.__objclass__ is cls for each in vars(cls).values()
     )
 
 
@@ -73,10 +73,22 @@ def fill_instance(obj: object, attributes: dict[str, Any] | None, slots: Any, fi
 
 
 def _set_attributes(obj: object, attributes: dict[str, Any]) -> None:
-    if isinstance(obj, types.SimpleNamespace):  # its dict cannot be exchanged
+    if library.is_a(obj, types.SimpleNamespace):  # its dict cannot be exchanged
         containers.fill_dict(vars(obj), *flatten(attributes.items()))
     else:
         object.__setattr__(obj, "__dict__", attributes)
+
+
+def _tables_of(cls: type) -> list[tuple[type, str]]:
+    """The dicts that libraries' classes hold. No walk meets them, as those classes go by name."""
+    owners = [each for each in cls.__mro__ if not library.is_users(each)]
+    return [(each, name) for each in owners for name, value in vars(each).items() if type(value) is dict]
+
+
+def fill_shared(obj: object, owner: type, table: str, *flat: Any) -> None:
+    """All instances of its class have one dict between them, and later ones must find this state there."""
+    containers.fill_dict(attributes := vars(owner)[table], *flat)
+    _set_attributes(obj, attributes)
 
 
 def _slot_values(obj: object, slots: list[Any]) -> tuple[Any, ...]:
@@ -95,9 +107,13 @@ def by_attributes(cls: Any, *, ignore: frozenset[str] = frozenset()) -> Callable
     base, slots, has_dict = native_base(cls), slots_of(cls), cls.__dictoffset__ != 0
     contents, scalar = containers.BASES.get(base), _SCALARS.get(base)
     copied = bool(ignore) or base is types.SimpleNamespace
+    tables = _tables_of(cls) if has_dict and base is object else []
 
     def describe(obj: Any) -> Shape:
         attributes = object.__getattribute__(obj, "__dict__") if has_dict else None
+        for owner, table in tables:
+            if attributes is vars(owner).get(table):
+                return Shape(make_instance, (cls, base), fill_shared, (owner, table, *flatten(attributes.items())))
         if copied and attributes is not None:
             attributes = {name: value for name, value in attributes.items() if name not in ignore}
         state: tuple[Any, ...] = (attributes, _slot_values(obj, slots) if slots else None)
@@ -156,7 +172,7 @@ def fill_reduced(obj: Any, blank: bool, state: Any, setter: Any, items: Any, ent
         return
     if setter is not None:
         setter(obj, state)
-    elif hasattr(cls, "__setstate__"):
+    elif library.defines(cls, "__setstate__"):
         obj.__setstate__(state)
     else:
         state, slots = state if isinstance(state, tuple) else (state, {})
@@ -181,7 +197,7 @@ def by_pickling(obj: Any) -> Description:
         entries = None if entries is None else list(flatten(entries))
     except Exception:
         return _without_pickling(obj, cls)
-    if state is None and cls.__dictoffset__ and library.is_users(cls) and not hasattr(cls, "__setstate__"):
+    if state is None and cls.__dictoffset__ and library.is_users(cls) and not library.defines(cls, "__setstate__"):
         state = vars(obj) or None  # a native base, such as date, pickles only its own part
     blank = function in _NEW and len(args) == 1
     return Shape(call, (function, *args), fill_reduced, (blank, state, setter, items, entries))
@@ -219,7 +235,7 @@ def describer_for(cls: type, describe: Callable[[Any], Any]) -> Describer:
     plain = by_attributes(cls, ignore=(ignore := frozenset(cached)))
     if not any(map(library.is_users, hooks)):
         is_record = base is (object if cls.__dictoffset__ else tuple) and not (ignore or slots_of(cls))
-        if is_record and cls.__getattribute__ is base.__getattribute__ and not library.singletons(cls):
+        if is_record and _shows_its_dict(cls, base) and not library.singletons(cls):
             RECORDS[cls] = Tuples if base is tuple else Records
         return plain
 
@@ -231,5 +247,12 @@ def describer_for(cls: type, describe: Callable[[Any], Any]) -> Describer:
     return exact_if_possible
 
 
+def _shows_its_dict(cls: type, base: type) -> bool:
+    """Whether `vars` gives an instance's own dict. A proxy gives its target's, or raises."""
+    declared = (vars(each)["__dict__"] for each in cls.__mro__ if "__dict__" in vars(each))
+    is_plain = all(type(each) is types.GetSetDescriptorType for each in declared)
+    return is_plain and cls.__getattribute__ is base.__getattribute__
+
+
 def _cached_properties(cls: type) -> list[tuple[str, Any]]:
-    return [item for item in vars(cls).items() if isinstance(item[1], functools.cached_property)]
+    return [item for item in vars(cls).items() if library.is_a(item[1], functools.cached_property)]

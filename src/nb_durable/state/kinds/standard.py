@@ -32,6 +32,21 @@ def _describe_reference(reference: Any) -> Shape:
     return Shape(make_reference, (kind,) if target is None else (kind, target), value=True)
 
 
+class _Unwrapper:
+    """A weak proxy has no accessor for its target, but answers an operator by applying it again to that target."""
+
+    def __matmul__(self, other: object) -> Any:
+        return NotImplemented if type(other) in weakref.ProxyTypes else (other,)
+
+
+def _describe_proxy(proxy: Any) -> Shape:
+    try:
+        target = _Unwrapper() @ proxy
+    except ReferenceError:
+        target = ()
+    return Shape(make_reference, (weakref.proxy, *target), value=True)
+
+
 def fill_mapping(mapping: Any, *flat: Any) -> None:
     mapping.clear()
     mapping.update(pairs(flat))
@@ -123,6 +138,7 @@ EXACT: dict[type, Describer] = {
     re.Match: lambda found: Shape(
         make_match, (found.re, found.string, found.pos, found.endpos, found.regs), value=True
     ),
+    **dict.fromkeys(weakref.ProxyTypes, _describe_proxy),
     weakref.WeakKeyDictionary: _describe_weak_mapping,
     weakref.WeakValueDictionary: _describe_weak_mapping,
     weakref.WeakSet: lambda members: Shape(weakref.WeakSet, (), fill_weak_set, in_order(members)),

@@ -9,7 +9,11 @@ import site
 import sys
 from collections.abc import Collection
 from functools import lru_cache
+from importlib.machinery import PathFinder
 from pathlib import Path
+from typing import Any
+
+from nb_durable.state.library import attributes_of, path_in
 
 _INSTALLED = tuple(
     os.path.join(folder, "")
@@ -42,13 +46,12 @@ class Libraries:
         """Of a top-level module: its distribution's version, or for a local one the place where it is found."""
         if sys.modules.get(name) is None:
             spec = importlib.util.find_spec(name)
-            return self._identify(name, spec) if spec else "not installed"
+            return self._identify(name, _place(spec)) if spec else "not installed"
         if name not in self._imported:  # an upgrade on disk does not change the code that is running
-            self._imported[name] = self._identify(name, getattr(sys.modules[name], "__spec__", None))
+            self._imported[name] = self._identify(name, _place_of_imported(name))
         return self._imported[name]
 
-    def _identify(self, name: str, spec: object) -> str:
-        place = _place(spec)
+    def _identify(self, name: str, place: str | None) -> str:
         if place is None:
             return "built in"
         if not is_installed(place):
@@ -60,13 +63,18 @@ class Libraries:
             return "installed"
 
 
-def _place(spec: object) -> str | None:
-    return next(iter(getattr(spec, "submodule_search_locations", None) or ()), getattr(spec, "origin", None))
+def _place(spec: Any) -> str | None:
+    return path_in(lambda: next(iter(spec.submodule_search_locations or ()), spec.origin))
+
+
+def _place_of_imported(name: str) -> str | None:
+    """What a library puts in `sys.modules` in its own stead need not say where it came from."""
+    return _place(attributes_of(sys.modules.get(name)).get("__spec__")) or _place(PathFinder.find_spec(name))
 
 
 def lies_in(name: str, folders: Collection[str]) -> bool:
     """Whether an imported top-level module was found in one of these folders."""
-    place = _place(getattr(sys.modules.get(name), "__spec__", None))
+    place = _place_of_imported(name) if name in sys.modules else None
     return place is not None and os.path.abspath(os.path.dirname(place)) in folders
 
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import logging
 import sys
+from collections.abc import Hashable
 from operator import attrgetter
-from typing import Any
+from typing import Any, cast
 from weakref import WeakSet
 
 from nb_durable.state.process.libraries import is_installed
@@ -15,6 +16,11 @@ from nb_durable.state.spies import Spies, importing
 _UNSET = {"level": logging.NOTSET, "propagate": True, "disabled": False}
 _switches = attrgetter(*_UNSET)
 _DISABLE = ("", "disable")
+
+
+class _Parts(dict[Any, Any]):
+    assigned: frozenset[Hashable]
+    """The parts that had been set by then, other than by an import."""
 
 
 class Logging(Setting):
@@ -58,7 +64,8 @@ class Logging(Setting):
                 for name, unset in _UNSET.items()
                 if getattr(logger, name) != unset
             }
-        parts = {**self._switched, _DISABLE: logging.root.manager.disable}
+        parts = _Parts({**self._switched, _DISABLE: logging.root.manager.disable})
+        parts.assigned = frozenset(self.assignments)
         for logger in self._with_handlers:
             if own := [(each, each.level, each.formatter) for each in logger.handlers if each in self._handlers]:
                 parts[logger.name, "handlers"] = own
@@ -71,7 +78,7 @@ class Logging(Setting):
             if part[1] == "handlers"
             else value
             for part, value in parts.items()
-            if part[0] in ("", "root") or part[1] == "handlers" or part in self.assignments
+            if part[0] in ("", "root") or part[1] == "handlers" or part in cast(_Parts, parts).assigned
         }
 
     def changes(self, before: Snapshot) -> Parts:
