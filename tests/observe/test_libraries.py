@@ -7,18 +7,26 @@ import warnings
 
 import pytest
 
-from nb_durable.observe import file_version, same_version
+from nb_durable.observe import Observer, file_version, same_version
 
 SET_UP = """
 import duckdb, h5py, numpy as np, pandas as pd, polars as pl, pyarrow as pa, sqlalchemy, sqlite3, os
 import pyarrow.csv, pyarrow.dataset as ds, pyarrow.feather as feather, pyarrow.parquet as pq
 from pathlib import Path
 from PIL import Image
+from safetensors import safe_open
+from safetensors.numpy import save_file
+from safetensors.torch import load_file, save_model
 from scipy import io as sio
+from tokenizers import Tokenizer
+from tokenizers.models import BPE, WordPiece
 n = 1
 def frame(): return pd.DataFrame({"x": [n], "k": ["a"]})
 def table(): return pa.table({"x": [n]})
+def words(): return WordPiece({"[UNK]": 0, "a" * n: 1})
 """
+WEIGHTS = "save_file({'x': np.full(2, n)}, 'd')"
+MERGES = "BPE({'a' * n: 0, 'aa' * n: 1}, [('a' * n, 'a' * n)]).save('.')"
 CSV, PARQUET = "frame().to_csv('d.csv')", "frame().to_parquet('d.parquet')"
 PARTS = "os.makedirs('p', exist_ok=True); [frame().to_parquet(f'p/{i}.parquet') for i in range(n + 2)]"
 
@@ -58,6 +66,15 @@ def libraries(notebook):
         ("sio.mmwrite('d.mtx', np.eye(n))", "sio.mmread('d.mtx')"),
         ("Image.new('L', (n, n)).save('d.png')", "Image.open('d.png').load()"),
         ("import torch; torch.save(torch.ones(n), 'd.pt')", "torch.load('d.pt')"),
+        (WEIGHTS, "with safe_open(Path('d'), 'np') as f: f.get_tensor('x')"),
+        (WEIGHTS, "safe_open(framework='np', filename='d')"),
+        ("save_model(__import__('torch').nn.Linear(n, n), 'd')", "load_file('d')"),
+        ("Tokenizer(words()).save('d')", "Tokenizer.from_file('d')"),
+        ("words().save('.')", "WordPiece.from_file('vocab.txt')"),
+        ("words().save('.')", "WordPiece(vocab='vocab.txt')"),
+        (MERGES, "BPE({'a': 0, 'aa': 1}, [('a', 'a')]); BPE('vocab.json', merges='merges.txt')"),
+        (MERGES, "BPE.from_file('vocab.json', 'merges.txt')"),
+        ("Path('d').write_text('a' * n)", "Tokenizer(BPE()).train(['d'])"),
     ],
 )
 def test_a_librarys_files_are_seen(notebook, write, read):
@@ -81,6 +98,7 @@ def test_a_librarys_files_are_seen(notebook, write, read):
         (CSV, "con = duckdb.connect(); con.sql(\"create view v as from 'd.csv'\")", "con.sql('from v').fetchall()"),
         (CSV, "lazy = duckdb.sql(\"from 'd.csv'\")", "lazy.filter('x > 0').df()"),
         (CSV, "lazy = duckdb.read_csv('d.csv')", "duckdb.sql('select x from lazy').fetchall()"),
+        (WEIGHTS, "lazy = safe_open('d', 'np')", "lazy.get_tensor('x')"),
     ],
 )
 def test_a_lazy_scan_from_an_earlier_cell_is_read_where_it_is_used(notebook, write, lazy, use):
@@ -89,6 +107,20 @@ def test_a_lazy_scan_from_an_earlier_cell_is_read_where_it_is_used(notebook, wri
     assert not notebook.changed(seen)
     notebook.plain("n = 2\n" + write)
     assert notebook.changed(seen)
+
+
+def test_a_writer_is_seen_through_a_library_that_imported_it_before_the_extension(notebook):
+    notebook.observer.close()
+    notebook.observer = Observer(notebook.names, ignore=[])
+    assert notebook.short(notebook.step(WEIGHTS).wrote) == {"d"}
+
+
+def test_native_classes_are_as_they_were_once_the_extension_is_unloaded(notebook):
+    notebook.step(f"{WEIGHTS}; Tokenizer(words()).save('t'); assert type(safe_open('d', 'np')) is safe_open")
+    notebook.observer.close()
+    notebook.plain("keys = safe_open('d', 'np').keys(); size = Tokenizer.from_file('t').get_vocab_size()")
+    assert (notebook.names["keys"], notebook.names["size"]) == (["x"], 2)
+    assert "__init__" not in vars(notebook.names["safe_open"])
 
 
 def test_a_cache_counts_only_when_the_user_names_the_file(notebook):

@@ -14,10 +14,11 @@ from typing import Any
 
 from nb_durable.observe.duck import Duck
 from nb_durable.observe.events import Access, Events, local_path
-from nb_durable.observe.patches import ALWAYS, Args, Patches, argument, from_callers_frame
+from nb_durable.observe.patches import ALWAYS, Args, Patches, argument, from_callers_frame, quiet
 from nb_durable.observe.places import within
 
 # module: functions whose first argument (after self; or the one numbered) is a path, a folder, a pattern or a list.
+# A static method has no self, so its first is -1.
 _READERS = {
     "pyarrow": "input_stream",
     "pyarrow.parquet": "read_table read_metadata read_schema ParquetFile.__init__ ParquetDataset.__init__",
@@ -48,7 +49,7 @@ _READERS = {
     "sentencepiece": "SentencePieceProcessor.Load",
     "faiss": "read_index",
     "deltalake": "DeltaTable.__init__",
-    "transformers.modeling_utils": "load_state_dict",
+    "tokenizers": "Tokenizer.from_file:-1 Tokenizer.train",
     "datasets": "load_from_disk",
 }
 _WRITERS = {
@@ -66,8 +67,8 @@ _WRITERS = {
     "torch": "save:1",
     "scipy.io": "mmwrite",
     "cv2": "imwrite",
-    "safetensors.torch": "save_file:1",
-    "safetensors.numpy": "save_file:1",
+    "safetensors": "serialize_file:1",
+    "tokenizers": "Tokenizer.save",
     "xarray": "Dataset.to_netcdf",
     "pyogrio": "write_dataframe:1",
     "pymupdf": "Document.save",
@@ -88,7 +89,7 @@ _OPENERS = {
 }
 _PATH_NAMES = (
     *("source", "path", "file", "filename", "fname", "name", "f", "fp", "where", "sink", "dest", "input_file"),
-    *("output_file", "base_dir", "root_path", "path_or_paths", "path_or_buffer", "filename_or_obj", "paths"),
+    *("output_file", "base_dir", "root_path", "path_or_paths", "path_or_buffer", "filename_or_obj", "paths", "files"),
 )
 _SCANS = ("scan_csv", "scan_parquet", "scan_ipc", "scan_ndjson", "scan_delta", "scan_lines")
 _COLLECTS = "collect collect_async collect_batches collect_schema profile sink_csv sink_parquet sink_ipc sink_ndjson"
@@ -112,9 +113,12 @@ def install(patches: Patches, events: Events) -> None:
             name, _, index = entry.partition(":")
             patches.wrap(module, name, partial(hook, int(index or 0) + ("." in name)), through=from_callers_frame)
 
-    for table, hook in ((_READERS, reading), (_WRITERS, writing), (_OPENERS, opening)):
-        for module, names in table.items():
-            patches.on_import(module, partial(wrap_all, hook, names))
+    with patches.everywhere():
+        for table, hook in ((_READERS, reading), (_WRITERS, writing), (_OPENERS, opening)):
+            for module, names in table.items():
+                patches.on_import(module, partial(wrap_all, hook, names))
+    patches.on_import("safetensors", partial(_install_safe_open, patches, events))
+    patches.on_import("tokenizers", partial(_install_vocabularies, patches, events))
     patches.on_import("polars", partial(_install_lazy_polars, patches, events))
     patches.on_import("duckdb", partial(Duck, patches, events))
 
@@ -125,6 +129,40 @@ def _path_argument(args: Args, kwargs: dict[str, Any], index: int) -> object:
         with suppress(OSError, ValueError):
             return os.readlink(f"/proc/self/fd/{value.fileno()}")
     return value
+
+
+def _install_safe_open(patches: Patches, events: Events, module: ModuleType) -> None:
+    """Its tensors may be taken in a later cell, and it does not say which file it has open."""
+    paths: dict[int, str | None] = {}  # by id: one that comes to lie at the same address replaces the entry
+
+    def opening(args: Args, kwargs: dict[str, Any]) -> None:
+        paths[id(args[0])] = local_path(_path_argument(args, kwargs, 1))
+        taking(args, kwargs)
+
+    def taking(args: Args, kwargs: dict[str, Any]) -> None:
+        if path := paths.get(id(args[0])):
+            events.read(path)
+
+    patches.wrap(module, "safe_open.__init__", opening, when=ALWAYS)
+    for name in ("get_tensor", "get_tensors", "get_slice", "keys", "offset_keys", "metadata"):
+        patches.wrap(module, f"safe_open.{name}", taking)
+
+
+def _install_vocabularies(patches: Patches, events: Events, module: ModuleType) -> None:
+    """A model of the tokenizers library takes its vocabulary and merges as data or as the names of files."""
+
+    def reading(args: Args, kwargs: dict[str, Any]) -> None:
+        events.source([each for each in (*args, *kwargs.values()) if type(each) is str and os.path.isfile(each)])
+
+    def saved(paths: list[str]) -> None:
+        with quiet():
+            for path in paths:
+                events.target(path)
+
+    for model in ("BPE", "WordPiece", "WordLevel"):
+        for method in ("__init__", "from_file", "read_file"):
+            patches.wrap(module.models, f"{model}.{method}", reading)
+    patches.wrap(module.models, "Model.save", lambda args, kwargs: saved)
 
 
 def _install_lazy_polars(patches: Patches, events: Events, module: ModuleType) -> None:

@@ -9,12 +9,15 @@ import copyreg
 import functools
 import pkgutil
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from contextlib import contextmanager
 from contextvars import ContextVar
-from types import BuiltinFunctionType, FunctionType, ModuleType
+from types import BuiltinFunctionType, ClassMethodDescriptorType, FunctionType, ModuleType
 from typing import Any
 
 import wrapt
+
+from nb_durable.state.library import attributes_of
 
 Args = tuple[Any, ...]
 After = Callable[[Any], None]
@@ -157,7 +160,8 @@ class Patches:
         real = getattr(owner, attribute, None)
         if real is None or (id(real) in self._originals and not class_name):
             return
-        wrapper: Any = make(real)
+        # A native class may do all in `__new__`. Once it has an `__init__`, that of `object` refuses arguments.
+        wrapper: Any = make((lambda *args, **kwargs: None) if real is object.__init__ else real)
         if not class_name and not isinstance(real, FunctionType):
             wrapper = _Native(wrapper)
             wrapper.address = f"{module.__name__}:{name}"
@@ -165,13 +169,15 @@ class Patches:
         if isinstance(owner, type):
             return self._set_method(owner, attribute, wrapper)
         self._wrappers[id(real)], self._originals[id(wrapper)] = wrapper, real
-        self.rebind(names_in(module))
+        self.rebind(attributes_of(module))
         # Pickle finds a Python function where it was defined.
         if isinstance(real, FunctionType) and (home := sys.modules.get(real.__module__)):
             self.rebind(vars(home))
 
     def _set_method(self, owner: type, name: str, wrapper: Any) -> None:
         own = vars(owner).get(name)
+        if isinstance(own, staticmethod | ClassMethodDescriptorType):  # `real` needs no instance
+            wrapper = staticmethod(wrapper)
         try:
             setattr(owner, name, wrapper)
         except TypeError:  # a native class that takes no attributes
@@ -187,6 +193,15 @@ class Patches:
         """Point names that were bound to a real function at its wrapper."""
         _swap(names, self._wrappers)
 
+    @contextmanager
+    def everywhere(self) -> Iterator[None]:
+        """What is wrapped in this block is also replaced in the libraries that have imported it already."""
+        older = set(self._wrappers)
+        yield
+        if wrappers := {real: wrapper for real, wrapper in self._wrappers.items() if real not in older}:
+            for names in _loaded():
+                _swap(names, wrappers)
+
     def rebind_users(self) -> None:
         for names in self._users():
             self.rebind(names)
@@ -196,18 +211,12 @@ class Patches:
         while self._undo:
             self._undo.pop()()
         # Whatever was imported meanwhile may have bound a wrapper too.
-        modules = [names_in(module) for module in list(sys.modules.values()) if isinstance(module, ModuleType)]
-        for names in (*self._users(), *modules):
+        for names in (*self._users(), *_loaded()):
             _swap(names, self._originals)
 
 
-def names_in(module: ModuleType) -> dict[str, Any]:
-    """Not `vars`, which would wake a lazy module."""
-    try:
-        names: dict[str, Any] = object.__getattribute__(module, "__dict__")
-    except AttributeError:  # cffi's libraries only pose as modules
-        return {}
-    return names
+def _loaded() -> Iterable[dict[str, Any]]:
+    return map(attributes_of, list(sys.modules.values()))
 
 
 def _swap(names: dict[str, Any], table: Mapping[int, Any]) -> None:
