@@ -14,6 +14,7 @@ from nb_durable.state.kinds import objects
 from nb_durable.state.leaves import Data, Produced
 from nb_durable.state.shape import Describer, Description, Shape, atom
 
+_ALIGNMENT = 64  # of what torch allocates
 _NEED_THE_GRAPH = dict.fromkeys(("backward", "autograd", "grad_fn"), "the use of a tensor's graph")
 
 
@@ -29,7 +30,9 @@ def _data(storage: Any) -> Data:
     return Data(memory, storage.data_ptr())
 
 
-def make_storage(size: int, device: str) -> Any:
+def make_storage(size: int, device: str, misalignment: int = 0) -> Any:
+    if misalignment:
+        return torch.UntypedStorage(misalignment + size)[misalignment:]
     return torch.UntypedStorage(size, device=device)
 
 
@@ -41,7 +44,7 @@ def fill_storage(storage: Any, stored: Any) -> None:
     if storage.device.type == "cpu":
         stored.into(_data(storage))
     elif storage.nbytes():
-        storage.copy_(torch.frombuffer(bytearray(stored.read()), dtype=torch.uint8).untyped_storage())
+        stored.send(lambda data: storage.copy_(torch.frombuffer(bytearray(data), dtype=torch.uint8).untyped_storage()))
 
 
 def _describe_storage(storage: Any) -> Shape:
@@ -53,7 +56,10 @@ def _describe_storage(storage: Any) -> Shape:
     lender = arrays.OWNERS.get(storage.data_ptr()) if arrays and not storage.resizable() else None
     if lender is not None and lender.nbytes == size:
         return Shape(make_borrowed, (lender,), key=(data,))
-    return Shape(make_storage, (size, str(device)), fill_storage, (data,), key=(data,))
+    # Weights that are mapped from a file lie anywhere, and the last bits of a product depend on where.
+    misalignment = storage.data_ptr() % _ALIGNMENT if device.type == "cpu" and size else 0
+    hints = (misalignment,) if misalignment else ()
+    return Shape(make_storage, (size, str(device)), fill_storage, (data,), key=(data,), hints=hints)
 
 
 def _graph(tensor: Any) -> Iterator[Any]:
@@ -164,6 +170,8 @@ def make_optimizer(*args: Any) -> Any:
 def _describe_optimizer(optimizer: Any) -> Description:
     # Its own pickling forgets hooks, and the scheduler's watch on step().
     shape = objects.as_attributes(optimizer)
+    if "_optimizer_step_pre_hooks" not in vars(optimizer):  # a wrapper, as accelerate's is, that skips `__init__`
+        return shape
     return Shape(make_optimizer, shape.args, shape.fill, shape.state, holds=True)
 
 

@@ -25,8 +25,8 @@ class Shared:
 class Adapter:
     setting: type[Setting] | None = None
     """Its options."""
-    stream: type[Stream] | None = None
-    """Its global random generator."""
+    streams: Mapping[str, type[Stream]] = field(default_factory=dict)
+    """Its global random generators, each by the name of the module that has its functions."""
     brings: tuple[str, ...] = ()
     """Other libraries whose options bear on code that uses this one."""
     shared: Shared | None = None

@@ -44,4 +44,4 @@ def _thawed(value: Any) -> Any:
     return np.frombuffer(value[1], value[0]) if isinstance(value, tuple) else value
 
 
-ADAPTER = Adapter(stream=Generator)
+ADAPTER = Adapter(streams={"numpy.random": Generator})

@@ -84,4 +84,4 @@ def _block_before(words: Sequence[int]) -> list[int]:
     return old
 
 
-ADAPTER = Adapter(stream=Generator)
+ADAPTER = Adapter(streams={"random": Generator})

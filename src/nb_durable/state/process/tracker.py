@@ -82,10 +82,10 @@ class Process:
             setting = adapter.setting(self._spies)
             setting.read()
             self.settings[f"setting:{module}"] = setting
-        if adapter.stream:
-            stream = adapter.stream(self._spies)
-            self.origins[f"stream:{module}"] = stream.mark()
-            self.streams[f"stream:{module}"] = stream
+        for name, kind in adapter.streams.items():
+            stream = kind(self._spies)
+            self.origins[f"stream:{name}"] = stream.mark()
+            self.streams[f"stream:{name}"] = stream
 
     def track(self, name: str, get: Callable[[], Any], set: Callable[[Any], object]) -> None:
         if not (isinstance(name, str) and callable(get) and callable(set)):
@@ -130,7 +130,7 @@ class Process:
 
     def _apply(self, key: str, change: Any) -> None:
         kind, _, name = key.partition(":")
-        if name in adapters.MODULES:
+        if kind == "stream" or name in adapters.MODULES:
             importlib.import_module(name)
         elif key.startswith(_TRACKED) and "get" in change:
             self.track(key.removeprefix(_TRACKED), change["get"], change["set"])
@@ -210,7 +210,7 @@ class Baseline:
 
         def resolved(entries: list[str], parts: Parts) -> set[str]:
             base = os.path.join(self._process.workspace.root, parts.get("folder", ""))
-            return {os.path.normpath(os.path.join(base, entry)) for entry in entries}
+            return {os.path.normpath(os.path.join(base, str(entry))) for entry in entries}
 
         return resolved(sys.path, folder_now) - resolved(path, folder)
 
