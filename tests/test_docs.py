@@ -1,11 +1,14 @@
 """The examples in the docs, and the example notebooks, really run; the docs keep up with the product."""
 
+import filecmp
 import json
 import re
 from pathlib import Path
 
 import pytest
-from support.lab import LOAD
+from huggingface_hub import hf_hub_download
+from huggingface_hub.errors import LocalEntryNotFoundError
+from support.lab import LOAD, Lab, cell_id
 
 import nb_durable
 from nb_durable.errors import Problem
@@ -15,6 +18,7 @@ from nb_durable.kernel.sources import Sources, code_cells, source_of
 
 ROOT = Path(__file__).parents[1]
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
+FINE_TUNING, WEIGHTS = ROOT / "notebooks/fine_tuning.ipynb", "tuned/model.safetensors"
 EXAMPLE = re.compile(r"^(<!-- sketch -->\n+)?```python\n(.*?)^```", re.M | re.S)
 
 
@@ -38,11 +42,59 @@ def test_the_examples_run(page, lab):
         run_twice(lab, [LOAD, *cells])
 
 
-@pytest.mark.parametrize("notebook", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.name)
+def cells_of(notebook):
+    return [source_of(cell) for cell in code_cells(json.loads(notebook.read_bytes()))]
+
+
+@pytest.mark.parametrize("notebook", sorted({*ROOT.glob("notebooks/*.ipynb")} - {FINE_TUNING}), ids=lambda p: p.name)
 def test_the_notebooks_run_and_then_replay(notebook, lab):
-    lines = run_twice(lab, [source_of(cell) for cell in code_cells(json.loads(notebook.read_bytes()))])
+    lines = run_twice(lab, cells_of(notebook))
     assert lines
     assert all("replayed from" in line or "skipped" in line for line in lines), lines
+
+
+@pytest.fixture
+def fine_tuning():
+    """Its cells, once it is known that the model can be had."""
+    cells = cells_of(FINE_TUNING)
+    try:
+        hf_hub_download(re.search(r'^name = "(.*)"', cells[1], re.M)[1], "model.safetensors")
+    except LocalEntryNotFoundError:
+        pytest.skip("needs the Hugging Face Hub")
+    return cells
+
+
+@pytest.mark.timeout(600)
+def test_fine_tuning_resumes_to_the_same_result_and_follows_the_learning_rate(fine_tuning, lab):
+    def run_all(kernel, cells):
+        shown = kernel.run_all(cells)
+        assert not shown[-1].error, shown[-1].traceback
+        return shown[-4:]
+
+    cells, plain = fine_tuning, Lab(lab.root / "plain")
+    with plain.kernel(NB_DURABLE_JOURNAL="off", OMP_NUM_THREADS=1) as kernel:
+        expected = [cell.stdout for cell in run_all(kernel, cells)]
+
+    lab.save(cells)
+    with lab.kernel(OMP_NUM_THREADS=1) as kernel:
+        kernel.run_all(cells[:-3])
+        assert "epoch 3" in kernel.collect(kernel.send(cells[-3], cell_id(cells, len(cells) - 3)), "epoch 3").stdout
+
+    with lab.kernel(OMP_NUM_THREADS=1) as kernel:
+        tokenise, train, *_ = resumed = run_all(kernel, cells)
+    assert "replayed from" in tokenise.said
+    assert "the loop went on after" in train.said
+    assert [cell.stdout for cell in resumed] == expected
+    assert filecmp.cmp(lab.work / WEIGHTS, plain.work / WEIGHTS, shallow=False)
+
+    with lab.kernel(OMP_NUM_THREADS=1) as kernel:
+        assert [cell.said for cell in run_all(kernel, cells) if "replayed from" not in cell.said] == []
+        lab.save(cells := [cell.replace("learning_rate = 2e-4", "learning_rate = 2e-5") for cell in cells])
+        tokenise, train, _, evaluate = run_all(kernel, cells)
+    assert "replayed from" in tokenise.said
+    assert "`learning_rate` changed" in train.said
+    assert f"{WEIGHTS} changed" in evaluate.said
+    assert evaluate.stdout != expected[-1]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
