@@ -110,7 +110,7 @@ def by_attributes(cls: Any, *, ignore: frozenset[str] = frozenset()) -> Callable
     tables = _tables_of(cls) if has_dict and base is object else []
 
     def describe(obj: Any) -> Shape:
-        attributes = object.__getattribute__(obj, "__dict__") if has_dict else None
+        attributes: Any = object.__getattribute__(obj, "__dict__") if has_dict else None
         for owner, table in tables:
             if attributes is vars(owner).get(table):
                 return Shape(make_instance, (cls, base), fill_shared, (owner, table, *flatten(attributes.items())))
