@@ -110,9 +110,9 @@ def by_attributes(cls: Any, *, ignore: frozenset[str] = frozenset()) -> Callable
     tables = _tables_of(cls) if has_dict and base is object else []
 
     def describe(obj: Any) -> Shape:
-        attributes: Any = object.__getattribute__(obj, "__dict__") if has_dict else None
+        attributes = object.__getattribute__(obj, "__dict__") if has_dict else None
         for owner, table in tables:
-            if attributes is vars(owner).get(table):
+            if attributes is vars(owner).get(table) and attributes is not None:
                 return Shape(make_instance, (cls, base), fill_shared, (owner, table, *flatten(attributes.items())))
         if copied and attributes is not None:
             attributes = {name: value for name, value in attributes.items() if name not in ignore}
