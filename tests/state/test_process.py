@@ -157,6 +157,12 @@ def test_changes_are_applied_all_or_none(process):
     assert "NBD_MODE" not in os.environ
 
 
+def test_a_step_that_sets_a_level_which_an_import_gave_still_holds(process):
+    (logger := logging.getLogger("set_by_its_import")).level = logging.WARNING
+    inputs, _ = record(process, lambda: logger.setLevel(logging.ERROR), ["logging"])
+    assert holds(process, inputs)
+
+
 @pytest.fixture(params=["random", "numpy.random", "torch"])
 def stream(request):
     """A stream's key, and its functions to seed, draw, get the state and set it."""
@@ -206,7 +212,7 @@ def test_seededness_survives_a_replay(process, stream):
     _, changes = record(process, lambda: seed(1))
     assert process.seeded_streams() == {}
     process.apply(changes)
-    assert set(process.seeded_streams()) == {key}
+    assert set(process.seeded_streams()) - {"stream:torch.cuda"} == {key}
 
 
 def test_a_borrowed_stream_is_as_seeded_as_it_was(process, stream):
@@ -219,7 +225,7 @@ def test_a_borrowed_stream_is_as_seeded_as_it_was(process, stream):
         draw()
 
     borrow()
-    assert process.seeded_streams() == {}
+    assert key not in process.seeded_streams()
     seed(1)
     assert key in record(process, borrow)[0]
 

@@ -113,7 +113,7 @@ class Driver:
             visit.permit()
             visit.begin()
         if "loop" in visit.cell.python:
-            turn_inside_out(nodes)
+            turn_inside_out(nodes, self._runtime.namespace)
         self._registries = configuration.Registries(self._shell)
         for failures in range(visit.options.retries + 1):
             if failures:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import html
 import re
 import sys
 from collections import deque
@@ -114,4 +115,12 @@ def _still(data: dict[str, Any]) -> dict[str, Any]:
     widget = registry.get(data[_WIDGET].get("model_id"))
     if widget is None:  # it was closed, which takes it off the screen
         return {"text/plain": ""}
-    return {**{mime: part for mime, part in data.items() if mime != _WIDGET}, "text/plain": repr(widget)}
+    return {**{mime: part for mime, part in data.items() if mime != _WIDGET}, "text/plain": _text_of(widget)}
+
+
+def _text_of(widget: Any) -> str:
+    try:
+        return repr(widget)
+    except Exception:  # tqdm's box asks its bar, which may have been collected. Its labels still say where it ended.
+        labels = (getattr(child, "value", None) for child in getattr(widget, "children", ()))
+        return " ".join(html.unescape(" ".join(label.split())) for label in labels if type(label) is str)

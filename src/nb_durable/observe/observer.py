@@ -10,9 +10,10 @@ from typing import Any
 from nb_durable.observe import commands, environment, file_hooks, inputs, libraries, network, sql
 from nb_durable.observe.events import DECLARED, Events
 from nb_durable.observe.file_log import CallLog
-from nb_durable.observe.patches import Patches, names_in, quiet
+from nb_durable.observe.patches import Patches, quiet
 from nb_durable.observe.watch import Watch
 from nb_durable.observe.workers import open_report
+from nb_durable.state.library import attributes_of
 
 
 class Observer:
@@ -25,7 +26,7 @@ class Observer:
     def __init__(self, namespace: dict[str, Any], *, ignore: Collection[Path]) -> None:
         events = self._events = Events(namespace, ignore)
         self._patches = Patches(
-            events.active, lambda: [namespace, *(names_in(module) for _, module in events.places.local_modules())]
+            events.active, lambda: [namespace, *(attributes_of(module) for _, module in events.places.local_modules())]
         )
         with quiet():
             for hooks in (file_hooks, environment, commands, network, sql, libraries):

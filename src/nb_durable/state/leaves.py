@@ -76,6 +76,9 @@ class Produced(Leaf):
     def parts(self) -> Iterable[Any]:
         return [self.produce()]
 
+    def send(self, write: Callable[[bytes], object]) -> None:
+        """As for `Data.into`, there is nothing to undo."""
+
     def read(self) -> Any:
         return self.produce()
 

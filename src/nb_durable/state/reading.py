@@ -66,7 +66,7 @@ class Reading:
     @property
     def modules(self) -> list[str]:
         """The source files of the local modules that it reaches."""
-        return sorted(filter(None, (scope.get("__file__") for scope in self._reach.local.reached.values())))
+        return sorted(str(file) for scope in self._reach.local.reached.values() if (file := scope.get("__file__")))
 
     def token(self, key: str) -> str | None:
         """Any state input as it stands before the body. None for a key of another layer."""

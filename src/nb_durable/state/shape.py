@@ -24,7 +24,20 @@ class Shape:
     restored in place for as long as its `args` stay the same.
     """
 
-    __slots__ = ("args", "code", "fill", "frozen", "holds", "key", "lacks", "lasting", "make", "state", "value")
+    __slots__ = (
+        "args",
+        "code",
+        "fill",
+        "frozen",
+        "hints",
+        "holds",
+        "key",
+        "lacks",
+        "lasting",
+        "make",
+        "state",
+        "value",
+    )
 
     def __init__(
         self,
@@ -40,8 +53,11 @@ class Shape:
         lasting: bool = False,
         code: Code | None = None,
         lacks: Mapping[str, str] | None = None,
+        hints: Sequence[Any] = (),
     ) -> None:
         self.make, self.args, self.fill, self.state = make, args, fill, state
+        # More arguments for `make`, which are saved but never compared.
+        self.hints = hints
         # What the object means, where that is less than how it is laid out. The fingerprint then covers this alone.
         self.key = key
         # The object itself holds one reference to each of its parts.

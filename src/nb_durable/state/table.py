@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import IO, Any, Protocol
 
 from nb_durable.state import atoms
@@ -84,7 +85,7 @@ class Table:
         self.source: Source = source
         self.memo = memo
         # Once this is a list, writes to buffers are only prepared, and put here.
-        self.deferred: list[Callable[[], None]] | None = None
+        self.deferred: list[Callable[[], Any]] | None = None
         if memo and memo.frozen:
             memo.frozen = {row[1]: memo.frozen[row[1]] for row in self.rows if row and row[1] in memo.frozen}
         self._held: dict[int, bytes] = {}
@@ -136,6 +137,14 @@ class Stored:
             write()
         else:
             table.deferred.append(write)
+
+    def send(self, write: Callable[[bytes], object]) -> None:
+        """As `into`, for memory that is not this process's to address, such as a GPU's."""
+        action = partial(write, self.read())
+        if self._table.deferred is None:
+            action()
+        else:
+            self._table.deferred.append(action)
 
     def frozen(self, build: Callable[[Stored], Any]) -> Any:
         """What `build` makes of it, which can never change, and so may be what an earlier restore made."""

@@ -224,7 +224,7 @@ class Walk:
             if self.saving:
                 node.row = (None, None, (), ())
                 return
-        args, state = shape.args, shape.state
+        args, state = (*shape.args, *shape.hints) if self.saving and shape.hints else shape.args, shape.state
         encoded: tuple[Any, Any]
         if len(state) >= MANY:
             encoded = self._encode(args, node), self._encode_many(state, node)

@@ -23,7 +23,7 @@ from nb_durable.engine.calls.reach import CONSTANT, Found, assigns, own_fields
 from nb_durable.engine.frame import Frame
 from nb_durable.engine.nature import CODE, generator_accessors, is_data, is_tool
 from nb_durable.errors import DurableError, DurableStop, Refusal
-from nb_durable.state.library import is_local
+from nb_durable.state.library import attributes_of, is_a, is_local
 
 _LARGE = 0.0002  # seconds for one look
 _SHARE, _ALLOWANCE, _FIRST_LOOKS = 0.02, 0.5, 3
@@ -182,9 +182,10 @@ def set_streams(looked: dict[str, Held], states: dict[str, object]) -> None:
 def _kind(value: Any) -> Kind:
     if type(value) in CONSTANT:
         return Kind.FIXED
-    if isinstance(value, CODE):
-        home = value.__name__ if isinstance(value, types.ModuleType) else getattr(value, "__module__", None)
-        if (owner := getattr(value, "__self__", None)) is not None and is_data(type(owner)):  # such as `results.append`
+    if is_a(value, CODE):
+        home = attributes_of(value).get("__name__") or getattr(value, "__module__", None)
+        is_bound = is_a(value, types.MethodType | types.BuiltinMethodType)
+        if is_bound and (owner := value.__self__) is not None and is_data(type(owner)):  # such as `results.append`
             return Kind.DATA
         return Kind.THING if home == "__main__" or is_local(home) else Kind.FIXED
     return Kind.STREAM if generator_accessors(type(value)) else Kind.DATA if is_data(type(value)) else Kind.THING

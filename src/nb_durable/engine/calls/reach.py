@@ -60,7 +60,7 @@ class Reach:
         elif kind is property:
             for part in filter(None, (value.fget, value.fset)):
                 self.add(name, part, method=method)
-        elif isinstance(value, type) and value.__module__ == "__main__" and _is_plain(value):
+        elif issubclass(kind, type) and value.__module__ == "__main__" and _is_plain(value):
             if self._is_new(name, value):
                 self._class(value)
         elif depth < _DEEPEST and (_holds_apart(value) if kind in _CONTAINERS else _is_plain(kind)):

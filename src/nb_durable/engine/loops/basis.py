@@ -56,5 +56,5 @@ def bases(visit: Visit) -> list[Basis]:
     """One for each loop that the code shows, and last the whole cell, for those that it does not."""
     python = visit.cell.python
     recordings = [visit.attempt.archive.recording(each["blob"]) for each in visit.step.checkpoints.values()]
-    found = prefixes(python) if "loop" in python else ()
+    found = prefixes(python, visit.runtime.namespace) if "loop" in python else ()
     return [Basis(visit, prefix, recordings) for prefix in (*found, Prefix(range(0), python, python))]

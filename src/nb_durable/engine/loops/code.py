@@ -5,10 +5,11 @@ from __future__ import annotations
 import ast
 import dis
 import functools
+import sys
 from bisect import bisect
 from collections.abc import Iterable, Iterator
 from types import CodeType, FrameType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 Span = tuple[tuple[int, int], tuple[int, int]]  # the line and column of a start and of an end
 
@@ -23,10 +24,10 @@ class Prefix(NamedTuple):
     sources: frozenset[str] | None = None  # the variables that the items come from, if that is known
 
 
-def prefixes(python: str) -> Iterator[Prefix]:
+def prefixes(python: str, namespace: dict[str, Any]) -> Iterator[Prefix]:
     """The length of a range is left out, with constants that serve only it, so that a longer range goes on."""
     tree = ast.parse(python)
-    turn_inside_out(tree.body)
+    turn_inside_out(tree.body, namespace)
     counted: set[int] = set()
     for index, statement in enumerate(tree.body):
         loops = [node for node in ast.walk(statement) if isinstance(node, ast.For) and _loop_call(node.iter)]
@@ -55,24 +56,39 @@ def prefixes(python: str) -> Iterator[Prefix]:
         )
 
 
-def turn_inside_out(statements: Iterable[ast.stmt]) -> None:
+def turn_inside_out(statements: Iterable[ast.stmt], namespace: dict[str, Any]) -> None:
     """Make `enumerate(durable.loop(x))` into `durable.loop(enumerate(x))`, and so for `zip`: they must skip too."""
-    for statement in statements:
-        for node in ast.walk(statement):
-            if isinstance(node, ast.For):
-                node.iter = _loop_outermost(node.iter)
+    nodes = [node for statement in statements for node in ast.walk(statement)]
+    spellings = _spellings(nodes, namespace)
+    for node in nodes:
+        if isinstance(node, ast.For):
+            node.iter = _loop_outermost(node.iter, spellings)
 
 
-def _loop_outermost(node: ast.expr) -> ast.expr:
+def _spellings(nodes: list[ast.AST], namespace: dict[str, Any]) -> set[str]:
+    """How a cell can name `durable.loop`, through what is bound already and what it imports itself."""
+    ours = sys.modules["nb_durable"]
+    found = {f"{name}.loop" for name, value in list(namespace.items()) if value is ours}
+    found |= {"loop"} if namespace.get("loop") is ours.loop else set()
+    for node in nodes:
+        match node:
+            case ast.Import(names):
+                found |= {f"{each.asname or each.name}.loop" for each in names if each.name == ours.__name__}
+            case ast.ImportFrom(ours.__name__, names):
+                found |= {each.asname or each.name for each in names if each.name == "loop"}
+    return found
+
+
+def _loop_outermost(node: ast.expr, spellings: set[str]) -> ast.expr:
     if not isinstance(node, ast.Call) or _callee(node) not in ("enumerate", "zip", "tqdm"):
         return node
-    node.args = [*map(_loop_outermost, node.args)]
+    node.args = [_loop_outermost(argument, spellings) for argument in node.args]
     if _callee(node) != "tqdm":
         for index, argument in enumerate(node.args):
             bar = _inner_call(argument, ("tqdm",), ())
             holder, place = (bar.args, 0) if bar else (node.args, index)
             match holder[place : place + 1]:
-                case [ast.Call(func=ast.Attribute(ast.Name("durable" | "nb_durable"), "loop"), args=[items]) as loop]:
+                case [ast.Call(func=callee, args=[items]) as loop] if ast.unparse(callee) in spellings:
                     holder[place], loop.args = items, [node]
                     return ast.copy_location(loop, node)
     return node

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import itertools
 import operator
 import sys
 import time
@@ -49,6 +50,8 @@ class loop(Generic[T]):
             frame.note("durable.loop makes no checkpoints in a plain cell: start the cell with `%%step`")
             return iter(self._iterable)
         caller, bar = sys._getframe(1), None
+        if caller.f_globals.get("__name__") == "tqdm.asyncio":  # tqdm.auto asks early, in case an `async for` follows
+            return itertools.chain(self)
         while caller.f_back and caller.f_globals.get("__name__", "").startswith("tqdm"):
             caller, bar = caller.f_back, caller.f_locals.get("self", caller)
         if caller.f_code.co_flags & inspect.CO_OPTIMIZED or not drives_a_for(caller, self._place, bar):

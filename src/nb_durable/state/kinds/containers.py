@@ -12,6 +12,7 @@ from typing import Any
 
 from nb_durable.state import atoms, kinds
 from nb_durable.state.chunks import identical
+from nb_durable.state.library import defines
 from nb_durable.state.records import RECORDS
 from nb_durable.state.shape import Describer, Shape, call
 
@@ -99,20 +100,20 @@ def fill_members(members: list[Any], *contents: Any) -> None:
             RECORDS[type(member)].fill(member, content)
 
 
-def _outline(obj: object, depth: int) -> object:
+def _outline(obj: Any, depth: int) -> object:
     """Enough of an object to sort it by, the same in any process. A tie can only cost a needless re-run."""
     kind = type(obj)
     if kinds.is_atom(kind):
         return obj
-    if isinstance(obj, type) or hasattr(kind, "__get__"):
+    if issubclass(kind, type) or defines(kind, "__get__"):
         return str(getattr(obj, "__qualname__", ""))
     if not depth:
         return kind.__qualname__
-    if isinstance(obj, set | frozenset):
+    if issubclass(kind, set | frozenset):
         return sorted(atoms.digest(_outline(each, depth - 1)) for each in obj)
-    if isinstance(obj, tuple | list):
+    if issubclass(kind, tuple | list):
         return [_outline(each, depth - 1) for each in obj[:32]]
-    if isinstance(obj, dict):
+    if issubclass(kind, dict):
         return [_outline(each, depth - 1) for each in flatten(dict.items(obj))[:64]]
     state = object.__getstate__(obj)
     return kind.__qualname__, _outline(state, depth - 1 + isinstance(state, tuple)), getattr(kind, "__module__", "")
