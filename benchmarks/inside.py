@@ -19,7 +19,7 @@ seconds, cpu = time.perf_counter() - began, time.process_time() - cpu
 attempt = {attempt}"""
 
 _SEND = """
-from nb_durable.engine.frame import Present
+from nb_durable.inside.context import Present
 @durable.write
 def send(n):
     return "sent"

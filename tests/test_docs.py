@@ -12,9 +12,9 @@ from support.lab import LOAD, Lab, cell_id
 
 import nb_durable
 from nb_durable.errors import Problem
-from nb_durable.kernel import header
-from nb_durable.kernel.commands import COMMANDS
-from nb_durable.kernel.sources import Sources, code_cells, source_of
+from nb_durable.kernel.commands.actions import COMMANDS
+from nb_durable.kernel.notebook import header
+from nb_durable.kernel.notebook.sources import Sources, code_cells, source_of
 
 ROOT = Path(__file__).parents[1]
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]

@@ -6,13 +6,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from nb_durable.engine.api import sandboxed, track
-    from nb_durable.engine.calls.mapping import map
-    from nb_durable.engine.calls.step import step
-    from nb_durable.engine.loops.loop import loop
-    from nb_durable.engine.spend import budget, spend
-    from nb_durable.engine.writes import marker, write, write_key, write_started
     from nb_durable.errors import DurableError, DurableStop
+    from nb_durable.inside.api import sandboxed, track
+    from nb_durable.inside.calls.decorator import step
+    from nb_durable.inside.calls.mapping import map
+    from nb_durable.inside.checkpoints.loop import loop
+    from nb_durable.inside.spend import budget, spend
+    from nb_durable.inside.writes import marker, write, write_key, write_started
 
 __version__ = "0.1.0"
 __all__ = [
@@ -32,12 +32,12 @@ __all__ = [
 ]
 # Loaded on first use, so that the command line and the papermill engine start fast.
 _HOMES = {
-    "engine.api": ("sandboxed", "track"),
-    "engine.calls.step": ("step",),
-    "engine.loops.loop": ("loop",),
-    "engine.calls.mapping": ("map",),
-    "engine.spend": ("budget", "spend"),
-    "engine.writes": ("marker", "write", "write_key", "write_started"),
+    "inside.api": ("sandboxed", "track"),
+    "inside.calls.decorator": ("step",),
+    "inside.checkpoints.loop": ("loop",),
+    "inside.calls.mapping": ("map",),
+    "inside.spend": ("budget", "spend"),
+    "inside.writes": ("marker", "write", "write_key", "write_started"),
     "errors": ("DurableError", "DurableStop"),
 }
 

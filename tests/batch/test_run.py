@@ -9,7 +9,7 @@ import pexpect
 from support.commands import HOLD, command, finish, refusal, result, save, start, statuses, until
 from support.decoding import decode
 
-from nb_durable.engine.archive import inspect
+from nb_durable.runs.archive import inspect
 
 TOKEN = "hunter2-hunter2"
 PIPELINE = """

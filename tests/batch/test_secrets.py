@@ -3,7 +3,7 @@ import json
 from support.commands import command, refusal, result, save
 from support.decoding import decode
 
-from nb_durable.engine import joining
+from nb_durable.joining import choice as joining
 
 TOKEN = "first-7f3a9c1e5b2d4f60"
 LEAKS = {

@@ -3,7 +3,7 @@ import sys
 
 from support.lab import DIED, LOAD, split
 
-from nb_durable.engine.archive import history
+from nb_durable.runs.archive import history
 
 FORMS = """
 import asyncio, dataclasses, functools, random, threading, time, httpx, tenacity
@@ -197,7 +197,7 @@ def pick(n):
     return float(table.rows[n % 10])
 def poke(value):
     table.rows[3] = value
-from nb_durable.engine.calls import held
+from nb_durable.inside.calls import argument_cache as held
 held._ALLOWANCE = held._SHARE = 0
 looks, real = [], vars(held).setdefault('real', held.Holder._now)
 held.Holder._now = lambda self, it: (looks.append(it.name), real(self, it))[1]

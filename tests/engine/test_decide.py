@@ -2,10 +2,10 @@ from dataclasses import dataclass, field
 
 import pytest
 
-from nb_durable.engine.cells import Options
-from nb_durable.engine.decide import decide
-from nb_durable.engine.recording import Recording
-from nb_durable.engine.run import Answer, Keep, Status, Step
+from nb_durable.analysis.cells import Options
+from nb_durable.runs.model import Keep, Status, Step, StepResult
+from nb_durable.runs.recording import Recording
+from nb_durable.validity.verdict import decide
 
 
 @dataclass
@@ -19,16 +19,16 @@ class World:
     machine = "here"
     workspace = "/work"
 
-    def recording(self, answer):
+    def recording(self, result):
         return self.facts
 
-    def changed(self, answer):
+    def changed(self, result):
         return list(self.different)
 
-    def rewritten(self, answer, paths):
+    def rewritten(self, result, paths):
         return False
 
-    def lost(self, answer):
+    def lost(self, result):
         return self.missing
 
     def needed(self, names):
@@ -37,7 +37,7 @@ class World:
 
 def settled(outcome=Status.COMPLETED, owes=False, **facts):
     step = Step("a", "a", "", **facts)
-    step.answers.append(Answer(2, step, "code", outcome, "blob", 0, 10, 1, 1, owes=owes))
+    step.results.append(StepResult(2, step, "code", outcome, "blob", 0, 10, 1, 1, owes=owes))
     return step
 
 

@@ -1,7 +1,7 @@
 import pytest
 
-from nb_durable.engine.history import ANSWERS_PER_STEP, fold
 from nb_durable.errors import DurableError
+from nb_durable.runs.history import ANSWERS_PER_STEP, fold
 
 CREATED, ATTEMPT = {"type": "created", "at": 0}, {"type": "attempt", "at": 1}
 

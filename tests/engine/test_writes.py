@@ -13,7 +13,7 @@ def send(text):
 async def send_async(text):
     await asyncio.sleep(0)
     witness.ran(text.split(" at ")[0])
-from nb_durable.engine.writes import sending
+from nb_durable.inside.writes import sending
 sending._GRACE = 0.3
 """
 

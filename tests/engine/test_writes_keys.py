@@ -17,7 +17,7 @@ import polars as pl
 import pydantic
 import pytest
 
-from nb_durable.engine.writes import keys
+from nb_durable.inside.writes import keys
 
 
 @dataclasses.dataclass

@@ -8,7 +8,7 @@ from support.decoding import decode
 from support.kills import kill_repeatedly
 from support.lab import LOAD
 
-from nb_durable.engine.run import PLAIN
+from nb_durable.runs.model import PLAIN
 
 WORK = "%%step work\nimport os\nwitness.ran('work'); x = os.urandom(300_000)"
 
@@ -101,8 +101,8 @@ def test_the_space_of_superseded_records_is_given_back(lab):
 
 def test_endless_output_and_deep_nesting_cost_neither_the_kernel_nor_the_other_values(lab):
     notebook = """
-import nb_durable.kernel.transcript
-nb_durable.kernel.transcript.LIMIT = 1 << 20
+import nb_durable.kernel.outputs.transcript
+nb_durable.kernel.outputs.transcript.LIMIT = 1 << 20
 ---
 %%step flood
 witness.ran("flood")

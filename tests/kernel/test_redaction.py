@@ -1,4 +1,4 @@
-from nb_durable.kernel.redaction import redact_bundle, redact_streams
+from nb_durable.kernel.outputs.redaction import redact_bundle, redact_streams
 
 TOKEN = "ghp_" + "a1B2" * 9
 

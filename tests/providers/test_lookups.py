@@ -2,8 +2,8 @@ import time
 
 import pytest
 
-from nb_durable.engine.writes import declare
 from nb_durable.errors import DurableError
+from nb_durable.inside.writes import declare
 from nb_durable.providers import ServiceError, github, linear
 
 WRITES = [

@@ -4,11 +4,11 @@ from collections import UserString
 
 import pytest
 
-from nb_durable.engine import credentials
-from nb_durable.engine.joining import parameters_label
-from nb_durable.engine.recording import Recording
-from nb_durable.engine.writes import keys
+from nb_durable.inside.writes import keys
+from nb_durable.joining.choice import parameters_label
+from nb_durable.runs.recording import Recording
 from nb_durable.secrets.keyring import Keyring
+from nb_durable.session import credentials
 from nb_durable.state import Scope, Unrestorable, atoms
 
 TOKEN = "first-7f3a9c1e5b2d4f60"

@@ -7,7 +7,7 @@ from contextlib import suppress
 import pytest
 from IPython.core.inputtransformer2 import TransformerManager
 
-from nb_durable.state.code import analyse, analyse_function
+from nb_durable.analysis import analyse, analyse_function
 
 transform = TransformerManager().transform_cell
 AMBIENT = {*dir(builtins), "get_ipython"}

@@ -16,9 +16,9 @@ import zmq
 from jupyter_client.kernelspec import KernelSpec
 from jupyter_client.manager import KernelManager
 
-from nb_durable.engine.archive import inspect
-from nb_durable.engine.plan import make_plan
 from nb_durable.journal import Store
+from nb_durable.plan.planner import make_plan
+from nb_durable.runs.archive import inspect
 from nb_durable.settings import Settings
 
 LOAD = "import witness, nb_durable as durable\n%load_ext nb_durable"

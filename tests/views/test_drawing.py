@@ -7,16 +7,16 @@ import pytest
 from bs4 import BeautifulSoup
 from markdown_it import MarkdownIt
 
-from nb_durable.engine.decide import Mark
-from nb_durable.engine.joining import Summary
-from nb_durable.engine.plan import Plan, Row, WriteRow
-from nb_durable.engine.run import Status
-from nb_durable.views import wording
-from nb_durable.views.graph import as_svg
-from nb_durable.views.html import as_html, runs_as_html
-from nb_durable.views.markdown import as_markdown
-from nb_durable.views.mermaid import as_mermaid
-from nb_durable.views.text import as_text, runs_as_text
+from nb_durable.joining.choice import Summary
+from nb_durable.plan.planner import Plan, Row, WriteRow
+from nb_durable.plan.views import wording
+from nb_durable.plan.views.graph import as_svg
+from nb_durable.plan.views.html import as_html, runs_as_html
+from nb_durable.plan.views.markdown import as_markdown
+from nb_durable.plan.views.mermaid import as_mermaid
+from nb_durable.plan.views.text import as_text, runs_as_text
+from nb_durable.runs.model import Status
+from nb_durable.validity.verdict import Mark
 
 MARKUP = '"]<img src=x>|[a](b) @team $x$ \x1b[2J\n# next'
 
@@ -89,7 +89,7 @@ def test_the_picture_leaves_out_arrows_that_others_imply():
 
 def test_the_command_lines_views_import_no_ipython():
     code = (
-        "import sys, nb_durable.views.text, nb_durable.views.markdown, nb_durable.views.mermaid,"
+        "import sys, nb_durable.plan.views.text, nb_durable.plan.views.markdown, nb_durable.plan.views.mermaid,"
         "nb_durable.kernel.autoload; sys.exit(bool({'IPython', 'ipywidgets'} & set(sys.modules)))"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

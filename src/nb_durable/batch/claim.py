@@ -9,14 +9,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nb_durable.batch.files import Notebook
-from nb_durable.engine import injection, joining, runner
-from nb_durable.engine.archive import Archive, inspect
-from nb_durable.engine.attempt import Scribe
-from nb_durable.engine.run import Record, Run, Status
-from nb_durable.engine.source import store_source
 from nb_durable.errors import DurableError, DurableStop, Problem
+from nb_durable.joining import choice as joining
 from nb_durable.journal import NoRoom, RunRef, Store
 from nb_durable.redact import redact_parameters
+from nb_durable.runs import injection, runner
+from nb_durable.runs.archive import Archive, inspect
+from nb_durable.runs.attempt import RunWriter
+from nb_durable.runs.model import Record, Run, Status
+from nb_durable.runs.source import store_source
 from nb_durable.settings import Settings
 
 Objection = Callable[[DurableError], None]  # raises it, or warns under --force
@@ -81,16 +82,16 @@ class Claim:
                 source = store_source(journal, launch.notebook)
             except NoRoom as error:
                 raise DurableStop(Problem.UNWRITABLE, f"{error}. Free some space, and run it again.") from None
-            Scribe(archive, self._store).record("queued", source=source, runner=self._runner, **launch.queued())
+            RunWriter(archive, self._store).record("queued", source=source, runner=self._runner, **launch.queued())
 
     def requeue(self) -> object:
         """After a kernel has died. Returns what is settled, which a step that merely runs again leaves equal."""
         archive = self._own()
         with closing(archive.reader):
-            Scribe(archive, self._store).record("queued", runner=self._runner, **self._launch.queued())
+            RunWriter(archive, self._store).record("queued", runner=self._runner, **self._launch.queued())
             return {
                 key: (
-                    bool(step.answers),
+                    bool(step.results),
                     {loop: checkpoint["done"] for loop, checkpoint in step.checkpoints.items()},
                     sum(1 for write in step.writes.values() if write.receipt),
                     sum(1 for _ in archive.reader.entries(step.log)),
@@ -100,7 +101,7 @@ class Claim:
 
     def end(self, status: Status, error: Record | None) -> None:
         if self.ref.last()["type"] != "ended":  # the kernel may have got that far, and died before it could say so
-            Scribe(self._own(), self._store).end(status, error)
+            RunWriter(self._own(), self._store).end(status, error)
 
     def _own(self) -> Archive:
         return joining.own(self.ref, self.ticket)

@@ -19,13 +19,13 @@ from nb_durable.batch import claim, kernels, outcome
 from nb_durable.batch.claim import Claim, Launch
 from nb_durable.batch.stopper import GRACE, Stopper
 from nb_durable.batch.supervisor import Supervisor
-from nb_durable.engine import injection
-from nb_durable.engine.events import run_event
-from nb_durable.engine.run import Record, Status
 from nb_durable.errors import DurableError, Refusal
 from nb_durable.journal import Store
-from nb_durable.kernel import identity
+from nb_durable.kernel.notebook import identity
 from nb_durable.redact import remember_parameters
+from nb_durable.runs import injection
+from nb_durable.runs.events import run_event
+from nb_durable.runs.model import Record, Status
 from nb_durable.secrets.known import Secret, known
 from nb_durable.settings import load_settings
 
@@ -64,8 +64,8 @@ class DurableClient(Supervisor):
         return Launch(settings, workspace, name, cwd, self.kernel_name or kernels.name_in(self.nb), self.nb)
 
     def _unnamed(self, cwd: Path) -> str:
-        from nb_durable.kernel.notebook import stand_in
-        from nb_durable.kernel.sources import Sources
+        from nb_durable.kernel.notebook.sources import Sources
+        from nb_durable.kernel.notebook.state import stand_in
 
         if stem := self.resources.get("metadata", {}).get("name"):  # nbconvert's way to say it
             return identity.named(f"{stem.removesuffix('.ipynb')}.ipynb", cwd)

@@ -15,11 +15,11 @@ from nb_durable.batch.claim import Claim, Launch
 from nb_durable.batch.options import Options
 from nb_durable.batch.terminal import put, put_json, text_of, without_colours
 from nb_durable.batch.watcher import Watcher
-from nb_durable.engine import injection
-from nb_durable.engine.archive import inspect
-from nb_durable.engine.run import Record
-from nb_durable.kernel.redaction import redact_bundle, redact_streams
+from nb_durable.kernel.outputs.redaction import redact_bundle, redact_streams
 from nb_durable.redact import redact, redact_data, redact_output
+from nb_durable.runs import injection
+from nb_durable.runs.archive import inspect
+from nb_durable.runs.model import Record
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -46,7 +46,7 @@ class Console(Watcher):
             self.note(f"Started run {claim.ref.id[:8]} of {launch.name}")
         else:
             from nb_durable.batch.plans import forecast
-            from nb_durable.views.text import as_text
+            from nb_durable.plan.views.text import as_text
 
             with inspect(claim.ref) as archive:
                 self.note(as_text(forecast(archive, launch.notebook, resuming=True)))

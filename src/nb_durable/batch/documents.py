@@ -7,15 +7,15 @@ from typing import Any, NotRequired
 from typing_extensions import TypedDict  # pydantic cannot read typing's own before Python 3.12
 
 from nb_durable.batch.terminal import text_of
-from nb_durable.engine.archive import Archive, inspect
-from nb_durable.engine.events import timestamp
-from nb_durable.engine.forecast import Sight
-from nb_durable.engine.joining import status_of
-from nb_durable.engine.plan import Plan, Row, make_plan
-from nb_durable.engine.run import Run, Status
 from nb_durable.errors import Refusal
+from nb_durable.joining.choice import status_of
 from nb_durable.journal import RunRef
+from nb_durable.plan.forecast import Sight
+from nb_durable.plan.planner import Plan, Row, make_plan
 from nb_durable.redact import redact, redact_data
+from nb_durable.runs.archive import Archive, inspect
+from nb_durable.runs.events import timestamp
+from nb_durable.runs.model import Run, Status
 
 
 class Error(TypedDict):
@@ -156,8 +156,8 @@ def _time(seconds: float | None) -> str | None:
 
 def _step(archive: Archive, row: Row) -> StepDocument:
     step, output = archive.run.steps.get(row.key), None
-    if step and step.answers and step.answers[-1].finished == row.finished:
-        shown = archive.outputs(archive.recording(step.answers[-1].blob))
+    if step and step.results and step.results[-1].finished == row.finished:
+        shown = archive.outputs(archive.recording(step.results[-1].blob))
         output = redact("".join(text_of(each["type"], each["content"]) for each in shown))
     document = StepDocument(
         name=row.name,

@@ -21,10 +21,10 @@ from nb_durable.batch.console import Console
 from nb_durable.batch.options import Options
 from nb_durable.batch.stopper import RunStopped
 from nb_durable.batch.terminal import Exit, put
-from nb_durable.engine import joining
-from nb_durable.engine.archive import inspect
 from nb_durable.errors import DurableError, Refusal, bad_input
+from nb_durable.joining import choice as joining
 from nb_durable.journal import Store
+from nb_durable.runs.archive import inspect
 from nb_durable.settings import load_settings
 
 _LAST_WORDS = 2000  # bytes of a dead kernel's stderr

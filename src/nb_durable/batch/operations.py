@@ -8,16 +8,17 @@ from pathlib import Path
 from nb_durable.batch import documents, files, stopping
 from nb_durable.batch.plans import forecast
 from nb_durable.batch.terminal import put, put_json
-from nb_durable.engine import joining, pruning
-from nb_durable.engine.archive import inspect
-from nb_durable.engine.run import Status
-from nb_durable.engine.units import size
 from nb_durable.errors import DurableError, Problem, Refusal, bad_input
+from nb_durable.joining import choice as joining
+from nb_durable.joining import pruning
 from nb_durable.journal import RunRef, Store
+from nb_durable.plan.views.mermaid import as_mermaid
+from nb_durable.plan.views.text import as_text, one_line, runs_as_text
 from nb_durable.redact import redact_data
+from nb_durable.runs.archive import inspect
+from nb_durable.runs.model import Status
 from nb_durable.settings import load_settings
-from nb_durable.views.mermaid import as_mermaid
-from nb_durable.views.text import as_text, one_line, runs_as_text
+from nb_durable.units import size
 
 
 def store() -> Store:
@@ -120,7 +121,7 @@ def import_(file: Path, *, as_json: bool) -> None:
 
 
 def adopt(prefix: str, notebook: str, *, as_json: bool) -> None:
-    from nb_durable.kernel.identity import named
+    from nb_durable.kernel.notebook.identity import named
 
     path = Path(name := named(notebook, Path.cwd()))
     if path.is_absolute() and not path.is_file():

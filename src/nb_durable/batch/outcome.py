@@ -7,9 +7,9 @@ import asyncio
 from nbclient.exceptions import CellExecutionError, DeadKernelError
 
 from nb_durable.batch.stopper import RunStopped, RunTimedOut
-from nb_durable.engine.run import Record, Status
 from nb_durable.errors import DurableError, Problem, Refusal
 from nb_durable.redact import redact, redact_data
+from nb_durable.runs.model import Record, Status
 
 _LONGEST = 2000
 

@@ -10,8 +10,8 @@ from contextlib import suppress
 from typing import Any
 
 from nb_durable.batch.files import Notebook
-from nb_durable.engine.injection import INJECTED, tagged, text_of, with_values
 from nb_durable.errors import bad_input
+from nb_durable.runs.injection import INJECTED, tagged, text_of, with_values
 from nb_durable.secrets.recognise import REDACTED
 
 

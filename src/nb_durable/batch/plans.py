@@ -6,9 +6,9 @@ from contextlib import chdir, nullcontext
 from pathlib import Path
 
 from nb_durable.batch.files import Notebook
-from nb_durable.engine.archive import Archive
-from nb_durable.engine.plan import Plan, make_plan
-from nb_durable.engine.run import Status
+from nb_durable.plan.planner import Plan, make_plan
+from nb_durable.runs.archive import Archive
+from nb_durable.runs.model import Status
 
 
 def folder_of(archive: Archive) -> Path:
@@ -23,7 +23,7 @@ def forecast(archive: Archive, notebook: Notebook | None = None, *, resuming: bo
     """
     if archive.run.status is Status.COMPLETED:
         return make_plan(archive)
-    from nb_durable.kernel.sources import Sources
+    from nb_durable.kernel.notebook.sources import Sources
 
     notebook, folder = notebook or archive.source(), folder_of(archive)
     with chdir(folder) if folder.is_dir() else nullcontext():

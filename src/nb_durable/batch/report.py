@@ -15,14 +15,14 @@ from nb_durable.batch.options import Options
 from nb_durable.batch.plans import forecast
 from nb_durable.batch.stopper import RunStopped, RunTimedOut
 from nb_durable.batch.terminal import Exit, exit_for, put, put_json, without_colours
-from nb_durable.engine import injection
-from nb_durable.engine.archive import inspect
-from nb_durable.engine.plan import Plan
 from nb_durable.errors import Problem, Refusal
 from nb_durable.journal import Store
+from nb_durable.plan.planner import Plan
+from nb_durable.plan.views import markdown, mermaid, text
 from nb_durable.redact import redact, redact_parameters
+from nb_durable.runs import injection
+from nb_durable.runs.archive import inspect
 from nb_durable.settings import load_settings
-from nb_durable.views import markdown, mermaid, text
 
 
 def conclude(client: DurableClient, options: Options, error: BaseException | None) -> None:

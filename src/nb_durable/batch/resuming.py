@@ -17,19 +17,19 @@ from nb_durable.batch import kernels, parameters
 from nb_durable.batch.claim import Launch, label_of
 from nb_durable.batch.files import Notebook, as_current, read_notebook
 from nb_durable.batch.plans import folder_of
-from nb_durable.engine import injection, runner
-from nb_durable.engine.archive import Archive
-from nb_durable.engine.decide import kind_of, name_changes, shorten
-from nb_durable.engine.joining import parameters_label
-from nb_durable.engine.plan import Plan
-from nb_durable.engine.run import Status
-from nb_durable.engine.source import STAND_IN
 from nb_durable.errors import DurableError, Problem, bad_input
-from nb_durable.kernel.notebook import PARAMETERS
-from nb_durable.kernel.sources import Sources, code_cells, source_of, tags_of
+from nb_durable.joining.choice import parameters_label
+from nb_durable.kernel.notebook.sources import Sources, code_cells, source_of, tags_of
+from nb_durable.kernel.notebook.state import PARAMETERS
+from nb_durable.plan.planner import Plan
 from nb_durable.redact import redact_data, redact_parameters
+from nb_durable.runs import injection, runner
+from nb_durable.runs.archive import Archive
+from nb_durable.runs.model import Status
+from nb_durable.runs.source import STAND_IN
 from nb_durable.secrets.recognise import REDACTED
 from nb_durable.settings import load_settings
+from nb_durable.validity.verdict import kind_of, name_changes, shorten
 
 _FILE_KINDS = ("file", "folder", "exists", "module", "watch")
 
@@ -132,7 +132,7 @@ def _changed_files(plan: Plan, workspace: str) -> list[str]:
 
 
 def _upgrades(archive: Archive, launch: Launch) -> list[str]:
-    recordings = (archive.recording(step.answers[-1].blob) for step in archive.run.steps.values() if step.answers)
+    recordings = (archive.recording(step.results[-1].blob) for step in archive.run.steps.values() if step.results)
     inputs = (item for recording in recordings for item in recording.inputs.items())
     # A library that is missing may be one that the notebook installs.
     before = {

@@ -8,9 +8,9 @@ import time
 from contextlib import suppress
 from typing import Any, Self
 
-from nb_durable.engine import runner
-from nb_durable.engine.units import age
 from nb_durable.journal import RunRef
+from nb_durable.runs import runner
+from nb_durable.units import age
 
 GRACE = 5.0  # seconds that an interrupted cell has to end, before its kernel is killed
 

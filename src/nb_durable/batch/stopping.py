@@ -9,12 +9,12 @@ import time
 from contextlib import suppress
 
 from nb_durable.batch.stopper import GRACE
-from nb_durable.engine import runner
-from nb_durable.engine.archive import inspect
-from nb_durable.engine.joining import status_of
-from nb_durable.engine.run import Status
 from nb_durable.errors import DurableError, Problem
+from nb_durable.joining.choice import status_of
 from nb_durable.journal import RunRef
+from nb_durable.runs import runner
+from nb_durable.runs.archive import inspect
+from nb_durable.runs.model import Status
 
 _PATIENCE = 3 * GRACE
 

@@ -6,7 +6,7 @@ from logging import Logger
 from typing import Any
 
 from nb_durable.batch.claim import Claim, Launch
-from nb_durable.engine.run import Record
+from nb_durable.runs.model import Record
 
 
 class Watcher:

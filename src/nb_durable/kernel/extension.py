@@ -14,32 +14,32 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from nb_durable.engine import joining
-from nb_durable.engine.archive import inspect
-from nb_durable.engine.cells import Cell, Options
-from nb_durable.engine.forecast import Sight
-from nb_durable.engine.parameters import values_in
-from nb_durable.engine.plan import Plan, make_plan
-from nb_durable.engine.run import Status
-from nb_durable.engine.runtime import KeyCompleted, Runtime
-from nb_durable.engine.subshells import in_subshell, outside_notebook
+from nb_durable.analysis.cells import Cell, Options
 from nb_durable.errors import DurableStop, Problem, Refusal
 from nb_durable.faults import contained, describe_fault
-from nb_durable.kernel import header
-from nb_durable.kernel.board import Board
-from nb_durable.kernel.clients import Clients
-from nb_durable.kernel.driver import Body, Driver
-from nb_durable.kernel.endings import Endings
-from nb_durable.kernel.failures import error_of, fail
-from nb_durable.kernel.following import follow
-from nb_durable.kernel.magics import Magics
-from nb_durable.kernel.notebook import Notebook
+from nb_durable.joining import choice as joining
+from nb_durable.kernel.commands.board import Board
+from nb_durable.kernel.commands.magics import Magics
+from nb_durable.kernel.notebook import header
+from nb_durable.kernel.notebook.following import follow
+from nb_durable.kernel.notebook.sources import Sources
+from nb_durable.kernel.notebook.state import Notebook
+from nb_durable.kernel.outputs.screen import Screen
 from nb_durable.kernel.overrides import Overrides
-from nb_durable.kernel.report import remarks
-from nb_durable.kernel.screen import Screen
-from nb_durable.kernel.sources import Sources
+from nb_durable.kernel.routing.clients import Clients
+from nb_durable.kernel.routing.endings import Endings
+from nb_durable.kernel.routing.failures import error_of, fail
+from nb_durable.kernel.routing.ipython_shell import Body, Driver
+from nb_durable.plan.forecast import Sight
+from nb_durable.plan.planner import Plan, make_plan
 from nb_durable.redact import redact, redact_parameters, remember_parameters
+from nb_durable.runs.archive import inspect
+from nb_durable.runs.model import Status
+from nb_durable.runs.parameters import values_in
+from nb_durable.session.session import KeyCompleted, Session
+from nb_durable.session.subshells import in_subshell, outside_notebook
 from nb_durable.settings import Settings, load_settings
+from nb_durable.steps.report import remarks
 
 _IPYTHONS = re.compile(
     r"_{1,3}|_i{1,3}|_i?\d+|_[iod]h|_exit_code"
@@ -56,7 +56,7 @@ def load(shell: Any, settings: Settings | None = None) -> Extension:
 
 def unload(shell: Any) -> None:
     # A batch command's run outlives `%reload_ext`.
-    if id(shell) in _loaded and not _loaded[id(shell)].runtime.orders.run:
+    if id(shell) in _loaded and not _loaded[id(shell)].session.orders.run:
         _loaded.pop(id(shell)).close()
 
 
@@ -72,7 +72,7 @@ class Extension:
             self.notebook.identify()
         if not given and self.notebook.workspace != self.notebook.folder:
             settings = load_settings(self.notebook.workspace)
-        self.runtime = Runtime(
+        self.session = Session(
             settings,
             shell.user_ns,
             hidden=self._is_ipythons,
@@ -82,8 +82,8 @@ class Extension:
         )
         self.screen = Screen(shell)
         self.board = Board(self)
-        self.endings = Endings(shell, self.runtime, self.notebook)
-        self.runtime.changed, self.runtime.store.on_wait = self.board.refresh, self.screen.say
+        self.endings = Endings(shell, self.session, self.notebook)
+        self.session.changed, self.session.store.on_wait = self.board.refresh, self.screen.say
         self.auto, self.on = settings.auto, False
         self.completed: str | None = None  # the run that finished this kernel's key
         self._depth = 0
@@ -105,7 +105,7 @@ class Extension:
 
     def switch(self, on: bool) -> None:
         self.on = on
-        self.runtime.switch(on)
+        self.session.switch(on)
 
     def close(self) -> None:
         self._closed = True
@@ -113,16 +113,16 @@ class Extension:
         self.shell.input_transformers_cleanup.remove(self._hider)
         self.shell.events.unregister("post_execute", self._after)
         self.shell.events.unregister("post_run_cell", self._after_syntax_error)
-        for part in (self._magics, self.board, self.endings, self.screen, self.runtime):
+        for part in (self._magics, self.board, self.endings, self.screen, self.session):
             part.close()
 
     def request(self) -> joining.Request:
-        follow(notebook := self.notebook, self.runtime)
+        follow(notebook := self.notebook, self.session)
         name, headless = notebook.identify() or notebook.stand_in(), notebook.headless
         content, injected = notebook.content(), notebook.parameters if headless else ""
         label, args = joining.parameters_label(injected), redact_parameters(values_in(injected))
         remember_parameters(values_in(injected))
-        facts = label, self.runtime.settings.run_key, args, content, notebook.executed_cells()
+        facts = label, self.session.settings.run_key, args, content, notebook.executed_cells()
         return joining.Request(notebook.workspace, name, headless, *facts)
 
     def _request_to_join(self) -> joining.Request:
@@ -130,40 +130,40 @@ class Extension:
         request = self.request()
         self.notebook.outline()
         for cell in self.notebook.joining():
-            self.runtime.edits.note(cell)
+            self.session.edits.note(cell)
         return request
 
     def plan(self) -> Plan | None:
         """Of the run that this kernel has joined, or would join."""
-        runtime = self.runtime
-        with runtime.observer.quiet():
-            follow(self.notebook, runtime)
-            if attempt := runtime.attempt:
+        session = self.session
+        with session.observer.quiet():
+            follow(self.notebook, session)
+            if attempt := session.attempt:
                 with attempt.lock:
                     return make_plan(attempt.archive, self.notebook.outline(), sight=self._sight())
-            if runtime.fresh or not (ref := joining.choose(runtime.store, runtime.settings, self.request()).ref):
+            if session.fresh or not (ref := joining.choose(session.store, session.settings, self.request()).ref):
                 return None
             with inspect(ref) as archive:
                 return make_plan(archive, self.notebook.outline(), resuming=True, sight=self._sight())
 
     def _sight(self) -> Sight:
-        trail = self.runtime.trail
+        trail = self.session.trail
         return Sight(trail) if self.notebook.headless else Sight(trail, self.notebook.saved_at)
 
     def greet(self) -> None:
         """Show the plan if there is something to resume. A fault is only named here: the first step raises it."""
-        runtime, settings = self.runtime, self.runtime.settings
+        session, settings = self.session, self.session.settings
         if "google.colab" in sys.modules and not settings.mirror:
-            runtime.notes.append("The journal dies with this Colab machine. Set NB_DURABLE_MIRROR to outlive it.")
+            session.notes.append("The journal dies with this Colab machine. Set NB_DURABLE_MIRROR to outlive it.")
         if self.on and self.notebook.name:
             self._offer_plan()
 
     def _offer_plan(self) -> None:
-        runtime, settings = self.runtime, self.runtime.settings
-        if runtime.orders.run:
+        session, settings = self.session, self.session.settings
+        if session.orders.run:
             return
         try:
-            if settings.run_key and (done := joining.choose(runtime.store, settings, self.request()).completed):
+            if settings.run_key and (done := joining.choose(session.store, settings, self.request()).completed):
                 self._already_done(done)
             elif (plan := self.plan()) and any(row.started for row in plan.rows):
                 self.board.greet(plan)
@@ -172,7 +172,7 @@ class Extension:
 
     def _already_done(self, run: str) -> None:
         self.completed = run
-        text = f'Run {run[:8]} has completed the key "{self.runtime.settings.run_key}", so nothing executes.'
+        text = f'Run {run[:8]} has completed the key "{self.session.settings.run_key}", so nothing executes.'
         self.screen.say(text, loud=True, event="already-completed")
 
     def _is_ipythons(self, name: str) -> bool:
@@ -213,7 +213,7 @@ class Extension:
                 self._result = result
                 await self._dispatch(nodes, body, result)
                 return error_of(result) is not None
-            if (frame := self.runtime.frame) and header.find(result.info.raw_cell.splitlines()) is not None:
+            if (frame := self.session.frame) and header.find(result.info.raw_cell.splitlines()) is not None:
                 frame.notes.append("a `%%step` inside another cell executes as plain code")
             return await body(nodes, True)
         finally:
@@ -228,26 +228,26 @@ class Extension:
         try:
             if cell.options:
                 self.screen.say("A subshell is no part of the notebook, so `%%step` executes as plain code here.")
-            with self.runtime.observer.quiet(), self.runtime.subshells.executing(cell):
+            with self.session.observer.quiet(), self.session.subshells.executing(cell):
                 return await body(nodes, True)
         finally:
             outside_notebook.reset(token)
 
     async def _dispatch(self, nodes: list[ast.stmt], body: Body, result: Any) -> None:
-        info, runtime = result.info, self.runtime
+        info, session = result.info, self.session
         cell = self._cell(info)
         if self._is_aside(cell, info):
-            runtime.scope.executing(cell.code)
-            self._finish = lambda: runtime.scope.executed(cell.code)
+            session.scope.executing(cell.code)
+            self._finish = lambda: session.scope.executed(cell.code)
             await body(nodes, True)
             return
         request = self.notebook.request()
         if self._clients.is_console(request, cell, self.notebook.known, auto=self.auto):
-            self._finish = lambda: runtime.note_outside_code(cell)
-            runtime.scope.executing(cell.code)
+            self._finish = lambda: session.note_outside_code(cell)
+            session.scope.executing(cell.code)
             await body(nodes, True)
             return
-        runtime.interrupts.cell_requested(self._clients.sent_at(request))
+        session.interrupts.cell_requested(self._clients.sent_at(request))
         self.notebook.executed.append(info.raw_cell)
         self.endings.busy = True
         try:
@@ -266,31 +266,31 @@ class Extension:
 
     async def _without_us(self, cell: Cell, fault: str, nodes: list[ast.stmt], body: Body, result: Any) -> None:
         """After a failure of our own the cell executes as plain code, unless that could repeat a write."""
-        attempt = self.runtime.attempt
+        attempt = self.session.attempt
         if cell.options and attempt and attempt.run.wrote:
             message = f"it is unknown whether this step has written before, since {fault}."
             return fail(self.shell, result, DurableStop(Problem.MAY_REPEAT_WRITES, message))
-        self.runtime.notes.append(f"Not recorded: {fault}.")
+        self.session.notes.append(f"Not recorded: {fault}.")
         await body(nodes, True)
         return None
 
     def _start(self, cell: Cell, result: Any) -> Driver | None:
-        runtime, driver = self.runtime, None
+        session, driver = self.session, None
         self._finish = lambda: self._end_cell(driver, cell, result)
         if cell.options == Options():  # how a mistyped header reads too, which this raises
             header.options_of(cell.source)
         self.screen.open_cell(record=False)
         if not self.on or self.completed:
-            runtime.scope.executing(cell.code)
+            session.scope.executing(cell.code)
             return None
-        with runtime.observer.quiet():
+        with session.observer.quiet():
             if self.auto and cell.code and not (cell.options or cell.ours):
                 cell = replace(cell, options=Options(), auto=True)
             if cell.options:
-                if not (runtime.attempt or self.notebook.name):
+                if not (session.attempt or self.notebook.name):
                     self.notebook.identify()
                     self._offer_plan()  # only now is it known which run this is
-                follow(self.notebook, runtime)
+                follow(self.notebook, session)
                 self.notebook.outline()
             cell = self.notebook.place(cell, result.info.cell_id)
             self.notebook.claim_name(cell)
@@ -298,9 +298,9 @@ class Extension:
             return None
         self.screen.name_displays(cell.key)
         if cell.options and cell.code:
-            driver = Driver(self.shell, runtime, self.screen, cell, result)
+            driver = Driver(self.shell, session, self.screen, cell, result)
         else:
-            runtime.enter_plain(cell, self.screen)
+            session.enter_plain(cell, self.screen)
         return driver
 
     def _after(self) -> None:
@@ -313,35 +313,35 @@ class Extension:
             with contained(self.screen.say):
                 finish()
         else:  # a widget's callback
-            self.runtime.scope.executing(None)
-            self.runtime.scope.executed(None)
+            self.session.scope.executing(None)
+            self.session.scope.executed(None)
 
     def _end_cell(self, driver: Driver | None, cell: Cell, result: Any) -> None:
-        runtime = self.runtime
+        session = self.session
         try:
             if driver:
                 driver.finish()
-            elif runtime.frame:
-                runtime.notes += remarks(runtime.frame)
+            elif session.frame:
+                session.notes += remarks(session.frame)
                 if not error_of(result):
-                    with contained(runtime.notes.append):
-                        runtime.frame.audit()
+                    with contained(session.notes.append):
+                        session.frame.audit()
             else:
-                runtime.scope.executed(cell.code)
+                session.scope.executed(cell.code)
         except Refusal as refusal:
             fail(self.shell, result, refusal)
         try:
-            with runtime.observer.quiet():
-                with contained(runtime.notes.append):
-                    runtime.leave()
-                swallowed = KeyboardInterrupt() if runtime.interrupts.pending else None
+            with session.observer.quiet():
+                with contained(session.notes.append):
+                    session.leave()
+                swallowed = KeyboardInterrupt() if session.interrupts.pending else None
                 self.endings.after_cell(swallowed or error_of(result))
                 self.board.refresh()
         except Refusal as refusal:
             fail(self.shell, result, refusal)
         self.screen.close_cell()
-        while runtime.notes:
-            self.screen.say(redact(runtime.notes.pop(0)))
+        while session.notes:
+            self.screen.say(redact(session.notes.pop(0)))
 
     def _after_syntax_error(self, result: Any) -> None:
         """Such a cell never reaches `_route`, but it has failed all the same."""
@@ -352,6 +352,6 @@ class Extension:
         self.notebook.executed.append(result.info.raw_cell)
         cell = self.sources.cell(result.info.raw_cell)
         with suppress(Refusal):
-            if (attempt := self.runtime.attempt) and cell.options and cell.options.name:
+            if (attempt := self.session.attempt) and cell.options and cell.options.name:
                 attempt.event("left", step=cell.key, status=Status.FAILED, error="its code does not parse")
             self.endings.after_cell(error_of(result))

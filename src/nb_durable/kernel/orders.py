@@ -10,14 +10,14 @@ from typing import Any
 
 from IPython.core.getipython import get_ipython
 
-from nb_durable.engine.events import event_of
-from nb_durable.engine.injection import values_of
-from nb_durable.engine.run import Record, Status
-from nb_durable.engine.runtime import Orders
 from nb_durable.errors import Refusal
 from nb_durable.kernel import extension
 from nb_durable.redact import remember_parameters
+from nb_durable.runs.events import event_of
+from nb_durable.runs.injection import values_of
+from nb_durable.runs.model import Record, Status
 from nb_durable.secrets.known import Secret, known
+from nb_durable.session.session import Orders
 from nb_durable.settings import Settings
 
 
@@ -36,7 +36,7 @@ def _begin(shell: Any, settings: Record, orders: Record, content: Record, events
     extension.unload(shell)  # a start-up file may have loaded it, with other settings
     loaded = extension.load(shell, Settings(**{**settings, "state_dir": Path(settings["state_dir"]), "notes": ()}))
     loaded.notebook.call(settings["notebook"], content)
-    loaded.runtime.orders = Orders(**orders)
+    loaded.session.orders = Orders(**orders)
 
     def tell(secret: Secret) -> None:
         """The client redacts what it writes, and cannot see a secret that a cell loads, as from a `.env` file."""
@@ -45,7 +45,7 @@ def _begin(shell: Any, settings: Record, orders: Record, content: Record, events
     known.listener = tell
     if not loaded.on:
         return
-    attempt = loaded.runtime.join()
+    attempt = loaded.session.join()
 
     def publish(record: Record) -> None:
         if event := event_of(attempt.run.id, record):
@@ -56,12 +56,12 @@ def _begin(shell: Any, settings: Record, orders: Record, content: Record, events
 
 
 def _end(shell: Any, status: str, error: Record | None) -> None:
-    runtime = extension.load(shell).runtime
+    session = extension.load(shell).session
     try:
-        runtime.rejoin()
-        runtime.end(Status(status), error)
+        session.rejoin()
+        session.end(Status(status), error)
     finally:  # the client's caller may go on using the kernel
-        runtime.orders, known.listener = Orders(), lambda secret: None
+        session.orders, known.listener = Orders(), lambda secret: None
 
 
 _VERBS: dict[str, Callable[..., None]] = {"begin": _begin, "end": _end}

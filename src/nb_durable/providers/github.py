@@ -14,8 +14,8 @@ from typing import Any, Literal, Unpack
 
 import httpx
 
-from nb_durable.engine.writes import marker, write_started
 from nb_durable.errors import DurableError, Problem
+from nb_durable.inside.writes import marker, write_started
 from nb_durable.providers.service import Options, Receipt, Service, declared
 
 # GitHub gives up on a request after ten seconds, so until then one that got no answer may still take effect.

@@ -14,7 +14,7 @@ from typing import Any, Unpack
 
 import httpx
 
-from nb_durable.engine.writes import marker, write_key
+from nb_durable.inside.writes import marker, write_key
 from nb_durable.providers.service import Options, Receipt, Service, declared
 
 _FIELDS = {"issue": "id identifier url", "comment": "id url"}

@@ -12,8 +12,8 @@ from typing import Any, ClassVar, ParamSpec, Protocol, TypedDict, cast
 
 import httpx
 
-from nb_durable.engine.writes import write
 from nb_durable.errors import DurableError, Problem
+from nb_durable.inside.writes import write
 from nb_durable.redact import redact
 
 P = ParamSpec("P")

@@ -11,12 +11,12 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
-from nb_durable.engine.archive import side_events, whole_records
-from nb_durable.engine.events import event_of
-from nb_durable.engine.history import in_order
-from nb_durable.engine.run import Record
 from nb_durable.errors import Refusal, bad_input
 from nb_durable.journal import RunRef
+from nb_durable.runs.archive import side_events, whole_records
+from nb_durable.runs.events import event_of
+from nb_durable.runs.history import in_order
+from nb_durable.runs.model import Record
 
 _LAG = 60_000  # milliseconds that a record may take from being dated to being readable
 _SHORT = 8

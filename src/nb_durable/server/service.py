@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any, cast
 
 from nb_durable.batch import documents, stopping
-from nb_durable.engine.archive import inspect
 from nb_durable.errors import DurableError, Problem, bad_input
 from nb_durable.journal import RunRef, Store
+from nb_durable.runs.archive import inspect
 from nb_durable.server import command
 from nb_durable.server.bodies import Resume, Start
 from nb_durable.settings import load_settings

@@ -1,7 +1,7 @@
 """Python objects: what a cell reads, fingerprints, capture and restore. It imports neither journal nor IPython."""
 
+from nb_durable.analysis import Code, analyse, analyse_function
 from nb_durable.state.changes import Changes, Saved
-from nb_durable.state.code import Code, analyse, analyse_function
 from nb_durable.state.reading import Reading
 from nb_durable.state.scope import Scope
 from nb_durable.state.shape import Unrestorable, Unsaveable

@@ -10,8 +10,8 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
+from nb_durable.analysis import Code
 from nb_durable.state import library
-from nb_durable.state.code import Code
 from nb_durable.state.kinds import handles
 from nb_durable.state.walk import Walk
 

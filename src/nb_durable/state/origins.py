@@ -7,12 +7,12 @@ from collections.abc import Iterable
 from types import ModuleType
 from typing import Any, NamedTuple
 
+from nb_durable.analysis import Code
 from nb_durable.secrets.keyring import keyring
 from nb_durable.secrets.known import Secret, known
 from nb_durable.state import atoms, kinds, masks
 from nb_durable.state.atoms import ATOMS
 from nb_durable.state.chunks import MANY
-from nb_durable.state.code import Code
 from nb_durable.state.leaves import LARGE
 from nb_durable.state.shape import Origin
 from nb_durable.state.walk import BEHIND

@@ -13,9 +13,9 @@ from contextlib import suppress
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
 
+from nb_durable.analysis import Code
+from nb_durable.analysis.facts import IMPORTED
 from nb_durable.state import adapters, kinds, library
-from nb_durable.state.code import Code
-from nb_durable.state.code.facts import IMPORTED
 from nb_durable.state.kinds import definitions
 from nb_durable.state.shape import Named
 

@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable, Iterator
 from types import FunctionType
 from typing import Any
 
+from nb_durable.analysis import Code, analyse_function
+from nb_durable.analysis.facts import EVALUATORS, words_in
 from nb_durable.state.chunks import CHUNK, Chunk
-from nb_durable.state.code import Code, analyse_function
-from nb_durable.state.code.facts import EVALUATORS, words_in
 from nb_durable.state.local_modules import LocalModules
 from nb_durable.state.outside import PATCH, Outside
 from nb_durable.state.walk import Node, Walk

@@ -7,13 +7,13 @@ from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from typing import TYPE_CHECKING
 
+from nb_durable.analysis import Code
+from nb_durable.analysis.facts import RUN_MAGIC
 from nb_durable.secrets.known import known
 from nb_durable.state import atoms
 from nb_durable.state.bindings import Bindings
 from nb_durable.state.capture import Capture, what
 from nb_durable.state.changes import Changes, Delta
-from nb_durable.state.code import Code
-from nb_durable.state.code.facts import RUN_MAGIC
 from nb_durable.state.drift import Drift, describe_again
 from nb_durable.state.graph import place_of
 from nb_durable.state.kinds import is_atom

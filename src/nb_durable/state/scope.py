@@ -6,9 +6,9 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
+from nb_durable.analysis import Code
 from nb_durable.errors import Refusal
 from nb_durable.state import atoms, kinds, table
-from nb_durable.state.code import Code
 from nb_durable.state.imports import ImportWatch
 from nb_durable.state.load import Loader
 from nb_durable.state.memo import Memo

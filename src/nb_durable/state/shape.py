@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence, Set
 from enum import Enum
 from typing import Any, NamedTuple
 
-from nb_durable.state.code import Code
+from nb_durable.analysis import Code
 
 
 class Unsaveable(Exception):

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from nb_durable.state.code.facts import digest_of
+from nb_durable.analysis.facts import digest_of
 from nb_durable.state.spies import Spies
 
 UNSEEDED = "unseeded"

@@ -14,10 +14,10 @@ from itertools import repeat
 from types import FunctionType
 from typing import Any
 
+from nb_durable.analysis import Code, analyse_function
 from nb_durable.state import atoms, kinds, library
 from nb_durable.state.atoms import ATOMS
 from nb_durable.state.chunks import ALONE, CHUNK, MANY, Chunk
-from nb_durable.state.code import Code, analyse_function
 from nb_durable.state.kinds import definitions, standard
 from nb_durable.state.leaves import LARGE, Data, Leaf, Packed
 from nb_durable.state.memo import Memo

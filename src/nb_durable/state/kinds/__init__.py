@@ -9,10 +9,10 @@ import types
 from collections.abc import Sequence
 from typing import Any
 
+from nb_durable.analysis import Code
 from nb_durable.state import adapters, library
 from nb_durable.state.atoms import ATOMS
 from nb_durable.state.chunks import CHUNK, Chunk, identical
-from nb_durable.state.code import Code
 from nb_durable.state.kinds import caches, containers, definitions, handles, objects, standard
 from nb_durable.state.records import RECORDS
 from nb_durable.state.shape import Describer, Description, Named, atom

@@ -13,8 +13,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
+from nb_durable.analysis import analyse_function
 from nb_durable.state import library
-from nb_durable.state.code import analyse_function
 from nb_durable.state.kinds import containers, handles
 from nb_durable.state.kinds.containers import flatten, pairs
 from nb_durable.state.leaves import Packed

@@ -1,1 +1,0 @@
-"""Runs and steps: replay or run, the plan, calls, loops, writes and spend."""

@@ -1,5 +1,0 @@
-"""Declared writes."""
-
-from nb_durable.engine.writes.declare import deliver, marker, write, write_key, write_started
-
-__all__ = ["deliver", "marker", "write", "write_key", "write_started"]

@@ -1,0 +1,1 @@
+"""Which run a kernel or a batch command joins: whose notebook this is, and which of its runs is next."""

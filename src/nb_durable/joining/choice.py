@@ -1,0 +1,271 @@
+"""Which run a kernel or a batch command joins."""
+
+from __future__ import annotations
+
+import ast
+import shlex
+import time
+import uuid
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import xxhash
+
+from nb_durable.analysis.cells import Cell
+from nb_durable.errors import DurableError, Problem, Refusal
+from nb_durable.joining import moving
+from nb_durable.joining.lanes import heads, is_completed, last_heard, last_record
+from nb_durable.joining.recognition import Match, last_seen, recognise
+from nb_durable.journal import Journal, Reader, RunRef, Sighting, Store
+from nb_durable.runs import runner
+from nb_durable.runs.archive import Archive, history, inspect
+from nb_durable.runs.model import Run, Status
+from nb_durable.secrets.released import released_redact
+from nb_durable.settings import Settings
+from nb_durable.units import age
+
+
+@dataclass(frozen=True)
+class Request:
+    workspace: Path
+    notebook: str  # its path, or a name that stands for it
+    headless: bool
+    parameters: str = ""  # see `parameters_label`
+    key: str | None = None
+    args: dict[str, Any] = field(default_factory=dict)  # the parameters, to show
+    content: dict[str, Any] | None = None  # the notebook as saved, where it is known
+    executed: Sequence[Cell] = ()  # by this kernel so far
+
+    @property
+    def labels(self) -> dict[str, str]:
+        if self.key:
+            return {"run": self.key, "parameters": self.parameters}
+        return {"parameters": self.parameters} if self.headless else {}
+
+
+@dataclass(frozen=True)
+class Choice:
+    ref: RunRef | None = None  # None: start a run
+    completed: str | None = None  # the run that completed this key: execute nothing
+    note: str | None = None
+    notebook_id: str = ""  # for a run that starts, if the notebook has had one before
+
+
+def parameters_label(cell: str) -> str:
+    """Tells runs with different parameters apart, by the injected cell. Their order and their secrets do not count."""
+    with suppress(SyntaxError, ValueError):  # runners differ in quotes and layout
+        cell = ast.unparse(ast.parse(cell))
+    lines = sorted(line for line in released_redact(cell).splitlines() if line.strip() and not line.startswith("#"))
+    return xxhash.xxh3_64_hexdigest("\n".join(lines).encode()) if lines else ""
+
+
+def status_of(ref: RunRef) -> Status:
+    """From the head alone, so that a thousand runs list quickly."""
+    last = last_record(ref)
+    if last.get("type") == "ended":
+        return Status(last["status"])
+    if last.get("type") in ("created", "queued") and runner.is_starting(last.get("runner"), last["at"]):
+        return Status.PENDING
+    return Status.RUNNING if ref.owner() is not None else Status.STOPPED
+
+
+@dataclass(frozen=True)
+class Summary:
+    """A line in the list of runs."""
+
+    id: str
+    status: Status
+    notebook: str
+    started: float
+    finished: float | None
+    size: int
+    fault: str | None
+
+
+def summarise(ref: RunRef) -> Summary:
+    try:
+        last, fault = ref.last(), None
+    except Refusal as refusal:
+        last, fault = {}, str(refusal)
+    finished = last["at"] if last.get("type") == "ended" else None
+    return Summary(ref.id, status_of(ref), ref.meta.notebook, ref.meta.created, finished, ref.size(), fault)
+
+
+def summaries(store: Store, workspace: Path | None = None, limit: int | None = 20) -> list[Summary]:
+    return [summarise(ref) for ref in store.runs(workspace)[:limit]]
+
+
+def choose(store: Store, settings: Settings, request: Request) -> Choice:
+    """Say which run the request would join. Changes nothing."""
+    matches = recognise(store, request)
+    runs, note = [ref for match, refs in matches if match is Match.YES for ref in refs], None
+    if not runs:
+        runs, note = _weigh_doubts(settings, request, matches)
+    choice = Choice(note=note, notebook_id=last_seen(runs).meta.notebook_id if runs else "")
+    ref = _next_in_line(runs, request)
+    done = _completed_key(store, request, runs, [other for _, refs in matches for other in refs])
+    if done and (ref is None or ref.id == done or is_completed(ref)):
+        return Choice(completed=done)
+    newest = next(iter(heads(runs).values()), None)
+    if newest and not newest.meta.notebook:  # too damaged to say whose it is
+        return Choice(newest)
+    if ref is None:
+        return choice
+    if is_completed(ref):
+        return Choice(completed=ref.id) if request.key else choice
+    if request.headless and not request.key and (note := _too_old(ref, settings)):
+        return replace(choice, note=note)
+    return replace(choice, ref=ref)
+
+
+def take(store: Store, settings: Settings, request: Request, *, new: bool = False) -> tuple[Archive | None, Choice]:
+    """Own the chosen run, or a new one. There is none to own when the request's key has completed."""
+    with store.exclusive(request.workspace):
+        choice = _afresh(store, request) if new else choose(store, settings, request)
+        if choice.completed:
+            return None, choice
+        if choice.ref is None:
+            first = {"type": "created", "at": time.time(), "args": request.args}
+            known = Sighting(choice.notebook_id or uuid.uuid4().hex[:16])
+            sighting = moving.sight(request.workspace, request.notebook, known)
+            return Archive(store.create(request.workspace, request.notebook, request.labels, first, sighting)), choice
+    return _own_for(store, choice.ref, request.workspace, request.notebook), choice
+
+
+def adopt(store: Store, ref: RunRef, workspace: Path, notebook: str) -> None:
+    """Give an unfinished run to a notebook, on the user's word. It comes before any that the notebook has."""
+    with journal_of(_own_for(store, ref, workspace, notebook)) as journal:
+        journal.rename(notebook, replace(journal.ref.meta.sighting, at=time.time(), adopted=time.time()))
+
+
+def _own_for(store: Store, ref: RunRef, workspace: Path, notebook: str) -> Archive:
+    if not store.lists_under(ref, workspace):
+        own(ref).reader.close()  # any refusal comes before the move
+        ref = store.bring(ref, workspace)
+    archive = own(ref)
+    try:
+        moving.follow(journal_of(archive), notebook)
+    except BaseException:
+        archive.reader.close()
+        raise
+    return archive
+
+
+def own(ref: RunRef, ticket: str | None = None) -> Archive:
+    """Take an unfinished run's lock. A refusal comes before any repair, so it changes no byte.
+
+    `ticket` is that of the batch command on whose behalf it is taken.
+    """
+    folded: list[Run] = []
+
+    def accept(reader: Reader) -> None:
+        folded.append(history(reader))
+        if folded[-1].status is Status.COMPLETED:
+            raise DurableError(Problem.ALREADY_COMPLETED, f"run {ref.id[:8]} is finished. Run the notebook afresh.")
+        runner.admit(ref.id, folded[-1].runner, ticket)
+
+    return Archive(ref.own(accept=accept), folded[-1])
+
+
+def journal_of(archive: Archive) -> Journal:
+    assert isinstance(archive.reader, Journal)
+    return archive.reader
+
+
+def _afresh(store: Store, request: Request) -> Choice:
+    """A fresh run overtakes the notebook's earlier ones. It is also the way on where they cannot be read."""
+    with suppress(Refusal):
+        if runs := [ref for match, refs in recognise(store, request) if match is Match.YES for ref in refs]:
+            return Choice(notebook_id=last_seen(runs).meta.notebook_id)
+    return Choice()
+
+
+def _next_in_line(runs: list[RunRef], request: Request) -> RunRef | None:
+    """The one of a notebook's runs that the request is about. For a headless one, it may have completed."""
+    latest = heads(runs)
+    if request.key:
+        return latest.get(("run", request.key))
+    if request.headless:
+        return latest.get(("parameters", request.parameters))
+    return next((ref for ref in latest.values() if not is_completed(ref)), None)
+
+
+def _completed_key(store: Store, request: Request, runs: list[RunRef], everyones: list[RunRef]) -> str | None:
+    if not (key := request.key):
+        return None
+    ours = {ref.meta.notebook_id for ref in runs}
+    if done := next(filter(None, (store.completed_key_of(notebook, key) for notebook in sorted(ours))), None):
+        return done
+    if not (done := store.completed_key(request.workspace, request.notebook, key)):
+        return None
+    namesakes = [ref for ref in everyones if ref.meta.notebook == request.notebook and ref.meta.notebook_id not in ours]
+    theirs = {store.completed_key_of(notebook, key) for notebook in {ref.meta.notebook_id for ref in namesakes}}
+    return None if done in theirs.union(ref.id for ref in namesakes) else done
+
+
+def _weigh_doubts(
+    settings: Settings, request: Request, matches: list[tuple[Match, list[RunRef]]]
+) -> tuple[list[RunRef], str | None]:
+    """The runs to take for the notebook's own, and a note. A wrong guess costs only time, unless the run wrote."""
+    note = None
+    for match, runs in matches:
+        if match is Match.NO:
+            break
+        if (ref := _next_in_line(runs, request)) and (request.key or not is_completed(ref)):
+            expired = request.headless and time.time() - last_heard(ref) > settings.resume_within
+            if expired and not request.key and ref.meta.notebook != request.notebook:
+                continue
+            if _wrote(ref):
+                raise _whose(ref, request)
+            if is_completed(ref):
+                continue
+            note = note or (
+                f"Run {ref.id[:8]} of {ref.meta.notebook} is like this notebook, which starts a run of its own. "
+                f"If they are the same notebook, run {_adopting(ref, request)}."
+            )
+        if match is Match.LIKELY and not any(not is_completed(ref) and _wrote(ref) for ref in heads(runs).values()):
+            return runs, None
+    return [], note
+
+
+def _wrote(ref: RunRef) -> bool:
+    with inspect(ref) as archive:
+        return archive.run.wrote
+
+
+def _adopting(ref: RunRef, request: Request) -> str:
+    if request.headless:
+        return f"`nb-durable adopt {ref.id[:8]} {shlex.quote(request.notebook)}`"
+    return f"`%durable adopt {ref.id[:8]}`"
+
+
+def _whose(ref: RunRef, request: Request) -> DurableError:
+    was = f"{ref.meta.notebook}{' from the mirror' if ref.came_from else ''}"
+    same = "there is nothing left to do" if is_completed(ref) else f"run {_adopting(ref, request)}"
+    return DurableError(
+        Problem.OLD_RUN_WITH_WRITES,
+        f"run {ref.id[:8]} of {was} wrote outside, and it cannot be told whether this is that notebook or another "
+        f"one like it. If it is the same, {same}. If it is another, whose writes are still to be sent, start afresh "
+        f"with {'`nb-durable run --new`' if request.headless else '`%durable new`'}.",
+    )
+
+
+def _too_old(ref: RunRef, settings: Settings) -> str | None:
+    """Why a headless run is not joined unasked, if it is not."""
+    with inspect(ref) as archive:
+        run = archive.run
+    idle = time.time() - run.advanced
+    if idle <= settings.resume_within or run.status is Status.RUNNING:
+        return None
+    short = ref.id[:8]
+    if run.wrote:
+        raise DurableError(
+            Problem.OLD_RUN_WITH_WRITES,
+            f"run {short} wrote outside and has settled nothing for {age(idle)}. Finish it with "
+            f"`nb-durable resume {short}`, or start afresh with `nb-durable run --new`. "
+            "A scheduler can say which run it means with `--key` or NB_DURABLE_RUN_KEY.",
+        )
+    return f"Run {short} has settled nothing for {age(idle)}, so a new run starts."

@@ -1,0 +1,49 @@
+"""A notebook's runs go side by side in lanes: one for each key, one for each set of parameters, one interactive."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from nb_durable.errors import Refusal
+from nb_durable.journal import RunRef
+from nb_durable.runs.model import Record, Status
+
+Lane = tuple[str, str]
+
+
+def by_notebook(refs: Iterable[RunRef]) -> list[list[RunRef]]:
+    """What a run with a fault claims must not overtake a real one, so each of those stands alone."""
+    notebooks: dict[str, list[RunRef]] = {}
+    for ref in refs:
+        notebooks.setdefault(ref.id if ref.fault else ref.meta.notebook_id, []).append(ref)
+    return list(notebooks.values())
+
+
+def lane(ref: RunRef) -> Lane:
+    labels = ref.meta.labels
+    return next(((name, labels[name]) for name in ("run", "parameters") if name in labels), ("interactive", ""))
+
+
+def heads(refs: Iterable[RunRef]) -> dict[Lane, RunRef]:
+    """The newest run of each lane, newest first. One that a fresh start has overtaken is never joined again."""
+    found: dict[Lane, RunRef] = {}
+    for ref in sorted(refs, key=lambda ref: max(ref.meta.created, ref.meta.sighting.adopted), reverse=True):
+        found.setdefault(lane(ref), ref)
+    return found
+
+
+def last_record(ref: RunRef) -> Record:
+    """A run whose head cannot be trusted counts as unfinished, so that joining it reports the fault."""
+    try:
+        return ref.last()
+    except Refusal:
+        return {}
+
+
+def is_completed(ref: RunRef) -> bool:
+    last = last_record(ref)
+    return last.get("type") == "ended" and last["status"] == Status.COMPLETED
+
+
+def last_heard(ref: RunRef) -> float:
+    return float(last_record(ref).get("at", ref.meta.created))

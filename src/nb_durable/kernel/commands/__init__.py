@@ -1,0 +1,1 @@
+"""`%durable`, and the live plan with its buttons."""

@@ -1,0 +1,1 @@
+"""The kernel's notebook: which it is, and the text of its cells."""

@@ -1,0 +1,1 @@
+"""A cell's outputs: overhearing them, and showing recorded ones."""

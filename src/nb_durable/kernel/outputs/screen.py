@@ -1,0 +1,125 @@
+"""The front end as the engine sees it: records a cell's outputs while they stream, and shows recorded ones."""
+
+from __future__ import annotations
+
+import sys
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import xxhash
+from IPython.core import display_functions
+
+from nb_durable.kernel.outputs.output_capture import MessageTap, StreamTap
+from nb_durable.kernel.outputs.transcript import Transcript
+from nb_durable.kernel.overrides import Overrides
+from nb_durable.plan.views import line
+from nb_durable.runs.recording import Output
+
+_ABSENT = object()
+
+
+class Screen:
+    def __init__(self, shell: Any) -> None:
+        self._shell = shell
+        self._tap = MessageTap(shell) if hasattr(shell, "kernel") else StreamTap(shell)
+        self._bar: str | None = None
+        self._cell: str | None = None
+        self._displays = 0
+        self._overrides = Overrides()
+        self._random_id = self._overrides.put(display_functions, "_new_id", self._display_id)
+
+    def name_displays(self, cell: str) -> None:
+        """Give this cell's displays the same ids in every kernel, so that a replayed update finds them."""
+        self._cell, self._displays = cell, 0
+
+    def _display_id(self) -> str:
+        self._displays += 1
+        name = f"{self._cell} {self._displays}".encode()
+        return xxhash.xxh3_128_hexdigest(name) if self._cell else str(self._random_id())
+
+    @contextmanager
+    def piping(self) -> Iterator[None]:
+        """A terminal's `!` writes past Python's streams. Within this it goes through them, as in a notebook."""
+        overrides = Overrides()
+        if isinstance(self._tap, StreamTap):
+            overrides.put(self._shell, "system", self._shell.system_piped)
+        try:
+            yield
+        finally:
+            overrides.undo()
+
+    def open_cell(self, *, record: bool) -> None:
+        self._bar = None
+        self._tap.start(Transcript() if record else None)
+
+    def close_cell(self) -> None:
+        self._cell = None
+        self._tap.start(None)
+
+    def close(self) -> None:
+        self._tap.close()
+        self._overrides.undo()
+
+    def outputs(self) -> list[Output]:
+        self._tap.drain()
+        return self._tap.transcript.outputs() if self._tap.transcript else []
+
+    def show(self, outputs: list[Output], *, clear: bool = False, result: object = _ABSENT) -> None:
+        """`result`: the value behind the last `execute_result`, for `_` and `Out`."""
+        shell = self._shell
+        if clear:
+            shell.display_pub.clear_output()
+            self._bar = None
+        last = next((output for output in reversed(outputs) if output["type"] == "execute_result"), None)
+        for output in outputs:
+            kind, content = output["type"], output["content"]
+            if kind == "stream":
+                stream = sys.stdout if content["name"] == "stdout" else sys.stderr
+                stream.write(content["text"])
+                stream.flush()
+            elif kind == "execute_result":
+                self._show_result(content, result if output is last else _ABSENT)
+            elif kind == "error":
+                self._tap.send(kind, content)
+            else:
+                where = {"transient": content.get("transient"), "update": kind == "update_display_data"}
+                shell.display_pub.publish(content["data"], content.get("metadata"), **where)
+
+    def _show_result(self, content: dict[str, Any], value: object) -> None:
+        hook = self._shell.displayhook
+        hook.check_for_underscore()
+        hook.start_displayhook()
+        hook.write_output_prompt()
+        if value is not _ABSENT:
+            hook.update_user_ns(value)
+            hook.fill_exec_result(value)
+        hook.write_format_data(content["data"], content.get("metadata") or {})
+        hook.log_output(content["data"])
+        hook.finish_displayhook()
+
+    def own(
+        self, bundle: dict[str, Any], facts: dict[str, Any], *, display: str | None = None, update: bool = False
+    ) -> None:
+        """Show an output of nb_durable's own, which is never recorded."""
+        content = {
+            "data": bundle,
+            "metadata": {"nb_durable": facts},
+            "transient": {"display_id": display} if display else {},
+        }
+        self._tap.send("update_display_data" if update else "display_data", content)
+
+    def say(self, text: str, *, loud: bool = False, **facts: Any) -> None:
+        self._tap.drain()
+        self.own(line.line(text, loud=loud), facts or {"event": "note"})
+
+    def end_progress(self) -> None:
+        if self._bar:
+            self.own({"text/plain": ""}, {"event": "progress"}, display=self._bar, update=True)
+            self._bar = None
+
+    def progress(self, text: str, done: int, total: int | None) -> None:
+        update, self._bar = self._bar is not None, self._bar or uuid.uuid4().hex
+        facts = {"event": "progress", "done": done, "total": total}
+        self.own(line.bar(text, done, total), facts, display=self._bar, update=update)

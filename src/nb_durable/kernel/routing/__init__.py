@@ -1,0 +1,1 @@
+"""The way of a cell from IPython to the engine and back."""

@@ -1,0 +1,1 @@
+"""The plan: what a resume will do with each step, and its views."""

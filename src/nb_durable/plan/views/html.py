@@ -1,0 +1,190 @@
+"""The plan as HTML.
+
+An untrusted notebook loses stylesheets, scripts, drawings and any style that names a variable. So the layout is inline,
+in colours that suit both themes, and `plan.css` and `plan.js` add only what the plan can do without.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import time
+from collections.abc import Iterator, Sequence
+from html import escape
+from importlib.resources import files
+
+from nb_durable.joining.choice import Summary
+from nb_durable.plan.planner import Plan, Row
+from nb_durable.plan.views import wording
+from nb_durable.plan.views.graph import as_svg
+from nb_durable.plan.views.line import prose
+from nb_durable.plan.views.palette import GREY, colour, glyph, tint
+from nb_durable.plan.views.text import one_line
+from nb_durable.runs.model import Status
+from nb_durable.units import age
+from nb_durable.validity.verdict import Mark
+
+_ROWS = 30  # drawn in full; stretches of the others fold into a line each
+_RULE = f"1px solid {tint(GREY, 0.22)}"
+_DIM = "opacity:0.72"
+_CLIP = "overflow:hidden;text-overflow:ellipsis;white-space:nowrap"
+_SUMMARY = "display:flex;align-items:center;gap:8px;padding:4px 12px;cursor:pointer"
+
+
+def as_html(plan: Plan, *, opened: bool = False, controls: bool = False) -> str:
+    """`opened`: rows show their errors, writes and spend at once. `controls`: the next output has the buttons."""
+    notes = (f'<div style="padding:5px 12px;border-top:{_RULE};{_DIM}">{prose(note)}</div>' for note in plan.notes)
+    return _card(
+        [_heading(plan), *_Table(plan, opened).lines(), *notes, _picture(plan)], "nbd nbd-live" if controls else "nbd"
+    )
+
+
+def runs_as_html(summaries: Sequence[Summary]) -> str:
+    def line(tag: str, cells: Sequence[str]) -> str:
+        inside = "".join(f'<{tag} style="text-align:left">{escape(cell)}</{tag}>' for cell in cells)
+        return f"<tr>{inside}</tr>"
+
+    if not summaries:
+        return wording.NO_RUNS
+    body = "".join(line("td", wording.run_cells(run)) for run in summaries)
+    head = line("th", wording.RUN_COLUMNS)
+    return f'<table class="tex2jax_ignore mathjax_ignore"><thead>{head}</thead><tbody>{body}</tbody></table>'
+
+
+@functools.cache
+def _asset(name: str) -> str:
+    return (files(__package__) / name).read_text(encoding="utf-8")
+
+
+def _card(parts: Sequence[str], classes: str) -> str:
+    style = f"max-width:880px;border:{_RULE};border-radius:6px;overflow:hidden;font-size:13px;line-height:20px"
+    return (
+        f'<div class="{classes} tex2jax_ignore mathjax_ignore" style="{style}"><style>{_asset("plan.css")}</style>'
+        f"{''.join(parts)}<script>{_asset('plan.js')}</script></div>"
+    )
+
+
+def _heading(plan: Plan) -> str:
+    def spread(left: str, right: str) -> str:
+        style = "display:flex;flex-wrap:wrap;justify-content:space-between;align-items:baseline;column-gap:24px"
+        return f'<div style="{style}"><span>{left}</span><span style="font-size:12px;{_DIM}">{right}</span></div>'
+
+    rest = wording.remaining(plan)
+    result = f'<b style="font-size:15px">{wording.saving(plan)}</b>' + (f" · {rest}" if rest else "")
+    notebook = escape(wording.file_name(plan.notebook))
+    which = f"{notebook} · run {plan.run[:8]} · attempt {plan.attempt}"
+    which += f" · {plan.status}" * (plan.status in (Status.COMPLETED, Status.FAILED))
+    tally = f'<span style="font-size:12px;{_DIM}">{wording.tally(plan.rows)}</span>'
+    costs = escape(" · ".join([*wording.costs(plan), time.strftime("as of %d %b %H:%M")]))
+    style = f"padding:8px 12px;background-color:{tint(GREY, 0.07)}"
+    return f'<div class="nbd-heading" style="{style}">{spread(result, which)}{spread(tally, costs)}</div>'
+
+
+def _picture(plan: Plan) -> str:
+    if not (drawing := as_svg(plan.rows)):
+        return ""
+    # The stylesheet reveals it: where that is stripped, so is the drawing.
+    return (
+        f'<details class="nbd-picture" style="display:none;border-top:{_RULE}">'
+        f'<summary data-key="" style="{_SUMMARY};font-size:12px"><span style="{_DIM}">Which step feeds which</span>'
+        f'</summary><div style="overflow-x:auto;padding:4px 12px 10px">{drawing}</div></details>'
+    )
+
+
+def _urgency(row: Row) -> tuple[object, ...]:
+    happening = row.reached and row.ahead
+    return row.mark is not Mark.WARN, not happening, not (row.ahead and row.started), -round(row.seconds), not row.ahead
+
+
+def _length(row: Row) -> float:
+    return (row.left or 0) if row.ahead else row.seconds
+
+
+class _Table:
+    def __init__(self, plan: Plan, opened: bool) -> None:
+        self._rows, self._opened = plan.rows, opened
+        self._longest = max(map(_length, plan.rows), default=0) or 1
+        self._number_width = 8 * len(str(len(plan.rows)))
+        self._name_width = min(max([len(row.name) for row in plan.rows] + [8]) * 7 + 12, 230)
+
+    def lines(self) -> Iterator[str]:
+        few = len(self._rows) <= _ROWS
+        drawn = {row.number for row in sorted(self._rows, key=_urgency)[: _ROWS if few else _ROWS // 3]}
+        for in_full, group in itertools.groupby(self._rows, lambda row: row.number in drawn):
+            rows = list(group)
+            yield from map(self._row, rows) if in_full or len(rows) < 3 else [self._fold(rows)]
+
+    def _line(self, key: str, cells: str, inside: str, *, style: str = "", opened: bool = False) -> str:
+        indent = 48 + self._number_width
+        return (
+            f'<details class="nbd-row" style="border-top:{_RULE};{style}"{" open" * opened}>'
+            f'<summary data-key="{escape(key)}" style="{_SUMMARY}">{cells}</summary>'
+            f'<div style="padding:0 12px 8px {indent}px;font-size:12px">{inside}</div></details>'
+        )
+
+    def _number(self, text: object) -> str:
+        return (
+            f'<span style="flex:none;width:{self._number_width}px;text-align:right;font-size:11px;{_DIM}">{text}</span>'
+        )
+
+    def _row(self, row: Row) -> str:
+        name, paint = escape(row.name), colour(row)
+        cells = (
+            f"{self._number(row.number)}{_badge(row)}"
+            f'<b title="{name}" style="flex:none;width:{self._name_width}px;max-width:30%;{_CLIP}">{name}</b>'
+            f'<span style="flex:1;min-width:0;word-wrap:break-word;padding-right:8px;{"" if row.ahead else _DIM}">'
+            f"{prose(wording.reason(row))}</span>{self._bar(row)}{_time(wording.duration(row))}"
+        )
+        urgent = row.mark is Mark.WARN or (row.reached and row.status is Status.RUNNING)
+        style = f"background-color:{tint(paint, 0.1)}" * urgent
+        telling = self._opened and bool(row.error or row.writes or row.marks or row.spend)
+        return self._line(row.key, cells, self._details(row), style=style, opened=telling)
+
+    def _bar(self, row: Row) -> str:
+        """How far it has got, in an outline; or else how long it takes beside the others."""
+        done, total = row.progress if row.ahead and row.progress else (0, None)
+        share = min(done / total, 1) if total else _length(row) / self._longest
+        frame = f"border:1px solid {colour(row)};box-sizing:border-box;height:8px" if total else "height:6px"
+        fill = f"display:block;height:100%;width:{max(round(share * 100), 2)}%;border-radius:2px"
+        inside = f'<span style="{fill};background-color:{tint(colour(row), 0.75)}"></span>' * (share > 0)
+        return f'<span style="flex:none;width:110px;max-width:14%;border-radius:3px;{frame}">{inside}</span>'
+
+    def _details(self, row: Row) -> str:
+        found = wording.details(row)
+        if row.needs:
+            found.insert(1, ("Fed by", wording.some([self._rows[number - 1].name for number in row.needs])))
+        return "".join(
+            f'<div style="display:flex;gap:8px"><span style="flex:none;width:64px;{_DIM}">{label}</span>'
+            f'<span style="min-width:0;white-space:pre-wrap;word-wrap:break-word">{prose(text)}</span></div>'
+            for label, text in found
+        )
+
+    def _fold(self, rows: list[Row]) -> str:
+        total = sum(map(_length, rows))
+        cells = (
+            f'{self._number("")}<span style="flex:none;width:20px;text-align:center;{_DIM}">⋮</span>'
+            f'<span style="flex:1;{_DIM}">Steps {rows[0].number:,} to {rows[-1].number:,}: {wording.tally(rows)}</span>'
+            f"{_time(age(total) if total else '')}"
+        )
+        lines = (one_line(f"{row.number} {row.mark.value} {row.name}: {wording.reason(row)}") for row in rows)
+        text = escape("\n".join(lines))
+        inside = f'<div style="max-height:240px;overflow-y:auto;white-space:pre-wrap">{text}</div>'
+        return self._line(f" {rows[0].number}", cells, inside)
+
+
+def _badge(row: Row) -> str:
+    """Solid for what has happened or needs an answer, an outline for what will, and dashed for what may."""
+    paint = colour(row)
+    solid = row.reached or row.mark is Mark.WARN
+    look = f"background-color:{paint};color:#fff" if solid else f"color:{paint}"
+    style = (
+        "flex:none;box-sizing:border-box;width:20px;height:20px;line-height:18px;border-radius:10px;text-align:center;"
+        f"font-size:{9 if row.mark is Mark.RUN else 12}px;font-weight:bold;"
+        f"border:1px {'dashed' if row.doubtful else 'solid'} {paint};{look}"
+    )
+    words = wording.state(row)
+    return f'<span class="nbd-mark" role="img" aria-label="{words}" title="{words}" style="{style}">{glyph(row)}</span>'
+
+
+def _time(text: str) -> str:
+    return f'<span style="flex:none;width:72px;text-align:right;white-space:nowrap;font-size:12px;{_DIM}">{text}</span>'

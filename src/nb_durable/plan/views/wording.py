@@ -1,0 +1,146 @@
+"""What every view says about a plan, as text in which `this` is code."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import PureWindowsPath
+from textwrap import shorten
+
+from nb_durable.joining.choice import Summary
+from nb_durable.plan.planner import Plan, Row
+from nb_durable.plan.views.line import count
+from nb_durable.runs.model import Status
+from nb_durable.units import age, size
+from nb_durable.validity.verdict import Mark
+
+RUN_COLUMNS = ("Run", "Status", "Notebook", "Started", "Took", "Size")
+NO_RUNS = "No runs yet."
+_LISTED = 12
+_ERROR = 80  # characters of one in a reason
+
+
+def file_name(notebook: str) -> str:
+    return PureWindowsPath(notebook).name  # which knows both separators
+
+
+def title(plan: Plan) -> str:
+    return f"Run {plan.run[:8]}, attempt {plan.attempt}, {file_name(plan.notebook)} ({plan.status})"
+
+
+def saving(plan: Plan) -> str:
+    coming = any(row.mark.replays and not row.reached for row in plan.rows)
+    words = f"{'Replay saves' if coming else 'Replay saved'} {age(plan.saved)}"
+    if plan.saved and plan.in_doubt:
+        return f"{words}, and up to {age(plan.in_doubt)} more"
+    if plan.in_doubt:
+        return f"Replay saves up to {age(plan.in_doubt)}"
+    return words if plan.saved else "Nothing to replay" if any(row.ahead for row in plan.rows) else "Nothing replayed"
+
+
+def remaining(plan: Plan) -> str:
+    """How much is left to execute. Only a step that has executed before can be timed."""
+    ahead = [row for row in plan.rows if row.ahead]
+    if plan.status is Status.COMPLETED:
+        return ""
+    if not ahead:
+        return "" if plan.in_doubt or not plan.whole else "no step left to run"
+    words, known = f"{steps(len(ahead))} to go", sum(row.left or 0 for row in ahead)
+    if known < 1:
+        return words
+    return f"{words}, {'about' if all(row.left is not None for row in ahead) else 'at least'} {age(known)}"
+
+
+def costs(plan: Plan) -> list[str]:
+    return [f"{size(plan.size)} on disk", *spending(plan.spend, plan.budget)]
+
+
+def facts(plan: Plan) -> str:
+    return " · ".join(filter(None, [saving(plan), remaining(plan), *costs(plan)]))
+
+
+def spending(spend: Mapping[str, float], budget: Mapping[str, float]) -> list[str]:
+    return [
+        f"{name} {_amount(spend.get(name, 0))}" + (f" of {_amount(budget[name])}" if name in budget else "")
+        for name in dict.fromkeys([*spend, *budget])
+    ]
+
+
+def _amount(value: float) -> str:
+    return f"{value:,.4f}".rstrip("0").rstrip(".")
+
+
+def steps(number: int) -> str:
+    return f"{number:,} step{'s' * (number != 1)}"
+
+
+def state(row: Row) -> str:
+    """The mark, in words."""
+    if row.mark is Mark.REPLAY and row.reached:
+        return "replayed" if row.replayed else "skipped" if row.status is Status.SKIPPED else "recorded"
+    if row.reached and row.status is Status.RUNNING:
+        return "running"
+    if row.gone:
+        return "removed"
+    if row.mark is Mark.REPLAY and not row.seconds:
+        return "to skip"
+    if row.doubtful:
+        return "may replay"
+    return {"✓": "to replay", "↻": "to finish writing", "▶": "to run", "⚠": "may repeat writes"}[row.mark.value]
+
+
+def tally(rows: Sequence[Row]) -> str:
+    return ", ".join(f"{number:,} {words}" for words, number in Counter(map(state, rows)).items())
+
+
+def reason(row: Row) -> str:
+    """With its error, the progress inside it, and whether it left the sandbox."""
+    progress = count(*row.progress) if row.progress and row.ahead else ""
+    failure = ""
+    if row.status is Status.FAILED and row.error and not row.error.startswith("NBD-"):
+        failure = "its failure is allowed" if row.mark.replays else shorten(row.error, _ERROR, placeholder="…")
+    parts = [row.reason, failure, "checkpoint at " * row.checkpoint + progress, "unsandboxed" * row.unsandboxed]
+    return " · ".join(filter(None, parts))
+
+
+def duration(row: Row) -> str:
+    """What it took or, with a tilde, what it will still take."""
+    if row.ahead:
+        return f"~{age(row.left)}" if row.left else ""
+    return age(row.seconds) if row.seconds else ""
+
+
+def details(row: Row) -> list[tuple[str, str]]:
+    """What a row opens to."""
+    took = f"{row.status} · took {age(row.seconds)} · {size(row.size)}" if row.seconds else row.status
+    writes = [
+        f"`{write.function}` {'sent' if write.confirmed else 'not confirmed,'} {when(write.at)}"
+        for write in sorted(row.writes, key=lambda write: write.confirmed)
+    ]
+    found = {
+        "Status": took,
+        "Inputs": some(row.inputs),
+        "Variables": some([f"`{name}`" for name in row.variables]),
+        "Files": some(row.files),
+        "Writes": some(writes, "; "),
+        "Marked": some(row.marks, "; "),
+        "Spend": ", ".join(spending(row.spend, {})),
+        "Error": row.error or "",
+    }
+    return [(label, text) for label, text in found.items() if text]
+
+
+def some(items: Sequence[str], between: str = ", ") -> str:
+    return between.join(items[:_LISTED]) + (f" and {len(items) - _LISTED:,} more" if len(items) > _LISTED else "")
+
+
+def when(moment: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M", time.localtime(moment))
+
+
+def run_cells(run: Summary) -> tuple[str, ...]:
+    """A line in the list of runs, under `RUN_COLUMNS`."""
+    took = age(run.finished - run.started) if run.finished else ""
+    status = run.fault.split()[0].rstrip(":") if run.fault else run.status
+    return run.id[:8], status, file_name(run.notebook), when(run.started), took, size(run.size)

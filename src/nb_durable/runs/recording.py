@@ -1,0 +1,48 @@
+"""What one execution read and left: the content of an answer's, a decision's or a checkpoint's blob."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+from nb_durable.joining.moving import rebased
+
+Output = dict[str, Any]  # one message as the front end got it: {"type": "stream", "content": {...}}
+
+Deferred = list[Any]  # a write's key, its name, its function and arguments as a parcel, its likeness
+
+
+@dataclass
+class Recording:
+    inputs: dict[str, str] = field(default_factory=dict)
+    wrote: dict[str, str] = field(default_factory=dict)  # path -> the version left
+    names: list[str] = field(default_factory=list)
+    values: str = ""  # a digest of what it left in those names
+    live: dict[str, str] = field(default_factory=dict)  # name -> what it holds that cannot be saved
+    dropped: list[str] = field(default_factory=list)
+    blobs: list[str] = field(default_factory=list)  # all that the manifest and the outputs need
+    outputs: str | None = None
+    magics: list[list[str]] = field(default_factory=list)  # those that configure the kernel
+    machine: str | None = None  # where it ran commands
+    remote: bool = False  # it talked to a server
+    installs: bool = False
+    failed_commands: list[str] = field(default_factory=list)
+    deferred: list[Deferred] = field(default_factory=list)
+    budget: dict[str, float] | None = None
+    error: str | None = None
+    counts: dict[str, int] = field(default_factory=dict)  # a checkpoint's identical calls and writes
+    items: str = ""  # a digest of the items that a checkpoint's loop has finished
+    carried: list[str] = field(default_factory=list)  # the files whose content a checkpoint holds
+    secrets: dict[str, str] = field(default_factory=dict)  # name -> a digest of the value that it used
+    root: str = ""  # the workspace that its paths lie in
+    manifest: bytes = b""
+
+    def encode(self) -> list[bytes]:
+        facts = {name: value for name, value in vars(self).items() if value and name != "manifest"}
+        return [json.dumps(facts, separators=(",", ":")).encode(), b"\n", self.manifest]
+
+    @classmethod
+    def decode(cls, data: bytes, root: str) -> Recording:
+        text, _, manifest = data.partition(b"\n")
+        return cls(**rebased(json.loads(text), root), manifest=manifest)

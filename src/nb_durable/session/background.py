@@ -1,0 +1,160 @@
+"""Work that outlives the code that started it, in a thread, a pool or a task. No record could hold its results."""
+
+from __future__ import annotations
+
+import asyncio
+import sys
+import threading
+import weakref
+from collections.abc import Callable, Collection, Iterator
+from concurrent.futures import Future
+from types import FrameType
+from typing import Any
+
+import wrapt
+
+from nb_durable.analysis.usage import globals_behind
+from nb_durable.inside.value_traits import library_of
+from nb_durable.observe.patches import QUIET
+from nb_durable.session.deadline import ABANDONED
+from nb_durable.state.library import is_local
+from nb_durable.state.spies import Spies
+
+SUBSHELL = "subshell-"  # how ipykernel's threads for subshells are named
+_CHANNELS = frozenset({"queue", "_queue", "threading", "multiprocessing", "asyncio"})
+
+
+class Background:
+    """One for each kernel. It tells every open `Jobs` of the work that the cell's thread starts."""
+
+    def __init__(self, namespace: dict[str, Any]) -> None:
+        self.namespace = namespace
+        self.open: weakref.WeakSet[Jobs] = weakref.WeakSet()
+        self._spies, self._closed = Spies(), False
+        self._spies.after(Future, "__init__", lambda future: self._started(future, _future_is_pending))
+        self._spies.after(threading.Thread, "start", self._thread_started)
+        wrapt.register_post_import_hook(self._watch_pools, "multiprocessing.pool")
+        wrapt.register_post_import_hook(self._watch_processes, "multiprocessing.process")
+
+    def close(self) -> None:
+        self._closed = True
+        self._spies.remove()
+
+    def is_users(self, frame: FrameType) -> bool:
+        return frame.f_globals is self.namespace or is_local(frame.f_globals.get("__name__"))
+
+    def _watch_pools(self, pool: Any) -> None:
+        if not self._closed:
+            self._spies.after(pool.ApplyResult, "__init__", self._pool_job_started)
+            self._spies.after(pool.IMapIterator, "__init__", self._pool_job_started)
+
+    def _watch_processes(self, process: Any) -> None:
+        if not self._closed:
+            self._spies.after(process.BaseProcess, "start", self._thread_started)
+
+    def _pool_job_started(self, job: Any, /, *args: Any, **kwargs: Any) -> None:
+        self._started(job, lambda job: job._job in getattr(job, "_cache", ()))
+
+    def _thread_started(self, thread: Any) -> None:
+        """One that a library starts for itself counts only while it runs the user's code."""
+        # Other tools wrap `start` too.
+        callers = (
+            frame for frame in _callers(sys._getframe(3)) if frame.f_code.co_name != "start" or self.is_users(frame)
+        )
+        if (caller := next(callers, None)) and self.is_users(caller):
+            self._started(thread, _is_alive)
+
+    def _started(self, job: Any, is_pending: Callable[[Any], bool]) -> None:
+        for jobs in self.open:
+            if jobs.thread == threading.get_ident() and not QUIET.get():
+                jobs.started[job] = is_pending
+
+
+class Jobs:
+    """The work that is started from now on."""
+
+    def __init__(self, background: Background) -> None:
+        self._background, self.thread = background, threading.get_ident()
+        self.started: weakref.WeakKeyDictionary[Any, Callable[[Any], bool]] = weakref.WeakKeyDictionary()
+        self._older = dict(self._running())
+        self._older_callbacks = set(self._callbacks())
+        background.open.add(self)
+
+    def unfinished(self) -> str | None:
+        """What is still queued or running, in words."""
+        for frame, _ in self._running():
+            if frame not in self._older:
+                return f"`{frame.f_code.co_name}` was still running"
+        for handle in self._callbacks():
+            if handle not in self._older_callbacks:
+                return f"`{handle._callback.__name__}` was still queued"
+        for job, is_pending in list(self.started.items()):
+            if is_pending(job):
+                return "work in a thread or pool was still queued or running"
+            del self.started[job]
+        return None
+
+    def fed(self, used: Collection[str], changed: Collection[str]) -> str | None:
+        """Older work that shares a changed variable or a queue with the code, which may so have handed it a job."""
+        namespace = self._background.namespace
+        if not self._older:
+            return None
+        shared = {
+            name: namespace[name]
+            for name in used
+            if name in namespace and (name in changed or library_of(type(namespace[name])) in _CHANNELS)
+        }
+        for outermost, frames in self._older.items():
+            names = {name for frame in frames if frame.f_globals is namespace for name in frame.f_code.co_names}
+            names = globals_behind(names, namespace)
+            held = {id(value) for frame in frames if frame.f_locals is not namespace for value in _locals(frame)}
+            if name := next((name for name, value in shared.items() if name in names or id(value) in held), None):
+                return f"`{outermost.f_code.co_name}` was running beside it, and shares `{name}`"
+        return None
+
+    def _running(self) -> Iterator[tuple[FrameType, list[FrameType]]]:
+        """For each other thread and task that is inside the user's code: its outermost such frame, and all of them."""
+        tops, stacks = sys._current_frames(), []
+        for thread in threading.enumerate():
+            if thread.ident != self.thread and not thread.name.startswith((SUBSHELL, ABANDONED)):
+                stacks.append([*_callers(tops.get(thread.ident or 0))][::-1])
+        del tops  # it holds this very frame
+        if asyncio._get_running_loop():
+            others = asyncio.all_tasks() - {asyncio.current_task()}
+            stacks += [[*_awaited(task.get_coro())] for task in others]
+        for stack in stacks:
+            if frames := [*filter(self._background.is_users, stack)]:
+                yield frames[0], frames
+
+    def _callbacks(self) -> Iterator[Any]:
+        """The notebook's functions that wait in the event loop, as after `call_later`."""
+        loop = asyncio._get_running_loop()
+        for handle in (*getattr(loop, "_ready", ()), *getattr(loop, "_scheduled", ())):
+            if getattr(handle._callback, "__globals__", None) is self._background.namespace:
+                yield handle
+
+
+def _future_is_pending(future: Future[Any]) -> bool:
+    return not future.done()
+
+
+def _is_alive(thread: Any) -> bool:
+    return not getattr(thread, "_closed", False) and bool(thread.is_alive())  # a closed process cannot be asked
+
+
+def _locals(frame: FrameType) -> list[object]:
+    """With the attributes of a thread's own object, such as `self.queue`."""
+    values = dict(frame.f_locals)
+    return [*values.values(), *getattr(values.get("self"), "__dict__", {}).values()]
+
+
+def _callers(frame: FrameType | None) -> Iterator[FrameType]:
+    while frame:
+        yield frame
+        frame = frame.f_back
+
+
+def _awaited(coroutine: Any) -> Iterator[FrameType]:
+    while frame := getattr(coroutine, "cr_frame", None):
+        yield frame
+        coroutine = coroutine.cr_await
