@@ -55,7 +55,7 @@ def __dir__() -> list[str]:
 
 
 def load_ipython_extension(shell: Any) -> None:
-    import_module("nb_durable.kernel.extension").load(shell).greet()
+    import_module("nb_durable.kernel.extension").load(shell).board.greet()
 
 
 def unload_ipython_extension(shell: Any) -> None:

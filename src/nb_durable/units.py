@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-_CLOCK_JITTER = 5.0
-
 
 def age(seconds: float) -> str:
     if seconds < 1:
@@ -25,8 +23,3 @@ def size(count: float) -> str:
             return f"{count:.1f} {unit}" if count < 10 and unit != "B" else f"{count:.0f} {unit}"
         count /= 1000
     return f"{count:.1f} TB"
-
-
-def is_expired(recorded_at: float, ttl: float | None, now: float) -> bool:
-    """A record from the future was dated by a wrong clock, so nobody knows its age."""
-    return ttl is not None and not -min(ttl, _CLOCK_JITTER) <= now - recorded_at <= ttl

@@ -3,8 +3,9 @@ from dataclasses import dataclass, field
 import pytest
 
 from nb_durable.analysis.cells import Options
-from nb_durable.runs.model import Keep, Status, Step, StepResult
+from nb_durable.runs.model import Step, StepResult
 from nb_durable.runs.recording import Recording
+from nb_durable.runs.records import Keep, Status
 from nb_durable.validity.verdict import decide
 
 
@@ -82,4 +83,4 @@ PUSHED = {"marks": ["ran `git push`"], "marked_in": 1}
 )
 def test_each_verdict_has_its_reason(step, options, world, line):
     verdict = decide(step, "code", Options(**options), world)
-    assert f"{verdict.mark.value} {verdict.reason}".startswith(line)
+    assert f"{verdict.action.value} {verdict.reason}".startswith(line)

@@ -17,11 +17,11 @@ from support.lab import LOAD, Kernel
 from nb_durable.errors import DurableError
 from nb_durable.host import file_ids
 from nb_durable.joining import choice as joining
-from nb_durable.joining.moving import rebased
 from nb_durable.joining.pruning import prune
 from nb_durable.journal import Store
 from nb_durable.runs.attempt import Attempt
-from nb_durable.runs.model import Status
+from nb_durable.runs.rebasing import rebased
+from nb_durable.runs.records import Status
 from nb_durable.settings import Settings
 
 SENDING = """

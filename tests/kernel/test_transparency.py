@@ -94,7 +94,7 @@ def test_output_streams_while_the_step_runs_and_an_interrupt_settles_nothing(lab
             kernel.collect(request, until="began")
             kernel.manager.interrupt_kernel()
             assert bool(kernel.collect(request).error) == (number < 2)
-    assert [(row.status, row.mark.value) for row in lab.plan().rows] == [("stopped", "▶")] * 3
+    assert [(row.status, row.action.value) for row in lab.plan().rows] == [("stopped", "▶")] * 3
 
 
 def test_unloading_leaves_a_plain_kernel_and_reloading_finds_the_run(lab):

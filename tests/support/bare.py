@@ -9,7 +9,8 @@ from collections import defaultdict
 
 import xxhash
 
-from nb_durable.state import Scope, Unrestorable, analyse
+from nb_durable.analysis import analyse
+from nb_durable.state import Scope, Unrestorable
 
 
 class Blobs(dict):

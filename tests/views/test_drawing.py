@@ -8,20 +8,20 @@ from bs4 import BeautifulSoup
 from markdown_it import MarkdownIt
 
 from nb_durable.joining.choice import Summary
-from nb_durable.plan.planner import Plan, Row, WriteRow
+from nb_durable.plan.model import Plan, Row, WriteRow
 from nb_durable.plan.views import wording
 from nb_durable.plan.views.graph import as_svg
 from nb_durable.plan.views.html import as_html, runs_as_html
 from nb_durable.plan.views.markdown import as_markdown
 from nb_durable.plan.views.mermaid import as_mermaid
 from nb_durable.plan.views.text import as_text, runs_as_text
-from nb_durable.runs.model import Status
-from nb_durable.validity.verdict import Mark
+from nb_durable.runs.records import Status
+from nb_durable.validity.verdict import Action
 
 MARKUP = '"]<img src=x>|[a](b) @team $x$ \x1b[2J\n# next'
 
 
-def row(number, mark=Mark.REPLAY, name=None, **facts):
+def row(number, mark=Action.REPLAY, name=None, **facts):
     return Row(number, name or f"s{number}", name or f"s{number}", Status.COMPLETED, mark, "why", **facts)
 
 
@@ -35,7 +35,7 @@ def soup(html):
 
 
 def test_the_text_stands_by_itself():
-    running = row(2, Mark.RUN, "train", left=90, progress=(7312, 50000), unsandboxed=True)
+    running = row(2, Action.RUN, "train", left=90, progress=(7312, 50000), unsandboxed=True)
     assert as_text(plan(row(1, name="load", seconds=600), running)).splitlines() == [
         "Run 01234567, attempt 2, study.ipynb (stopped)",
         "Replay saves 10 min · 1 step to go, about 1 min · 5.0 MB on disk · cost 3.5 of 20 · tokens 0 of 2,000,000",
@@ -50,7 +50,7 @@ def test_the_text_stands_by_itself():
         ([row(1, seconds=60), row(2, seconds=120, doubtful=True)], "Replay saves 1 min, and up to 2 min more"),
         ([row(1, seconds=60, doubtful=True)], "Replay saves up to 1 min"),
         ([row(1, seconds=60, reached=True, replayed=True), row(2, seconds=9, reached=True)], "Replay saved 1 min ·"),
-        ([row(1, Mark.RUN, left=60), row(2, Mark.WARN)], "Nothing to replay · 2 steps to go, at least 1 min"),
+        ([row(1, Action.RUN, left=60), row(2, Action.WARN)], "Nothing to replay · 2 steps to go, at least 1 min"),
     ],
 )
 def test_the_heading_promises_only_what_is_known(rows, words):
@@ -58,7 +58,7 @@ def test_the_heading_promises_only_what_is_known(rows, words):
 
 
 def test_names_and_errors_stay_text_in_every_view():
-    odd = row(2, Mark.WARN, MARKUP, needs=[1], error=MARKUP, inputs=[MARKUP], marks=[MARKUP], spend={MARKUP: 1})
+    odd = row(2, Action.WARN, MARKUP, needs=[1], error=MARKUP, inputs=[MARKUP], marks=[MARKUP], spend={MARKUP: 1})
     odd.reason, odd.writes = f"`{MARKUP}`", [WriteRow(MARKUP, 0, False)]
     hostile = plan(row(1), odd, notebook=MARKUP, notes=[MARKUP])
     runs = [Summary("0123456789", Status.FAILED, MARKUP, 0, 1, 1, None)]
@@ -73,7 +73,7 @@ def test_names_and_errors_stay_text_in_every_view():
 
 
 def test_a_long_plan_folds_around_what_matters_and_drops_no_step():
-    rows = [row(n, Mark.WARN if n == 1234 else Mark.RUN if n % 2 else Mark.REPLAY) for n in range(1, 2001)]
+    rows = [row(n, Action.WARN if n == 1234 else Action.RUN if n % 2 else Action.REPLAY) for n in range(1, 2001)]
     page = soup(as_html(plan(*rows)))
     assert len(page.select("*")) < 400
     assert page.select_one('[title="may repeat writes"]').parent.b.text == "s1234"

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from nb_durable.analysis import Code
 from nb_durable.redact import redact
-from nb_durable.state import Code
 
 _OURS = re.compile(r"^[ \t]*%(?:durable\b|\w*load_ext\s+nb_durable).*", re.MULTILINE)
 _LAZY = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.GeneratorExp)
@@ -94,7 +94,12 @@ def _names(tree: ast.AST) -> set[str]:
     return {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
 
 
-def presumed_used(names: Iterable[str]) -> str | None:
+def needed_after(outline: Outline | None, cell: Cell | None, names: Iterable[str]) -> str | None:
+    """One of these variables that a cell below this one may use."""
+    return outline.used_after(cell, names) if outline and cell else _presumed_used(names)
+
+
+def _presumed_used(names: Iterable[str]) -> str | None:
     """Where the later cells are unknown, they may use any variable, but hardly one attribute of it."""
     return next((name for name in names if "." not in name), None)
 
@@ -111,7 +116,7 @@ class Outline:
         """The first of `names` that a later cell may use, directly or through a function defined above."""
         index = self.positions.get(cell.key)
         if index is None or self.cells[index].digest != cell.digest:
-            return presumed_used(names)  # the saved notebook is behind the editor
+            return _presumed_used(names)  # the saved notebook is behind the editor
         return next((name for name in names if self._uses(index, name)), None)
 
     def _codes_after(self, index: int) -> list[Code]:

@@ -8,7 +8,7 @@ import types
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from nb_durable.state import analyse_function
+from nb_durable.analysis import analyse_function
 
 # Functions of these libraries only look at their arguments.
 _VIEWERS = ("matplotlib", "seaborn", "plotly", "IPython", "pprint")

@@ -25,7 +25,7 @@ from nb_durable.kernel.notebook import identity
 from nb_durable.redact import remember_parameters
 from nb_durable.runs import injection
 from nb_durable.runs.events import run_event
-from nb_durable.runs.model import Record, Status
+from nb_durable.runs.records import Json, Status
 from nb_durable.secrets.known import Secret, known
 from nb_durable.settings import load_settings
 
@@ -36,7 +36,7 @@ class DurableClient(Supervisor):
     notebook_path = Unicode(None, allow_none=True, help="Which notebook this is.").tag(config=True)
     key = Unicode(None, allow_none=True, help="Names the run outright.").tag(config=True)
     new = Bool(False, help="Start a fresh run, whatever is unfinished.").tag(config=True)
-    auto = Bool(False, help="Record every slow cell.").tag(config=True)
+    auto = Bool(False, help="Json every slow cell.").tag(config=True)
     journal = Bool(True, help="Off: steps are plain cells.").tag(config=True)
     force = Bool(False, help="Go on despite NBD-0010 to 0013.").tag(config=True)
     allow_repeat_writes = Bool(False, help="Let steps repeat their writes, once.").tag(config=True)
@@ -217,12 +217,12 @@ class DurableClient(Supervisor):
             self.claim.end(self.status, envelope)
         self._announce(self.status, envelope)
 
-    def _announce(self, status: Status, error: Record | None = None) -> None:
+    def _announce(self, status: Status, error: Json | None = None) -> None:
         self.watcher.event(run_event(self.run_id, status, time.time(), error))
 
     def process_message(self, msg: dict[str, Any], cell: NotebookNode, cell_index: int) -> NotebookNode | None:
         content = msg["content"]
-        facts: Record = content.get("metadata", {}).get("nb_durable") or {}
+        facts: Json = content.get("metadata", {}).get("nb_durable") or {}
         if facts.get("event") == "journal":
             self.watcher.event(facts["body"])
             return None

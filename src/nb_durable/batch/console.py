@@ -19,7 +19,7 @@ from nb_durable.kernel.outputs.redaction import redact_bundle, redact_streams
 from nb_durable.redact import redact, redact_data, redact_output
 from nb_durable.runs import injection
 from nb_durable.runs.archive import inspect
-from nb_durable.runs.model import Record
+from nb_durable.runs.records import Json
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -80,7 +80,7 @@ class Console(Watcher):
                 self._progress_at = time.monotonic() + _PROGRESS_EVERY
                 self.note(text)
 
-    def event(self, event: Record) -> None:
+    def event(self, event: Json) -> None:
         if self._options.stream:
             put_json(event, indent=None)
 

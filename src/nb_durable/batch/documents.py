@@ -10,12 +10,14 @@ from nb_durable.batch.terminal import text_of
 from nb_durable.errors import Refusal
 from nb_durable.joining.choice import status_of
 from nb_durable.journal import RunRef
-from nb_durable.plan.forecast import Sight
-from nb_durable.plan.planner import Plan, Row, make_plan
+from nb_durable.plan.forecast import KernelView
+from nb_durable.plan.model import Plan, Row
+from nb_durable.plan.planner import make_plan
 from nb_durable.redact import redact, redact_data
 from nb_durable.runs.archive import Archive, inspect
 from nb_durable.runs.events import timestamp
-from nb_durable.runs.model import Run, Status
+from nb_durable.runs.model import Run
+from nb_durable.runs.records import Status
 
 
 class Error(TypedDict):
@@ -89,7 +91,7 @@ def bare(run: str | None, status: Status, notebook: str, args: dict[str, Any]) -
 
 
 def of_run(archive: Archive) -> RunDocument:
-    run, plan = archive.run, make_plan(archive, sight=Sight(looks=False))
+    run, plan = archive.run, make_plan(archive, view=KernelView(looks=False))
     document = bare(run.id, plan.status, plan.notebook, redact_data(run.args))
     document["steps"] = [_step(archive, row) for row in plan.rows]
     document["startedAt"], document["finishedAt"] = _time(run.started), _time(run.finished)
@@ -132,8 +134,8 @@ def of_plan(plan: Plan) -> PlanDocument:
             number=row.number,
             name=row.name,
             status=row.status,
-            mark=row.mark.value,
-            action=row.mark.name.lower(),
+            mark=row.action.value,
+            action=row.action.name.lower(),
             reason=row.reason,
             seconds=row.seconds,
         )

@@ -16,7 +16,7 @@ from nb_durable.plan.views.mermaid import as_mermaid
 from nb_durable.plan.views.text import as_text, one_line, runs_as_text
 from nb_durable.redact import redact_data
 from nb_durable.runs.archive import inspect
-from nb_durable.runs.model import Status
+from nb_durable.runs.records import Status
 from nb_durable.settings import load_settings
 from nb_durable.units import size
 

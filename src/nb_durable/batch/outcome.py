@@ -9,7 +9,7 @@ from nbclient.exceptions import CellExecutionError, DeadKernelError
 from nb_durable.batch.stopper import RunStopped, RunTimedOut
 from nb_durable.errors import DurableError, Problem, Refusal
 from nb_durable.redact import redact, redact_data
-from nb_durable.runs.model import Record, Status
+from nb_durable.runs.records import Json, Status
 
 _LONGEST = 2000
 
@@ -28,7 +28,7 @@ def is_clean_exit(error: CellExecutionError) -> bool:
     return error.ename == "SystemExit" and error.evalue in ("", "0")
 
 
-def ending(error: BaseException | None) -> tuple[Status, Record | None]:
+def ending(error: BaseException | None) -> tuple[Status, Json | None]:
     if error is None:
         return Status.COMPLETED, None
     interrupted = isinstance(error, CellExecutionError) and error.ename == "KeyboardInterrupt"
@@ -45,5 +45,5 @@ def ending(error: BaseException | None) -> tuple[Status, Record | None]:
     return Status.FAILED, _envelope("The runner failed", f"{type(error).__name__}: {error}")
 
 
-def _envelope(title: str, message: str) -> Record:
+def _envelope(title: str, message: str) -> Json:
     return {"code": None, "title": title, "message": redact(message)[:_LONGEST]}

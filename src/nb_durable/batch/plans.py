@@ -6,14 +6,15 @@ from contextlib import chdir, nullcontext
 from pathlib import Path
 
 from nb_durable.batch.files import Notebook
-from nb_durable.plan.planner import Plan, make_plan
+from nb_durable.plan.model import Plan
+from nb_durable.plan.planner import make_plan
 from nb_durable.runs.archive import Archive
-from nb_durable.runs.model import Status
+from nb_durable.runs.records import Status
 
 
 def folder_of(archive: Archive) -> Path:
     """Where its kernel starts."""
-    return Path(archive.workspace, archive.run.queued.get("cwd", "")).resolve()
+    return Path(archive.workspace, archive.run.queued.cwd if archive.run.queued else "").resolve()
 
 
 def forecast(archive: Archive, notebook: Notebook | None = None, *, resuming: bool = False) -> Plan:

@@ -17,7 +17,7 @@ from nb_durable.batch.stopper import RunStopped, RunTimedOut
 from nb_durable.batch.terminal import Exit, exit_for, put, put_json, without_colours
 from nb_durable.errors import Problem, Refusal
 from nb_durable.journal import Store
-from nb_durable.plan.planner import Plan
+from nb_durable.plan.model import Plan
 from nb_durable.plan.views import markdown, mermaid, text
 from nb_durable.redact import redact, redact_parameters
 from nb_durable.runs import injection

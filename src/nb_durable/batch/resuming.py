@@ -18,18 +18,18 @@ from nb_durable.batch.claim import Launch, label_of
 from nb_durable.batch.files import Notebook, as_current, read_notebook
 from nb_durable.batch.plans import folder_of
 from nb_durable.errors import DurableError, Problem, bad_input
+from nb_durable.inputs import kind_of, name_changes, shorten
 from nb_durable.joining.choice import parameters_label
 from nb_durable.kernel.notebook.sources import Sources, code_cells, source_of, tags_of
 from nb_durable.kernel.notebook.state import PARAMETERS
-from nb_durable.plan.planner import Plan
+from nb_durable.plan.model import Plan
 from nb_durable.redact import redact_data, redact_parameters
 from nb_durable.runs import injection, runner
 from nb_durable.runs.archive import Archive
-from nb_durable.runs.model import Status
+from nb_durable.runs.records import Status
 from nb_durable.runs.source import STAND_IN
 from nb_durable.secrets.recognise import REDACTED
 from nb_durable.settings import load_settings
-from nb_durable.validity.verdict import kind_of, name_changes, shorten
 
 _FILE_KINDS = ("file", "folder", "exists", "module", "watch")
 
@@ -65,9 +65,9 @@ def launch_of(archive: Archive, file: Path | None, given: Mapping[str, Any], ker
     cwd = folder_of(archive)
     if not cwd.is_dir():
         raise bad_input("run", f"run {run.id[:8]} executes in {cwd}, which is gone. Bring that folder back.")
-    auto = run.queued.get("auto") or any(step.auto for step in run.steps.values())
+    auto = bool(run.queued and run.queued.auto) or any(step.auto for step in run.steps.values())
     settings = replace(load_settings(meta.workspace), journal=True, auto=auto, run_key=None)
-    kernel = kernel or run.queued.get("kernel") or kernels.name_in(notebook)
+    kernel = kernel or (run.queued and run.queued.kernel) or kernels.name_in(notebook)
     return Launch(settings, meta.workspace, meta.notebook, cwd, kernel, notebook)
 
 

@@ -11,10 +11,11 @@ from contextlib import suppress
 from nb_durable.batch.stopper import GRACE
 from nb_durable.errors import DurableError, Problem
 from nb_durable.joining.choice import status_of
+from nb_durable.joining.lanes import has_ended
 from nb_durable.journal import RunRef
 from nb_durable.runs import runner
 from nb_durable.runs.archive import inspect
-from nb_durable.runs.model import Status
+from nb_durable.runs.records import Status
 
 _PATIENCE = 3 * GRACE
 
@@ -37,7 +38,7 @@ def stop(ref: RunRef) -> None:
                 os.kill(kernel, signal.SIGINT)
         deadline = time.monotonic() + (_PATIENCE if run.runner else GRACE)
         while time.monotonic() < deadline:
-            let_go = not runner.is_alive(run.runner) or ref.last()["type"] == "ended"
+            let_go = not runner.is_alive(run.runner) or has_ended(ref)
             if let_go and status_of(ref) not in (Status.PENDING, Status.RUNNING) and ref.owner() is None:
                 runner.take_stop(ref)
                 return

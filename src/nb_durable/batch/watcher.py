@@ -6,7 +6,7 @@ from logging import Logger
 from typing import Any
 
 from nb_durable.batch.claim import Claim, Launch
-from nb_durable.runs.model import Record
+from nb_durable.runs.records import Json
 
 
 class Watcher:
@@ -27,7 +27,7 @@ class Watcher:
     def message(self, kind: str, content: dict[str, Any]) -> None:
         """From the kernel, about the executing cell."""
 
-    def event(self, event: Record) -> None:
+    def event(self, event: Json) -> None:
         """See `engine.events`."""
 
     def tick(self) -> None:

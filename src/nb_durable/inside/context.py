@@ -9,25 +9,23 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from nb_durable.analysis.cells import Cell
 from nb_durable.errors import DurableError, DurableStop, Refusal
+from nb_durable.inputs import Inputs
 from nb_durable.inside.counter import CallCounter, CallScope, Slot, current_scope, scopes
-from nb_durable.observe import Seen, file_version
+from nb_durable.inside.step_start import StepStart
+from nb_durable.runs import records
 from nb_durable.runs.attempt import Attempt
 from nb_durable.runs.model import PLAIN, Step
 from nb_durable.runs.recording import Deferred
 from nb_durable.session.deadline import running_task
 from nb_durable.session.screen import Screen
+from nb_durable.session.session import IN_KERNEL, Session
 from nb_durable.session.subshells import outside_notebook
 
-if TYPE_CHECKING:
-    from nb_durable.session.session import Session
-    from nb_durable.steps.execution import StepExecution
-
 T = TypeVar("T")
-IN_KERNEL = "NB_DURABLE_IN_KERNEL"  # tells a worker process that its writes would go unrecorded
 _PROGRESS_EVERY = 0.25
 _UNRECORDED = "Calls or spend were not recorded, as they came between cells or in the cell that has `%load_ext`."
 
@@ -35,21 +33,32 @@ _UNRECORDED = "Calls or spend were not recorded, as they came between cells or i
 remote_spend: ContextVar[list[dict[str, float]] | None] = ContextVar("nb_durable_spend", default=None)
 
 
+class Notes(list[str]):
+    """Remarks for the line under a cell, each made once."""
+
+    def add(self, *texts: str) -> None:
+        self.extend(text for text in texts if text not in self)
+
+
 class CallContext:
-    """One execution of a step's body, or of a plain cell."""
+    """Of one try of a step's body, or of a plain cell."""
+
+    executing: ClassVar[CallContext | None] = None
 
     def __init__(
         self,
         session: Session,
         cell: Cell,
         screen: Screen,
-        visit: StepExecution | None = None,
+        notes: Notes,
+        step: Step | None = None,
         above: Sequence[CallCounter] = (),
     ) -> None:
-        self.session, self.cell, self.screen, self.visit = session, cell, screen, visit
-        self.slots = CallCounter(above)
+        self.session, self.cell, self.screen, self.notes = session, cell, screen, notes
+        self.in_step, self._step, self._attempt = step is not None, step, session.attempt if step else None
+        self.start: StepStart | None = None  # None in a plain cell, and until a step has its verdict
+        self.counter = CallCounter(above)
         self.deferred: list[Deferred] = []
-        self.notes: list[str] = []
         self.stop: DurableStop | None = None
         self.budget: dict[str, float] | None = None
         self.parts: dict[object, Any] = {}  # the state of calls, writes and loops, each made on first use
@@ -58,19 +67,30 @@ class CallContext:
         self.has_bar = False  # a map or a loop is reporting progress, so single calls need not
         self.has_new_calls = False  # since progress was last reported; replays do not advance a run
         self._caller = threading.get_ident(), running_task()
-        self._inherited = Seen()
-        streams = session.scope.process.streams.values() if cell.options and cell.options.name else ()
-        self._streams = [(stream, stream.state()) for stream in streams]
+        self._start_noted = False
+        self._streams: list[tuple[Any, object]] = []  # each with its state when the step began
         self._drawn = False
         self._shown = time.monotonic()
 
+    def open(self) -> None:
+        CallContext.executing = self
+
+    def start_step(self, start: StepStart) -> None:
+        self.start, streams = start, self.session.scope.process.streams.values() if start.options.name else ()
+        self._streams = [(stream, stream.state()) for stream in streams]
+
+    def close(self) -> None:
+        self.parts, self.audits = {}, []  # they hold the user's values, and each refers back to this
+        if CallContext.executing is self:
+            CallContext.executing = None
+
     @property
     def attempt(self) -> Attempt:
-        return self.visit.attempt if self.visit else self.session.join()
+        return self._attempt or self.session.join()
 
     @property
     def step(self) -> Step:
-        return self.visit.step if self.visit else self.attempt.run.step(PLAIN)
+        return self._step or self.attempt.run.step(PLAIN)
 
     @property
     def ordered(self) -> bool:
@@ -93,13 +113,12 @@ class CallContext:
         part: T = self.parts[kind]
         return part
 
-    def close(self) -> None:
-        """The execution is over. Its parts hold the user's values, and each refers back to this frame."""
-        self.parts, self.audits = {}, []
-
-    def note(self, text: str) -> None:
-        if text not in self.notes:
-            self.notes.append(text)
+    def note_start(self) -> None:
+        """A call or a checkpoint is being recorded. `keep` may later have to say how they are out of date."""
+        if self.start and self.start.reading and not self._start_noted:
+            self._start_noted, code, inputs = True, self.cell.digest, self.start.variables
+            if not any((earlier.code, earlier.inputs) == (code, inputs) for earlier in self.step.starts):
+                self.attempt.write(records.StartedFrom(step=self.step.key, code=code, inputs=inputs))
 
     def halt(self, stop: DurableStop) -> Refusal:
         """Remember what stops this cell, in case its code swallows that. Returns what to raise."""
@@ -136,7 +155,7 @@ class CallContext:
 
     def repeat(self, slots: Iterable[Slot], deferred: Sequence[Deferred]) -> None:
         """Do what happened inside a call or write that now answers from its record."""
-        self.slots.claim(slots)
+        self.counter.claim(slots)
         self.defer(deferred)
 
     def leave(self, call_scope: CallScope, *, failed: bool) -> None:
@@ -150,16 +169,9 @@ class CallContext:
             call_scope.outer.slots |= call_scope.slots
             call_scope.outer.deferred += call_scope.deferred
 
-    def inherit(self, inputs: dict[str, str], wrote: dict[str, str]) -> None:
-        """What a replayed call or a skipped iteration read and wrote is the step's too."""
-        self._inherited.inputs |= inputs
-        self._inherited.wrote |= wrote
-
-    def with_inherited(self, seen: Seen) -> Seen:
-        seen.wrote |= {path: file_version(path) for path in self._inherited.wrote.keys() - seen.wrote.keys()}
-        inherited = self._inherited.inputs.items()
-        seen.inputs |= {key: token for key, token in inherited if key.partition(":")[2] not in seen.wrote}
-        return seen
+    def inherit(self, inputs: Inputs, wrote: dict[str, str]) -> None:
+        if self.start and self.start.body:
+            self.start.body.inherit(inputs, wrote)
 
     def progress(self, text: str, done: int, total: int | None, *, final: bool = False) -> None:
         now = time.monotonic()
@@ -169,43 +181,28 @@ class CallContext:
             self._shown, self._drawn = now, True
             new, self.has_new_calls = self.has_new_calls, False
             with self.session.observer.quiet():
-                self.attempt.event("progress", step=self.step.key, done=done, total=total, new=new)
+                self.attempt.write(records.Progressed(step=self.step.key, done=done, total=total, new=new))
                 if text:
                     self.screen.progress(text, done, total)
-                self.session.changed()
-
-
-class Present:
-    """The runtime of this process, while the extension is loaded."""
-
-    session: Session | None = None
-    budget: ClassVar[dict[str, float]] = {}  # the last one set, which holds for an extension that is loaded later
+                self.session.announce_change()
 
 
 def current_context() -> CallContext | None:
     """None wherever nothing is recorded: outside IPython, with the journal off, in a worker, between cells."""
-    session = Present.session
-    return session.context if session and remote_spend.get() is None and not outside_notebook.get() else None
+    recorded = Session.current and remote_spend.get() is None and not outside_notebook.get()
+    return CallContext.executing if recorded else None
 
 
 def in_worker() -> bool:
-    return remote_spend.get() is not None or (Present.session is None and IN_KERNEL in os.environ)
+    return remote_spend.get() is not None or (Session.current is None and IN_KERNEL in os.environ)
 
 
 def warn_if_unrecorded() -> None:
     if remote_spend.get() is not None or outside_notebook.get():
         return
-    if session := Present.session:
+    if session := Session.current:
         if _UNRECORDED not in session.notes:
             session.notes.append(_UNRECORDED)
     elif in_worker():
         text = "calls and spend in another process are not recorded: use `durable.map(function, items, executor=pool)`"
         warnings.warn(text, stacklevel=1)
-
-
-def _after_fork() -> None:
-    Present.session = None
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)

@@ -5,12 +5,8 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
-from typing import TYPE_CHECKING
 
 from nb_durable.runs.recording import Deferred
-
-if TYPE_CHECKING:
-    from nb_durable.inside.context import CallContext
 
 Slot = tuple[str, int]  # a digest of what is called with what, and how many such came before
 
@@ -18,9 +14,9 @@ Slot = tuple[str, int]  # a digest of what is called with what, and how many suc
 class CallScope:
     """What happens inside one recorded call or write, and must happen again when that answers from its record."""
 
-    __slots__ = ("deferred", "frame", "key", "outer", "over", "overdrawn", "slots", "stopped")
+    __slots__ = ("context", "deferred", "key", "outer", "over", "overdrawn", "slots", "stopped")
 
-    def __init__(self, context: CallContext, key: str) -> None:
+    def __init__(self, context: object, key: str) -> None:
         self.context, self.key, self.outer = context, key, current_scope.get()
         self.slots: set[Slot] = set()
         self.deferred: list[Deferred] = []

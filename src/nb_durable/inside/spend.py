@@ -6,16 +6,16 @@ import math
 from numbers import Real
 
 from nb_durable.errors import DurableError, DurableStop, Problem
-from nb_durable.inside.context import CallContext, Present, current_context, remote_spend, warn_if_unrecorded
+from nb_durable.inside.context import CallContext, current_context, remote_spend, warn_if_unrecorded
 from nb_durable.inside.counter import current_scope
+from nb_durable.runs import records
+from nb_durable.session.session import Session
 
 
 def budget(*, tokens: float | None = None, cost: float | None = None) -> None:
     """Cap the run's spend. A limit that is left out is lifted."""
     limits = _amounts(tokens=tokens, cost=cost)
-    Present.budget = limits
-    if Present.session:
-        Present.session.budget = limits
+    Session.budget = limits
     if context := current_context():
         context.budget = limits
 
@@ -39,14 +39,15 @@ def spend(*, tokens: float | None = None, cost: float | None = None) -> None:
 def _payer() -> CallContext | None:
     """A call that is under way at an interrupt outlives its cell, and is paid for all the same."""
     call_scope = current_scope.get()
-    return call_scope.context if call_scope and Present.session else current_context()
+    payer = call_scope.context if call_scope and Session.current else None
+    return payer if isinstance(payer, CallContext) else current_context()
 
 
 def charge(context: CallContext, amounts: dict[str, float]) -> None:
     """Money that is gone is noted even after the cell was told to stop."""
     try:
         with context.session.observer.quiet():
-            context.attempt.event("spent", step=context.step.key, amounts=amounts)
+            context.attempt.write(records.Spent(step=context.step.key, amounts=amounts))
             context.attempt.journal.sync()
     except DurableStop as stop:
         raise context.halt(stop) from None
@@ -54,7 +55,7 @@ def charge(context: CallContext, amounts: dict[str, float]) -> None:
 
 def require_funds(context: CallContext) -> None:
     session = context.session
-    for limits, remedy in ((session.budget, "durable.budget({}=…)"), (session.orders.limits, "--max-{}")):
+    for limits, remedy in ((Session.budget, "durable.budget({}=…)"), (session.orders.limits, "--max-{}")):
         for name, limit in limits.items():
             spent = context.attempt.run.spend[name]
             if spent > limit and not math.isclose(spent, limit):

@@ -6,44 +6,25 @@ import ast
 import shlex
 import time
 import uuid
-from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import xxhash
 
-from nb_durable.analysis.cells import Cell
 from nb_durable.errors import DurableError, Problem, Refusal
 from nb_durable.joining import moving
 from nb_durable.joining.lanes import heads, is_completed, last_heard, last_record
 from nb_durable.joining.recognition import Match, last_seen, recognise
-from nb_durable.journal import Journal, Reader, RunRef, Sighting, Store
-from nb_durable.runs import runner
+from nb_durable.joining.request import Request
+from nb_durable.journal import Reader, RunRef, Sighting, Store
+from nb_durable.runs import records, runner
 from nb_durable.runs.archive import Archive, history, inspect
-from nb_durable.runs.model import Run, Status
+from nb_durable.runs.model import Run
+from nb_durable.runs.records import Status
 from nb_durable.secrets.released import released_redact
 from nb_durable.settings import Settings
 from nb_durable.units import age
-
-
-@dataclass(frozen=True)
-class Request:
-    workspace: Path
-    notebook: str  # its path, or a name that stands for it
-    headless: bool
-    parameters: str = ""  # see `parameters_label`
-    key: str | None = None
-    args: dict[str, Any] = field(default_factory=dict)  # the parameters, to show
-    content: dict[str, Any] | None = None  # the notebook as saved, where it is known
-    executed: Sequence[Cell] = ()  # by this kernel so far
-
-    @property
-    def labels(self) -> dict[str, str]:
-        if self.key:
-            return {"run": self.key, "parameters": self.parameters}
-        return {"parameters": self.parameters} if self.headless else {}
 
 
 @dataclass(frozen=True)
@@ -65,9 +46,10 @@ def parameters_label(cell: str) -> str:
 def status_of(ref: RunRef) -> Status:
     """From the head alone, so that a thousand runs list quickly."""
     last = last_record(ref)
-    if last.get("type") == "ended":
-        return Status(last["status"])
-    if last.get("type") in ("created", "queued") and runner.is_starting(last.get("runner"), last["at"]):
+    if isinstance(last, records.Ended):
+        return Status(last.status)
+    command = last.runner if isinstance(last, records.Queued) else None
+    if isinstance(last, records.Created | records.Queued) and runner.is_starting(command, last.at):
         return Status.PENDING
     return Status.RUNNING if ref.owner() is not None else Status.STOPPED
 
@@ -87,10 +69,10 @@ class Summary:
 
 def summarise(ref: RunRef) -> Summary:
     try:
-        last, fault = ref.last(), None
+        last, fault = records.Record.decode(ref.last()), None
     except Refusal as refusal:
-        last, fault = {}, str(refusal)
-    finished = last["at"] if last.get("type") == "ended" else None
+        last, fault = None, str(refusal)
+    finished = last.at if isinstance(last, records.Ended) else None
     return Summary(ref.id, status_of(ref), ref.meta.notebook, ref.meta.created, finished, ref.size(), fault)
 
 
@@ -128,7 +110,7 @@ def take(store: Store, settings: Settings, request: Request, *, new: bool = Fals
         if choice.completed:
             return None, choice
         if choice.ref is None:
-            first = {"type": "created", "at": time.time(), "args": request.args}
+            first = records.Created(args=request.args).encode() | {"at": time.time()}
             known = Sighting(choice.notebook_id or uuid.uuid4().hex[:16])
             sighting = moving.sight(request.workspace, request.notebook, known)
             return Archive(store.create(request.workspace, request.notebook, request.labels, first, sighting)), choice
@@ -137,7 +119,7 @@ def take(store: Store, settings: Settings, request: Request, *, new: bool = Fals
 
 def adopt(store: Store, ref: RunRef, workspace: Path, notebook: str) -> None:
     """Give an unfinished run to a notebook, on the user's word. It comes before any that the notebook has."""
-    with journal_of(_own_for(store, ref, workspace, notebook)) as journal:
+    with _own_for(store, ref, workspace, notebook).journal as journal:
         journal.rename(notebook, replace(journal.ref.meta.sighting, at=time.time(), adopted=time.time()))
 
 
@@ -147,7 +129,7 @@ def _own_for(store: Store, ref: RunRef, workspace: Path, notebook: str) -> Archi
         ref = store.bring(ref, workspace)
     archive = own(ref)
     try:
-        moving.follow(journal_of(archive), notebook)
+        moving.follow(archive.journal, notebook)
     except BaseException:
         archive.reader.close()
         raise
@@ -168,11 +150,6 @@ def own(ref: RunRef, ticket: str | None = None) -> Archive:
         runner.admit(ref.id, folded[-1].runner, ticket)
 
     return Archive(ref.own(accept=accept), folded[-1])
-
-
-def journal_of(archive: Archive) -> Journal:
-    assert isinstance(archive.reader, Journal)
-    return archive.reader
 
 
 def _afresh(store: Store, request: Request) -> Choice:

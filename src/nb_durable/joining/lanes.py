@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from nb_durable.errors import Refusal
 from nb_durable.journal import RunRef
-from nb_durable.runs.model import Record, Status
+from nb_durable.runs.records import Ended, Record, Status
 
 Lane = tuple[str, str]
 
@@ -32,18 +32,23 @@ def heads(refs: Iterable[RunRef]) -> dict[Lane, RunRef]:
     return found
 
 
-def last_record(ref: RunRef) -> Record:
+def last_record(ref: RunRef) -> Record | None:
     """A run whose head cannot be trusted counts as unfinished, so that joining it reports the fault."""
     try:
-        return ref.last()
+        return Record.decode(ref.last())
     except Refusal:
-        return {}
+        return None
+
+
+def has_ended(ref: RunRef) -> bool:
+    """Whether its last attempt has said how it ended."""
+    return isinstance(last_record(ref), Ended)
 
 
 def is_completed(ref: RunRef) -> bool:
     last = last_record(ref)
-    return last.get("type") == "ended" and last["status"] == Status.COMPLETED
+    return isinstance(last, Ended) and last.status == Status.COMPLETED
 
 
 def last_heard(ref: RunRef) -> float:
-    return float(last_record(ref).get("at", ref.meta.created))
+    return last.at if (last := last_record(ref)) else ref.meta.created

@@ -14,19 +14,16 @@ from contextlib import suppress
 from enum import IntEnum
 from functools import cached_property
 from pathlib import Path, PureWindowsPath
-from typing import TYPE_CHECKING
 
 from nb_durable.errors import Refusal
 from nb_durable.host import FileId, file_id
 from nb_durable.joining import nearby
 from nb_durable.joining.lanes import by_notebook
 from nb_durable.joining.likeness import Traits
+from nb_durable.joining.request import Request
 from nb_durable.journal import RunRef, Store
 from nb_durable.journal.meta import portable_name
 from nb_durable.runs.archive import inspect
-
-if TYPE_CHECKING:
-    from nb_durable.joining.choice import Request
 
 ON_CLIENT = "vscode:"  # begins the name of a notebook whose file is on the editor's machine
 # What VS Code adds to a notebook's name for each session on a remote server.

@@ -59,7 +59,7 @@ def start(shell: Any) -> None:
             shell.events.unregister("pre_run_cell", greet)
             if not _SHOWS_THE_PLAN.search(info.raw_cell):
                 extension = load(shell)  # a batch command has put its own in place by now
-                extension.notebook.identify()
-                extension.greet()
+                extension.binding.notebook.identify()
+                extension.board.greet()
 
     shell.events.register("pre_run_cell", greet)

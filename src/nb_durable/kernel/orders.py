@@ -15,7 +15,7 @@ from nb_durable.kernel import extension
 from nb_durable.redact import remember_parameters
 from nb_durable.runs.events import event_of
 from nb_durable.runs.injection import values_of
-from nb_durable.runs.model import Record, Status
+from nb_durable.runs.records import Json, Record, Status
 from nb_durable.secrets.known import Secret, known
 from nb_durable.session.session import Orders
 from nb_durable.settings import Settings
@@ -31,12 +31,14 @@ def obey(order: str) -> str:
     return json.dumps(None)
 
 
-def _begin(shell: Any, settings: Record, orders: Record, content: Record, events: bool) -> None:
+def _begin(shell: Any, settings: Json, orders: Json, content: Json, events: bool) -> None:
     remember_parameters(values_of(content))
     extension.unload(shell)  # a start-up file may have loaded it, with other settings
-    loaded = extension.load(shell, Settings(**{**settings, "state_dir": Path(settings["state_dir"]), "notes": ()}))
+    loaded = extension.load(
+        shell, Settings(**{**settings, "state_dir": Path(settings["state_dir"]), "notes": ()})
+    ).binding
     loaded.notebook.call(settings["notebook"], content)
-    loaded.session.orders = Orders(**orders)
+    loaded.session.obey(Orders(**orders))
 
     def tell(secret: Secret) -> None:
         """The client redacts what it writes, and cannot see a secret that a cell loads, as from a `.env` file."""
@@ -52,16 +54,17 @@ def _begin(shell: Any, settings: Record, orders: Record, content: Record, events
             loaded.screen.own({}, {"event": "journal", "body": event}, display=attempt.run.id, update=True)
 
     if events:
-        attempt.listener = publish
+        attempt.listeners.append(publish)
 
 
-def _end(shell: Any, status: str, error: Record | None) -> None:
-    session = extension.load(shell).session
+def _end(shell: Any, status: str, error: Json | None) -> None:
+    session = extension.load(shell).binding.session
     try:
         session.rejoin()
         session.end(Status(status), error)
     finally:  # the client's caller may go on using the kernel
-        session.orders, known.listener = Orders(), lambda secret: None
+        session.obey(Orders())
+        known.listener = lambda secret: None
 
 
 _VERBS: dict[str, Callable[..., None]] = {"begin": _begin, "end": _end}

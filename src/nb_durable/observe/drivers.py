@@ -11,8 +11,9 @@ from types import ModuleType
 from typing import Any
 
 from nb_durable.observe.events import Events
-from nb_durable.observe.patches import ALWAYS, QUIET, Args, Hook, Patches, argument, hooked, names_in, quiet
+from nb_durable.observe.patches import ALWAYS, QUIET, Args, Hook, Patches, argument, hooked, quiet
 from nb_durable.observe.statements import change_made_by
+from nb_durable.state.library import attributes_of
 
 # A driver is found when a cell begins or a socket connects. These may connect natively in the cell that imports them.
 _NATIVE = (
@@ -86,7 +87,7 @@ class _Drivers:
         modules = sys.modules.copy()
         self._count = len(modules)
         for name in modules.keys() - self._seen:
-            names = names_in(modules[name])
+            names = attributes_of(modules[name])
             if modules[name] is not imported and getattr(names.get("__spec__"), "_initializing", False):
                 self._count = 0  # look again once it has its classes
                 continue
@@ -100,7 +101,7 @@ class _Drivers:
                 self._hook_classes(modules[name])
 
     def _hook_classes(self, module: ModuleType) -> None:
-        classes = {name: kind for name, kind in names_in(module).copy().items() if issubclass(type(kind), type)}
+        classes = {name: kind for name, kind in attributes_of(module).copy().items() if issubclass(type(kind), type)}
         for name, kind in sorted(classes.items(), key=lambda item: len(item[1].__mro__)):  # bases first
             fetches = any(hasattr(kind, method) for method in ("fetchone", "fetchall", "fetch", "executemany"))
             if fetches and hasattr(kind, "execute") and kind.__module__.partition(".")[0] not in _HOOKED_ELSEWHERE:

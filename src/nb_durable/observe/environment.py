@@ -9,10 +9,11 @@ import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from nb_durable.observe.patches import ALWAYS, Args, Patches, names_in
+from nb_durable.observe.patches import ALWAYS, Args, Patches
 from nb_durable.observe.places import Packages
 from nb_durable.secrets.keyring import keyring
 from nb_durable.secrets.known import Use, known
+from nb_durable.state.library import attributes_of
 
 if TYPE_CHECKING:
     from nb_durable.observe.events import Events
@@ -116,7 +117,7 @@ def install(patches: Patches, events: Events) -> None:
 def _note_earlier_reads(events: Events) -> None:
     """Code may have run before the hooks were there. IPython keeps the text of each cell in a variable too."""
     if secrets := known.secrets().values():
-        scopes = [events.namespace, *(names_in(module) for _, module in events.places.local_modules())]
+        scopes = [events.namespace, *(attributes_of(module) for _, module in events.places.local_modules())]
         texts = [value for names in scopes for value in list(names.values()) if type(value) is str]
         for secret in secrets:
             if any(secret.name in text or (secret.distinctive and secret.text in text) for text in texts):

@@ -3,50 +3,49 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from copy import copy
 from dataclasses import replace
 from typing import NamedTuple
 
 from nb_durable.analysis.cells import Cell, Outline
 from nb_durable.runs.archive import Archive
-from nb_durable.runs.model import PLAIN, Run, Status, Step
-from nb_durable.steps.lineage import predecessor
+from nb_durable.runs.model import PLAIN, Run, Step
+from nb_durable.runs.records import Status
+from nb_durable.validity.lineage import predecessor
 
 
-class Entry(NamedTuple):
+class ListedCell(NamedTuple):
     step: Step | None  # None: a plain cell, or one that auto mode treats much as such
     cell: Cell | None
     gone: bool = False  # it has left the notebook, and is listed only because it failed
 
 
-def listing(archive: Archive, outline: Outline | None, attempt: int, saved_at: float) -> Iterator[Entry]:
+def listing(archive: Archive, outline: Outline | None, attempt: int, saved_at: float) -> Iterator[ListedCell]:
     """`attempt` is the one being planned. A step that began after `saved_at` may be in the editor alone."""
     run = archive.run
     if outline is None:
-        yield from (Entry(step, None) for step in _declared(run) if _worth_listing(step))
+        yield from (ListedCell(step, None) for step in _declared(run) if _worth_listing(step))
         return
     others = {key: step for key, step in run.steps.copy().items() if key != PLAIN and key not in outline.positions}
     # The steps that a cell may turn out to be, as the kernel will see them on reaching it.
-    ahead = copy(archive)
-    ahead.run = replace(run, steps=others, attempts=[{}] * attempt)
+    ahead = replace(run, steps=others)
     for cell in outline.cells:
         step = run.steps.get(cell.key)
-        before = predecessor(ahead, cell, outline) if others and not step else None
+        before = predecessor(ahead, attempt, cell, outline) if others and not step else None
         if before and (cell.options or before.auto):
             step = others.pop(before.key)
         elif cell.options and not step:
             step = Step(cell.key, cell.label, "")
-        yield Entry(step if step and _worth_listing(step) else None, cell)
+        yield ListedCell(step if step and _worth_listing(step) else None, cell)
     for step in filter(_worth_listing, others.values()):
         if step.visited == attempt or (step.started or 0) > saved_at:
-            yield Entry(step, None)
+            yield ListedCell(step, None)
         elif step.status is Status.FAILED and not step.auto:
-            yield Entry(step, None, gone=True)
+            yield ListedCell(step, None, gone=True)
 
 
 def _declared(run: Run) -> Iterator[Step]:
     """Those that the latest attempt set out with, then those that only the journal knows."""
-    declared = dict(run.attempts[-1].get("steps", ())) if run.attempts else {}
+    declared = {step[0]: step[1] for step in run.attempts[-1].steps} if run.attempts else {}
     for key, label in declared.items():
         yield run.steps.get(key) or Step(key, label, "")
     for key, step in run.steps.copy().items():

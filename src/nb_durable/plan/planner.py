@@ -1,95 +1,41 @@
-"""The plan: what a resume will do with each step, and what has happened to it. Every view draws this model."""
+"""Makes the plan, from a run's history and the saved notebook."""
 
 from __future__ import annotations
 
 import ast
 import builtins
+import time
 from collections.abc import Collection
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
 
-from nb_durable.analysis.cells import Cell, Options, Outline
+from nb_durable.analysis import analyse
+from nb_durable.analysis.cells import Cell, Options, Outline, needed_after
 from nb_durable.errors import Problem
-from nb_durable.plan.flow import NOT_YET, Flow, Origin
-from nb_durable.plan.forecast import FromTheTop, Sight
-from nb_durable.plan.listing import Entry, listing
+from nb_durable.inputs import OUTSIDE_KINDS, InputKey, InputKind, kind_of, name_input, shorten, subject_of
+from nb_durable.plan.flow import NOT_YET, Flow, Provenance
+from nb_durable.plan.forecast import Forecast, KernelView, condition
+from nb_durable.plan.listing import ListedCell, listing
+from nb_durable.plan.model import Plan, Row, WriteRow
 from nb_durable.redact import redact
 from nb_durable.runs.archive import Archive
-from nb_durable.runs.model import Status, Step
-from nb_durable.state import analyse
-from nb_durable.validity.verdict import OUTSIDE_KINDS, Mark, Verdict, decide, guard, kind_of, name_input, shorten
+from nb_durable.runs.model import Step, StepResult
+from nb_durable.runs.reasons import Reason, Why
+from nb_durable.runs.records import Status
+from nb_durable.validity.file_versions import FileVersions
+from nb_durable.validity.verdict import Action, Judge
 
-_LISTED = OUTSIDE_KINDS | {"var", "stream"}  # of the kinds of input; every step has the others
-
-
-@dataclass(frozen=True)
-class WriteRow:
-    function: str
-    at: float
-    confirmed: bool
+_LISTED = OUTSIDE_KINDS | {InputKind.VARIABLE, InputKind.STREAM}  # of the kinds of input; every step has the others
 
 
-@dataclass
-class Row:
-    number: int
-    key: str
-    name: str
-    status: Status
-    mark: Mark
-    reason: str
-    reached: bool = False  # by the live attempt, so the mark tells what happened, not what will
-    replayed: bool = False
-    doubtful: bool = False  # it replays only if something that has changed above it gives the same values
-    started: float | None = None
-    finished: float | None = None
-    seconds: float = 0.0  # what executing it took
-    size: int = 0
-    progress: tuple[int, int | None] | None = None
-    checkpoint: bool = False  # the progress is that of a loop's last checkpoint
-    left: float | None = None  # the seconds that it will still execute for, where its past tells
-    gone: bool = False  # it failed, and has left the notebook since
-    changed: list[str] = field(default_factory=list)  # keys of the inputs known not to hold
-    inputs: list[str] = field(default_factory=list)
-    variables: list[str] = field(default_factory=list)
-    files: list[str] = field(default_factory=list)  # those it wrote
-    needs: list[int] = field(default_factory=list)  # numbers of the steps that feed it
-    writes: list[WriteRow] = field(default_factory=list)
-    marks: list[str] = field(default_factory=list)  # undeclared writes
-    spend: dict[str, float] = field(default_factory=dict)
-    unsandboxed: bool = False
-    error: str | None = None
+class _Outlook(NamedTuple):
+    """What one row says."""
 
-    @property
-    def ahead(self) -> bool:
-        """Its body has yet to execute, or to finish."""
-        return not (self.mark.replays or self.gone)
-
-
-@dataclass
-class Plan:
-    run: str
-    attempt: int
-    notebook: str
-    status: Status
-    started: float
-    finished: float | None
-    size: int
-    spend: dict[str, float]
-    budget: dict[str, float]
-    rows: list[Row]
-    notes: list[str]
-    whole: bool = True  # False: the notebook is unknown, and may have steps that the run has not met
-    sight: Sight = field(default_factory=Sight, repr=False, compare=False)
-
-    @property
-    def saved(self) -> float:
-        """The seconds that replay saves, or has saved."""
-        sure = (row for row in self.rows if row.mark.replays and not row.doubtful)
-        return sum(row.seconds for row in sure if row.replayed or not row.reached)
-
-    @property
-    def in_doubt(self) -> float:
-        """The seconds that it may save as well."""
-        return sum(row.seconds for row in self.rows if row.doubtful)
+    action: Action
+    text: str
+    result: StepResult | None = None
+    reason: Reason | None = None
 
 
 def make_plan(
@@ -98,15 +44,15 @@ def make_plan(
     *,
     resuming: bool = False,
     past: bool = False,
-    sight: Sight | None = None,
+    view: KernelView | None = None,
 ) -> Plan:
     """`resuming`: the plan is for an attempt that has not begun, and bears its number.
 
     `past`: it tells what the latest attempt did, although that has ended. A completed run's plan always does.
     """
     run, ref = archive.run, archive.reader.ref
-    planner = _Planner(archive, outline, sight or Sight(), past or run.status is Status.COMPLETED)
-    for entry in listing(archive, outline, planner.world.attempt, planner.sight.saved_at):
+    planner = _Planner(archive, outline, view or KernelView(), past or run.status is Status.COMPLETED)
+    for entry in listing(archive, outline, planner.attempt, planner.view.saved_at):
         planner.take(entry)
     notes = [*archive.reader.notes]
     notes += [f"A plain cell will execute again, and it {m[0]}: {label}" for label, m in run.plain_writes.items() if m]
@@ -127,42 +73,42 @@ def make_plan(
         rows=planner.rows,
         notes=notes,
         whole=bool(outline or run.source),
-        sight=planner.sight,
+        view=planner.view,
     )
 
 
 class _Planner:
     """Goes down the notebook. A step that the attempt has reached tells its past, and any other its future."""
 
-    def __init__(self, archive: Archive, outline: Outline | None, sight: Sight, over: bool) -> None:
-        self.run, self.sight, self.over = archive.run, sight, over
+    def __init__(self, archive: Archive, outline: Outline | None, view: KernelView, over: bool) -> None:
+        self.run, self.view, self.over = archive.run, view, over
         begun = over or self.run.status is Status.RUNNING
-        self.world = FromTheTop(archive, outline, self.run.attempt + (not begun), sight)
-        self.flow = self.world.flow
+        self.archive, self.outline, self.attempt = archive, outline, self.run.attempt + (not begun)
+        self.files, self.flow = FileVersions(archive, lambda key: outline is None or key in outline.positions), Flow()
         self.rows: list[Row] = []
         self.unmet = 0  # the cells other than steps that the run has never executed
 
-    def take(self, entry: Entry) -> None:
+    def take(self, entry: ListedCell) -> None:
         step, cell, gone = entry
         if step is None:
             assert cell
             return self._plain(cell)
         behind = bool(cell and self._editor_is_ahead(step, cell))
-        self.world.cell = cell = None if behind else cell
-        verdict, reached = self._judge(step, cell)
+        cell = None if behind else cell
+        outlook, reached = self._judge(step, cell)
         if gone:
-            verdict = Verdict(Mark.RUN, "it failed, and is no longer in the notebook")
-        row = self._row(step, cell, verdict, reached)
+            outlook = _Outlook(Action.RUN, "it failed, and is no longer in the notebook")
+        row = self._row(step, cell, outlook, reached)
         row.gone = gone
         self.rows.append(row)
-        self._connect(row, step, cell, verdict)
-        if behind and row.mark is Mark.REPLAY and not reached:
+        self._connect(row, step, cell, outlook)
+        if behind and row.action is Action.REPLAY and not reached:
             row.reason += " (going by its unsaved code)"
         return None
 
     def _editor_is_ahead(self, step: Step, cell: Cell) -> bool:
         last = step.results[-1] if step.results else None
-        return bool(last and last.code != cell.digest and last.started > self.sight.saved_at)
+        return bool(last and last.code != cell.digest and last.started > self.view.saved_at)
 
     def _plain(self, cell: Cell) -> None:
         if cell.code and not cell.ours:
@@ -171,107 +117,114 @@ class _Planner:
             self.flow.derive(_variables(made), _variables(cell.code.reads), since, "an edited cell above")
             self.unmet += since == NOT_YET
 
-    def _judge(self, step: Step, cell: Cell | None) -> tuple[Verdict, bool]:
-        """The verdict, and whether it tells the past."""
+    def _judge(self, step: Step, cell: Cell | None) -> tuple[_Outlook, bool]:
+        """The outlook, and whether it tells the past."""
         last = step.results[-1] if step.results else None
-        if step.visited != self.world.attempt:
+        if step.visited != self.attempt:
             completed = self.run.status is Status.COMPLETED
-            return Verdict(Mark.RUN, "not reached") if completed else self._future(step, cell), False
+            return _Outlook(Action.RUN, "not reached") if completed else self._future(step, cell), False
         if step.status is Status.RUNNING:
-            return Verdict(Mark.RUN, _because("running", step), last), True
+            return _Outlook(Action.RUN, _because("running", step), last), True
         used = next((result for result in step.results if result.finished == step.finished), None)
         if used and not used.owes and used.outcome is not Status.STOPPED:
-            past = Verdict(Mark.REPLAY, "replayed" if step.replayed else _because("ran", step) + " · recorded", used)
+            past = _Outlook(Action.REPLAY, "replayed" if step.replayed else _because("ran", step) + " · recorded", used)
         elif step.status is Status.SKIPPED:
-            past = Verdict(Mark.REPLAY, "skipped by --when")
+            past = _Outlook(Action.REPLAY, "skipped by --when")
         else:
             return self._future(step, cell), not step.allowed
         if self.over:
             return past, True
-        passed = self.sight.trail is None or step.key in self.sight.trail
+        passed = self.view.passed is None or step.key in self.view.passed
         if step.auto and not passed and not step.keep:
-            return Verdict(Mark.RUN, "auto mode executes it again in this kernel", used), False
+            return _Outlook(Action.RUN, "auto mode executes it again in this kernel", used), False
         future = self._future(step, cell)
-        return (past, True) if passed and future.replays else (future, False)
+        return (past, True) if passed and future.action.replays else (future, False)
 
-    def _future(self, step: Step, cell: Cell | None) -> Verdict:
+    def _future(self, step: Step, cell: Cell | None) -> _Outlook:
         last = step.results[-1] if step.results else None
         if cell:
             options = cell.options or Options()
         else:
-            options = Options(allow_fail=True, drop=tuple(self.world.recording(last).dropped) if last else ())
+            options = Options(allow_fail=True, drop=tuple(self.archive.recording(last.blob).dropped) if last else ())
         when = options.when and redact(options.when)
         decision = step.decisions.get(analyse(options.when, str).digest) if options.when else None
-        if decision and not decision["value"]:
-            return Verdict(Mark.REPLAY, f"skip, while `{when}` is false")
+        if decision and not decision.value:
+            return _Outlook(Action.REPLAY, f"skip, while `{when}` is false")
         if cell is None and step.status is Status.SKIPPED:
-            return Verdict(Mark.REPLAY, "skipped by --when")
-        verdict = decide(step, cell.digest if cell else last.code if last else "", options, self.world)
-        if verdict.mark is Mark.REPLAY and not step.keep and (why := _found_out_of_date(step)):
-            verdict = guard(step, options, self.world.attempt, Verdict(Mark.RUN, why, verdict.result))
-        if verdict.mark is Mark.REPLAY:
-            return verdict
-        verdict = _with_writes(step, verdict)
-        undecided = options.when and not decision
-        return replace(verdict, reason=f"{verdict.reason}; only if `{when}`") if undecided else verdict
+            return _Outlook(Action.REPLAY, "skipped by --when")
+        code = cell.digest if cell else last.code if last else ""
+        present = Forecast(self.files, code, options.ttl, view=self.view, flow=self.flow)
+        needed = partial(needed_after, self.outline, cell)
+        judge = Judge(step, options, present, self.attempt, self.archive.recording, needed)
+        verdict = judge.decide()
+        if verdict.action is Action.REPLAY and not step.keep and (why := _found_out_of_date(step)):
+            verdict = replace(judge.execute(Reason(Why.INPUTS_DRIFTED, why)), result=verdict.result)
+        outlook = _Outlook(verdict.action, verdict.explain(step), verdict.result, verdict.reason)
+        if outlook.action is Action.REPLAY:
+            return outlook
+        outlook = _with_writes(step, outlook)
+        return outlook._replace(text=f"{outlook.text}; only if `{when}`") if options.when and not decision else outlook
 
-    def _row(self, step: Step, cell: Cell | None, verdict: Verdict, reached: bool) -> Row:
+    def _row(self, step: Step, cell: Cell | None, outlook: _Outlook, reached: bool) -> Row:
         unreached = step.status is Status.PENDING and self.run.status not in (Status.PENDING, Status.RUNNING)
         row = Row(
             len(self.rows) + 1,
             step.key,
             cell.label if cell else step.label,
             Status.SKIPPED if unreached else step.status,
-            verdict.mark,
-            verdict.reason,
+            outlook.action,
+            outlook.text,
             reached=reached,
             replayed=step.replayed and step.visited == self.run.attempt,
             started=step.started,
             finished=step.finished,
-            seconds=verdict.result.seconds if verdict.result else 0.0,
-            size=verdict.result.size if verdict.result else 0,
+            seconds=outlook.result.seconds if outlook.result else 0.0,
+            size=outlook.result.size if outlook.result else 0,
             progress=step.progress,
-            changed=list(verdict.changed),
-            writes=[WriteRow(write.function, write.at, write.receipt is not None) for write in step.writes.values()],
+            changed=list(outlook.reason.inputs if outlook.reason else ()),
+            writes=[
+                WriteRow(write.intent.function, write.at, write.receipt is not None) for write in step.writes.values()
+            ],
             marks=list(step.marks),
             spend=dict(step.spend),
             unsandboxed=step.unsandboxed,
             error=step.error,
+            problem=step.problem,
         )
         if row.ahead:
-            _estimate(row, step, self.world.now)
+            _estimate(row, step, time.time())
         return row
 
-    def _connect(self, row: Row, step: Step, cell: Cell | None, verdict: Verdict) -> None:
+    def _connect(self, row: Row, step: Step, cell: Cell | None, outlook: _Outlook) -> None:
         """Note what feeds the step and what it feeds, and doubt its replay if some of that may have changed."""
-        result, workspace = verdict.result, self.world.workspace
+        result, workspace = outlook.result, self.archive.workspace
         code = cell.code if cell and not (result and result.code == cell.digest) else None
         inputs, made = (_variables(code.reads), _variables(code.binds)) if code else ([], [])
         if result:
-            recording = self.world.recording(result)
+            recording = self.archive.recording(result.blob)
             telling = [key for key in recording.inputs if kind_of(key) in _LISTED]
             row.inputs = [name_input(key, workspace) for key in telling if not _built_in(key, self.flow)]
             row.variables, row.files = recording.names, [shorten(path, workspace) for path in recording.wrote]
             inputs += telling
-            made += [*_variables(recording.names), *(f"file:{path}" for path in recording.wrote)]
+            made += [*_variables(recording.names), *(InputKind.FILE.key(path) for path in recording.wrote)]
         row.needs = self.flow.feeders(inputs)
         since: float = NOT_YET if row.ahead else 0
         source = f'"{row.name}"'
-        if result and verdict.replays:
-            self.world.files.advance(result)
+        if result and outlook.action.replays:
+            self.files.advance(result)
             since = result.seq
             newer = self.flow.newer(inputs, max(result.seq, result.checked - 1))
             if newer and not (row.reached or step.keep):
                 row.doubtful, since, source = True, NOT_YET, newer.source
-            if row.mark is Mark.REPLAY and not (row.reached or verdict.cause):
-                condition = f"{source} gives the same values" if row.doubtful else self.world.condition(result)
-                row.reason = f"replay, if {condition}"
+            if row.action is Action.REPLAY and not (row.reached or outlook.reason):
+                given = f"{source} gives the same values" if row.doubtful else condition(self.view, result.seq)
+                row.reason = f"replay, if {given}"
         if result or row.ahead:
-            self.flow.make(made, Origin(frozenset([row.number]), since, source))
+            self.flow.make(made, Provenance(frozenset([row.number]), since, source))
 
 
-def _variables(names: Collection[str]) -> list[str]:
-    return [f"var:{name}" for name in sorted(names)]
+def _variables(names: Collection[str]) -> list[InputKey]:
+    return [InputKind.VARIABLE.key(name) for name in sorted(names)]
 
 
 def _imported(cell: Cell) -> set[str]:
@@ -281,42 +234,43 @@ def _imported(cell: Cell) -> set[str]:
     return {alias.asname or alias.name.partition(".")[0] for alias in aliases}
 
 
-def _built_in(key: str, flow: Flow) -> bool:
-    name = key.removeprefix("var:")
+def _built_in(key: InputKey, flow: Flow) -> bool:
+    name = subject_of(key) if kind_of(key) is InputKind.VARIABLE else ""
     return (name == "get_ipython" or hasattr(builtins, name)) and not flow.newer([key], -1)
 
 
 def _because(verb: str, step: Step) -> str:
-    return verb if step.reason == "not run yet" else f"{verb} again: {step.reason}"
+    began = step.began
+    return f"{verb} again: {began.reason}" if began and began.why not in ("", Why.NOT_RUN) else verb
 
 
 def _found_out_of_date(step: Step) -> str | None:
     """The last visit saw the step's variables, which a plan cannot, and would not replay it."""
-    if step.error and Problem.COSTLY_STEP.code in step.error:
+    if step.problem == Problem.COSTLY_STEP.code:
         return "it is costly and out of date: keep or redo it"
     began_since = step.started is not None and step.started > step.results[-1].finished
-    if began_since and step.status is not Status.SKIPPED and step.reason != "its code changed":
-        return f"{step.reason}, and it has not been recorded since"
+    if began_since and step.status is not Status.SKIPPED and step.began and step.began.why != Why.CODE_CHANGED:
+        return f"{step.began.reason}, and it has not been recorded since"
     return None
 
 
-def _with_writes(step: Step, verdict: Verdict) -> Verdict:
+def _with_writes(step: Step, outlook: _Outlook) -> _Outlook:
     if step.allowed:
-        return replace(verdict, reason="allowed to repeat its writes once")
-    if doubt := next((write for write in step.writes.values() if write.receipt is None and write.blind), None):
-        return replace(verdict, mark=Mark.WARN, reason=f"`{doubt.function}` may or may not have been sent")
+        return outlook._replace(text="allowed to repeat its writes once")
+    if doubt := next((write for write in step.writes.values() if write.receipt is None and write.intent.blind), None):
+        return outlook._replace(action=Action.WARN, text=f"`{doubt.intent.function}` may or may not have been sent")
     if step.refused:
         what = f"it {step.marks[0]}" if step.marks else "its writes cannot be confirmed"
-        return replace(verdict, mark=Mark.WARN, reason=f"stopped to ask, since {what}")
-    return verdict
+        return outlook._replace(action=Action.WARN, text=f"stopped to ask, since {what}")
+    return outlook
 
 
 def _estimate(row: Row, step: Step, now: float) -> None:
     """By its pace if it reports progress, or else by how long it took before."""
     running = row.reached and step.status is Status.RUNNING
     if step.checkpoints and step.status in (Status.RUNNING, Status.STOPPED, Status.FAILED) and not running:
-        last = max(step.checkpoints.values(), key=lambda record: record["at"])
-        row.progress, row.checkpoint = (last["done"], last["total"]), True
+        last = max(step.checkpoints.values(), key=lambda record: record.at)
+        row.progress, row.checkpoint = (last.done, last.total), True
     if step.pace and row.progress and row.progress[1]:
         row.left = step.pace * max(row.progress[1] - row.progress[0], 0)
     elif step.started and running:

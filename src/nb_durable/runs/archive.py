@@ -7,12 +7,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from nb_durable.journal import Reader, RunRef
+from nb_durable.journal import Journal, Reader, RunRef
 from nb_durable.redact import redact_data
 from nb_durable.runs import runner
 from nb_durable.runs.history import fold
-from nb_durable.runs.model import Record, Run, Status
+from nb_durable.runs.model import Run
 from nb_durable.runs.recording import Output, Recording
+from nb_durable.runs.records import Json, Record, Status
 from nb_durable.runs.source import load_source
 from nb_durable.secrets.keyring import Keyring
 
@@ -26,6 +27,12 @@ class Archive:
         self.run = run or history(reader)
         self.workspace = str(reader.ref.meta.workspace)
         self._recordings: dict[str, Recording] = {}
+
+    @property
+    def journal(self) -> Journal:
+        """Of a run that this process owns."""
+        assert isinstance(self.reader, Journal)
+        return self.reader
 
     def recording(self, blob: str) -> Recording:
         if blob not in self._recordings:
@@ -43,29 +50,29 @@ class Archive:
         return load_source(self.reader, self.run.source, guess=guess) if self.run.source else None
 
 
-def whole_records(reader: Reader) -> list[Record]:
-    """The chain, each record with its private fields. A crash may have left those of a record that was never made."""
+def chain_records(reader: Reader) -> list[Record]:
+    """Each with its private fields. A crash may have left those of a record that was never made."""
     private = dict(map(json.loads, reader.entries(PRIVATE)))
     return [
-        record | private[seq] if record.get("private") else _redacted(record)
-        for seq, record in enumerate(reader.records)
+        Record.decode({"seq": seq, **(stored | private[seq] if stored.get("private") else _redacted(stored))})
+        for seq, stored in enumerate(reader.records)
     ]
 
 
-def side_events(reader: Reader) -> Iterator[Record]:
-    return map(_redacted, map(json.loads, reader.entries(EVENTS)))
+def side_records(reader: Reader) -> Iterator[Record]:
+    return (Record.decode(_redacted(json.loads(entry))) for entry in reader.entries(EVENTS))
 
 
-def _redacted(record: Record) -> Record:
+def _redacted(stored: Json) -> Json:
     """An earlier release redacted less of errors and commands than reports may show."""
-    return record | {name: redact_data(record[name]) for name in ("error", "what", "marks") if name in record}
+    return stored | {name: redact_data(stored[name]) for name in ("error", "what", "marks") if name in stored}
 
 
 def history(reader: Reader) -> Run:
-    run = fold(reader.ref.id, whole_records(reader), side_events(reader))
+    run = fold(reader.ref.id, chain_records(reader), side_records(reader))
     for key, seq in reader.unannounced().items():  # the mirror never confirmed these intents, so no call was made
         for step in run.steps.values():
-            if key in step.writes and step.writes[key].seq == seq:
+            if key in step.writes and step.writes[key].intent.seq == seq:
                 del step.writes[key]
     return run
 

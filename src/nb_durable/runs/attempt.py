@@ -6,18 +6,17 @@ import json
 import platform
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
 from nb_durable import host
 from nb_durable.errors import DurableStop, Problem
-from nb_durable.joining.choice import journal_of
 from nb_durable.journal import NoRoom, Store
-from nb_durable.runs import history
+from nb_durable.runs import history, records
 from nb_durable.runs.archive import EVENTS, KEYRING, PRIVATE, Archive
-from nb_durable.runs.model import Record, Status
 from nb_durable.runs.recording import Recording
+from nb_durable.runs.records import Json, Record, Status
 from nb_durable.runs.source import store_source
 from nb_durable.secrets.keyring import Keyring
 
@@ -30,44 +29,43 @@ class RunWriter:
     """Appends to an owned run, and keeps its folded history in step."""
 
     def __init__(self, archive: Archive, store: Store) -> None:
-        self.archive, self.run, self.journal = archive, archive.run, journal_of(archive)
+        self.archive, self.run, self.journal = archive, archive.run, archive.journal
         self._store = store
         self._keyring = Keyring(self.journal.digest, self.journal.entries(KEYRING), partial(self.journal.log, KEYRING))
         self.lock = threading.RLock()
-        self.held: list[str] = []  # blobs that no record names and that a retry needs
-        self.listener: Callable[[Record], None] = lambda record: None
+        self.listeners: list[Callable[[Record], None]] = []
 
-    def record(self, kind: str, **fields: Any) -> None:
-        """On disk when this returns."""
-        public: tuple[object, ...] = (None, [], fields.get("step"))  # a named step has its name for a label
-        private = {name: fields.pop(name) for name in _PRIVATE_FIELDS if fields.get(name) not in public}
+    def write(self, record: Record) -> None:
+        """A synced record is on disk when this returns. Any other survives the process, and a power cut soon after."""
         with self.lock:
             self._keyring.save()
-            if private:
-                fields["private"] = True
-                self.journal.log(PRIVATE, entry := json.dumps([len(self.journal.records), private]).encode())
-                private = json.loads(entry)[1]  # a copy, as a reader will find it
-            try:
-                self.journal.append({"type": kind, "at": round(time.time(), 3), **fields})
-            finally:  # an interrupt may come between the append and here
-                while self.run.seq < len(self.journal.records):
-                    history.apply(self.run, self.journal.records[self.run.seq] | private)
-            self.listener(self.journal.records[-1] | private)
+            record.at, record.seq = round(time.time(), 3), self.run.seq
+            if record.synced:
+                self._append(record)
+            else:
+                self.journal.log(EVENTS, json.dumps(record.encode(), separators=(",", ":")).encode())
+                history.apply(self.run, record, chained=False)
+            for listener in self.listeners:
+                listener(record)
 
-    def event(self, kind: str, **fields: Any) -> None:
-        """Survives the process at once, and a power cut moments later."""
-        with self.lock:
-            self._keyring.save()
-            event = {"type": kind, "at": round(time.time(), 3), "seq": self.run.seq, **fields}
-            self.journal.log(EVENTS, json.dumps(event, separators=(",", ":")).encode())
-            history.note(self.run, event)
-            self.listener(event)
+    def _append(self, record: Record) -> None:
+        stored = record.encode()
+        del stored["seq"]  # the chain numbers its records itself
+        public: tuple[object, ...] = (None, [], stored.get("step"))  # a named step has its name for a label
+        if private := {name: stored.pop(name) for name in _PRIVATE_FIELDS if stored.get(name) not in public}:
+            stored["private"] = True
+            self.journal.log(PRIVATE, json.dumps([record.seq, private]).encode())
+        try:
+            self.journal.append(stored)
+        finally:  # an interrupt may come between the append and here
+            if self.run.seq < len(self.journal.records):
+                history.apply(self.run, record, chained=True)
 
-    def end(self, status: Status, error: Record | None = None) -> None:
+    def end(self, status: Status, error: Json | None = None) -> None:
         """Say how the attempt ended, and let the run go."""
         meta = self.journal.ref.meta
         try:
-            self.record("ended", status=status, **({"error": error} if error else {}))
+            self.write(records.Ended(status=status, error=error))
             if status is Status.COMPLETED and "run" in meta.labels:
                 self._store.complete_key(
                     meta.workspace, meta.notebook, meta.labels["run"], self.run.id, meta.notebook_id
@@ -77,10 +75,12 @@ class RunWriter:
 
 
 class Attempt(RunWriter):
+    _held: Sequence[str] = ()
+
     def begin(self, notebook: dict[str, Any] | None, steps: Iterable[tuple[str, str]], headless: bool) -> None:
         source = store_source(self.journal, notebook) if notebook else None
-        facts = {"machine": host.machine_id(), "python": platform.python_version(), "headless": headless}
-        self.record("attempt", source=source, steps=[list(step) for step in steps], **facts)
+        machine, python, named = host.machine_id(), platform.python_version(), [list(step) for step in steps]
+        self.write(records.AttemptBegan(source=source, steps=named, machine=machine, python=python, headless=headless))
         self._keyring.adopt()
 
     def put(self, recording: Recording) -> str:
@@ -89,33 +89,36 @@ class Attempt(RunWriter):
         self.archive.remember(blob, recording)
         return blob
 
-    def record_with(self, data: bytes, kind: str, **fields: Any) -> None:
-        """A record with a blob that the run cannot go on without."""
+    def write_receipt(self, step: str, write: str, data: bytes) -> None:
         with self.lock:
             try:
                 blob = self.journal.blobs.put([data])
             except NoRoom as error:
                 raise DurableStop(Problem.UNWRITABLE, f"{error}. Free some space, and run the cell again.") from None
-            self.record(kind, blob=blob, **fields)
+            self.write(records.Receipt(step=step, write=write, blob=blob))
 
-    def discard(self, kind: str, key: str) -> None:
-        """Forget a step's answers, calls and checkpoints; never its writes."""
-        log = self.run.step(key).log
-        self.record(kind, step=key)
+    def discard(self, record: records.Discarded) -> None:
+        log = self.run.step(record.step).log
+        self.write(record)
         self.journal.drop_log(log)
 
+    def hold(self, blobs: Sequence[str]) -> None:
+        """Keep these through compaction although no record names them: a retry needs them."""
+        self._held = blobs
+
     def give_back(self) -> None:
-        """Free the space of superseded answers. Only after a record, which seals the events that decide them."""
+        """Free the space of superseded results. Only after a synced record, which seals the others that decide them."""
         if self.run.dead < _WORTH_COMPACTING:
             return
         with self.lock:
-            self.record("compacted")
+            self.write(records.Compacted())
             steps = self.run.steps.values()
             recordings = [result.blob for step in steps for result in step.results]
-            recordings += [r["blob"] for step in steps for r in (*step.checkpoints.values(), *step.decisions.values())]
+            recordings += [record.blob for step in steps for record in step.checkpoints.values()]
+            recordings += [record.blob for step in steps for record in step.decisions.values()]
             live = {blob for ref in recordings for blob in (ref, *self.archive.recording(ref).blobs)}
             live |= {write.receipt for step in steps for write in step.writes.values() if write.receipt}
-            self.journal.compact(live.union(self.held, filter(None, [self.run.source])))
+            self.journal.compact(live.union(self._held, filter(None, [self.run.source])))
 
 
 class Collector:

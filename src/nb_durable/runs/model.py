@@ -1,28 +1,21 @@
-"""A run and its steps, as their records leave them."""
+"""A run and its steps, as their records leave them. Only `history.py` changes these."""
 
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from enum import StrEnum
-from typing import Any
 
-Record = dict[str, Any]
+from nb_durable.inputs import InputKey
+from nb_durable.runs import records
+from nb_durable.runs.records import Json, Status
+
 PLAIN = ""  # the key under which plain cells' calls and spend are kept
-
-
-class Status(StrEnum):
-    PENDING = "pending"
-    RUNNING = "running"
-    COMPLETED = "completed"
-    FAILED = "failed"
-    STOPPED = "stopped"
-    SKIPPED = "skipped"
 
 
 @dataclass
 class StepResult:
-    """One settled execution of a step. Its inputs and values are in the blob."""
+    """One recorded execution of a step. Its inputs and values are in the blob, as a `Recording`."""
 
     seq: int
     step: Step = field(repr=False, compare=False)
@@ -33,11 +26,16 @@ class StepResult:
     finished: float
     size: int
     used: int  # the last attempt that made or replayed it
-    checked: int = 0  # the chain's length when it last replayed, and so was seen to hold
     owes: bool = False  # deferred writes are unfinished
     files: bool = False  # it wrote files
     cheap: bool = False  # auto mode keeps it only for its values
     disturbed: str = ""  # a variable of its that a subshell may have changed
+    checked: int = 0  # the chain's length when it last replayed, and so was seen to hold
+
+    @classmethod
+    def of(cls, record: records.Settled, step: Step, attempt: int) -> StepResult:
+        facts = record.code, Status(record.outcome), record.blob, record.started, record.finished, record.size
+        return cls(record.seq, step, *facts, attempt, record.owes, record.files, record.cheap, record.disturbed)
 
     @property
     def seconds(self) -> float:
@@ -46,27 +44,9 @@ class StepResult:
 
 @dataclass
 class Write:
-    key: str
-    function: str
-    seq: int
-    at: float
-    attempt: int
-    round: int  # executions that should make the same writes share a round
-    basis: list[str]  # digests of the step's code and of its variables
-    ordered: bool  # made by the cell's own thread and task
-    likeness: str  # shared by writes that differ only in times and random values
-    blind: bool  # neither a lookup nor idempotence can settle a doubt
+    intent: records.Intent  # the latest
+    at: float  # of the first try, back to which a lookup must search
     receipt: str | None = None
-
-
-@dataclass
-class Keep:
-    """The differences that `%durable keep` named and accepted."""
-
-    code: str
-    tokens: dict[str, str | None]
-    cells: list[str]  # the digests of the notebook's cells at the time
-    any_variable: bool  # an edited cell above had yet to execute
 
 
 @dataclass
@@ -74,37 +54,52 @@ class Step:
     key: str
     label: str
     log: str  # names its side log of calls; survives a rename, changes when the calls are discarded
-    cell: str | None = None
-    text: str = ""  # the start of an unnamed step's source, to recognise it after an edit
+    cell: str | None = None  # the front end's id
+
+    # The last time that execution reached it
+    visited: int = 0  # in which attempt
     status: Status = Status.PENDING
     started: float | None = None
     finished: float | None = None
-    error: str | None = None
-    reason: str = ""  # why it last executed
-    visited: int = 0  # the last attempt that reached it
     replayed: bool = False
-    auto: bool = False
-    results: list[StepResult] = field(default_factory=list)
-    decisions: dict[str, Record] = field(default_factory=dict)
-    checkpoints: dict[str, Record] = field(default_factory=dict)
-    marks: list[str] = field(default_factory=list)
-    marked_in: int = 0
-    pinned: set[str] = field(default_factory=set)  # its files that a plain cell needs as it left them
-    writes: dict[str, Write] = field(default_factory=dict)
-    spend: Counter[str] = field(default_factory=Counter)
-    progress: tuple[int, int | None] | None = None
-    pace: float | None = None  # seconds an item, in its latest execution
-    paced_from: Record | None = None  # the report of progress that the pace is taken from
-    aliases: dict[str, str] = field(default_factory=dict)  # in this kernel: what its calls made of a client -> before
-    unsandboxed: bool = False
+    error: str | None = None
+    problem: str | None = None  # the error's NBD code
     refused: bool = False  # it stopped to ask whether it may repeat writes
+    changed: Sequence[InputKey] = ()  # the inputs for which it did not replay
+
+    # The last time that it executed
+    began: records.Began | None = None
+    progress: tuple[int, int | None] | None = None
+    pace: float | None = None  # seconds an item
+    paced_from: records.Progressed | None = None
+
+    # What it has recorded
+    results: list[StepResult] = field(default_factory=list)
+    decisions: dict[str, records.Decided] = field(default_factory=dict)  # by the expression's digest
+    checkpoints: dict[str, records.Checkpointed] = field(default_factory=dict)  # by loop
+    starts: list[records.StartedFrom] = field(default_factory=list)  # since it last settled
+    pinned: set[str] = field(default_factory=set)
+
+    # What it has done outside
+    writes: dict[str, Write] = field(default_factory=dict)  # the declared ones, by key
+    marks: list[str] = field(default_factory=list)  # the undeclared ones, in words
+    marked_in: int = 0  # in which attempt
+    unsandboxed: bool = False
+    spend: Counter[str] = field(default_factory=Counter)
+
+    # What the user has asked for its next time
     allowed: bool = False
     redo: bool = False
-    keep: Keep | None = None
-    changed: list[str] = field(default_factory=list)  # the inputs for which it last did not replay
-    starts: list[Record] = field(
-        default_factory=list
-    )  # the code and variables of executions that left calls or checkpoints
+    keep: records.Keep | None = None
+
+    @property
+    def auto(self) -> bool:
+        return bool(self.began and self.began.auto)
+
+    @property
+    def text(self) -> str:
+        """The start of an unnamed step's source, to recognise it after an edit."""
+        return self.began.text if self.began else ""
 
 
 @dataclass
@@ -114,20 +109,20 @@ class Run:
     started: float = 0.0
     finished: float | None = None
     advanced: float = 0.0  # when it last settled something new
-    error: Record | None = None
-    args: Record = field(default_factory=dict)
+    error: Json | None = None
+    args: Json = field(default_factory=dict)
     source: str | None = None
-    runner: Record | None = None  # the batch command that has it in hand
-    queued: Record = field(default_factory=dict)  # the last record of that type: how a command started its kernel
-    attempts: list[Record] = field(default_factory=list)
+    runner: records.Runner | None = None
+    queued: records.Queued | None = None  # the latest
+    attempts: list[records.AttemptBegan] = field(default_factory=list)
     steps: dict[str, Step] = field(default_factory=dict)
     spend: Counter[str] = field(default_factory=Counter)
     budget: dict[str, float] = field(default_factory=dict)
     cells: dict[str, int] = field(default_factory=dict)  # code digest -> the seq at which it first executed
     keys_by_cell: dict[str, str] = field(default_factory=dict)
     plain_writes: dict[str, list[str]] = field(default_factory=dict)
-    seq: int = 0
-    dead: int = 0  # bytes of superseded answers that are not given back yet
+    seq: int = 0  # the length of the chain
+    dead: int = 0  # bytes of superseded results that are not given back yet
 
     @property
     def attempt(self) -> int:

@@ -1,4 +1,4 @@
-"""What one execution read and left: the content of an answer's, a decision's or a checkpoint's blob."""
+"""What one execution read and left: the content of a result's, a decision's or a checkpoint's blob."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ import json
 from dataclasses import dataclass, field
 from typing import Any
 
-from nb_durable.joining.moving import rebased
+from nb_durable.inputs import Inputs, is_outside, subject_of
+from nb_durable.runs.rebasing import rebased
 
 Output = dict[str, Any]  # one message as the front end got it: {"type": "stream", "content": {...}}
 
@@ -15,11 +16,12 @@ Deferred = list[Any]  # a write's key, its name, its function and arguments as a
 
 @dataclass
 class Recording:
-    inputs: dict[str, str] = field(default_factory=dict)
+    inputs: Inputs = field(default_factory=dict)
     wrote: dict[str, str] = field(default_factory=dict)  # path -> the version left
     names: list[str] = field(default_factory=list)
     values: str = ""  # a digest of what it left in those names
     live: dict[str, str] = field(default_factory=dict)  # name -> what it holds that cannot be saved
+    obstacle: str | None = None  # why no replay could stand in for it
     dropped: list[str] = field(default_factory=list)
     blobs: list[str] = field(default_factory=list)  # all that the manifest and the outputs need
     outputs: str | None = None
@@ -45,4 +47,12 @@ class Recording:
     @classmethod
     def decode(cls, data: bytes, root: str) -> Recording:
         text, _, manifest = data.partition(b"\n")
-        return cls(**rebased(json.loads(text), root), manifest=manifest)
+        recording = cls(**rebased(json.loads(text), root), manifest=manifest)
+        recording.obstacle = recording.live.pop("", recording.obstacle)  # where the first release kept it
+        return recording
+
+    def outside_inputs(self) -> Inputs:
+        """Without the files that it went on to change."""
+        return {
+            key: token for key, token in self.inputs.items() if is_outside(key) and subject_of(key) not in self.wrote
+        }

@@ -16,28 +16,28 @@ from nb_durable.errors import DurableError, Problem
 from nb_durable.journal import RunRef
 from nb_durable.journal.faults import writing
 from nb_durable.journal.lock import Owner
-from nb_durable.runs.model import Record
+from nb_durable.runs.records import Runner
 
 _UNSEEN_FOR = 60.0  # how long a command that cannot be seen from here is taken to be starting its kernel
 _STOP = "stop"
 
 
-def me() -> Record:
+def me() -> Runner:
     return {"process": Owner.me(), "ticket": uuid.uuid4().hex}
 
 
-def is_alive(runner: Record | None) -> bool:
+def is_alive(runner: Runner | None) -> bool:
     return runner is not None and Owner(*runner["process"]).is_alive_here()
 
 
-def is_starting(runner: Record | None, since: float) -> bool:
+def is_starting(runner: Runner | None, since: float) -> bool:
     """Whether a kernel is still to be expected for a run that was queued then."""
     if runner and Owner(*runner["process"]).is_here():
         return is_alive(runner)
     return time.time() - since < _UNSEEN_FOR
 
 
-def admit(run: str, runner: Record | None, ticket: str | None) -> None:
+def admit(run: str, runner: Runner | None, ticket: str | None) -> None:
     """Refuse all but the command that has the run, and its kernels."""
     if ticket == (runner["ticket"] if runner else None):
         return

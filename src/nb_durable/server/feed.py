@@ -13,10 +13,10 @@ from contextlib import suppress
 
 from nb_durable.errors import Refusal, bad_input
 from nb_durable.journal import RunRef
-from nb_durable.runs.archive import side_events, whole_records
+from nb_durable.runs.archive import chain_records, side_records
 from nb_durable.runs.events import event_of
 from nb_durable.runs.history import in_order
-from nb_durable.runs.model import Record
+from nb_durable.runs.records import Ended, Json, Record
 
 _LAG = 60_000  # milliseconds that a record may take from being dated to being readable
 _SHORT = 8
@@ -39,10 +39,10 @@ class Feed:
     def position(self) -> str:
         return "-".join([str(self._horizon), *(f"{run}.{count}" for run, count in self._counts.items())])
 
-    def poll(self) -> list[tuple[str, Record]]:
+    def poll(self) -> list[tuple[str, Json]]:
         """The events since the last poll, each with the position after it."""
         began, refs = _now(), self._runs()
-        found: list[tuple[str, Record]] = []
+        found: list[tuple[str, Json]] = []
         for ref in reversed(refs):
             with suppress(Refusal):  # a run that does not authenticate has nothing to say
                 found += self._news(ref)
@@ -52,17 +52,17 @@ class Feed:
         self._counts = {run: count for run, count in self._counts.items() if run in present and run not in quiet}
         return found
 
-    def _news(self, ref: RunRef) -> Iterator[tuple[str, Record]]:
-        run, last = ref.id[:_SHORT], ref.last()
-        if run not in self._counts and last["type"] == "ended" and _time(last) < self._horizon:
+    def _news(self, ref: RunRef) -> Iterator[tuple[str, Json]]:
+        run, last = ref.id[:_SHORT], Record.decode(head := ref.last())
+        if run not in self._counts and isinstance(last, Ended) and _time(last) < self._horizon:
             return
-        stamp = last, ref.size()
+        stamp = head, ref.size()
         if run in self._seen and self._seen[run][0] == stamp:
             return
         with ref.read() as reader:
             # Beside a live owner, the side log may be further on than the chain that was read.
-            side = (event for event in side_events(reader) if event["seq"] <= len(reader.records))
-            records = [record for _, _, record in in_order(whole_records(reader), side)]
+            side = (event for event in side_records(reader) if event.seq <= len(reader.records))
+            records = [record for _, _, record in in_order(chain_records(reader), side)]
         # A head is put in place before its record, which must not be taken for read.
         self._seen[run] = (reader.records[-1], stamp[1]), max(map(_time, records))
         fresh = (index for index, record in enumerate(records) if _time(record) >= self._horizon)
@@ -77,4 +77,4 @@ def _now() -> int:
 
 
 def _time(record: Record) -> int:
-    return round(float(record["at"]) * 1000)
+    return round(record.at * 1000)

@@ -1,11 +1,11 @@
-"""Joins what `state` and `observe` saw of one execution into a recording, and holds one against the present."""
+"""Joins what `state` and `observe` saw of one execution into a recording."""
 
 from __future__ import annotations
 
 import json
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from functools import partial
 
 from nb_durable import host
 from nb_durable.analysis.cells import Cell
@@ -13,19 +13,17 @@ from nb_durable.observe import Seen, Watch
 from nb_durable.runs.attempt import Collector
 from nb_durable.runs.recording import Output, Recording
 from nb_durable.session import credentials
+from nb_durable.session.pinning import require_current
+from nb_durable.session.session import Session
 from nb_durable.state import Changes, Reading
-from nb_durable.validity.file_versions import FileVersions
-from nb_durable.validity.verdict import OUTSIDE_KINDS, kind_of
-
-if TYPE_CHECKING:
-    from nb_durable.session.session import Session
 
 
 def watch(
     session: Session, cell: Cell, reading: Reading, on_mark: Callable[[str], None], specs: Iterable[str] = ()
 ) -> Watch:
+    """Start watching the outside, with the files that the code's variables and text lead to."""
     digest = session.join().journal.digest
-    started = session.observer.watch(digest=digest, on_mark=on_mark, on_read=session.require_current)
+    started = session.observer.watch(digest=digest, on_mark=on_mark, on_read=partial(require_current, session))
     try:
         for path in reading.databases:
             started.add_file(path)
@@ -44,12 +42,14 @@ def watch(
 
 def save(facts: Recording, changes: Changes, seen: Seen, sink: Collector, outputs: list[Output]) -> Recording:
     saved = changes.save(sink)
+    live = dict(saved.live)
     return replace(
         facts,
         inputs=changes.inputs | seen.inputs,
         wrote=seen.wrote,
         names=changes.names,
-        live=saved.live,
+        obstacle=live.pop("", None) or facts.obstacle,
+        live=live,
         manifest=saved.manifest,
         outputs=sink.put([json.dumps(outputs, default=str).encode()]) if outputs else None,
         blobs=sink.refs,
@@ -59,9 +59,3 @@ def save(facts: Recording, changes: Changes, seen: Seen, sink: Collector, output
         installs=any(command.installs for command in seen.commands),
         failed_commands=[f"`{command.text}` exited {command.exit}" for command in seen.commands if command.exit][:3],
     )
-
-
-def changed(recording: Recording, seq: int, reading: Reading, files: FileVersions) -> list[str]:
-    inputs = recording.inputs.items()
-    inside = [key for key, token in inputs if kind_of(key) not in OUTSIDE_KINDS and reading.token(key) != token]
-    return inside + files.changed(recording.inputs, seq)

@@ -9,28 +9,26 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
+from nb_durable.inputs import InputKind, shorten
 from nb_durable.observe import Act, Seen, Watch, file_is, file_version, same_version
-from nb_durable.validity.unsettled import Change, Kind
-from nb_durable.validity.verdict import shorten
-
-if TYPE_CHECKING:
-    from nb_durable.steps.execution import StepExecution
+from nb_durable.runs.model import Step
+from nb_durable.session.session import Session
+from nb_durable.validity.unsettled import ChangeKind, FileChange
 
 _MOST_COPIED, _LEAST_ROOM = 64 << 20, 64 << 10  # for one execution; what a file takes of that, however small
 # A heartbeat vouches for the time until the one after next. So a change that comes that soon after a crash passes for
 # the step's own, as does one made while it runs. The interval grows with the step's time, which keeps the log short.
 _SHORTEST_BEAT, _LONGEST_BEAT, _BEAT_SHARE = 0.015, 0.25, 0.003
-_LASTING = {Act.DECLARED: Kind.SENT, Act.RECORDED: Kind.KEPT, Act.MARKED: Kind.KEPT}
+_LASTING = {Act.DECLARED: ChangeKind.SENT, Act.RECORDED: ChangeKind.KEPT, Act.MARKED: ChangeKind.KEPT}
 
 
 class ChangeWatch:
-    def __init__(self, visit: StepExecution, watch: Watch) -> None:
-        self._file_versions, self._unsettled = visit.session.files, visit.session.files.unsettled
-        self._step, self._archive, self._files = visit.step, visit.attempt.archive, watch.files
+    def __init__(self, session: Session, step: Step, watch: Watch) -> None:
+        self._file_versions, self._unsettled = session.files, session.files.unsettled
+        self._step, self._archive, self._files = step, session.join().archive, watch.files
         self._began, self._room = time.time(), _MOST_COPIED
-        self._changes: dict[str, Change] = {}
+        self._changes: dict[str, FileChange] = {}
         self._only_appended: dict[str, bool] = {}
         self._lock, self._stopped = threading.Lock(), threading.Event()
         self._heart: threading.Thread | None = None
@@ -40,7 +38,7 @@ class ChangeWatch:
     @property
     def copied(self) -> list[str]:
         """The files that will be put back if this execution does not settle."""
-        return [path for path, change in self._changes.copy().items() if change.kind is Kind.COPIED]
+        return [path for path, change in self._changes.copy().items() if change.kind is ChangeKind.COPIED]
 
     def changing(self, path: str, act: Act) -> None:
         self._only_appended[path] = act is Act.APPEND and self._only_appended.get(path, True)
@@ -52,26 +50,28 @@ class ChangeWatch:
                 if path not in self._changes:
                     self._note(self._first_change(path, act))
 
-    def _keep(self, path: str, kind: Kind) -> None:
+    def _keep(self, path: str, kind: ChangeKind) -> None:
         """The file now holds work that another execution would not do again, so it must not be put back."""
-        if self._changes[path].kind not in (kind, Kind.SENT):
+        if self._changes[path].kind not in (kind, ChangeKind.SENT):
             with self._lock:
                 self._note(replace(self._changes[path], kind=kind))
 
-    def _first_change(self, path: str, act: Act) -> Change:
-        change = Change(self._step.key, path, _LASTING.get(act, Kind.KEPT), self._archive.run.seq, file_version(path))
+    def _first_change(self, path: str, act: Act) -> FileChange:
+        change = FileChange(
+            self._step.key, path, _LASTING.get(act, ChangeKind.KEPT), self._archive.run.seq, file_version(path)
+        )
         if act in _LASTING:
             return change
         for earlier in self._unsettled.on(path):  # the step is executed again with nothing put back
-            if earlier.step == change.step and earlier.kind is Kind.COPIED and file_is(path, earlier.after or ""):
+            if earlier.step == change.step and earlier.kind is ChangeKind.COPIED and file_is(path, earlier.after or ""):
                 return replace(earlier, after=None)
         # Putting a file back must destroy nothing that running its writers again would spare, such as a cache.
         afresh = self._file_versions.starts_afresh(path, self._step)
         if afresh and (copy := self._copy(path, change.before)):
-            return replace(change, kind=Kind.COPIED, copy=copy)
+            return replace(change, kind=ChangeKind.COPIED, copy=copy)
         if path not in self._files.reads:
-            return replace(change, kind=Kind.REPLACED)
-        return replace(change, kind=Kind.SPOILT) if afresh and act is not Act.APPEND else change
+            return replace(change, kind=ChangeKind.REPLACED)
+        return replace(change, kind=ChangeKind.SPOILT) if afresh and act is not Act.APPEND else change
 
     def _copy(self, path: str, version: str) -> str | None:
         try:
@@ -88,9 +88,9 @@ class ChangeWatch:
         for path in self.copied:
             if path in names and names[path] not in carried:  # putting it back would start the loop over
                 if path not in self._files.reads:
-                    self._keep(path, Kind.REPLACED)
+                    self._keep(path, ChangeKind.REPLACED)
                 elif self._only_appended[path]:
-                    self._keep(path, Kind.KEPT)
+                    self._keep(path, ChangeKind.KEPT)
         if wrote:
             # A file with no digest is too large for its beginning to be compared.
             appended = [name for path, name in names.items() if self._only_appended.get(path) and wrote[path][0] != "/"]
@@ -98,7 +98,7 @@ class ChangeWatch:
                 self._start_heart()
                 self._unsettled.note(loop=loop, appended=appended)
 
-    def _note(self, change: Change) -> None:
+    def _note(self, change: FileChange) -> None:
         self._start_heart()
         self._changes[change.path] = change
         self._unsettled.note_change(change)
@@ -123,13 +123,13 @@ class ChangeWatch:
         files, step = self._files, self._step.key
         files.on_change = None
         self._stopped.set()
-        earlier = [change for change in self._unsettled.of_step(step) if change.kind is not Kind.LOOP]
+        earlier = [change for change in self._unsettled.of_step(step) if change.kind is not ChangeKind.LOOP]
         if self._heart and self._unsettled.execution:
             self._heart.join()
             self._unsettled.execution.alive_until = math.inf
             self._unsettled.close()
         for change in reversed(earlier):
-            if same_version(seen.inputs.get(key := f"file:{change.path}", ""), change.after or ""):
+            if same_version(seen.inputs.get(key := InputKind.FILE.key(change.path), ""), change.after or ""):
                 seen.inputs[key] = change.before
         if seen.wrote:
             looked_for = seen.wrote.keys() & {*files.reads, *files.checks}
@@ -139,18 +139,18 @@ class ChangeWatch:
 
 
 @contextmanager
-def watching_deferred(visit: StepExecution) -> Iterator[None]:
+def watching_deferred(session: Session, step: Step) -> Iterator[None]:
     """Deferred writes are sent once the step's record has been made, so their changes are not in it."""
-    observer = visit.session.observer
+    observer = session.observer
     watch = observer.watch(digest=None, on_mark=lambda what: None)
     try:
         with observer.quiet():
-            changes = ChangeWatch(visit, watch)
+            changes = ChangeWatch(session, step, watch)
         try:
             yield
         finally:
             with observer.quiet():
                 changes.stop(Seen())
-                visit.session.files.reach(visit.step)
+                session.files.reach(step)
     finally:
         watch.stop()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from nb_durable.inputs import InputKind
 from nb_durable.observe import Seen
 from nb_durable.runs.recording import Recording
 from nb_durable.secrets.keyring import keyring
@@ -14,7 +15,8 @@ def used_in(seen: Seen) -> dict[str, str]:
     return {
         name: keyring().digest(secret)
         for name, secret in known.secrets().items()
-        if f"env:{name}" in seen.inputs or (seen.remote and known.uses.get(name, Use.NONE) & (Use.LOGIN | Use.LIBRARY))
+        if InputKind.ENVIRONMENT.key(name) in seen.inputs
+        or (seen.remote and known.uses.get(name, Use.NONE) & (Use.LOGIN | Use.LIBRARY))
     }
 
 
@@ -35,5 +37,5 @@ def vouch_for(recording: Recording) -> None:
     Only those that the step or this kernel has read: any other was a word in the data that a secret happened to spell.
     """
     for name, text in released_secrets().items():
-        if f"env:{name}" in recording.inputs or known.uses.get(name, Use.NONE) > Use.SEEN:
+        if InputKind.ENVIRONMENT.key(name) in recording.inputs or known.uses.get(name, Use.NONE) > Use.SEEN:
             keyring().vouch(name, text)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Protocol
+from typing import Any, Protocol
 
 from nb_durable.runs.recording import Output
 
@@ -16,3 +16,8 @@ class Screen(Protocol):
 
     def progress(self, text: str, done: int, total: int | None) -> None:
         """Draw or move the cell's progress bar."""
+
+    def end_progress(self) -> None: ...
+
+    def say(self, text: str, *, loud: bool = False, **facts: Any) -> None:
+        """Show a line of nb_durable's own. The `facts` go in its metadata."""

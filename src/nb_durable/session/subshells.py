@@ -21,7 +21,7 @@ def in_subshell() -> bool:
 
 
 @dataclass
-class Execution:
+class _SubshellCode:
     cell: Cell
     binds: frozenset[str]
     changes: set[str]  # the variables that it may change in place, or bind through a function
@@ -31,13 +31,14 @@ class Execution:
 class Subshells:
     def __init__(self, namespace: dict[str, Any]) -> None:
         self._namespace = namespace
-        self._executions: list[Execution] = []  # those that have overlapped the notebook's present cell
+        self.hidden: Collection[str] = ()  # the variables that the record being made must leave out
+        self._executions: list[_SubshellCode] = []  # those that have overlapped the notebook's present cell
 
     @contextmanager
     def executing(self, cell: Cell) -> Iterator[None]:
         """On the subshell's thread."""
         changes = may_change(cell.python, self._namespace) if cell.code else set()
-        execution = Execution(cell, cell.code.binds if cell.code else frozenset(), changes)
+        execution = _SubshellCode(cell, cell.code.binds if cell.code else frozenset(), changes)
         self._executions.append(execution)
         try:
             yield
@@ -52,14 +53,19 @@ class Subshells:
                 self._executions.remove(execution)
         return [execution.cell for execution in executions]
 
-    def bound(self) -> set[str]:
-        """The variables that hold what a subshell put there."""
-        return {
+    @contextmanager
+    def hiding(self, besides: Collection[str]) -> Iterator[None]:
+        """Hide the variables that hold what a subshell put there."""
+        self.hidden = {
             name
             for execution in list(self._executions)
-            for name in execution.binds
+            for name in execution.binds.difference(besides)
             if execution.left is None or execution.left[name] == id(self._namespace.get(name))
         }
+        try:
+            yield
+        finally:
+            self.hidden = ()
 
     def meddled(self, used: Collection[str], changed: Collection[str]) -> str | None:
         """A variable that the step uses and a subshell bound, or one of whose changes may be a subshell's."""

@@ -1,6 +1,5 @@
 """Python objects: what a cell reads, fingerprints, capture and restore. It imports neither journal nor IPython."""
 
-from nb_durable.analysis import Code, analyse, analyse_function
 from nb_durable.state.changes import Changes, Saved
 from nb_durable.state.reading import Reading
 from nb_durable.state.scope import Scope
@@ -9,7 +8,6 @@ from nb_durable.state.table import Sink, Source
 
 __all__ = [
     "Changes",
-    "Code",
     "Reading",
     "Saved",
     "Scope",
@@ -17,6 +15,4 @@ __all__ = [
     "Source",
     "Unrestorable",
     "Unsaveable",
-    "analyse",
-    "analyse_function",
 ]

@@ -2,54 +2,61 @@
 
 from __future__ import annotations
 
-import time
 from contextlib import suppress
+from functools import partial
 
 from nb_durable.analysis.cells import Cell
 from nb_durable.faults import contained
+from nb_durable.runs import records
 from nb_durable.runs.attempt import Collector
 from nb_durable.runs.recording import Recording
 from nb_durable.session import capture
-from nb_durable.state import Unrestorable
-from nb_durable.steps.execution import StepExecution
-from nb_durable.units import is_expired
+from nb_durable.state import Reading, Unrestorable
+from nb_durable.steps.arrival import Arrival
+from nb_durable.steps.deciding import present_at
+from nb_durable.validity.check import Evidence, first_difference
 
 
 class CheckFailed(AssertionError):
     """A `--check` was false after the step's body."""
 
 
-def holds(visit: StepExecution, expression: str, *, afresh: bool = False) -> bool:
-    session, attempt, watch = visit.session, visit.attempt, None
-    with contained(visit.frame.note):
+def holds(at: Arrival, expression: str, *, afresh: bool = False) -> bool:
+    session, attempt, watch, seen = at.session, at.attempt, None, None
+    with contained(at.notes.add):
         code = session.analyse(expression)
         reading = session.scope.read(code)
-        earlier = None if afresh else visit.step.decisions.get(code.digest)
-        if earlier and not is_expired(earlier["at"], visit.options.ttl, time.time()):
-            recording = attempt.archive.recording(earlier["blob"])
-            if not (recording.live or capture.changed(recording, earlier["seq"], reading, session.files)):
-                with suppress(Unrestorable):  # then it is evaluated
-                    reading.restore(recording.manifest, attempt.journal.blobs)
-                    return bool(earlier["value"])
+        if not afresh and (earlier := at.step.decisions.get(code.digest)) and _replay(at, earlier, reading):
+            return earlier.value
         reading.begin()
         watch = capture.watch(session, Cell(expression, expression, code), reading, lambda what: None)
     try:
         value = bool(eval(expression, session.namespace))
     finally:
-        seen = None
-        with contained(visit.frame.note):
+        with contained(at.notes.add):
             seen = watch.stop() if watch else None
     if seen and not session.interrupts.pending:
-        with contained(visit.frame.note), session.observer.quiet():
-            recording = capture.save(Recording(), reading.changes(), seen, Collector(attempt), [])
-            facts = {"code": code.digest, "value": value, "seq": attempt.run.seq}
-            attempt.record("decided", step=visit.step.key, blob=attempt.put(recording), **facts)
+        with contained(at.notes.add), session.observer.quiet():
+            blob = attempt.put(capture.save(Recording(), reading.changes(), seen, Collector(attempt), []))
+            attempt.write(records.Decided(step=at.step.key, code=code.digest, blob=blob, value=value))
     return value
 
 
-def verify(visit: StepExecution, *, afresh: bool) -> None:
-    for expression in visit.options.check:
-        if not holds(visit, expression, afresh=afresh):
-            if not visit.session.interrupts.pending:  # its calls and checkpoints are from before the interrupt
-                visit.attempt.discard("discarded", visit.step.key)
-            raise CheckFailed(f'step "{visit.cell.label}" failed its check: {expression}')
+def _replay(at: Arrival, decision: records.Decided, reading: Reading) -> bool:
+    recording = at.attempt.archive.recording(decision.blob)
+    intact = partial(at.session.files.is_as_left_at, decision.seq)
+    evidence = Evidence(decision.code, decision.at, decision.seq, recording.inputs, recording.wrote, intact)
+    present = present_at(at.session, decision.code, at.options.ttl, reading)
+    if not (recording.live or recording.obstacle or first_difference(evidence, present)):
+        with suppress(Unrestorable):
+            reading.restore(recording.manifest, at.attempt.journal.blobs)
+            return True
+    return False
+
+
+def verify(at: Arrival, *, afresh: bool) -> None:
+    for expression in at.options.check:
+        if not holds(at, expression, afresh=afresh):
+            if not at.session.interrupts.pending:  # its calls and checkpoints are from before the interrupt
+                at.attempt.discard(records.Discarded(step=at.step.key))
+            raise CheckFailed(f'step "{at.cell.label}" failed its check: {expression}')

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from nb_durable.inputs import InputKind, kind_of, subject_of
 from nb_durable.runs.archive import Archive
-from nb_durable.runs.model import Status
+from nb_durable.runs.records import Status
 from nb_durable.session.session import Session
 from nb_durable.state import Unrestorable
 
@@ -19,7 +20,7 @@ def load_variables(session: Session, archive: Archive, keys: Iterable[str]) -> t
         if not (step and settled):
             continue
         recording = archive.recording(settled[-1].blob)
-        reads = [key.removeprefix("var:") for key in recording.inputs if key.startswith("var:")]
+        reads = [subject_of(key) for key in recording.inputs if kind_of(key) is InputKind.VARIABLE]
         reading = session.scope.read(session.analyse("\n".join(filter(str.isidentifier, reads))))
         try:
             reading.restore(recording.manifest, archive.reader.blobs)

@@ -16,7 +16,6 @@ _SPANS_KEPT = 10_000
 
 class Edits:
     def __init__(self) -> None:
-        self.last = -1  # the record at which a step last executed because of an edit
         self._digests: dict[str, None] = {}  # of the cells whose effects may stand in this kernel
         self._unlogged: list[str] = []
         self._began: float | None = None
@@ -42,7 +41,7 @@ class Edits:
             self._digests.pop(digest, None)
 
     def joined(self) -> None:
-        self.last, self._unlogged = -1, list(self._digests)
+        self._unlogged = list(self._digests)
 
     def news(self, run: Run) -> list[str]:
         """The cells that the run has yet to be told of."""
@@ -50,10 +49,10 @@ class Edits:
         return [digest for digest in digests if digest not in run.cells]
 
     def since(self, seq: int, run: Run, outline: Outline | None, key: str) -> bool:
-        """Whether a step was edited, or a cell new to the run has executed, other than below the step `key`."""
+        """Whether a cell new to the run has executed, other than below the step `key`."""
         below = outline.cells[outline.positions[key] + 1 :] if outline and key in outline.positions else ()
         above = self._digests.keys() - {cell.digest for cell in below}
-        return self.last > seq or any(run.cells.get(digest, seq + 1) > seq for digest in above)
+        return any(run.cells.get(digest, seq + 1) > seq for digest in above)
 
     def made(self, path: str) -> bool:
         """Whether the file was last written while a cell executed. That catches commands and native writers too."""

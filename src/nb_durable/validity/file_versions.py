@@ -10,34 +10,34 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterable
 
+from nb_durable.inputs import InputKey, InputKind, Inputs, is_outside, kind_of, shorten, subject_of
 from nb_durable.observe import file_is, holds, same_version
 from nb_durable.runs.archive import Archive
 from nb_durable.runs.model import Step, StepResult
-from nb_durable.validity.unsettled import Change, Kind, Unsettled
-from nb_durable.validity.verdict import OUTSIDE_KINDS, shorten
+from nb_durable.validity.unsettled import ChangeKind, FileChange, Unsettled
 
 
 class FileVersions:
     def __init__(self, archive: Archive, exists: Callable[[str], bool]) -> None:
         """`exists` says whether the notebook still has the step with that key."""
-        self._archive, self._exists = archive, exists
+        self._archive, self._exists, self.workspace = archive, exists, archive.workspace
         self.writers: dict[str, list[StepResult]] = {}  # oldest first
         self._above: dict[str, StepResult | None] = {}  # the last writer passed; None: a plain cell
         self._passed: set[int] = set()
         self._reached: set[str] = set()  # the keys of the steps that have replayed or begun to execute
         self.unsettled = Unsettled.of(archive)
-        self._looked_at: set[str] = set()  # by any answer passed in this kernel
+        self._looked_at: set[str] = set()  # by any result passed in this kernel
         self._listed: tuple[str, ...] = ()  # likewise: how the paths in their listings begin
-        self._to_index: dict[int, StepResult] = {}  # the answers that are not yet in those two
+        self._to_index: dict[int, StepResult] = {}  # the results that are not yet in those two
         self._indexed: set[int] = set()
         results = (result for step in archive.run.steps.values() for result in step.results)
         for result in sorted(results, key=lambda result: result.seq):
             self._add_writer(result)
 
     def add(self, result: StepResult) -> None:
-        """A new answer, which accounts for its step's changes to the files that it wrote."""
+        """A new result, which accounts for its step's changes to the files that it wrote."""
         self._add_writer(result)
-        wrote, lasting = self._wrote(result), (Kind.SENT, Kind.LOOP)
+        wrote, lasting = self._wrote(result), (ChangeKind.SENT, ChangeKind.LOOP)
         self.unsettled.forget(result.step.key, lambda change: change.path in wrote and change.kind not in lasting)
 
     def _add_writer(self, result: StepResult) -> None:
@@ -51,7 +51,7 @@ class FileVersions:
         self._reached.clear()
 
     def advance(self, result: StepResult | None, paths: Iterable[str] = ()) -> None:
-        """Execution passed this answer, or a plain cell that wrote these paths."""
+        """Execution passed this result, or a plain cell that wrote these paths."""
         self._above.update(dict.fromkeys(self._wrote(result) if result else paths, result))
         if result:
             self._passed.add(result.seq)
@@ -64,7 +64,7 @@ class FileVersions:
         self._reached.add(step.key)
         for change in self.unsettled.of_step(step.key):
             writer = self._above.get(change.path)
-            if writer and writer.seq < change.seq and change.kind in (Kind.SENT, Kind.KEPT):
+            if writer and writer.seq < change.seq and change.kind in (ChangeKind.SENT, ChangeKind.KEPT):
                 del self._above[change.path]
 
     def put_back(self, result: StepResult) -> list[str]:
@@ -74,7 +74,7 @@ class FileVersions:
             for path, version in self._wrote(result).items()
             if self.unsettled.put_back(path, version, self._coming)
         ]
-        return [f"{shorten(path, self._archive.workspace)} was put back as this step left it" for path in paths[:3]]
+        return [f"{shorten(path, self.workspace)} was put back as this step left it" for path in paths[:3]]
 
     def writer(self, path: str) -> StepResult | None:
         return self._above.get(path)
@@ -85,10 +85,10 @@ class FileVersions:
             seq, result = self._to_index.popitem()
             self._indexed.add(seq)
             for key in self._archive.recording(result.blob).inputs if result in result.step.results else ():
-                kind, _, name = key.partition(":")
-                if kind in ("file", "exists"):
+                kind, name = kind_of(key), subject_of(key)
+                if kind in (InputKind.FILE, InputKind.EXISTS):
                     self._looked_at.add(name)
-                elif kind == "folder":
+                elif kind is InputKind.FOLDER:
                     self._listed = (*{*self._listed, re.split(r"[*?[]", name)[0]},)
         return path in self.writers or path in self._looked_at or path.startswith(self._listed)
 
@@ -96,7 +96,7 @@ class FileVersions:
         """Whether another step writes this file with no regard to what it held."""
         return any(
             path not in self.unsettled.consulted.get(result.step.key, ())
-            and f"file:{path}" not in self._archive.recording(result.blob).inputs
+            and InputKind.FILE.key(path) not in self._archive.recording(result.blob).inputs
             for result in self.writers.get(path, ())
             if result.step is not besides
         )
@@ -110,57 +110,57 @@ class FileVersions:
         if not writer or file_is(path, version := self._wrote(writer)[path]):
             return None
         # No redo takes a declared write back, and one that starts the file afresh would lose it.
-        if self._hides(path, version, lambda change: change.kind is Kind.SENT):
+        if self._hides(path, version, lambda change: change.kind is ChangeKind.SENT):
             return None
 
-        def replaces(change: Change) -> bool:
-            return self._coming(change) or (change.kind is Kind.REPLACED and change.seq > writer.seq)
+        def replaces(change: FileChange) -> bool:
+            return self._coming(change) or (change.kind is ChangeKind.REPLACED and change.seq > writer.seq)
 
         return writer if self._hides(path, version, replaces) or self._ahead(path, writer.seq) else None
 
     def stranded(self, step: Step) -> list[tuple[str, StepResult]]:
         """The files that stand as this step once left them, with the step above whose version they should be."""
         paths = {path for result in step.results for path in self._wrote(result) if self.writers[path][-1].step is step}
-        paths |= {change.path for change in self.unsettled.of_step(step.key) if change.kind is Kind.REPLACED}
+        paths |= {change.path for change in self.unsettled.of_step(step.key) if change.kind is ChangeKind.REPLACED}
         return [(path, writer) for path in sorted(paths) if (writer := self.outdated(path)) and writer.step is not step]
 
-    def changed(self, inputs: dict[str, str], seq: int) -> list[str]:
+    def changed(self, inputs: Inputs, seq: int) -> list[InputKey]:
         """The outside inputs that no longer hold, of an execution recorded at `seq`."""
         later = _Later(self, seq)
-        return [
-            key
-            for key, token in inputs.items()
-            if key.partition(":")[0] in OUTSIDE_KINDS and not self._holds(key, token, seq, later)
-        ]
+        return [key for key, token in inputs.items() if is_outside(key) and not self._holds(key, token, seq, later)]
 
-    def lost(self, result: StepResult) -> str | None:
-        def later(change: Change) -> bool:
-            return self._coming(change) and (change.step != result.step.key or change.kind is Kind.SENT)
+    def is_as_left(self, result: StepResult, path: str, version: str) -> bool:
+        """Whether a file that the result wrote is as the run last left it."""
 
-        def spares_plain_cells(change: Change) -> bool:
-            return later(change) and change.kind in (Kind.SENT, Kind.COPIED)
+        def later(change: FileChange) -> bool:
+            return self._coming(change) and (change.step != result.step.key or change.kind is ChangeKind.SENT)
 
-        for path, version in self._wrote(result).items():
-            pinned = shorten(path, self._archive.workspace) in result.step.pinned
-            if not (
-                file_is(path, version)
-                or self._hides(path, version, spares_plain_cells if pinned else later)
-                or (not pinned and self._ahead(path, result.seq, later))
-            ):
-                return path
-        return None
+        def spares_plain_cells(change: FileChange) -> bool:
+            return later(change) and change.kind in (ChangeKind.SENT, ChangeKind.COPIED)
+
+        if file_is(path, version):
+            return True
+        if shorten(path, self.workspace) in result.step.pinned:
+            return self._hides(path, version, spares_plain_cells)
+        return self._hides(path, version, later) or self._ahead(path, result.seq, later)
+
+    def is_as_left_at(self, seq: int, path: str, version: str) -> bool:
+        """Likewise, for a file that a condition wrote."""
+        return file_is(path, version) or self._hides(path, version, self._coming) or self._ahead(path, seq)
 
     def follows_checkpoint(self, path: str, version: str, step: Step, seq: int) -> bool:
         """Whether the file was changed after a loop's checkpoint only by that execution, or by later steps."""
 
-        def since(change: Change) -> bool:
-            return change.kind in (Kind.LOOP, Kind.SENT) if change.step == step.key else self._coming(change)
+        def since(change: FileChange) -> bool:
+            return (
+                change.kind in (ChangeKind.LOOP, ChangeKind.SENT) if change.step == step.key else self._coming(change)
+            )
 
         return self._hides(path, version, since) or self._ahead(path, seq)
 
-    def _holds(self, key: str, token: str, seq: int, later: _Later) -> bool:
-        kind, _, path = key.partition(":")
-        if kind != "file":
+    def _holds(self, key: InputKey, token: str, seq: int, later: _Later) -> bool:
+        path = subject_of(key)
+        if kind_of(key) is not InputKind.FILE:
             return holds(key, token, self._archive.reader.digest, later)
         if writer := self.outdated(path):
             return same_version(token, self._wrote(writer)[path])
@@ -173,8 +173,8 @@ class FileVersions:
         before = [result for result in self.writers[path] if result.seq < seq and result.used >= attempt]
         return not any(same_version(token, self._wrote(result)[path]) for result in before)
 
-    def _ahead(self, path: str, seq: int, counts: Callable[[Change], bool] | None = None) -> bool:
-        """Whether the file is as an answer left it that execution has yet to reach."""
+    def _ahead(self, path: str, seq: int, counts: Callable[[FileChange], bool] | None = None) -> bool:
+        """Whether the file is as a result left it that execution has yet to reach."""
         if path not in self.writers:
             return False
         last = self.writers[path][-1]
@@ -184,12 +184,12 @@ class FileVersions:
         version = self._wrote(last)[path]
         return file_is(path, version) or self._hides(path, version, counts or self._coming)
 
-    def _coming(self, change: Change) -> bool:
+    def _coming(self, change: FileChange) -> bool:
         """Whether it is the work of a step that execution has yet to reach."""
-        usable = change.kind not in (Kind.LOOP, Kind.SPOILT)
+        usable = change.kind not in (ChangeKind.LOOP, ChangeKind.SPOILT)
         return usable and change.step not in self._reached and self._exists(change.step)
 
-    def _hides(self, path: str, version: str, counts: Callable[[Change], bool]) -> bool:
+    def _hides(self, path: str, version: str, counts: Callable[[FileChange], bool]) -> bool:
         """Whether the file would have this version, but for unsettled changes that count."""
         return any(same_version(version, hidden) for hidden in self.unsettled.hidden(path, counts))
 
@@ -198,7 +198,7 @@ class FileVersions:
 
 
 class _Later:
-    """The paths that stand as the answer at `seq`, or a later step, left them."""
+    """The paths that stand as the result at `seq`, or a later step, left them."""
 
     def __init__(self, files: FileVersions, seq: int) -> None:
         self._file_versions, self._seq = files, seq

@@ -22,17 +22,17 @@ from typing import Any, ClassVar
 import psutil
 
 from nb_durable.errors import DurableStop
+from nb_durable.inputs import shorten
 from nb_durable.journal import Journal
 from nb_durable.observe import ABSENT, file_is, same_version, version_left
 from nb_durable.runs.archive import Archive
-from nb_durable.runs.model import Status
-from nb_durable.validity.verdict import shorten
+from nb_durable.runs.records import Status
 
 # Side logs: each step's changes, where its last entry counts; and what the execution under way has noted.
 _BY_STEP, _UNDER_WAY = "file changes", "file changes under way"
 
 
-class Kind(StrEnum):
+class ChangeKind(StrEnum):
     SENT = "sent"  # by a declared write, so it outlasts the step's later executions
     KEPT = "kept"  # the step's next execution goes on over it
     REPLACED = "replaced"  # the next execution replaces it again, and nothing may read it until then
@@ -42,10 +42,10 @@ class Kind(StrEnum):
 
 
 @dataclass
-class Change:
+class FileChange:
     step: str
     path: str
-    kind: Kind
+    kind: ChangeKind
     seq: int
     before: str
     after: str | None = None  # None while its execution is under way
@@ -53,12 +53,12 @@ class Change:
 
 
 @dataclass
-class Execution:
+class OpenExecution:
     step: str
     attempt: int
     began: float
     alive_until: float
-    changes: dict[str, Change] = field(default_factory=dict)
+    changes: dict[str, FileChange] = field(default_factory=dict)
     loops: dict[str, list[str]] = field(default_factory=dict)  # those with a checkpoint -> files only appended to
 
 
@@ -74,10 +74,10 @@ class Unsettled:
 
     def __init__(self, archive: Archive) -> None:
         self._archive = archive
-        self._by_step: dict[str, list[Change]] = {}
-        self._by_path: dict[str, dict[str, list[Change]]] = {}
+        self._by_step: dict[str, list[FileChange]] = {}
+        self._by_path: dict[str, dict[str, list[FileChange]]] = {}
         self.consulted: dict[str, set[str]] = {}  # by step: the files that it looked for before it wrote them
-        self.execution: Execution | None = None
+        self.execution: OpenExecution | None = None
         for step, entry in {entry["step"]: entry for entry in self._entries(_BY_STEP)}.items():
             self._index(step, [self._decode(step, facts) for facts in entry["changes"]])
             self.consulted[step] = set(map(self._path, entry["consulted"]))
@@ -87,43 +87,43 @@ class Unsettled:
         if self.execution and (self.execution.attempt != run.attempt or run.status is not Status.RUNNING):
             self.close()
 
-    def of_step(self, step: str) -> list[Change]:
+    def of_step(self, step: str) -> list[FileChange]:
         return self._by_step.get(step, [])
 
-    def hidden(self, path: str, counts: Callable[[Change], bool]) -> list[str]:
+    def hidden(self, path: str, counts: Callable[[FileChange], bool]) -> list[str]:
         """The versions that the file would have without some of the changes that count."""
         versions: list[str] = []
         pending = list(filter(counts, self.on(path)))
         found = [change for change in pending if self._is_on_disk(change)]
         while found:
             versions += (change.before for change in found)
-            pending = [change for change in pending if change not in found and change.kind is not Kind.COPIED]
+            pending = [change for change in pending if change not in found and change.kind is not ChangeKind.COPIED]
             found = [c for c in pending if c.after and any(same_version(c.after, version) for version in versions)]
         return versions
 
-    def on(self, path: str) -> Iterable[Change]:
+    def on(self, path: str) -> Iterable[FileChange]:
         for changes in list(self._by_path.get(path, {}).values()):
             yield from changes
         if self.execution and path in self.execution.changes:
             yield self.execution.changes[path]
 
-    def _is_on_disk(self, change: Change) -> bool:
+    def _is_on_disk(self, change: FileChange) -> bool:
         if change.after is None:
             return True
         # A copy cannot be put back beneath a library that has the file open.
-        return file_is(change.path, change.after) and not (change.kind is Kind.COPIED and _is_open(change.path))
+        return file_is(change.path, change.after) and not (change.kind is ChangeKind.COPIED and _is_open(change.path))
 
-    def put_back(self, path: str, version: str, counts: Callable[[Change], bool]) -> bool:
+    def put_back(self, path: str, version: str, counts: Callable[[FileChange], bool]) -> bool:
         for change in filter(counts, self.on(path)):
             if (
-                change.kind is Kind.COPIED
+                change.kind is ChangeKind.COPIED
                 and change.copy
                 and same_version(change.before, version)
                 and self._is_on_disk(change)
             ):
                 with suppress(OSError):  # whatever reads the file is then stopped, as it is not this version
                     Path(path).write_bytes(b"".join(self._archive.reader.entries(change.copy)))
-                    self.forget(change.step, lambda other: other.path == path and other.kind is Kind.COPIED)
+                    self.forget(change.step, lambda other: other.path == path and other.kind is ChangeKind.COPIED)
                     return True
         return False
 
@@ -132,12 +132,12 @@ class Unsettled:
         self._log(_UNDER_WAY, entry)
         self._apply(entry)
 
-    def note_change(self, change: Change) -> None:
+    def note_change(self, change: FileChange) -> None:
         self.note(change=self._encode(change))
 
     def _apply(self, entry: dict[str, Any]) -> None:
         if "began" in entry:
-            self.execution = Execution(**entry)
+            self.execution = OpenExecution(**entry)
         elif execution := self.execution:
             execution.alive_until = entry.get("alive_until", execution.alive_until)
             if "change" in entry:
@@ -153,19 +153,19 @@ class Unsettled:
         step, changes = execution.step, list(execution.changes.values())
         for loop, appended in execution.loops.items():
             if record := self._archive.run.step(step).checkpoints.get(loop):
-                wrote = self._archive.recording(record["blob"]).wrote
+                wrote = self._archive.recording(record.blob).wrote
                 paths = wrote.keys() - set(map(self._path, appended))
-                changes += (Change(step, path, Kind.LOOP, record["seq"], wrote[path]) for path in paths)
+                changes += (FileChange(step, path, ChangeKind.LOOP, record.seq, wrote[path]) for path in paths)
         for change in changes:
             change.after = version_left(change.path, execution.began, execution.alive_until)
         taken_over = {change.copy for change in changes if change.copy}
         earlier = [c for c in self.of_step(step) if c.copy not in taken_over]
-        earlier = [change for change in earlier if not (change.kind is Kind.LOOP and execution.loops)]
+        earlier = [change for change in earlier if not (change.kind is ChangeKind.LOOP and execution.loops)]
         self._store(step, earlier + list(filter(_is_of_use, changes)), changes)
         self.execution = None
         self._drop(_UNDER_WAY)
 
-    def forget(self, step: str, gone: Callable[[Change], object]) -> None:
+    def forget(self, step: str, gone: Callable[[FileChange], object]) -> None:
         if len(left := [change for change in self.of_step(step) if not gone(change)]) < len(self.of_step(step)):
             self._store(step, left)
 
@@ -179,7 +179,7 @@ class Unsettled:
         self._archive.run.dead += len(data)  # it is seldom needed beyond this step
         return name if self._write(name, data) else None
 
-    def _store(self, step: str, changes: list[Change], others: Iterable[Change] = ()) -> None:
+    def _store(self, step: str, changes: list[FileChange], others: Iterable[FileChange] = ()) -> None:
         unused = {change.copy for change in (*self.of_step(step), *others)} - {change.copy for change in changes}
         consulted = [shorten(path, self._archive.workspace) for path in self.consulted.get(step, ())]
         self._log(_BY_STEP, {"step": step, "changes": list(map(self._encode, changes)), "consulted": consulted})
@@ -187,19 +187,19 @@ class Unsettled:
         for copy in filter(None, unused):
             self._drop(copy)
 
-    def _index(self, step: str, changes: list[Change]) -> None:
+    def _index(self, step: str, changes: list[FileChange]) -> None:
         for change in self.of_step(step):
             self._by_path[change.path].pop(step, None)
         for change in changes:
             self._by_path.setdefault(change.path, {}).setdefault(step, []).append(change)
         self._by_step[step] = changes
 
-    def _encode(self, change: Change) -> list[Any]:
+    def _encode(self, change: FileChange) -> list[Any]:
         name = shorten(change.path, self._archive.workspace)
         return [name, change.kind, change.seq, change.before, change.after, change.copy]
 
-    def _decode(self, step: str, facts: list[Any]) -> Change:
-        return Change(step, self._path(facts[0]), Kind(facts[1]), *facts[2:])
+    def _decode(self, step: str, facts: list[Any]) -> FileChange:
+        return FileChange(step, self._path(facts[0]), ChangeKind(facts[1]), *facts[2:])
 
     def _path(self, name: str) -> str:
         return os.path.join(self._archive.workspace, name)
@@ -224,11 +224,11 @@ class Unsettled:
                 self._archive.reader.drop_log(log)
 
 
-def _is_of_use(change: Change) -> bool:
+def _is_of_use(change: FileChange) -> bool:
     """Who removed a file cannot be told, and the next execution may need it."""
-    if change.after is None or change.kind is Kind.SPOILT or same_version(change.before, change.after):
+    if change.after is None or change.kind is ChangeKind.SPOILT or same_version(change.before, change.after):
         return False
-    return change.after != ABSENT or change.kind is Kind.COPIED
+    return change.after != ABSENT or change.kind is ChangeKind.COPIED
 
 
 def _is_open(path: str) -> bool:

@@ -28,6 +28,8 @@ from nb_durable.state.library import attributes_of, is_a, is_local
 _LARGE = 0.0002  # seconds for one look
 _SHARE, _ALLOWANCE, _FIRST_LOOKS = 0.02, 0.5, 3
 _MOST_HELD = 64
+# By run and step: the fingerprint that its calls gave a client, and the one that it had before.
+_aliases: dict[tuple[str, str], dict[str, str]] = {}
 
 
 class Kind(Enum):
@@ -56,7 +58,10 @@ class Holder:
 
     def __init__(self, context: CallContext, restless: set[str], doubt: Callable[[Held], None]) -> None:
         self._context, self._restless, self._doubt = context, restless, doubt
-        self._fingerprint, self._aliases = context.session.scope.fingerprint, context.step.aliases
+        self._fingerprint, self._aliases = (
+            context.session.scope.fingerprint,
+            _aliases.setdefault((context.attempt.run.id, context.step.log), {}),
+        )
         self._targets = set(_changed_in_place(context.cell.python))
         self._held: dict[int, Held] = {}
         self._began, self._spent = time.perf_counter(), 0.0
@@ -147,7 +152,7 @@ class Holder:
         self._aliases.pop(held.seen, None)
         self._aliases[now], held.seen = held.token, now
         if not is_tool(type(held.value)):
-            self._context.note(f"a call changed `{held.name}`, which it will not do when it is replayed")
+            self._context.notes.add(f"a call changed `{held.name}`, which it will not do when it is replayed")
 
     def _now(self, held: Held) -> str:
         began = time.thread_time()

@@ -117,7 +117,7 @@ def _prepare(function: Callable[..., Any], args: Any, kwargs: Any) -> tuple[Call
 class _Try:
     """Around one try of a call that really executes: watches it, and records it if it is the answer."""
 
-    __slots__ = ("_call", "_failures", "_log", "_nest", "_observing", "_policy", "_token", "_watch", "last")
+    __slots__ = ("_call", "_call_scope", "_failures", "_log", "_observing", "_policy", "_token", "_watch", "last")
 
     def __init__(self, log: CallLog | None, pending: Call, policy: Policy, failures: int) -> None:
         self._log, self._call, self._policy, self._failures = log, pending, policy, failures
@@ -151,9 +151,9 @@ class _Try:
         current_scope.reset(self._token)
         context.leave(call_scope, failed=not settled)
         if not self.last:
-            context.slots.release(call_scope.slots)
+            context.counter.release(call_scope.slots)
         elif not settled:
-            context.slots.give_up(pending.slot, call_scope.slots)
+            context.counter.give_up(pending.slot, call_scope.slots)
         with contained(log.note_fault):
             drawn = log.holder.exit(pending.name, pending.looked) if pending.looked else None
             if settled and not call_scope.stopped:

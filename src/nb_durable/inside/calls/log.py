@@ -14,6 +14,7 @@ from xxhash import xxh3_128_hexdigest
 
 from nb_durable.errors import DurableStop, Problem
 from nb_durable.faults import contained
+from nb_durable.inputs import InputKey, Inputs, subject_of
 from nb_durable.inside.calls.argument_cache import Held, Holder, Kind, set_streams
 from nb_durable.inside.calls.draws import Draws
 from nb_durable.inside.calls.reach import CONSTANT, Reach
@@ -21,12 +22,12 @@ from nb_durable.inside.context import CallContext
 from nb_durable.inside.counter import CallScope, Slot, current_scope
 from nb_durable.inside.spend import require_funds
 from nb_durable.inside.value_traits import name_of
-from nb_durable.joining.moving import rebased
 from nb_durable.observe import ABSENT, Seen, file_begins_as
 from nb_durable.runs.attempt import Attempt
 from nb_durable.runs.model import Step
+from nb_durable.runs.rebasing import rebased
 from nb_durable.state import Unrestorable, Unsaveable
-from nb_durable.units import is_expired
+from nb_durable.validity.check import Evidence, Present, first_difference
 
 # A log entry: the call's key, a looser key that leaves out the function's code and inputs, when, whether it raised,
 # its result, and the rarer facts. An entry with no key makes earlier ones void.
@@ -58,7 +59,7 @@ class Call:
         return self.value
 
 
-def outside_inputs(attempt: Attempt, step: Step) -> dict[str, str] | None:
+def outside_inputs(attempt: Attempt, step: Step) -> Inputs | None:
     """What the step's recorded calls read outside the process. None: it has no recorded calls."""
     entries: list[Entry] = [pickle.loads(data) for data in attempt.journal.entries(step.log)]
     facts = (rebased(entry[5], attempt.archive.workspace) for entry in entries)
@@ -71,7 +72,8 @@ class CallLog:
         self._scope, self._step = context.session.scope, context.step
         self.made = self.replayed = 0
         self.owners: dict[Slot, set[str]] = {}  # the roles of the recorded calls inside which a number was taken
-        self._keep = self._step.keep
+        self._keep = bool(self._step.keep)
+        self._ttl = context.cell.options.ttl if context.cell.options else None
         self._versions: dict[str, dict[str, int]] = {}
         self._started_afresh: set[str] = set()
         self._restless: set[str] = set()
@@ -83,15 +85,13 @@ class CallLog:
         self.load()
 
     def load(self) -> None:
-        ttl = self.context.visit.options.ttl if self.context.visit else None
-        now = time.time()
         with self._session.observer.quiet():
             for data in self._attempt.journal.entries(self._step.log):
-                key, loose, at, _, _, facts = pickle.loads(data)
+                key, loose, _, _, _, facts = pickle.loads(data)
                 if not key:
                     self._restless.add(facts["restless"])
                     self._forget(facts["void"])
-                elif not is_expired(at, ttl, now):
+                else:
                     self._earlier[key] = data
                     if self._keep:
                         self._earlier[loose] = data
@@ -112,11 +112,11 @@ class CallLog:
         with contained(self.note_fault):
             return self._identify(call, function, args, kwargs, here and self.context.ordered, draws)
         call.void, call.looked, call.key, call.loose = True, {}, "", ""
-        call.slot = self.context.slots.take(f"unidentified {call.name}")
+        call.slot = self.context.counter.take(f"unidentified {call.name}")
         return call
 
     def note_fault(self, fault: str) -> None:
-        self.context.note(f"calls were not recorded: {fault}")
+        self.context.notes.add(f"calls were not recorded: {fault}")
 
     def _identify(
         self,
@@ -140,7 +140,7 @@ class CallLog:
             given = self._digest(call, reach, trusted, ordered, True)
         reach.refuse_assignments()
         versions = self._versions.setdefault(call.name, {})
-        call.slot = what, number = self.context.slots.take(xxh3_128_hexdigest(f"{digest} {given}".encode()))
+        call.slot = what, number = self.context.counter.take(xxh3_128_hexdigest(f"{digest} {given}".encode()))
         call.key = f"{what} {number}"
         call.loose = f"{given[:20]} {number} {call.name} {versions.setdefault(digest, len(versions))}"
         for held in trusted:
@@ -171,12 +171,12 @@ class CallLog:
             return False
         entry: Entry = pickle.loads(data)
         facts = entry[5] and rebased(entry[5], self._attempt.archive.workspace)
-        if facts and not (self._keep or self._holds(call, facts)):
+        if (facts or self._ttl is not None) and not self._holds(call, entry[2], facts):
             return False
         try:
             value = self._scope.loads(entry[4])
         except Unrestorable as error:
-            self.context.note(f"a call to `{call.name}` was made again, as its record would not load ({error})")
+            self.context.notes.add(f"a call to `{call.name}` was made again, as its record would not load ({error})")
             return False
         call.value, call.raised, call.replayed = value, entry[3], True
         if facts:
@@ -186,14 +186,17 @@ class CallLog:
         self.replayed += 1
         return True
 
-    def _holds(self, call: Call, facts: dict[str, Any]) -> bool:
+    def _holds(self, call: Call, at: float, facts: dict[str, Any]) -> bool:
+        """Its code and variables are in its key. The streams that it drew from, and its files, are left to check."""
+
+        def stream_holds(key: InputKey, token: str) -> bool:
+            return self._scope.fingerprint(call.draws.basis.get(key) if call.draws else None) == token
+
+        inputs = facts.get("drew", {}) | facts.get("inputs", {})
+        evidence = Evidence("", at, 0, inputs, facts.get("wrote", {}), self._still_has)
         with self._session.observer.quiet():
-            drew, basis = facts.get("drew", {}), call.draws.basis if call.draws else {}
-            return (
-                all(self._scope.fingerprint(basis.get(name)) == token for name, token in drew.items())
-                and not self._session.files.changed(facts.get("inputs", {}), 0)
-                and all(self._still_has(path, version) for path, version in facts.get("wrote", {}).items())
-            )
+            present = Present(self._session.files, "", self._ttl, stream_holds)
+            return not first_difference(evidence, present, kept=self._keep)
 
     def _still_has(self, path: str, version: str) -> bool:
         """Once a file is found started afresh, the calls that are made again must not make it look whole."""
@@ -243,16 +246,17 @@ class CallLog:
         if call_scope and (call_scope.slots or call_scope.deferred):
             facts.update(slots=sorted(call_scope.slots), deferred=call_scope.deferred)
         if seen and (seen.inputs or seen.wrote):
-            inputs = {key: token for key, token in seen.inputs.items() if key.partition(":")[2] not in seen.wrote}
+            inputs = {key: token for key, token in seen.inputs.items() if subject_of(key) not in seen.wrote}
             facts.update(inputs=inputs, wrote=seen.wrote, root=self._attempt.archive.workspace)
         self.made += 1
         try:
             result = self._scope.dumps(self._saveable(call.value) if call.raised else call.value)
         except Unsaveable as error:
-            return self.context.note(f"calls to `{call.name}` are not recorded: {error}. Have it return plain data")
+            return self.context.notes.add(
+                f"calls to `{call.name}` are not recorded: {error}. Have it return plain data"
+            )
         if not call.void:
-            if self.context.visit:
-                self.context.visit.note_start()
+            self.context.note_start()
             data = self._append((call.key, call.loose, time.time(), call.raised, result, facts))
             self.context.has_new_calls = True
             if current_scope.get():  # the call around it may yet fail, and be made again

@@ -49,7 +49,7 @@ def map(function: Callable[..., T], *iterables: Iterable[Any], executor: Any = N
         _Flight(job, executor, 2 * count).run(items, still=still) if executor else job.run(items)
     except Exception:
         # The cell may catch this and map again, which should cost only what is missing.
-        context.slots.release(job.slots)
+        context.counter.release(job.slots)
         job.log.load()
         raise
     finally:

@@ -2,31 +2,34 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from nb_durable.analysis.cells import Cell
+from nb_durable.inputs import InputKey, InputKind, is_outside, kind_of, subject_of
 from nb_durable.inside.calls.reach import CONSTANT
 from nb_durable.inside.checkpoints.code import Prefix, prefixes
+from nb_durable.runs.model import Step
 from nb_durable.runs.recording import Recording
-from nb_durable.validity.verdict import OUTSIDE_KINDS, kind_of
-
-if TYPE_CHECKING:
-    from nb_durable.steps.execution import StepExecution
+from nb_durable.session.session import Session
+from nb_durable.state import Reading
 
 
 class Basis:
     """Made before the body executes, since the code above the loop may seed, set and bind what it reads."""
 
-    def __init__(self, visit: StepExecution, prefix: Prefix, recordings: list[Recording]) -> None:
-        self.prefix, self._namespace = prefix, visit.session.namespace
-        code = visit.session.analyse(prefix.source) if prefix.lines else visit.cell.code
+    def __init__(
+        self, session: Session, cell: Cell, reading: Reading, prefix: Prefix, recordings: list[Recording]
+    ) -> None:
+        self.prefix, self._namespace = prefix, session.namespace
+        code = session.analyse(prefix.source) if prefix.lines else cell.code
         assert code
         self.code = code
-        self.reading = visit.session.scope.read(self.code) if prefix.lines else visit.reading
-        keys = {key for recording in recordings for key in recording.inputs if kind_of(key) not in OUTSIDE_KINDS}
+        self.reading = session.scope.read(self.code) if prefix.lines else reading
+        keys = {key for recording in recordings for key in recording.inputs if not is_outside(key)}
         self._tokens = {key: self.reading.token(key) for key in keys}
         self._own = self.code.binds - self.code.reads
         self._unbound = {name for name in self._own if name not in self._namespace}
-        self._absent = self.reading.token("var:no such name")
+        self._absent = self.reading.token(InputKind.VARIABLE.key("no such name"))
         if prefix.lines:
             self.reading.begin()
 
@@ -38,23 +41,21 @@ class Basis:
     def put_back(self, counters: dict[str, Any]) -> None:
         self._namespace.update({name: counters[name] for name in counters.keys() & self._settable()})
 
-    def changed(self, recording: Recording) -> list[str]:
-        """Its inputs in the kernel that are not as they were. What another execution left in `epoch` is none."""
-        leftovers = {f"var:{name}" for name in self._settable().intersection(recording.names)}
-        leftovers |= {f"var:{name}" for name in self._own if recording.inputs.get(f"var:{name}") == self._absent}
-        return [
-            key
-            for key, token in recording.inputs.items()
-            if self._tokens.get(key, token) != token and key not in leftovers
-        ]
+    def holds(self, recording: Recording, key: InputKey, token: str) -> bool:
+        """Whether an input inside the process is as it was. What another execution left in `epoch` does not count."""
+        name = subject_of(key) if kind_of(key) is InputKind.VARIABLE else None
+        leftover = (name in self._own and token == self._absent) or (
+            name in self._settable() and name in recording.names
+        )
+        return leftover or self._tokens.get(key, token) == token
 
     def _settable(self) -> set[str]:
         return self._unbound | (self._own & self.prefix.targets)
 
 
-def bases(visit: StepExecution) -> list[Basis]:
+def bases(session: Session, cell: Cell, step: Step, reading: Reading) -> list[Basis]:
     """One for each loop that the code shows, and last the whole cell, for those that it does not."""
-    python = visit.cell.python
-    recordings = [visit.attempt.archive.recording(each["blob"]) for each in visit.step.checkpoints.values()]
-    found = prefixes(python, visit.session.namespace) if "loop" in python else ()
-    return [Basis(visit, prefix, recordings) for prefix in (*found, Prefix(range(0), python, python))]
+    python = cell.python
+    recordings = [session.join().archive.recording(each.blob) for each in step.checkpoints.values()]
+    found = prefixes(python, session.namespace) if "loop" in python else ()
+    return [Basis(session, cell, reading, prefix, recordings) for prefix in (*found, Prefix(range(0), python, python))]

@@ -48,8 +48,8 @@ class loop(Generic[T]):
         context = current_context()
         if context is None:
             return iter(self._iterable)
-        if context.visit is None:
-            context.note("durable.loop makes no checkpoints in a plain cell: start the cell with `%%step`")
+        if not context.in_step:
+            context.notes.add("durable.loop makes no checkpoints in a plain cell: start the cell with `%%step`")
             return iter(self._iterable)
         caller, bar = sys._getframe(1), None
         if caller.f_globals.get("__name__") == "tqdm.asyncio":  # tqdm.auto asks early, in case an `async for` follows
@@ -69,23 +69,22 @@ class Loops:
     """The checkpointed loops of one execution, which share one allowance of time."""
 
     def __init__(self, context: CallContext) -> None:
-        assert context.visit
-        self._context, self._visit = context, context.visit
+        self._context = context
         self._count, self._above = 0, ""  # how many have ended, and a digest of where
         self._active = False
         self._began, self._spent, self._cost = time.perf_counter(), 0.0, _FIRST_GUESS
 
     def run(self, iterable: Any, every: int | None, line: int, has_bar: bool) -> Iterator[Any]:
         __tracebackhide__ = True
-        visit, began, checkpoint = self._visit, time.perf_counter(), None
-        if not (self._active or visit.fault):  # an outer loop's checkpoints cover this one
-            basis = next((basis for basis in visit.bases if line in basis.prefix.lines), visit.bases[-1])
-            with contained(lambda fault: self._context.note(f"the loop makes no checkpoints: {fault}")):
-                checkpoint = Checkpoint(self._context, visit, basis, self._count, self._above)
+        context, start, began, checkpoint = self._context, self._context.start, time.perf_counter(), None
+        if start and start.reading and start.bases and not self._active:  # an outer loop's checkpoints cover this one
+            basis = next((basis for basis in start.bases if line in basis.prefix.lines), start.bases[-1])
+            with contained(lambda fault: context.notes.add(f"the loop makes no checkpoints: {fault}")):
+                checkpoint = Checkpoint(context, start, basis, self._count, self._above)
         if checkpoint is None:
             yield from iterable
             return
-        self._jobs = Jobs(visit.session.background)
+        self._jobs = Jobs(context.session.background)
         self._spent += (looking := time.perf_counter() - began)
         self._cost = max(self._cost, _WRITE_TO_LOOK * looking)
 
@@ -93,7 +92,7 @@ class Loops:
         source = iterable if bar is None else bar.iterable
         total = (getattr(bar, "total", None) or operator.length_hint(source)) or None
         made_here = basis.prefix.sources is None or bool(basis.prefix.sources & basis.code.binds)
-        items = items_of(source, visit.session.scope, counted=line in basis.prefix.counted, made_here=made_here)
+        items = items_of(source, context.session.scope, counted=line in basis.prefix.counted, made_here=made_here)
         self._active = True
         try:
             self._resume(checkpoint, items)
@@ -111,15 +110,15 @@ class Loops:
         with contained(obstacles.append):
             obstacles.append(checkpoint.obstacle())
         if obstacles[0]:
-            return self._context.note(f"the loop started over: {obstacles[0]}")
+            return self._context.notes.add(f"the loop started over: {obstacles[0]}")
         items.skip(checkpoint.done)
         try:
             checkpoint.restore(items)
         except Unrestorable as error:
             items.unskip()
-            return self._context.note(f"the loop started over: {error}")
+            return self._context.notes.add(f"the loop started over: {error}")
         self._began, self._spent = time.perf_counter(), 0.0
-        return self._context.note(f"the loop went on after {items.done:,} finished iterations")
+        return self._context.notes.add(f"the loop went on after {items.done:,} finished iterations")
 
     def _drive(
         self, checkpoint: Checkpoint, items: Items, every: int | None, total: int | None, bar: Any, label: str
@@ -152,15 +151,13 @@ class Loops:
 
     def _save(self, checkpoint: Checkpoint, items: Items, total: int | None) -> None:
         began = time.perf_counter()
-        if self._visit.session.interrupts.pending:
+        if self._context.session.interrupts.pending:
             checkpoint.stop("it was interrupted")
         elif items.fault:
             checkpoint.stop(items.fault)
-        elif not (self._jobs.unfinished() or self._visit.is_disturbed()):
+        elif not (self._jobs.unfinished() or checkpoint.is_disturbed()):
             with contained(checkpoint.stop):
-                self._visit.note_start()
-                with self._visit.without_foreign_variables():
-                    checkpoint.save(items, total)
+                checkpoint.save(items, total)
         self._cost = time.perf_counter() - began
         self._spent += self._cost
 

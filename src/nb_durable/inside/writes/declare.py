@@ -13,10 +13,11 @@ from contextvars import ContextVar
 from typing import Any
 
 from nb_durable.errors import DurableError, Problem
-from nb_durable.inside.context import Present, current_context, in_worker
+from nb_durable.inside.context import current_context, in_worker
 from nb_durable.inside.value_traits import decorate, finish, is_async, is_generator, name_of
 from nb_durable.inside.writes.outbox import Outbox
 from nb_durable.inside.writes.sending import Declaration, Sending
+from nb_durable.session.session import Session
 
 _present: ContextVar[tuple[str, float] | None] = ContextVar("nb_durable_write", default=None)
 
@@ -113,10 +114,10 @@ def _outbox(declaration: Declaration) -> Outbox | None:
     if in_worker():
         message = f"`{name}` is a durable.write, and another process has no journal. Return its data, and send it here."
         raise DurableError(Problem.USAGE, message)
-    if Present.session is None:
+    if Session.current is None:
         return None
     context = current_context()
-    if not (context and context.cell.options and context.cell.options.name and hasattr(context.visit, "verdict")):
+    if not (context and context.start and context.start.options.name):
         message = f"`{name}` is a durable.write, whose key needs a named step. Call it in a `%%step NAME` cell."
         raise DurableError(Problem.USAGE, message)
     return context.part(Outbox)

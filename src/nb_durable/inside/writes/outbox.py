@@ -30,9 +30,9 @@ _LEFT_OUT = "write-secrets"  # its log of the values that keys leave out: a key,
 
 class Outbox:
     def __init__(self, context: CallContext) -> None:
-        assert context.visit
-        self.context, self.visit, self.step, self.scope = context, context.visit, context.step, context.session.scope
-        self.expected = Expected(context.visit, context.slots)
+        assert context.start
+        self.context, self.start, self.step, self.scope = context, context.start, context.step, context.session.scope
+        self.expected = Expected(context, context.start)
         self.spared: list[Write] = []  # not sent again
         self._parcels = DeferredPayloads(self.scope)
         self._given: set[str] = set()  # the digests of the arguments so far
@@ -53,9 +53,9 @@ class Outbox:
         left_out: dict[str, str] = {}
         spelt = [(value, self._known_as(value, left_out)) for value in values]
         text = keys.text_of(name, (spelling for _, spelling in spelt))
-        slot = context.slots.take(keys.digest(text.encode()), self._is_reserved if self.expected.same_basis else None)
+        slot = context.counter.take(keys.digest(text.encode()), self._is_reserved if self.expected.same_basis else None)
         key = context.attempt.journal.digest(keys.key_material(context.cell.key, slot))[:32]
-        context.slots.claim([(key, 0)])
+        context.counter.claim([(key, 0)])
         if left_out:
             key = self._told_apart(name, key, left_out)
         sending = Sending(self, declaration, key, slot, spelt)
@@ -81,10 +81,10 @@ class Outbox:
         if not changed:
             return key
         other = journal.digest(json.dumps([key, changed]).encode())[:32]
-        if (secrets := changed.keys() & known.secrets()) and not (other in self.step.writes or self.visit.may_repeat):
+        if (secrets := changed.keys() & known.secrets()) and not (other in self.step.writes or self.start.may_repeat):
             advice = "Check whether that makes it another write. If not, set the old value for this run."
             raise self.refuse(f"has sent `{function}` before, with another value of ${min(secrets)}", advice)
-        self.context.slots.claim([(other, 0)])
+        self.context.counter.claim([(other, 0)])
         return other
 
     def _spell(self, value: object, left_out: dict[str, str] | None = None) -> str:
@@ -139,7 +139,11 @@ class Outbox:
             yield declaration, sending, args, kwargs
 
     def refuse_other(self, name: str, earlier: Write) -> Refusal:
-        other = "with other arguments than" if name == earlier.function else f"in place of `{earlier.function}`, sent"
+        other = (
+            "with other arguments than"
+            if name == earlier.intent.function
+            else f"in place of `{earlier.intent.function}`, sent"
+        )
         advice = "If they hold a time or a random value, give the write a `key=` that does not."
         return self.refuse(f"is unchanged, but calls `{name}` {other} {age(time.time() - earlier.at)} ago", advice)
 
@@ -149,11 +153,11 @@ class Outbox:
         ending = ", or pass `--allow-repeat-writes` to nb-durable." if self.context.session.headless else "."
         return self.context.halt(DurableStop(Problem.UNCONFIRMED_WRITE, message + ending))
 
-    def summary(self) -> list[str]:
-        counts, lines = Counter(write.function for write in self.spared), []
-        for name, last in {write.function: write for write in self.spared}.items():
+    def summary(self, *, finished: bool) -> list[str]:
+        counts, lines = Counter(write.intent.function for write in self.spared), []
+        for name, last in {write.intent.function: write for write in self.spared}.items():
             sent = f"{counts[name]:,} writes, the last sent" if counts[name] > 1 else "sent"
             lines.append(f"`{name}` not sent again ({sent} {age(time.time() - last.at)} ago)")
-        if self.visit.result and not self.visit.verdict.replays and (missing := self.expected.missing()):
+        if finished and (missing := self.expected.missing()):
             lines.append(f"{len(missing):,} of its earlier writes did not come up again")
         return lines

@@ -12,6 +12,7 @@ from nb_durable.errors import DurableError, Problem
 from nb_durable.inside.counter import CallScope, Slot, current_scope
 from nb_durable.inside.value_traits import name_of
 from nb_durable.redact import redact
+from nb_durable.runs import records
 from nb_durable.runs.model import Write
 from nb_durable.state import Unrestorable, Unsaveable
 from nb_durable.units import age
@@ -59,7 +60,7 @@ class Sending:
         current_scope.reset(self._token)
         self._context.leave(self._call_scope, failed=error is not None)
         if error and self._slot:
-            self._context.slots.give_up(self._slot, self._call_scope.slots)
+            self._context.counter.give_up(self._slot, self._call_scope.slots)
         self._stack.__exit__(kind, error, traceback)
 
     @property
@@ -101,7 +102,7 @@ class Sending:
         if earlier and earlier.receipt:
             self._recall(earlier, earlier.receipt)
             return False
-        excused = outbox.visit.may_repeat and earlier is not None and earlier.seq < outbox.visit.first_seq
+        excused = outbox.start.may_repeat and earlier is not None and earlier.intent.seq < outbox.start.first_seq
         if self._unconfirmed and not (declaration.idempotent or excused):
             what = f"tried `{self.name}` {age(time.time() - self.started)} ago and has no receipt"
             raise outbox.refuse(f"{what}, and {self._doubt or 'it has no lookup'}", "Check whether it arrived.")
@@ -118,16 +119,17 @@ class Sending:
         with attempt.lock:
             try:
                 with nullcontext() if self._earlier else attempt.journal.announcing(self.key):
-                    attempt.record(
-                        "intent",
-                        step=outbox.step.key,
-                        write=self.key,
-                        function=self.name,
-                        round=outbox.expected.round,
-                        basis=outbox.expected.basis,
-                        ordered=self.ordered,
-                        likeness=self.likeness,
-                        blind=not (declaration.lookup or declaration.idempotent),
+                    attempt.write(
+                        records.Intent(
+                            step=outbox.step.key,
+                            write=self.key,
+                            function=self.name,
+                            round=outbox.expected.round,
+                            basis=outbox.expected.basis,
+                            ordered=self.ordered,
+                            likeness=self.likeness,
+                            blind=not (declaration.lookup or declaration.idempotent),
+                        )
                     )
             except BaseException:
                 if not self._earlier:
@@ -156,7 +158,7 @@ class Sending:
         except Unsaveable as error:
             data, lost = b"", str(error)
         data = scope.dumps((data, lost, tuple(sorted(call_scope.slots)), tuple(call_scope.deferred)))
-        self._context.attempt.record_with(data, "receipt", step=self._outbox.step.key, write=self.key)
+        self._context.attempt.write_receipt(self._outbox.step.key, self.key, data)
 
 
 class LostReceipt:

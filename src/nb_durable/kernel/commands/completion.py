@@ -5,43 +5,40 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from IPython.core.completer import CompletionContext, SimpleCompletion, SimpleMatcherResult, context_matcher
 
 from nb_durable.errors import Refusal
+from nb_durable.kernel.binding import Binding
 from nb_durable.kernel.commands import actions as commands
 from nb_durable.kernel.notebook import header
-
-if TYPE_CHECKING:
-    from nb_durable.kernel.extension import Extension
 
 _LINE = re.compile(r"\s*(%%step|%durable)\s(.*)")
 
 
 class Completion:
-    def __init__(self, extension: Extension) -> None:
-        self._extension = extension
+    def __init__(self, binding: Binding) -> None:
+        self._binding = binding
 
     @context_matcher(priority=100, identifier="nb_durable")  # type: ignore[untyped-decorator]
     def matcher(self, context: CompletionContext) -> SimpleMatcherResult:
         if line := _LINE.fullmatch(context.text_until_cursor.rpartition("\n")[2]):
             *before, typed = re.split(r"\s+", line[2].lstrip())
-            with suppress(Refusal), self._extension.session.observer.quiet():
+            with suppress(Refusal), self._binding.session.observer.quiet():
                 words = _options(before) if line[1] == "%%step" else self._arguments(before)
                 found = [SimpleCompletion(word, type="keyword") for word in words if word.startswith(typed)]
                 return {"completions": found, "matched_fragment": typed, "suppress": bool(found)}
         return {"completions": [], "suppress": False}
 
     def _arguments(self, before: list[str]) -> Iterable[str]:
-        extension = self._extension
+        binding = self._binding
         if not before:
             return commands.COMMANDS
         parameters = commands.usage(before[0]).split() if before[0] in commands.COMMANDS else []
         wanted = parameters[len(before)].strip("[]") if len(before) < len(parameters) else ""
         if wanted == "RUN":
-            return [ref.id[:8] for ref in extension.session.store.runs(extension.notebook.workspace)]
-        if wanted in ("STEP", "NAME") and before[0] != "name" and (plan := extension.plan()):
+            return [ref.id[:8] for ref in binding.session.store.runs(binding.notebook.workspace)]
+        if wanted in ("STEP", "NAME") and before[0] != "name" and (plan := binding.plan()):
             return [str(row.number) if row.key.startswith("#") else row.name for row in plan.rows]
         return []
 

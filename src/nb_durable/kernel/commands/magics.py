@@ -2,34 +2,33 @@
 
 from __future__ import annotations
 
-import shlex
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from nb_durable.errors import DurableError, Problem
+from nb_durable.kernel.binding import Binding
 from nb_durable.kernel.commands import actions as commands
+from nb_durable.kernel.commands.board import Board
 from nb_durable.kernel.commands.completion import Completion
 from nb_durable.kernel.notebook import header
+from nb_durable.kernel.notebook.words import split
 from nb_durable.kernel.overrides import Overrides
 
-if TYPE_CHECKING:
-    from nb_durable.kernel.extension import Extension
 
-
-class Magics:
-    def __init__(self, extension: Extension) -> None:
-        self._extension, self._shell = extension, extension.shell
+class MagicFunctions:
+    def __init__(self, binding: Binding, board: Board) -> None:
+        self._notebook, self._board, self._shell = binding.notebook, board, binding.shell
 
         def step(line: str, cell: str) -> None:
             raise DurableError(Problem.USAGE, "`%%step` must be the first line of its cell, comments aside.")
 
         def durable(line: str) -> None:
-            if said := commands.run(extension, _words(line)):
-                extension.screen.say(said)
+            if said := commands.run(binding, board, _words(line)):
+                binding.screen.say(said)
 
         step.__doc__, durable.__doc__ = header.parser().format_help(), _help()
         self._shell.register_magic_function(step, "cell")
         self._shell.register_magic_function(durable, "line")
-        self._completion = Completion(extension)
+        self._completion = Completion(binding)
         self._shell.Completer.custom_matchers.append(self._completion.matcher)
         self._overrides = Overrides()
         self._load = self._overrides.put(self._shell.extension_manager, "load_extension", self._load_again)
@@ -38,8 +37,8 @@ class Magics:
         """A second Run All has just cleared the plan from under `%load_ext`, and auto-load has yet to show it."""
         if name != "nb_durable" or name not in self._shell.extension_manager.loaded:
             return self._load(name)
-        self._extension.notebook.identify()
-        return self._extension.greet()
+        self._notebook.identify()
+        return self._board.greet()
 
     def close(self) -> None:
         self._overrides.undo()
@@ -50,13 +49,10 @@ class Magics:
 
 
 def _words(line: str) -> list[str]:
-    lexer = shlex.shlex(line, posix=True)
-    lexer.whitespace_split, lexer.escape, lexer.commenters = True, "", ""
     try:
-        words = list(lexer)
+        return split(line)
     except ValueError as error:
         raise DurableError(Problem.USAGE, f"%durable: {str(error).lower()}.") from None
-    return words[: words.index("#")] if "#" in words else words
 
 
 def _help() -> str:

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+from nb_durable.inside.context import CallContext
 from nb_durable.joining import moving
 from nb_durable.joining.likeness import Traits
 from nb_durable.kernel.notebook.state import Notebook
-from nb_durable.runs.model import Status
+from nb_durable.runs.records import Status
 from nb_durable.session.session import Session
 
 
 def follow(notebook: Notebook, session: Session) -> None:
     folder = notebook.folder
-    if (session.frame and session.frame.visit) or not notebook.relocate():
+    if (CallContext.executing and CallContext.executing.in_step) or not notebook.relocate():
         return
     if notebook.folder != folder:
         # Every path in the workspace has changed. The next step joins again, which moves the run and its records.

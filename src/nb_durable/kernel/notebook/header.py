@@ -6,7 +6,6 @@ import argparse
 import ast
 import functools
 import re
-import shlex
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -14,6 +13,7 @@ from IPython.core.inputtransformer2 import leading_indent
 
 from nb_durable.analysis.cells import Options
 from nb_durable.errors import DurableError, Problem
+from nb_durable.kernel.notebook.words import split
 from nb_durable.settings import parse_duration
 
 _HEADER = re.compile(r"\s*%%step(?:\s|$)")
@@ -71,11 +71,8 @@ def options_of(source: str) -> Options | None:
 
 
 def _parse(text: str) -> Options:
-    lexer = shlex.shlex(text, posix=True)
-    lexer.whitespace_split, lexer.escape = True, ""  # a backslash belongs to a Windows path or an expression
-    lexer.whitespace += "\xa0"
     try:
-        words = list(lexer)
+        words = split(text)
     except ValueError as error:
         _refuse(str(error).lower())
     if len(words) == 1 and _NAME.fullmatch(words[0]):

@@ -10,10 +10,10 @@ from typing import Any
 
 from IPython.core.inputtransformer2 import TransformerManager
 
+from nb_durable.analysis import Code, analyse
 from nb_durable.analysis.cells import Cell, Options, Outline
 from nb_durable.errors import DurableError
 from nb_durable.kernel.notebook import header
-from nb_durable.state import Code, analyse
 
 _CACHED = 10_000
 

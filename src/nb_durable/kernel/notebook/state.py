@@ -55,6 +55,9 @@ class Notebook:
         self._cursor = self._followed = 0
         self._strayed = False
 
+    def note_executed(self, source: str) -> None:
+        self.executed.append(source)
+
     def request(self) -> dict[str, Any]:
         """The message that asked for the executing cell."""
         message: dict[str, Any] = self._shell.get_parent() if hasattr(self._shell, "kernel") else {}

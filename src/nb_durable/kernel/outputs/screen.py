@@ -20,7 +20,7 @@ from nb_durable.runs.recording import Output
 _ABSENT = object()
 
 
-class Screen:
+class IPythonScreen:
     def __init__(self, shell: Any) -> None:
         self._shell = shell
         self._tap = MessageTap(shell) if hasattr(shell, "kernel") else StreamTap(shell)

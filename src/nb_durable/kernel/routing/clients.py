@@ -18,6 +18,9 @@ class Clients:
         self._lags: dict[str | None, float] = {}  # by session: our clock less theirs, at most
         self._signs: set[str] = set()
         self._session = _session(first)
+        asked = first.get("content", {})
+        # Some clients keep even the notebook's own cells out of the history.
+        self._historyless = not (asked.get("silent") or asked.get("store_history", True))
         self.sent_at(first)
         self._learn(first)
 
@@ -29,6 +32,13 @@ class Clients:
         session = _session(request)
         self._lags[session] = min(self._lags.get(session, math.inf), now - date.timestamp())
         return date.timestamp() + self._lags[session]
+
+    def is_inspection(self, cell: Cell, info: Any) -> bool:
+        """A front end's own question, such as a variable explorer's."""
+        if cell.options or info.store_history:
+            self._historyless = not (info.store_history or info.silent)
+            return False
+        return bool(info.silent or not (info.cell_id or self._historyless))
 
     def is_console(self, request: dict[str, Any], cell: Cell, outline: Outline | None, *, auto: bool) -> bool:
         """A console has a session of its own, and its requests lack what the notebook's have."""

@@ -11,10 +11,10 @@ from nb_durable.errors import Refusal
 from nb_durable.kernel.notebook.sources import tags_of
 from nb_durable.kernel.notebook.state import Notebook
 from nb_durable.kernel.overrides import Overrides
-from nb_durable.kernel.routing.failures import describe
 from nb_durable.runs import runner
-from nb_durable.runs.model import Record, Status
+from nb_durable.runs.records import Json, Status
 from nb_durable.session.session import Session
+from nb_durable.steps.report import describe
 
 
 class Endings:
@@ -22,7 +22,7 @@ class Endings:
         self._session, self._notebook = session, notebook
         self.busy = False
         self._strict = self._stops_on_error()  # as opposed to `--allow-errors`
-        self._at_shutdown: tuple[Status, Record | None] = Status.STOPPED, None
+        self._at_shutdown: tuple[Status, Json | None] = Status.STOPPED, None
         self._overrides = Overrides()
         if hasattr(shell, "kernel"):
             self._shut_down = self._overrides.put(shell.kernel, "do_shutdown", self._on_shutdown)
@@ -35,6 +35,9 @@ class Endings:
 
     def _stops_on_error(self) -> bool:
         return bool(self._notebook.request().get("content", {}).get("stop_on_error", True))
+
+    def before_cell(self) -> None:
+        self.busy = True
 
     def after_cell(self, error: BaseException | None) -> None:
         session, self.busy = self._session, False
@@ -78,7 +81,7 @@ class Endings:
                 self._session.end(*self._at_shutdown)
 
 
-def envelope(error: BaseException) -> Record:
+def envelope(error: BaseException) -> Json:
     if isinstance(error, Refusal):
         return error.envelope()
     return {"code": None, "title": "A cell failed", "message": describe(error)}

@@ -7,9 +7,9 @@ from typing import Any
 
 import ipywidgets
 
-from nb_durable.plan.planner import Plan, Row
+from nb_durable.plan.model import Plan, Row
 from nb_durable.plan.views.line import prose
-from nb_durable.validity.verdict import Mark
+from nb_durable.validity.verdict import Action
 
 _COSTLY = 60  # seconds of work that one stray click should not throw away
 
@@ -64,7 +64,7 @@ class Controls:
     def show(self, plan: Plan) -> None:
         """Until the user picks a step, offer the one that most needs a decision."""
         rows = self._rows = {row.key: row for row in plan.rows}
-        urgent = min(plan.rows, key=lambda row: (row.mark is not Mark.WARN, not row.ahead), default=None)
+        urgent = min(plan.rows, key=lambda row: (row.action is not Action.WARN, not row.ahead), default=None)
         options = tuple((f"{row.number}  {row.name}", row.key) for row in plan.rows)
         self._picked, self._drawing = self._picked if self._picked in rows else "", True
         try:
@@ -91,7 +91,7 @@ class Controls:
     @property
     def _warned(self) -> Row | None:
         """The chosen step if it has a ⚠, or else the first that has."""
-        return next((row for row in [self._row, *self._rows.values()] if row and row.mark is Mark.WARN), None)
+        return next((row for row in [self._row, *self._rows.values()] if row and row.action is Action.WARN), None)
 
     def _offer(self) -> None:
         row, allow = self._row, [self._allow] if self._warned else []

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from html import escape
 from itertools import pairwise
 
-from nb_durable.plan.planner import Row
+from nb_durable.plan.model import Row
 from nb_durable.plan.views.palette import colour, glyph, tint
 
 _MOST = 40  # steps; past that, those around the first one that must run

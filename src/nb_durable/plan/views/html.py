@@ -14,15 +14,15 @@ from html import escape
 from importlib.resources import files
 
 from nb_durable.joining.choice import Summary
-from nb_durable.plan.planner import Plan, Row
+from nb_durable.plan.model import Plan, Row
 from nb_durable.plan.views import wording
 from nb_durable.plan.views.graph import as_svg
 from nb_durable.plan.views.line import prose
 from nb_durable.plan.views.palette import GREY, colour, glyph, tint
 from nb_durable.plan.views.text import one_line
-from nb_durable.runs.model import Status
+from nb_durable.runs.records import Status
 from nb_durable.units import age
-from nb_durable.validity.verdict import Mark
+from nb_durable.validity.verdict import Action
 
 _ROWS = 30  # drawn in full; stretches of the others fold into a line each
 _RULE = f"1px solid {tint(GREY, 0.22)}"
@@ -93,7 +93,13 @@ def _picture(plan: Plan) -> str:
 
 def _urgency(row: Row) -> tuple[object, ...]:
     happening = row.reached and row.ahead
-    return row.mark is not Mark.WARN, not happening, not (row.ahead and row.started), -round(row.seconds), not row.ahead
+    return (
+        row.action is not Action.WARN,
+        not happening,
+        not (row.ahead and row.started),
+        -round(row.seconds),
+        not row.ahead,
+    )
 
 
 def _length(row: Row) -> float:
@@ -135,7 +141,7 @@ class _Table:
             f'<span style="flex:1;min-width:0;word-wrap:break-word;padding-right:8px;{"" if row.ahead else _DIM}">'
             f"{prose(wording.reason(row))}</span>{self._bar(row)}{_time(wording.duration(row))}"
         )
-        urgent = row.mark is Mark.WARN or (row.reached and row.status is Status.RUNNING)
+        urgent = row.action is Action.WARN or (row.reached and row.status is Status.RUNNING)
         style = f"background-color:{tint(paint, 0.1)}" * urgent
         telling = self._opened and bool(row.error or row.writes or row.marks or row.spend)
         return self._line(row.key, cells, self._details(row), style=style, opened=telling)
@@ -166,7 +172,7 @@ class _Table:
             f'<span style="flex:1;{_DIM}">Steps {rows[0].number:,} to {rows[-1].number:,}: {wording.tally(rows)}</span>'
             f"{_time(age(total) if total else '')}"
         )
-        lines = (one_line(f"{row.number} {row.mark.value} {row.name}: {wording.reason(row)}") for row in rows)
+        lines = (one_line(f"{row.number} {row.action.value} {row.name}: {wording.reason(row)}") for row in rows)
         text = escape("\n".join(lines))
         inside = f'<div style="max-height:240px;overflow-y:auto;white-space:pre-wrap">{text}</div>'
         return self._line(f" {rows[0].number}", cells, inside)
@@ -175,11 +181,11 @@ class _Table:
 def _badge(row: Row) -> str:
     """Solid for what has happened or needs an answer, an outline for what will, and dashed for what may."""
     paint = colour(row)
-    solid = row.reached or row.mark is Mark.WARN
+    solid = row.reached or row.action is Action.WARN
     look = f"background-color:{paint};color:#fff" if solid else f"color:{paint}"
     style = (
         "flex:none;box-sizing:border-box;width:20px;height:20px;line-height:18px;border-radius:10px;text-align:center;"
-        f"font-size:{9 if row.mark is Mark.RUN else 12}px;font-weight:bold;"
+        f"font-size:{9 if row.action is Action.RUN else 12}px;font-weight:bold;"
         f"border:1px {'dashed' if row.doubtful else 'solid'} {paint};{look}"
     )
     words = wording.state(row)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from nb_durable.plan.planner import Plan
+from nb_durable.plan.model import Plan
 from nb_durable.plan.views import wording
 from nb_durable.plan.views.text import one_line
 
@@ -14,7 +14,7 @@ def as_markdown(plan: Plan) -> str:
     if plan.rows:
         lines += ["| | Step | Status | Time | Reason |", "|---|---|---|--:|---|"]
     for row in plan.rows:
-        cells = [row.mark.value, row.name, row.status, wording.duration(row), wording.reason(row)]
+        cells = [row.action.value, row.name, row.status, wording.duration(row), wording.reason(row)]
         lines.append(f"| {' | '.join(map(_literal, cells))} |")
     remarks = [f"{row.name}: {row.error}" for row in plan.rows if row.error] + plan.notes
     return "\n".join([*lines, "", *(f"- {_literal(remark)}" for remark in remarks)]).rstrip() + "\n"

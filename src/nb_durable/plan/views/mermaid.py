@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 
-from nb_durable.plan.planner import Plan
+from nb_durable.plan.model import Plan
 from nb_durable.plan.views.text import one_line
 
 
 def as_mermaid(plan: Plan) -> str:
-    nodes = [f'    s{row.number}["{row.mark.value} {_literal(row.name)}"]' for row in plan.rows]
+    nodes = [f'    s{row.number}["{row.action.value} {_literal(row.name)}"]' for row in plan.rows]
     edges = [f"    s{feeder} --> s{row.number}" for row in plan.rows for feeder in row.needs]
     return "\n".join(["flowchart TD", *nodes, *edges])
 

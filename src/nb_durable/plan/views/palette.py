@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from nb_durable.plan.planner import Row
-from nb_durable.validity.verdict import Mark
+from nb_durable.plan.model import Row
+from nb_durable.validity.verdict import Action
 
 GREY = "#808080"
-_COLOURS = {Mark.REPLAY: "#1f9160", Mark.WRITES: "#9467d6", Mark.RUN: "#2f7fdb", Mark.WARN: "#c76e00"}
+_COLOURS = {Action.REPLAY: "#1f9160", Action.WRITES: "#9467d6", Action.RUN: "#2f7fdb", Action.WARN: "#c76e00"}
 _FAILED = "#dc4a45"
 
 
 def colour(row: Row) -> str:
     if not row.ahead and not row.seconds:  # skipped, or gone
         return GREY
-    return _FAILED if row.reached and row.error and row.mark is Mark.RUN else _COLOURS[row.mark]
+    return _FAILED if row.reached and row.error and row.action is Action.RUN else _COLOURS[row.action]
 
 
 def tint(colour: str, opacity: float) -> str:
@@ -22,4 +22,4 @@ def tint(colour: str, opacity: float) -> str:
 
 def glyph(row: Row) -> str:
     """The mark, asked for as text: some systems draw ▶ and ⚠ as emoji, in colours of their own."""
-    return row.mark.value + "\ufe0e"
+    return row.action.value + "\ufe0e"

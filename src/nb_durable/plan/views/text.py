@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 
 from nb_durable.joining.choice import Summary
-from nb_durable.plan.planner import Plan
+from nb_durable.plan.model import Plan
 from nb_durable.plan.views import wording
 
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f]+")
@@ -19,7 +19,9 @@ def as_text(plan: Plan, detail: bool = False) -> str:
     width = max((len(row.name) for row in plan.rows), default=0)
     for row in plan.rows:
         took = wording.duration(row)
-        lines.append(f"  {row.number:>{digits}} {row.mark.value} {row.name:<{width}}  {took:>7}  {wording.reason(row)}")
+        lines.append(
+            f"  {row.number:>{digits}} {row.action.value} {row.name:<{width}}  {took:>7}  {wording.reason(row)}"
+        )
         if detail:
             lines += [f"{'':{digits + 7}}{label}: {text}" for label, text in wording.details(row)]
     return "\n".join(map(one_line, lines + plan.notes))

@@ -9,11 +9,11 @@ from pathlib import PureWindowsPath
 from textwrap import shorten
 
 from nb_durable.joining.choice import Summary
-from nb_durable.plan.planner import Plan, Row
+from nb_durable.plan.model import Plan, Row
 from nb_durable.plan.views.line import count
-from nb_durable.runs.model import Status
+from nb_durable.runs.records import Status
 from nb_durable.units import age, size
-from nb_durable.validity.verdict import Mark
+from nb_durable.validity.verdict import Action
 
 RUN_COLUMNS = ("Run", "Status", "Notebook", "Started", "Took", "Size")
 NO_RUNS = "No runs yet."
@@ -30,7 +30,7 @@ def title(plan: Plan) -> str:
 
 
 def saving(plan: Plan) -> str:
-    coming = any(row.mark.replays and not row.reached for row in plan.rows)
+    coming = any(row.action.replays and not row.reached for row in plan.rows)
     words = f"{'Replay saves' if coming else 'Replay saved'} {age(plan.saved)}"
     if plan.saved and plan.in_doubt:
         return f"{words}, and up to {age(plan.in_doubt)} more"
@@ -77,17 +77,17 @@ def steps(number: int) -> str:
 
 def state(row: Row) -> str:
     """The mark, in words."""
-    if row.mark is Mark.REPLAY and row.reached:
+    if row.action is Action.REPLAY and row.reached:
         return "replayed" if row.replayed else "skipped" if row.status is Status.SKIPPED else "recorded"
     if row.reached and row.status is Status.RUNNING:
         return "running"
     if row.gone:
         return "removed"
-    if row.mark is Mark.REPLAY and not row.seconds:
+    if row.action is Action.REPLAY and not row.seconds:
         return "to skip"
     if row.doubtful:
         return "may replay"
-    return {"✓": "to replay", "↻": "to finish writing", "▶": "to run", "⚠": "may repeat writes"}[row.mark.value]
+    return {"✓": "to replay", "↻": "to finish writing", "▶": "to run", "⚠": "may repeat writes"}[row.action.value]
 
 
 def tally(rows: Sequence[Row]) -> str:
@@ -98,8 +98,8 @@ def reason(row: Row) -> str:
     """With its error, the progress inside it, and whether it left the sandbox."""
     progress = count(*row.progress) if row.progress and row.ahead else ""
     failure = ""
-    if row.status is Status.FAILED and row.error and not row.error.startswith("NBD-"):
-        failure = "its failure is allowed" if row.mark.replays else shorten(row.error, _ERROR, placeholder="…")
+    if row.status is Status.FAILED and row.error and not row.problem:
+        failure = "its failure is allowed" if row.action.replays else shorten(row.error, _ERROR, placeholder="…")
     parts = [row.reason, failure, "checkpoint at " * row.checkpoint + progress, "unsandboxed" * row.unsandboxed]
     return " · ".join(filter(None, parts))
 

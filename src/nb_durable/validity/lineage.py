@@ -5,15 +5,13 @@ from __future__ import annotations
 from difflib import SequenceMatcher
 
 from nb_durable.analysis.cells import Cell, Outline
-from nb_durable.runs.archive import Archive
-from nb_durable.runs.model import PLAIN, Step
+from nb_durable.runs.model import PLAIN, Run, Step
 
 _ALIKE = 0.6
 
 
-def predecessor(archive: Archive, cell: Cell, outline: Outline | None) -> Step | None:
-    """The step that this cell, new to the run, used to be. Its answers still replay only if their code is the same."""
-    run = archive.run
+def predecessor(run: Run, attempt: int, cell: Cell, outline: Outline | None) -> Step | None:
+    """The step that this cell, new to the run, used to be. Its results still replay only if their code is the same."""
     step = run.steps.get(run.keys_by_cell.get(cell.id or "", PLAIN))
     # Receipts belong to the name: a cell that takes it up again must find them.
     if step and cell.id and step.cell == cell.id and not step.writes:
@@ -21,7 +19,7 @@ def predecessor(archive: Archive, cell: Cell, outline: Outline | None) -> Step |
         # An editor that is ahead of the file, and whose ids are not the file's, leaves only the text to go by.
         if not moved or (outline and cell.key not in outline.positions and _likeness(step, cell) >= _ALIKE):
             return step
-    if run.attempt == 1:
+    if attempt == 1:
         return None
     if outline and cell.key not in outline.positions:
         outline = None  # it is behind the editor, so it cannot say which steps are gone
@@ -30,7 +28,7 @@ def predecessor(archive: Archive, cell: Cell, outline: Outline | None) -> Step |
         step
         for step in run.steps.values()
         if step.key != PLAIN
-        and step.visited < run.attempt
+        and step.visited < attempt
         and not step.writes
         # Without the notebook, a step that has not come yet cannot be told from one that is gone.
         and (step.key not in outline.positions if outline else unnamed and step.key.startswith("#"))

@@ -1,0 +1,82 @@
+"""The plan: what a resume will do with each step, and what has happened to it. Every view draws this model."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from nb_durable.inputs import InputKey
+from nb_durable.plan.forecast import KernelView
+from nb_durable.runs.records import Status
+from nb_durable.validity.verdict import Action
+
+
+@dataclass(frozen=True)
+class WriteRow:
+    function: str
+    at: float
+    confirmed: bool
+
+
+@dataclass
+class Row:
+    number: int
+    key: str
+    name: str
+    status: Status
+    action: Action
+    reason: str
+    reached: bool = False  # by the live attempt, so the action tells what happened, not what will
+    replayed: bool = False
+    doubtful: bool = False  # it replays only if something that has changed above it gives the same values
+    started: float | None = None
+    finished: float | None = None
+    seconds: float = 0.0  # what executing it took
+    size: int = 0
+    progress: tuple[int, int | None] | None = None
+    checkpoint: bool = False  # the progress is that of a loop's last checkpoint
+    left: float | None = None  # the seconds that it will still execute for, where its past tells
+    gone: bool = False  # it failed, and has left the notebook since
+    changed: list[InputKey] = field(default_factory=list)  # keys of the inputs known not to hold
+    inputs: list[str] = field(default_factory=list)
+    variables: list[str] = field(default_factory=list)
+    files: list[str] = field(default_factory=list)  # those it wrote
+    needs: list[int] = field(default_factory=list)  # numbers of the steps that feed it
+    writes: list[WriteRow] = field(default_factory=list)
+    marks: list[str] = field(default_factory=list)  # undeclared writes
+    spend: dict[str, float] = field(default_factory=dict)
+    unsandboxed: bool = False
+    error: str | None = None
+    problem: str | None = None  # the NBD code of that error
+
+    @property
+    def ahead(self) -> bool:
+        """Its body has yet to execute, or to finish."""
+        return not (self.action.replays or self.gone)
+
+
+@dataclass
+class Plan:
+    run: str
+    attempt: int
+    notebook: str
+    status: Status
+    started: float
+    finished: float | None
+    size: int
+    spend: dict[str, float]
+    budget: dict[str, float]
+    rows: list[Row]
+    notes: list[str]
+    whole: bool = True  # False: the notebook is unknown, and may have steps that the run has not met
+    view: KernelView = field(default_factory=KernelView, repr=False, compare=False)
+
+    @property
+    def saved(self) -> float:
+        """The seconds that replay saves, or has saved."""
+        sure = (row for row in self.rows if row.action.replays and not row.doubtful)
+        return sum(row.seconds for row in sure if row.replayed or not row.reached)
+
+    @property
+    def in_doubt(self) -> float:
+        """The seconds that it may save as well."""
+        return sum(row.seconds for row in self.rows if row.doubtful)

@@ -1,0 +1,143 @@
+"""A step's body as it executes: how things stood before it, each try of it, and what it changed."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+from nb_durable.faults import contained
+from nb_durable.inputs import InputKind
+from nb_durable.inside.checkpoints.basis import bases
+from nb_durable.inside.context import CallContext
+from nb_durable.inside.step_start import StepStart
+from nb_durable.journal import NoRoom
+from nb_durable.observe import Seen
+from nb_durable.runs.attempt import Collector
+from nb_durable.runs.model import StepResult
+from nb_durable.runs.recording import Recording
+from nb_durable.session import capture
+from nb_durable.session.body_watch import BodyWatch
+from nb_durable.state import Changes, Unrestorable
+from nb_durable.steps import results
+from nb_durable.steps.arrival import Arrival
+from nb_durable.steps.shell import Shell
+from nb_durable.steps.write_guard import WriteGuard
+
+
+class Body:
+    """A failure of our own is kept as `fault`. The body executes all the same, and its writes are still marked."""
+
+    def __init__(self, at: Arrival, shell: Shell, guard: WriteGuard, start: StepStart, fault: str | None) -> None:
+        self._at, self._shell, self._guard, self._start = at, shell, guard, start
+        self.fault = fault
+        self.tries = 0
+        self.context: CallContext  # these five are the latest try's
+        self.watch: BodyWatch
+        self.facts = Recording()
+        self.started = self.finished = time.time()
+        self._seen: Seen | None = Seen()  # None while it is being watched
+        self._roll_back: Callable[..., None] | None = None
+        if start.reading and not fault:
+            with contained(self.note_fault):
+                self._start = replace(start, bases=bases(at.session, at.cell, at.step, start.reading))
+                start.reading.begin()
+                if at.options.retries:
+                    self._save_the_way_back()
+
+    def note_fault(self, fault: str) -> None:
+        self.fault = self.fault or fault
+
+    def _save_the_way_back(self) -> None:
+        assert self._start.reading
+        sink = Collector(self._at.attempt)
+        try:
+            self._roll_back = self._start.reading.snapshot(sink)
+            self._at.attempt.hold(sink.refs)
+        except NoRoom as error:  # the first try needs no way back
+            self._at.notes.add(f"it cannot be retried: {error}")
+
+    def begin_try(self) -> None:
+        at, session = self._at, self._at.session
+        self.tries, self.facts, self.started = self.tries + 1, Recording(), time.time()
+        self.context = context = CallContext(session, at.cell, self._shell.screen, at.notes, at.step)
+        context.open()
+        mark, outside = partial(self._guard.mark, context), None
+        if at.options.writes:
+            mark("is declared `--writes`")
+        session.announce_change()
+        if self._start.reading and not self.fault:
+            with contained(self.note_fault):
+                outside = capture.watch(session, at.cell, self._start.reading, mark, at.options.watch)
+        outside = outside or session.observer.watch(digest=None, on_mark=mark, only=())
+        outside.on_command = self._guard.note_command
+        reading = None if self.fault else self._start.reading
+        self.watch, self._seen = BodyWatch(session, at.cell, at.step, reading, outside), None
+        context.start_step(replace(self._start, body=self.watch, reading=reading))
+
+    def end_try(self) -> None:
+        self.finished = time.time()
+
+    def roll_back(self) -> None:
+        """Go back to the state that the step began with, or raise Unrestorable."""
+        if not self._roll_back:
+            raise Unrestorable("the state that it began with was not saved")
+        self._roll_back(self._at.attempt.journal.blobs)
+        self.stop_watching()
+        self.context.close()
+
+    def stop_watching(self) -> Seen:
+        if self._seen is None:
+            self._seen = Seen()
+            with contained(self.note_fault):
+                self._seen = self.watch.stop()
+        return self._seen
+
+    def changes(self) -> Changes:
+        reading, seen = self._start.reading, self.stop_watching()
+        assert reading
+        unfinished = self.watch.unfinished_work()  # first, since it may end while the changes are worked out
+        state, drop = self._shell.state(ran_commands=bool(seen.commands)), self._at.options.drop
+        changes = self.watch.own_changes(
+            lambda: reading.changes(extra=state, drop=drop, completed=not self.facts.error)
+        )
+        if unfinished:
+            self.facts.obstacle = f"{unfinished} when it ended (wait for it in the step)"
+        else:
+            self.facts.obstacle = self.watch.fed_work(changes.names)
+        return changes
+
+    def settle(self, changes: Changes, *, cheap: bool) -> StepResult:
+        at, seen, sink = self._at, self.stop_watching(), Collector(self._at.attempt)
+        facts = replace(self.facts, dropped=list(at.options.drop), deferred=self.context.deferred)
+        facts.budget, facts.values = self.context.budget, changes.digest if cheap else ""
+        recording = capture.save(facts, changes, seen, sink, self._shell.screen.outputs())
+        summary = results.Summary(
+            self.started,
+            self.finished,
+            sink.size,
+            self._guard.marks,
+            unsandboxed=any(not command.sandboxed for command in seen.commands),
+            owes=bool(recording.deferred),
+            cheap=cheap,
+            interrupted=at.session.interrupts.pending,
+            disturbed=self.watch.disturbed(changes.names) or "",
+        )
+        at.session.position.passed(result := results.settle(at, recording, summary))
+        made = [*map(InputKind.VARIABLE.key, recording.names), *map(InputKind.FILE.key, recording.wrote)]
+        at.session.redone.step_executed(recording.inputs, made)
+        results.disown_files(at)
+        at.attempt.hold([])
+        at.attempt.give_back()
+        return result
+
+    def count_as_plain(self) -> None:
+        """It ends with no result, so what it did stands as a plain cell's doing."""
+        session, code = self._at.session, self._at.cell.code
+        assert code
+        session.position.passed(None, tuple(self.stop_watching().wrote))
+        session.scope.executing(code)
+        session.scope.executed(code)
+        with contained(self.note_fault):
+            session.redone.step_executed(self._start.variables, map(InputKind.VARIABLE.key, code.binds))

@@ -1,0 +1,58 @@
+"""The present at the step itself, where its variables are known too, and the refusals that follow from a verdict."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from nb_durable.analysis.cells import Cell, Options, needed_after
+from nb_durable.errors import DurableError, DurableStop, Problem
+from nb_durable.inputs import InputKey, InputKind, kind_of, subject_of
+from nb_durable.runs.model import Step
+from nb_durable.runs.reasons import Cause
+from nb_durable.session.pinning import require_current
+from nb_durable.session.session import Session
+from nb_durable.state import Reading
+from nb_durable.steps.arrival import Arrival
+from nb_durable.units import age
+from nb_durable.validity.check import Present
+from nb_durable.validity.verdict import Judge, Verdict
+
+
+def present_at(session: Session, code: str, ttl: float | None, reading: Reading | None) -> Present:
+    def remade(keys: list[InputKey], seq: int) -> bool:
+        return all(session.edits.made(subject_of(key)) for key in keys) and not session.edited_since(seq, keys)
+
+    return Present(session.files, code, ttl, lambda key, token: not reading or reading.token(key) == token, remade)
+
+
+def judge_of(session: Session, step: Step, cell: Cell | None, options: Options, present: Present) -> Judge:
+    attempt, needed = session.join(), partial(needed_after, session.outline(), cell)
+    return Judge(step, options, present, attempt.run.attempt, attempt.archive.recording, needed)
+
+
+def refuse_if_costly(at: Arrival, verdict: Verdict) -> None:
+    """Hours of work, or money, must not be thrown away for a change that nobody made."""
+    session, step, result = at.session, at.step, verdict.result
+    if not result or verdict.cause is not Cause.DRIFT or session.headless:
+        return
+    has_spend = any(step.spend.values())
+    costly = result.seconds > session.settings.costly_after or has_spend
+    if costly and not session.edited_since(result.seq, verdict.changed):
+        cost = f"took {age(result.seconds)}" + " and has spend" * has_spend
+        message = (
+            f'step "{at.cell.label}" {cost}, and {verdict.reason} although nobody edited anything.\n'
+            f"Run `%durable keep {step.key}` to use its record, or `%durable redo {step.key}`."
+        )
+        raise DurableError(Problem.COSTLY_STEP, message)
+
+
+def refuse_past_max_steps(session: Session) -> None:
+    if (limit := session.orders.max_steps) is not None and session.steps_executed >= limit:
+        raise DurableStop(Problem.BUDGET_PASSED, f"{limit} steps have executed. Resume, or raise --max-steps.")
+
+
+def refuse_replaced_files(at: Arrival, verdict: Verdict) -> None:
+    """It read these files last time, so it is better stopped now than half way."""
+    for key in at.attempt.archive.recording(verdict.result.blob).inputs if verdict.result else ():
+        if kind_of(key) is InputKind.FILE:
+            require_current(at.session, subject_of(key))

@@ -1,0 +1,85 @@
+"""A plain cell. It always executes, but its calls are recorded, and the steps' files and the plan take note of it."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Sequence
+from functools import partial
+
+from nb_durable.analysis.cells import Cell
+from nb_durable.analysis.usage import globals_behind, may_change
+from nb_durable.faults import contained
+from nb_durable.inputs import InputKind
+from nb_durable.inside.context import CallContext, Notes
+from nb_durable.inside.counter import CallCounter
+from nb_durable.observe import Seen
+from nb_durable.runs import records
+from nb_durable.session.pinning import pin_used_files, require_current
+from nb_durable.session.position import PassedCell
+from nb_durable.session.session import Session
+from nb_durable.steps import report
+from nb_durable.steps.arrival import Arrival
+from nb_durable.steps.shell import Shell
+
+# Identical calls are numbered on from the plain cells above.
+_counters: weakref.WeakKeyDictionary[PassedCell, CallCounter] = weakref.WeakKeyDictionary()
+
+
+class PlainExecution:
+    def __init__(self, session: Session, cell: Cell, shell: Shell) -> None:
+        self._session, self._cell, self._shell = session, cell, shell
+        session.arrive(cell)
+        self._passed = session.position.cells[-1]
+        above = (
+            [_counters[each] for each in session.position.cells if each in _counters and not each.repeated]
+            if _counters
+            else []
+        )
+        self._context = CallContext(session, cell, shell.screen, Notes(), above=above)
+        self._context.open()
+        session.scope.executing(cell.code)
+        self._watch = session.observer.watch(
+            digest=None,
+            on_mark=partial(session.note_plain_write, cell),
+            on_read=partial(require_current, session),
+            only=session.files.writers if session.attempt else (),
+        )
+
+    async def run(self) -> None:
+        await self._shell.run(self._shell.statements)
+
+    def finish(self) -> None:
+        session, context = self._session, self._context
+        try:
+            session.notes += report.remarks(context)
+            if not self._shell.error:
+                with contained(session.notes.append):
+                    context.audit()
+        finally:
+            context.close()
+            session.leave()
+            if context.counter.counts:
+                _counters[self._passed] = context.counter
+            with session.observer.quiet(), contained(session.notes.append):
+                seen = self._watch.stop()
+                session.scope.executed(self._cell.code)
+                if session.attempt and not session.attempt.journal.failure:
+                    _take_note(session, self._cell, seen)
+                    session.catch_up(session.attempt)
+
+
+def pass_by(at: Arrival, seen: Seen, marks: Sequence[str]) -> None:
+    """Auto mode has found the cell not worth a record, so it counts as a plain one."""
+    at.attempt.write(records.Passed(step=at.step.key))
+    at.session.files.unsettled.forget(at.step.key, lambda change: True)
+    if marks:
+        at.session.note_plain_write(at.cell, marks[0])
+    _take_note(at.session, at.cell, seen)
+
+
+def _take_note(session: Session, cell: Cell, seen: Seen) -> None:
+    pin_used_files(session, seen)
+    if session.redone and cell.code:
+        read = map(InputKind.VARIABLE.key, globals_behind(cell.code.reads, session.namespace))
+        made = map(InputKind.VARIABLE.key, cell.code.binds | may_change(cell.python, session.namespace))
+        session.redone.plain_cell_executed([*read, *seen.inputs], made)

@@ -1,0 +1,102 @@
+"""A step's results in the journal: making one, and bringing one back."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from nb_durable.errors import DurableError, Problem
+from nb_durable.inputs import InputKind, is_outside, shorten
+from nb_durable.observe import current, file_version
+from nb_durable.runs import records
+from nb_durable.runs.model import StepResult
+from nb_durable.runs.recording import Recording
+from nb_durable.runs.records import Status
+from nb_durable.session import credentials
+from nb_durable.session.pinning import pin
+from nb_durable.session.session import Session
+from nb_durable.state import Reading, Unrestorable
+from nb_durable.steps.arrival import Arrival
+from nb_durable.steps.shell import ShellState
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What a result's record says of an execution, beside its recording."""
+
+    started: float
+    finished: float
+    size: int
+    marks: Sequence[str]
+    unsandboxed: bool
+    owes: bool
+    cheap: bool = False
+    interrupted: bool = False
+    disturbed: str = ""
+
+
+def settle(at: Arrival, recording: Recording, summary: Summary) -> StepResult:
+    blobs = at.attempt.journal.blobs
+    before = blobs.written
+    blob = at.attempt.put(recording)
+    record = records.Settled(
+        outcome=Status.STOPPED if summary.interrupted else Status.FAILED if recording.error else Status.COMPLETED,
+        code=at.cell.digest,
+        blob=blob,
+        started=summary.started,
+        finished=summary.finished,
+        size=summary.size + blobs.written - before,
+        marks=summary.marks or (),
+        unsandboxed=summary.unsandboxed,
+        owes=summary.owes,
+        files=bool(recording.wrote),
+        cheap=summary.cheap,
+        disturbed=summary.disturbed,
+        error=recording.error,
+        **at.names,
+    )
+    at.attempt.write(record)
+    at.session.files.add(result := at.step.results[-1])
+    return result
+
+
+def restore(at: Arrival, reading: Reading, result: StepResult, *, over: bool = False) -> ShellState:
+    """All or none: raises Unrestorable. With `over`, the body has executed, and the record is laid over that."""
+    recording = at.attempt.archive.recording(result.blob)
+    state = reading.restore(recording.manifest, at.attempt.journal.blobs, over=over)
+    if recording.budget is not None:
+        Session.budget = recording.budget
+    return state
+
+
+def restore_kept(at: Arrival, reading: Reading, result: StepResult) -> tuple[StepResult, ShellState]:
+    """Also records it again for the present inputs, so that it stays settled."""
+    assert at.cell.code
+    recording, digest = at.attempt.archive.recording(result.blob), at.attempt.journal.digest
+    credentials.vouch_for(recording)
+    keys = {*recording.inputs, *map(InputKind.VARIABLE.key, at.cell.code.reads)}
+    keys.update(map(InputKind.WATCH.key, at.options.watch))
+    tokens = ((key, current(key, digest) if is_outside(key) else reading.token(key)) for key in keys)
+    inputs = {key: token for key, token in tokens if token is not None}
+    kept = replace(recording, inputs=inputs, wrote={path: file_version(path) for path in recording.wrote})
+    try:
+        state = restore(at, reading, result)
+    except Unrestorable as error:
+        message = f'step "{at.cell.label}" cannot be kept: {error}.\nRun `%durable redo {at.step.key}`.'
+        raise DurableError(Problem.COSTLY_STEP, message) from None
+    summary = Summary(result.started, result.finished, result.size, at.step.marks, at.step.unsandboxed, result.owes)
+    return settle(at, kept, summary), state
+
+
+def note_replay(at: Arrival, result: StepResult) -> None:
+    at.attempt.write(records.Replayed(answer=result.seq, **at.names))
+    at.notes.add(*at.session.files.put_back(result), *credentials.remarks(at.attempt.archive.recording(result.blob)))
+    at.session.position.passed(result)
+
+
+def disown_files(at: Arrival) -> None:
+    """A step above replayed because this one was to replace its file anyway, and now it has not."""
+    for path, writer in at.session.files.stranded(at.step):
+        pin(at.session, writer, path)
+        name = shorten(path, at.session.files.workspace)
+        at.notes.add(f'{name} is still as this step used to leave it: Run All to redo "{writer.step.label}"')
