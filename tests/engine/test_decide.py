@@ -1,3 +1,4 @@
+import time
 from dataclasses import dataclass, field
 
 import pytest
@@ -5,35 +6,27 @@ import pytest
 from nb_durable.analysis.cells import Options
 from nb_durable.runs.model import Step, StepResult
 from nb_durable.runs.recording import Recording
-from nb_durable.runs.records import Keep, Status
-from nb_durable.validity.verdict import decide
+from nb_durable.runs.records import Status
+from nb_durable.validity.check import Present
+from nb_durable.validity.verdict import Judge
 
 
 @dataclass
 class World:
+    """Stands for the versions of files, and says what else is the case."""
+
     facts: Recording = field(default_factory=Recording)
     different: tuple = ()
     missing: str | None = None
     used: bool = True
-    now: float = 100.0
-    attempt = 2
-    machine = "here"
+    age: float = 90.0
     workspace = "/work"
 
-    def recording(self, result):
-        return self.facts
-
-    def changed(self, result):
+    def changed(self, inputs, seq):
         return list(self.different)
 
-    def rewritten(self, result, paths):
-        return False
-
-    def lost(self, result):
-        return self.missing
-
-    def needed(self, names):
-        return names[0] if self.used else None
+    def is_as_left(self, result, path, version):
+        return path != self.missing
 
 
 def settled(outcome=Status.COMPLETED, owes=False, **facts):
@@ -53,14 +46,19 @@ PUSHED = {"marks": ["ran `git push`"], "marked_in": 1}
         (settled(owes=True), {}, World(), "↻ only its deferred"),
         (Step("a", "a", ""), {}, World(), "▶ not run yet"),
         (settled(), {"ttl": 60}, World(), "▶ its record is too old"),
-        (settled(), {"ttl": 600}, World(now=-50.0), "▶ its record is dated in the future"),
+        (settled(), {"ttl": 600}, World(age=-50.0), "▶ its record is dated in the future"),
         (settled(Status.STOPPED), {}, World(), "▶ it was interrupted"),
         (settled(), {"ttl": 600}, World(), "✓"),
         (settled(), {"watch": ("*.csv",)}, World(), "▶ *.csv is newly watched"),
         (settled(), {}, World(different=["var:x", "file:/work/a.csv"]), "▶ `x` and a.csv changed"),
-        (settled(), {}, World(missing="/work/out.csv"), "▶ out.csv is not as the run left it"),
         (
-            settled(keep=Keep("code", {"var:x": "1"}, [], False)),
+            settled(),
+            {},
+            World(Recording(wrote={"/work/out.csv": "1"}), missing="/work/out.csv"),
+            "▶ out.csv is not as the run left it",
+        ),
+        (
+            settled(keep={"code": "code"}),
             {},
             World(different=["var:x"]),
             "✓ kept, although `x` changed",
@@ -82,5 +80,8 @@ PUSHED = {"marks": ["ran `git push`"], "marked_in": 1}
     ],
 )
 def test_each_verdict_has_its_reason(step, options, world, line):
-    verdict = decide(step, "code", Options(**options), world)
-    assert f"{verdict.action.value} {verdict.reason}".startswith(line)
+    for result in step.results:
+        result.finished = time.time() - world.age
+    present, needed = Present(world, "code", options.get("ttl")), lambda names: names[0] if world.used else None
+    verdict = Judge(step, Options(**options), present, 2, lambda blob: world.facts, needed).decide()
+    assert f"{verdict.action.value} {verdict.explain(step)}".startswith(line)

@@ -1,9 +1,15 @@
 import pytest
 
 from nb_durable.errors import DurableError
-from nb_durable.runs.history import ANSWERS_PER_STEP, fold
+from nb_durable.runs import history
+from nb_durable.runs.records import Record
 
 CREATED, ATTEMPT = {"type": "created", "at": 0}, {"type": "attempt", "at": 1}
+
+
+def fold(run, chain, side_log=()):
+    numbered = [Record.decode({"seq": seq, **stored}) for seq, stored in enumerate(chain)]
+    return history.fold(run, numbered, map(Record.decode, side_log))
 
 
 def ended(status):
@@ -42,12 +48,12 @@ def test_events_take_their_place_between_records():
     assert fold("run", [CREATED, ATTEMPT, ATTEMPT], [{**began, "seq": 2}]).steps["a"].status == "stopped"
 
 
-def test_a_step_keeps_the_answers_of_its_last_two_attempts_and_versions():
+def test_a_step_keeps_the_results_of_its_last_two_attempts_and_versions():
     def kept(records, events=()):
-        return [answer.seq for answer in fold("run", [CREATED, *records], events).steps["a"].answers]
+        return [result.seq for result in fold("run", [CREATED, *records], events).steps["a"].results]
 
     thrice = [ATTEMPT, settled()] * 3
     assert kept(thrice) == [4, 6]
     assert kept(thrice, [{"type": "replayed", "seq": 4, "step": "a", "answer": 2}]) == [2, 4, 6]
     assert kept([ATTEMPT, settled("1"), settled("2"), settled("3")]) == [3, 4]
-    assert len(kept([ATTEMPT, *[settled()] * 100])) == ANSWERS_PER_STEP
+    assert len(kept([ATTEMPT, *[settled()] * 100])) == history.RESULTS_PER_STEP

@@ -10,10 +10,10 @@ from functools import partial
 from types import ModuleType
 from typing import Any
 
+from nb_durable.locality import attributes_of
 from nb_durable.observe.events import Events
 from nb_durable.observe.patches import ALWAYS, QUIET, Args, Hook, Patches, argument, hooked, quiet
 from nb_durable.observe.statements import change_made_by
-from nb_durable.state.library import attributes_of
 
 # A driver is found when a cell begins or a socket connects. These may connect natively in the cell that imports them.
 _NATIVE = (

@@ -9,11 +9,11 @@ import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from nb_durable.locality import attributes_of
 from nb_durable.observe.patches import ALWAYS, Args, Patches
 from nb_durable.observe.places import Packages
 from nb_durable.secrets.keyring import keyring
 from nb_durable.secrets.known import Use, known
-from nb_durable.state.library import attributes_of
 
 if TYPE_CHECKING:
     from nb_durable.observe.events import Events

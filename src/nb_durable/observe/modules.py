@@ -15,9 +15,9 @@ from types import CodeType
 
 import xxhash
 
+from nb_durable.locality import attributes_of, is_a
 from nb_durable.observe.places import Places
 from nb_durable.observe.versions import ABSENT, Versions
-from nb_durable.state.library import attributes_of, is_a
 
 _LOADS = " loaded by the step"
 

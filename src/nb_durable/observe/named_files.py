@@ -9,8 +9,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import PurePath
 from typing import Any
 
+from nb_durable.locality import attributes_of, is_a
 from nb_durable.observe.places import LONGEST_PATH, absolute
-from nb_durable.state.library import attributes_of, is_a
 
 
 def named_files(source: str, namespace: Mapping[str, Any]) -> Iterator[tuple[str, str]]:

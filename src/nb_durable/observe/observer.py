@@ -7,13 +7,13 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
+from nb_durable.locality import attributes_of
 from nb_durable.observe import commands, environment, file_hooks, inputs, libraries, logins, network, sql
 from nb_durable.observe.events import DECLARED, Events
 from nb_durable.observe.file_log import CallLog
 from nb_durable.observe.patches import Patches, quiet
 from nb_durable.observe.watch import Watch
 from nb_durable.observe.workers import open_report
-from nb_durable.state.library import attributes_of
 
 
 class Observer:

@@ -17,7 +17,7 @@ from typing import Any
 
 import wrapt
 
-from nb_durable.state.library import attributes_of
+from nb_durable.locality import attributes_of
 
 Args = tuple[Any, ...]
 After = Callable[[Any], None]

@@ -14,7 +14,7 @@ from pathlib import Path
 from types import FrameType, ModuleType
 from typing import Any
 
-from nb_durable.state.library import attributes_of, is_a
+from nb_durable.locality import attributes_of, is_a
 
 
 class Place(Enum):

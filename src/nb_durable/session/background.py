@@ -14,11 +14,10 @@ from typing import Any
 import wrapt
 
 from nb_durable.analysis.usage import globals_behind
-from nb_durable.inside.value_traits import library_of
+from nb_durable.locality import is_local
 from nb_durable.observe.patches import QUIET
+from nb_durable.patching import Patcher
 from nb_durable.session.deadline import ABANDONED
-from nb_durable.state.library import is_local
-from nb_durable.state.spies import Spies
 
 SUBSHELL = "subshell-"  # how ipykernel's threads for subshells are named
 _CHANNELS = frozenset({"queue", "_queue", "threading", "multiprocessing", "asyncio"})
@@ -30,27 +29,27 @@ class Background:
     def __init__(self, namespace: dict[str, Any]) -> None:
         self.namespace = namespace
         self.open: weakref.WeakSet[Jobs] = weakref.WeakSet()
-        self._spies, self._closed = Spies(), False
-        self._spies.after(Future, "__init__", lambda future: self._started(future, _future_is_pending))
-        self._spies.after(threading.Thread, "start", self._thread_started)
+        self._patcher, self._closed = Patcher(), False
+        self._patcher.after(Future, "__init__", lambda future: self._started(future, _future_is_pending))
+        self._patcher.after(threading.Thread, "start", self._thread_started)
         wrapt.register_post_import_hook(self._watch_pools, "multiprocessing.pool")
         wrapt.register_post_import_hook(self._watch_processes, "multiprocessing.process")
 
     def close(self) -> None:
         self._closed = True
-        self._spies.remove()
+        self._patcher.undo()
 
     def is_users(self, frame: FrameType) -> bool:
         return frame.f_globals is self.namespace or is_local(frame.f_globals.get("__name__"))
 
     def _watch_pools(self, pool: Any) -> None:
         if not self._closed:
-            self._spies.after(pool.ApplyResult, "__init__", self._pool_job_started)
-            self._spies.after(pool.IMapIterator, "__init__", self._pool_job_started)
+            self._patcher.after(pool.ApplyResult, "__init__", self._pool_job_started)
+            self._patcher.after(pool.IMapIterator, "__init__", self._pool_job_started)
 
     def _watch_processes(self, process: Any) -> None:
         if not self._closed:
-            self._spies.after(process.BaseProcess, "start", self._thread_started)
+            self._patcher.after(process.BaseProcess, "start", self._thread_started)
 
     def _pool_job_started(self, job: Any, /, *args: Any, **kwargs: Any) -> None:
         self._started(job, lambda job: job._job in getattr(job, "_cache", ()))
@@ -102,7 +101,7 @@ class Jobs:
         shared = {
             name: namespace[name]
             for name in used
-            if name in namespace and (name in changed or library_of(type(namespace[name])) in _CHANNELS)
+            if name in namespace and (name in changed or _is_channel(namespace[name]))
         }
         for outermost, frames in self._older.items():
             names = {name for frame in frames if frame.f_globals is namespace for name in frame.f_code.co_names}
@@ -132,6 +131,10 @@ class Jobs:
         for handle in (*getattr(loop, "_ready", ()), *getattr(loop, "_scheduled", ())):
             if getattr(handle._callback, "__globals__", None) is self._background.namespace:
                 yield handle
+
+
+def _is_channel(value: object) -> bool:
+    return str(type(value).__module__).partition(".")[0] in _CHANNELS
 
 
 def _future_is_pending(future: Future[Any]) -> bool:

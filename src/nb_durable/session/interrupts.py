@@ -13,8 +13,8 @@ from collections.abc import Callable
 from typing import Any
 
 from nb_durable.host.interrupt import SIGNAL
+from nb_durable.patching import Patcher
 from nb_durable.session.deadline import is_overdue
-from nb_durable.state.spies import Spies
 
 
 class Interrupts:
@@ -23,10 +23,10 @@ class Interrupts:
     def __init__(self) -> None:
         self._last: float | None = None
         self._shutting_down = False
-        self._spies = Spies()
+        self._patcher = Patcher()
         native = sys.modules["_signal"]  # `from signal import signal` goes through this too
-        self._spies.around(native, "signal", self._install)
-        self._spies.around(native, "getsignal", lambda getsignal, number: _unwrapped(getsignal(number)))
+        self._patcher.around(native, "signal", self._install)
+        self._patcher.around(native, "getsignal", lambda getsignal, number: _unwrapped(getsignal(number)))
         self._reinstall()
 
     @property
@@ -45,7 +45,7 @@ class Interrupts:
 
     def close(self) -> None:
         handler = signal.getsignal(signal.SIGINT)
-        self._spies.remove()
+        self._patcher.undo()
         self._reinstall(handler)
 
     def _reinstall(self, handler: Any = None) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
+from nb_durable import locality
 from nb_durable.state import kinds, library
 from nb_durable.state.atoms import ATOMS
 from nb_durable.state.changes import Delta
@@ -105,7 +106,7 @@ class Capture:
         names = (
             library.name_in(module, value)
             for module in modules
-            if module != "__main__" and not library.is_local(module)
+            if module != "__main__" and not locality.is_local(module)
         )
         named = next(filter(None, names), None)
         if named and kind in (list, dict, set) and id(value) not in kinds.NAMED:

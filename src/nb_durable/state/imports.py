@@ -9,7 +9,7 @@ from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
 from typing import Any
 
-from nb_durable.state import library
+from nb_durable import locality
 
 
 class ImportWatch:
@@ -28,7 +28,7 @@ class ImportWatch:
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
             if hasattr(finder, "find_spec") and (spec := finder.find_spec(name, path, target)):
-                if type(spec.loader) is SourceFileLoader and library.is_local_file(str(spec.loader.path)):
+                if type(spec.loader) is SourceFileLoader and locality.is_local_file(str(spec.loader.path)):
                     self._follow(spec.loader)
                 return spec
         return None
@@ -47,6 +47,6 @@ class ImportWatch:
                 self._depth -= 1
                 if not self._depth:  # in a circle of imports, none is whole before the first
                     names, self._names = self._names, []
-                    self._imported([name for name in names if library.is_local(name)])
+                    self._imported([name for name in names if locality.is_local(name)])
 
         loader.exec_module = exec_module

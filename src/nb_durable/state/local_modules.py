@@ -10,8 +10,8 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
+from nb_durable import locality
 from nb_durable.analysis import Code
-from nb_durable.state import library
 from nb_durable.state.kinds import handles
 from nb_durable.state.walk import Walk
 
@@ -47,7 +47,7 @@ class LocalModules:
         if not (_REFLECTIVE.isdisjoint(code.reads) and _REFLECTIVE.isdisjoint(code.attributes)):
             self._reflective = True
             self._whole |= code.imports
-            self._whole |= {library.attributes_of(scope.get(name)).get("__name__", "") for name in code.reads}
+            self._whole |= {locality.attributes_of(scope.get(name)).get("__name__", "") for name in code.reads}
 
     def want(self, names: list[str]) -> None:
         """These have just been imported."""
@@ -66,7 +66,7 @@ class LocalModules:
         self._codes_seen = len(walk.local_codes)
         met = {prefix for each in (*walk.modules, *self.wanted) for prefix in _prefixes(each)}
         for name in sorted(met - self._others):
-            if not library.is_local(name):
+            if not locality.is_local(name):
                 self._others.add(name)
             elif name not in self.reached:
                 self.reached[name] = vars(sys.modules[name])

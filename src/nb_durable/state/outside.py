@@ -13,6 +13,7 @@ from contextlib import suppress
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
 
+from nb_durable import locality
 from nb_durable.analysis import Code
 from nb_durable.analysis.facts import IMPORTED
 from nb_durable.state import adapters, kinds, library
@@ -25,7 +26,7 @@ _FOLLOWED = re.compile(r"(_?csv|mlflow)\b.*|pandas\b.*_accessor").fullmatch
 
 
 def _is_table(owner: object, attribute: str) -> bool:
-    members = library.attributes_of(owner)
+    members = locality.attributes_of(owner)
     is_setting = members.get("__name__") in ("sys", "warnings")
     return type(members.get(attribute)) in (list, dict, set) and not is_setting
 
@@ -122,7 +123,7 @@ class Outside:
         if key.startswith(PATCH) and key not in self._patches:
             return ()
         owner, attribute = library.find(module, rest[0]), rest[1]
-        if library.is_a(owner, type):
+        if locality.is_a(owner, type):
             return (vars(owner)[attribute],) if attribute in vars(owner) else ()
         try:
             return (getattr(owner, attribute),)
@@ -152,6 +153,6 @@ class Outside:
         named = definitions.describe_function(owner, self._namespace) if is_function else kinds.describe(owner)
         return (
             named
-            if type(named) is Named and named.module != "__main__" and not library.is_local(named.module)
+            if type(named) is Named and named.module != "__main__" and not locality.is_local(named.module)
             else None
         )

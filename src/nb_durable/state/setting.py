@@ -6,7 +6,8 @@ from collections.abc import Hashable, Mapping
 from enum import Enum
 from typing import Any, ClassVar, NamedTuple
 
-from nb_durable.state.spies import Spies, importing
+from nb_durable.locality import importing
+from nb_durable.patching import Patcher
 
 Parts = Mapping[Any, Any]
 
@@ -41,7 +42,7 @@ class Setting:
     users: ClassVar[tuple[str, ...] | None] = ()
     """It is an input of steps that use these modules or its adapter's; None: of every step."""
 
-    def __init__(self, spies: Spies) -> None:
+    def __init__(self, patcher: Patcher) -> None:
         self.defaults: Parts = {}  # the parts in a process that has done nothing but import the library
         self.assignments: dict[Hashable, int] = {}
         self.uses = 0  # counts signs that a step depends on it without naming the library

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from nb_durable.analysis.facts import digest_of
-from nb_durable.state.spies import Spies
+from nb_durable.patching import Patcher
 
 UNSEEDED = "unseeded"
 
@@ -44,8 +44,8 @@ class Mark(NamedTuple):
 class Stream:
     """A subclass gives the first four methods, and calls `watch` for the library's public functions."""
 
-    def __init__(self, spies: Spies) -> None:
-        self._spies = spies
+    def __init__(self, patcher: Patcher) -> None:
+        self._patcher = patcher
         self._epoch = _Epoch(seeded=None)
         self._lent_unseeded: deque[object] = deque(maxlen=16)
 
@@ -65,9 +65,9 @@ class Stream:
         raise NotImplementedError
 
     def watch(self, owner: object, *, seed: str, get_state: str, set_state: str) -> None:
-        self._spies.around(owner, seed, self._seed)
-        self._spies.around(owner, get_state, self._get_state)
-        self._spies.around(owner, set_state, self._set_state)
+        self._patcher.around(owner, seed, self._seed)
+        self._patcher.around(owner, get_state, self._get_state)
+        self._patcher.around(owner, set_state, self._set_state)
 
     def _seed(self, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         given = next(iter((*args, *kwargs.values())), None)

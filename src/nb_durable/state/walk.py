@@ -14,6 +14,7 @@ from itertools import repeat
 from types import FunctionType
 from typing import Any
 
+from nb_durable import locality
 from nb_durable.analysis import Code, analyse_function
 from nb_durable.state import atoms, kinds, library
 from nb_durable.state.atoms import ATOMS
@@ -23,6 +24,7 @@ from nb_durable.state.leaves import LARGE, Data, Leaf, Packed
 from nb_durable.state.memo import Memo
 from nb_durable.state.records import RECORDS
 from nb_durable.state.shape import Handle, Named, Origin, Shape, existing
+from nb_durable.state.stable_ids import stable_id
 
 Ref = list[Any]
 # The segment of what lies behind a shape's key is its root's segment with this before the name.
@@ -330,7 +332,7 @@ class Walk:
         if is_function := type(obj) is FunctionType:
             standard.note_dispatcher(obj)
         module = definitions.home_of(obj) if is_function else getattr(obj, "__module__", None)
-        if library.is_local(module):
+        if locality.is_local(module):
             self.modules[str(module)] = None
             if self.saving:
                 return library.own_name(obj, module, getattr(obj, "__qualname__", None))
@@ -385,5 +387,5 @@ def _name(function: Any) -> str | None:
     try:
         return _NAMES[function]
     except KeyError:
-        name = _NAMES[function] = f"{function.__module__}:{function.__qualname__}"
+        name = _NAMES[function] = f"{stable_id(function.__module__)}:{function.__qualname__}"
         return name

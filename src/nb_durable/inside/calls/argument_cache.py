@@ -23,7 +23,7 @@ from nb_durable.errors import DurableError, DurableStop, Refusal
 from nb_durable.inside.calls.reach import CONSTANT, Found, assigns, own_fields
 from nb_durable.inside.context import CallContext
 from nb_durable.inside.value_traits import CODE, generator_accessors, is_data, is_tool
-from nb_durable.state.library import attributes_of, is_a, is_local
+from nb_durable.locality import attributes_of, is_a, is_local
 
 _LARGE = 0.0002  # seconds for one look
 _SHARE, _ALLOWANCE, _FIRST_LOOKS = 0.02, 0.5, 3

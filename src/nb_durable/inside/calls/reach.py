@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 from nb_durable.analysis import Code, analyse_function
 from nb_durable.errors import DurableError, Problem
 from nb_durable.inside.value_traits import generator_accessors, is_data
+from nb_durable.locality import is_local_file, is_users
 from nb_durable.state.atoms import ATOMS
-from nb_durable.state.library import is_local_file, is_users
 from nb_durable.state.reach import evaluates
 
 CONSTANT = frozenset({int, float, complex, bool, str, bytes, range, type(None)})

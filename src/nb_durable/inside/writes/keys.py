@@ -21,11 +21,11 @@ from typing import Any
 
 from nb_durable.errors import DurableError, Problem
 from nb_durable.inside.value_traits import CODE, is_data, is_tool, library_of
+from nb_durable.locality import is_users
 from nb_durable.secrets.keyring import keyring
 from nb_durable.secrets.recognise import is_distinctive
 from nb_durable.secrets.released import released_secrets
 from nb_durable.state import masks
-from nb_durable.state.library import is_users
 
 _DEEPEST = 100
 _TOOL = ["tool"]

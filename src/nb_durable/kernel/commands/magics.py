@@ -11,7 +11,7 @@ from nb_durable.kernel.commands.board import Board
 from nb_durable.kernel.commands.completion import Completion
 from nb_durable.kernel.notebook import header
 from nb_durable.kernel.notebook.words import split
-from nb_durable.kernel.overrides import Overrides
+from nb_durable.patching import Patcher
 
 
 class MagicFunctions:
@@ -30,8 +30,8 @@ class MagicFunctions:
         self._shell.register_magic_function(durable, "line")
         self._completion = Completion(binding)
         self._shell.Completer.custom_matchers.append(self._completion.matcher)
-        self._overrides = Overrides()
-        self._load = self._overrides.put(self._shell.extension_manager, "load_extension", self._load_again)
+        self._patcher = Patcher()
+        self._load = self._patcher.put(self._shell.extension_manager, "load_extension", self._load_again)
 
     def _load_again(self, name: str) -> Any:
         """A second Run All has just cleared the plan from under `%load_ext`, and auto-load has yet to show it."""
@@ -41,7 +41,7 @@ class MagicFunctions:
         return self._board.greet()
 
     def close(self) -> None:
-        self._overrides.undo()
+        self._patcher.undo()
         self._shell.Completer.custom_matchers.remove(self._completion.matcher)
         magics = self._shell.magics_manager.magics
         magics["cell"].pop("step", None)

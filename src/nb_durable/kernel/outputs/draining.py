@@ -7,7 +7,7 @@ import time
 from typing import Any
 
 from nb_durable.host.pipes import busy_time, unread
-from nb_durable.kernel.overrides import Overrides
+from nb_durable.patching import Patcher
 
 _PATIENCE = 2.0
 
@@ -15,13 +15,13 @@ _PATIENCE = 2.0
 class Drain:
     """For one of the kernel's streams. Flushing one is a round trip to another thread, as dear as a small step."""
 
-    def __init__(self, stream: Any, overrides: Overrides) -> None:
+    def __init__(self, stream: Any, patcher: Patcher) -> None:
         self._stream = stream
         self._pipe: int | None = getattr(stream, "_fid", None)
         self._watcher: threading.Thread | None = getattr(stream, "watch_fd_thread", None)
         self._watched = busy_time(self._watcher) if self._watcher else None
         self._sending = False
-        self._rotate = overrides.put(stream, "_rotate_buffers", self._note_rotation)
+        self._rotate = patcher.put(stream, "_rotate_buffers", self._note_rotation)
 
     def _note_rotation(self) -> Any:
         before, self._sending = self._sending, True

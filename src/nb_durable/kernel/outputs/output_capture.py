@@ -9,7 +9,7 @@ from typing import Any
 
 from nb_durable.kernel.outputs.draining import Drain
 from nb_durable.kernel.outputs.transcript import Transcript
-from nb_durable.kernel.overrides import Overrides
+from nb_durable.patching import Patcher
 
 _OUTPUTS = frozenset({"stream", "display_data", "update_display_data", "execute_result", "error", "clear_output"})
 
@@ -23,14 +23,14 @@ class MessageTap:
         self._parent: str | None = None
         self._sending = threading.local()
         self._lock = threading.Lock()
-        self._overrides = Overrides()
-        self._send = self._overrides.put(self._session, "send", self._overhear)
+        self._patcher = Patcher()
+        self._send = self._patcher.put(self._session, "send", self._overhear)
         # The user may have put something in front of the kernel's own streams.
         own = (getattr(self._kernel, "_stdout", None), getattr(self._kernel, "_stderr", None), sys.stdout, sys.stderr)
         streams = {id(stream): stream for stream in own if hasattr(stream, "_rotate_buffers")}
-        self._drains = [Drain(stream, self._overrides) for stream in streams.values()]
+        self._drains = [Drain(stream, self._patcher) for stream in streams.values()]
         if thread := getattr(self._kernel, "iopub_thread", None):
-            self._forward = self._overrides.put(thread, "send_multipart", self._overhear_child)
+            self._forward = self._patcher.put(thread, "send_multipart", self._overhear_child)
 
     def start(self, transcript: Transcript | None) -> None:
         self._parent = self._shell.get_parent().get("header", {}).get("msg_id")
@@ -38,7 +38,7 @@ class MessageTap:
 
     def close(self) -> None:
         self.transcript = None
-        self._overrides.undo()
+        self._patcher.undo()
 
     def send(self, kind: str, content: dict[str, Any]) -> None:
         self._session.send(self._kernel.iopub_socket, kind, content, self._shell.get_parent(), ident=kind.encode())
@@ -95,7 +95,7 @@ class StreamTap:
         self._shell = shell
         self.transcript: Transcript | None = None
         self._in_result = False  # the prompt and the text of a result are not the cell's printing
-        self._overrides = Overrides()
+        self._patcher = Patcher()
 
     def start(self, transcript: Transcript | None) -> None:
         self.close()
@@ -110,7 +110,7 @@ class StreamTap:
                 transcript.add("execute_result", {"data": {"text/plain": data.get("text/plain", "")}})
                 original(data, metadata)
 
-            original = self._overrides.put(self._shell.displayhook, "write_format_data", show_result)
+            original = self._patcher.put(self._shell.displayhook, "write_format_data", show_result)
 
     def _pass_over(self, name: str) -> None:
         def method(*args: Any, **kwargs: Any) -> None:
@@ -120,7 +120,7 @@ class StreamTap:
             finally:
                 self._in_result = False
 
-        original = self._overrides.put(self._shell.displayhook, name, method)
+        original = self._patcher.put(self._shell.displayhook, name, method)
 
     def _tee(self, transcript: Transcript, name: str) -> None:
         def write(text: str) -> Any:
@@ -128,11 +128,11 @@ class StreamTap:
                 transcript.add("stream", {"name": name, "text": text})
             return original(text)
 
-        original = self._overrides.put(getattr(sys, name), "write", write)
+        original = self._patcher.put(getattr(sys, name), "write", write)
 
     def close(self) -> None:
         self.transcript = None
-        self._overrides.undo()
+        self._patcher.undo()
 
     def send(self, kind: str, content: dict[str, Any]) -> None:
         transcript, self.transcript = self.transcript, None

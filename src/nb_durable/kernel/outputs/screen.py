@@ -13,7 +13,7 @@ from IPython.core import display_functions
 
 from nb_durable.kernel.outputs.output_capture import MessageTap, StreamTap
 from nb_durable.kernel.outputs.transcript import Transcript
-from nb_durable.kernel.overrides import Overrides
+from nb_durable.patching import Patcher
 from nb_durable.plan.views import line
 from nb_durable.runs.recording import Output
 
@@ -27,8 +27,8 @@ class IPythonScreen:
         self._bar: str | None = None
         self._cell: str | None = None
         self._displays = 0
-        self._overrides = Overrides()
-        self._random_id = self._overrides.put(display_functions, "_new_id", self._display_id)
+        self._patcher = Patcher()
+        self._random_id = self._patcher.put(display_functions, "_new_id", self._display_id)
 
     def name_displays(self, cell: str) -> None:
         """Give this cell's displays the same ids in every kernel, so that a replayed update finds them."""
@@ -42,13 +42,13 @@ class IPythonScreen:
     @contextmanager
     def piping(self) -> Iterator[None]:
         """A terminal's `!` writes past Python's streams. Within this it goes through them, as in a notebook."""
-        overrides = Overrides()
+        patcher = Patcher()
         if isinstance(self._tap, StreamTap):
-            overrides.put(self._shell, "system", self._shell.system_piped)
+            patcher.put(self._shell, "system", self._shell.system_piped)
         try:
             yield
         finally:
-            overrides.undo()
+            patcher.undo()
 
     def open_cell(self, *, record: bool) -> None:
         self._bar = None
@@ -60,7 +60,7 @@ class IPythonScreen:
 
     def close(self) -> None:
         self._tap.close()
-        self._overrides.undo()
+        self._patcher.undo()
 
     def outputs(self) -> list[Output]:
         self._tap.drain()

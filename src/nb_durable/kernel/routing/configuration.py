@@ -11,7 +11,7 @@ from typing import Any
 
 from IPython.utils.capture import capture_output
 
-from nb_durable.kernel.overrides import Overrides
+from nb_durable.patching import Patcher
 
 _SETUP = re.compile(
     "aimport|(un)?alias|alias_magic|auto(await|call|magic|reload)|colors|config|gui|(re|un)?load_ext|matplotlib|pdb"
@@ -40,12 +40,12 @@ def noting(shell: Any, used: list[list[str]], watch: Callable[[str], None]) -> I
 
         return noted
 
-    overrides = Overrides()
-    original = overrides.put(shell, "_find_with_lazy_load", find)
+    patcher = Patcher()
+    original = patcher.put(shell, "_find_with_lazy_load", find)
     try:
         yield
     finally:
-        overrides.undo()
+        patcher.undo()
 
 
 def apply(shell: Any, used: list[list[str]]) -> None:

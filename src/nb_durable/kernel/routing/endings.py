@@ -10,7 +10,7 @@ from typing import Any
 from nb_durable.errors import Refusal
 from nb_durable.kernel.notebook.sources import tags_of
 from nb_durable.kernel.notebook.state import Notebook
-from nb_durable.kernel.overrides import Overrides
+from nb_durable.patching import Patcher
 from nb_durable.runs import runner
 from nb_durable.runs.records import Json, Status
 from nb_durable.session.session import Session
@@ -23,14 +23,14 @@ class Endings:
         self.busy = False
         self._strict = self._stops_on_error()  # as opposed to `--allow-errors`
         self._at_shutdown: tuple[Status, Json | None] = Status.STOPPED, None
-        self._overrides = Overrides()
+        self._patcher = Patcher()
         if hasattr(shell, "kernel"):
-            self._shut_down = self._overrides.put(shell.kernel, "do_shutdown", self._on_shutdown)
+            self._shut_down = self._patcher.put(shell.kernel, "do_shutdown", self._on_shutdown)
         elif notebook.headless:
             atexit.register(self._end)
 
     def close(self) -> None:
-        self._overrides.undo()
+        self._patcher.undo()
         atexit.unregister(self._end)
 
     def _stops_on_error(self) -> bool:

@@ -20,10 +20,10 @@ from nb_durable.kernel.binding import Binding
 from nb_durable.kernel.commands.board import Board
 from nb_durable.kernel.notebook import header
 from nb_durable.kernel.notebook.following import follow
-from nb_durable.kernel.overrides import Overrides
 from nb_durable.kernel.routing.clients import Clients
 from nb_durable.kernel.routing.endings import Endings
 from nb_durable.kernel.routing.ipython_shell import IPythonShell, error_of
+from nb_durable.patching import Patcher
 from nb_durable.redact import redact
 from nb_durable.runs import records
 from nb_durable.runs.records import Status
@@ -44,15 +44,15 @@ class Router:
         self._finish: Callable[[], None] | None = None  # to call after IPython's own hooks
         self._routed: Any = None  # the last result that came this way
         self._hider = header.Hider(self._is_automagic)
-        self._overrides = Overrides()
-        self._run_nodes = self._overrides.put(self._shell, "run_ast_nodes", self._route)
+        self._patcher = Patcher()
+        self._run_nodes = self._patcher.put(self._shell, "run_ast_nodes", self._route)
         self._shell.input_transformers_cleanup.append(self._hider)
         self._shell.events.register("post_execute", self._after)
         self._shell.events.register("post_run_cell", self._after_syntax_error)
 
     def close(self) -> None:
         self._closed = True
-        self._overrides.undo()
+        self._patcher.undo()
         self._shell.input_transformers_cleanup.remove(self._hider)
         self._shell.events.unregister("post_execute", self._after)
         self._shell.events.unregister("post_run_cell", self._after_syntax_error)

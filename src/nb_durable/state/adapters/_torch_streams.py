@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import cuda
 
-from nb_durable.state.spies import Spies
+from nb_durable.patching import Patcher
 from nb_durable.state.stream import Stream
 
 _SHORT = 2**32  # a seed that torch picks for itself is far longer
@@ -19,11 +19,11 @@ _CPU_ALONE = "cpu alone"
 class Cpu(Stream):
     """Records from release 0.1 have one stream for all devices, with the GPUs' states after the CPU's."""
 
-    def __init__(self, spies: Spies) -> None:
-        super().__init__(spies)
+    def __init__(self, patcher: Patcher) -> None:
+        super().__init__(patcher)
         for owner in torch, torch.random:
             self.watch(owner, seed="manual_seed", get_state="get_rng_state", set_state="set_rng_state")
-            spies.around(owner, "seed", self._seed)
+            patcher.around(owner, "seed", self._seed)
 
     def state(self) -> Any:
         state = torch.default_generator.get_state()
@@ -57,19 +57,19 @@ class Gpus(Stream):
     look: a process that has can no longer fork or choose its devices.
     """
 
-    def __init__(self, spies: Spies) -> None:
-        super().__init__(spies)
+    def __init__(self, patcher: Patcher) -> None:
+        super().__init__(patcher)
         self._seed_all, self._seed_one = cuda.manual_seed_all, cuda.manual_seed
         self._common: int | None = torch.initial_seed() if torch.initial_seed() < _SHORT else None
         # The GPUs that were seeded by themselves.
         self._own = {index: seed for index, (seed, _) in enumerate(_positions()) if seed < _SHORT}
         for owner in cuda, cuda.random:
-            spies.around(owner, "manual_seed_all", self._seeding_all)
-            spies.around(owner, "manual_seed", self._seeding_one)
-            spies.around(owner, "get_rng_state", self._get_state)
-            spies.around(owner, "set_rng_state", self._setting_one)
+            patcher.around(owner, "manual_seed_all", self._seeding_all)
+            patcher.around(owner, "manual_seed", self._seeding_one)
+            patcher.around(owner, "get_rng_state", self._get_state)
+            patcher.around(owner, "set_rng_state", self._setting_one)
         for owner, name in (cuda, "seed"), (cuda, "seed_all"), (torch, "seed"), (torch.random, "seed"):
-            spies.around(owner, name, self._unseeding)
+            patcher.around(owner, name, self._unseeding)
 
     def state(self) -> Any:
         positions = dict(enumerate(_positions())) or {index: (seed, 0) for index, seed in self._own.items()}

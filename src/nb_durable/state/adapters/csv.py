@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import csv
 
+from nb_durable.patching import Patcher
 from nb_durable.state.adapters.interface import Adapter
 from nb_durable.state.setting import GONE, Parts, Setting
-from nb_durable.state.spies import Spies
 
 _LIMIT = ("field size limit",)
 _BUILT_IN = ("excel", "excel-tab", "unix")
@@ -25,8 +25,8 @@ _FIELDS = (
 class Options(Setting):
     """The limit on a field's size, and the dialects that have been added."""
 
-    def __init__(self, spies: Spies) -> None:
-        super().__init__(spies)
+    def __init__(self, patcher: Patcher) -> None:
+        super().__init__(patcher)
         self.defaults = {_LIMIT: 1 << 17}
 
     def read(self) -> Parts:

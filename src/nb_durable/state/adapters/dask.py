@@ -7,25 +7,25 @@ from typing import Any
 
 import dask.config
 
-from nb_durable.state import library
+from nb_durable import locality
+from nb_durable.patching import Patcher
 from nb_durable.state.adapters.interface import Adapter
 from nb_durable.state.kinds import objects
 from nb_durable.state.setting import GONE, Parts, Setting, differences
 from nb_durable.state.shape import Description, Shape, call
-from nb_durable.state.spies import Spies
 
 
 class Config(Setting):
     """The keys that the user's code has set. Imports and clients set many more, and will set them again."""
 
-    def __init__(self, spies: Spies) -> None:
-        super().__init__(spies)
+    def __init__(self, patcher: Patcher) -> None:
+        super().__init__(patcher)
         self._initial: dict[str, Any] = {}
-        spies.around(dask.config.set, "__init__", self._set)
+        patcher.around(dask.config.set, "__init__", self._set)
 
     def _set(self, original: Any, setter: Any, arg: Any = None, *args: Any, **kwargs: Any) -> None:
         caller = sys._getframe(2).f_globals.get("__name__")
-        if caller in ("__main__", __name__) or library.is_local(caller):
+        if caller in ("__main__", __name__) or locality.is_local(caller):
             for key in (*(arg or ()), *(each.replace("__", ".") for each in kwargs)):
                 self._initial.setdefault(key, dask.config.get(key, GONE))
         original(setter, arg, *args, **kwargs)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import decimal
 
+from nb_durable.patching import Patcher
 from nb_durable.state.adapters.interface import Adapter
 from nb_durable.state.setting import Parts, Setting
-from nb_durable.state.spies import Spies
 
 _FIELDS = ("prec", "rounding", "Emin", "Emax", "capitals", "clamp")
 
@@ -19,8 +19,8 @@ def _parts(context: decimal.Context) -> Parts:
 class Context(Setting):
     users = None  # arithmetic on a Decimal deep in some value leaves no sign
 
-    def __init__(self, spies: Spies) -> None:
-        super().__init__(spies)
+    def __init__(self, patcher: Patcher) -> None:
+        super().__init__(patcher)
         self.defaults = _parts(decimal.DefaultContext)
 
     def read(self) -> Parts:

@@ -6,7 +6,7 @@ import io
 import logging
 from typing import Any
 
-from nb_durable.state import library
+from nb_durable import locality
 from nb_durable.state.adapters.interface import Adapter, Shared
 from nb_durable.state.shape import Shape
 
@@ -38,7 +38,7 @@ def _keepers() -> tuple[object, ...]:
         for logger in loggers
         if isinstance(logger, logging.Logger)
         for handler in logger.handlers
-        if (own := library.is_users(type(handler)))
+        if (own := locality.is_users(type(handler)))
         or (type(handler) is logging.StreamHandler and type(handler.stream) is io.StringIO)
     ]
     return tuple(keeper for _, keeper in sorted(found, key=lambda each: each[0]))

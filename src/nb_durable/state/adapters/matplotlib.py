@@ -11,10 +11,10 @@ import matplotlib as mpl
 import matplotlib.colors
 import wrapt
 
+from nb_durable.patching import Patcher
 from nb_durable.state.adapters import _figures
 from nb_durable.state.adapters.interface import Adapter
 from nb_durable.state.setting import GONE, Parts, Setting, differences, same
-from nb_durable.state.spies import Spies
 
 _INLINE = "module://matplotlib_inline.backend_inline"
 _COLOUR_CODES = "bgrmyck"  # seaborn's themes redefine these
@@ -38,19 +38,19 @@ def _interactive_by_itself() -> bool:
 class Style(Setting):
     """The rcParams, the backend, and the colours, colormaps and fonts that a notebook has added."""
 
-    def __init__(self, spies: Spies) -> None:
-        super().__init__(spies)
+    def __init__(self, patcher: Patcher) -> None:
+        super().__init__(patcher)
         self._colours = matplotlib.colors.get_named_colors_mapping()
         self._initial = self._params(mpl.rcParamsOrig)
         self._in_kernel = os.environ.get("MPLBACKEND") == _INLINE  # ipykernel sets this
         self._seen: list[object] = []
         self._changed: Parts = {}
-        spies.after(type(mpl.colormaps), "register", self._registered)
+        patcher.after(type(mpl.colormaps), "register", self._registered)
         wrapt.register_post_import_hook(
-            lambda module: spies.after(module.Figure, "__init__", self.used), "matplotlib.figure"
+            lambda module: patcher.after(module.Figure, "__init__", self.used), "matplotlib.figure"
         )
         wrapt.register_post_import_hook(
-            lambda module: spies.after(module.FontManager, "addfont", self._font_added), "matplotlib.font_manager"
+            lambda module: patcher.after(module.FontManager, "addfont", self._font_added), "matplotlib.font_manager"
         )
 
     def _default_backend(self) -> str | None:

@@ -6,11 +6,11 @@ import sys
 
 import numpy as np
 
+from nb_durable.patching import Patcher
 from nb_durable.state.adapters import _arrays
 from nb_durable.state.adapters.interface import Adapter
 from nb_durable.state.setting import Parts, Setting
 from nb_durable.state.shape import atom
-from nb_durable.state.spies import Spies
 
 _ERRORS = {"divide": "warn", "over": "warn", "under": "ignore", "invalid": "warn"}
 _PRINTING = {
@@ -29,11 +29,11 @@ _PRINTING = {
 
 
 class Options(Setting):
-    def __init__(self, spies: Spies) -> None:
-        super().__init__(spies)
+    def __init__(self, patcher: Patcher) -> None:
+        super().__init__(patcher)
         self.defaults = dict.fromkeys(self.read()) | _PRINTING | _ERRORS
         printing = sys.modules.get("numpy._core.arrayprint") or sys.modules["numpy.core.arrayprint"]
-        spies.after(printing, "_get_format_function", self.used)
+        patcher.after(printing, "_get_format_function", self.used)
 
     def read(self) -> Parts:
         return {**np.get_printoptions(), **np.geterr(), "errcall": np.geterrcall()}

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from nb_durable.patching import Patcher
 from nb_durable.state.adapters.interface import Adapter
-from nb_durable.state.spies import Spies
 from nb_durable.state.stream import Stream
 
 
 class Generator(Stream):
-    def __init__(self, spies: Spies) -> None:
-        super().__init__(spies)
+    def __init__(self, patcher: Patcher) -> None:
+        super().__init__(patcher)
         module = sys.modules["numpy.random"]  # not yet an attribute of numpy while its import is ending
         self._random = module.mtrand._rand
         self.watch(module, seed="seed", get_state="get_state", set_state="set_state")

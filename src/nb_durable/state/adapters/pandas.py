@@ -10,21 +10,21 @@ from pandas._config import config
 from pandas.api.typing import DataFrameGroupBy, Expanding, Rolling, SeriesGroupBy
 from pandas.io.formats import format as formats
 
+from nb_durable.patching import Patcher
 from nb_durable.state.adapters import _frames
 from nb_durable.state.adapters.interface import Adapter
 from nb_durable.state.setting import GONE, Parts, Setting, differences
-from nb_durable.state.spies import Spies
 
 
 class Options(Setting):
     """The options that are not at their defaults, from the tables behind `get_option`, which is slow and warns."""
 
-    def __init__(self, spies: Spies) -> None:
-        super().__init__(spies)
+    def __init__(self, patcher: Patcher) -> None:
+        super().__init__(patcher)
         self._places: list[tuple[str, dict[str, Any], str]] = []
         self._initial: Parts = {}
         for formatter in formats.DataFrameFormatter, formats.SeriesFormatter:
-            spies.after(formatter, "__init__", self.used)
+            patcher.after(formatter, "__init__", self.used)
 
     def read(self) -> Parts:
         if len(self._places) != len(config._registered_options):  # other libraries register options too

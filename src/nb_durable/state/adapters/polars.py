@@ -7,12 +7,12 @@ from typing import Any
 
 import polars as pl
 
+from nb_durable.patching import Patcher
 from nb_durable.state.adapters import _columns
 from nb_durable.state.adapters.interface import Adapter
 from nb_durable.state.kinds import objects
 from nb_durable.state.setting import Parts, Setting
 from nb_durable.state.shape import Description, Handle, Shape
-from nb_durable.state.spies import Spies
 
 # The options that do not live in environment variables, where not None by default.
 _DIRECT = {
@@ -24,8 +24,8 @@ _DIRECT = {
 
 
 class Config(Setting):
-    def __init__(self, spies: Spies) -> None:
-        super().__init__(spies)
+    def __init__(self, patcher: Patcher) -> None:
+        super().__init__(patcher)
         self.defaults = {name: _DIRECT.get(name) for name in self.read()}
 
     def read(self) -> Parts:

@@ -8,8 +8,8 @@ from functools import cache
 from itertools import accumulate
 from typing import Any
 
+from nb_durable.patching import Patcher
 from nb_durable.state.adapters.interface import Adapter
-from nb_durable.state.spies import Spies
 from nb_durable.state.stream import Stream
 
 _SIZE, _SHIFT, _WORD, _TOP = 624, 397, 0xFFFFFFFF, 0x80000000
@@ -17,8 +17,8 @@ _BLOCKS_BACK = 64  # some 20,000 calls of random()
 
 
 class Generator(Stream):
-    def __init__(self, spies: Spies) -> None:
-        super().__init__(spies)
+    def __init__(self, patcher: Patcher) -> None:
+        super().__init__(patcher)
         self._random: random.Random = random.random.__self__  # type: ignore[attr-defined]
         self._examined: tuple[int, bool] | None = None
         self.watch(random, seed="seed", get_state="getstate", set_state="setstate")

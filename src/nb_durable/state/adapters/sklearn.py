@@ -6,16 +6,16 @@ from typing import Any
 
 import sklearn
 
+from nb_durable.patching import Patcher
 from nb_durable.state.adapters.interface import Adapter
 from nb_durable.state.kinds import objects
 from nb_durable.state.setting import Parts, Setting
 from nb_durable.state.shape import Shape, call
-from nb_durable.state.spies import Spies
 
 
 class Config(Setting):
-    def __init__(self, spies: Spies) -> None:
-        super().__init__(spies)
+    def __init__(self, patcher: Patcher) -> None:
+        super().__init__(patcher)
         self.defaults = dict(sklearn._config._global_config)  # each thread changes a copy of it
 
     def read(self) -> Parts:

@@ -4,24 +4,24 @@ from __future__ import annotations
 
 import torch
 
+from nb_durable.patching import Patcher
 from nb_durable.state.adapters import _tensors, _torch_streams
 from nb_durable.state.adapters.interface import Adapter
 from nb_durable.state.setting import Parts, Setting
-from nb_durable.state.spies import Spies
 
 _PRINTING = {"precision": 4, "threshold": 1000, "edgeitems": 3, "linewidth": 80, "sci_mode": None}
 _CUDNN = {"deterministic": False, "benchmark": False}
 
 
 class Options(Setting):
-    def __init__(self, spies: Spies) -> None:
-        super().__init__(spies)
+    def __init__(self, patcher: Patcher) -> None:
+        super().__init__(patcher)
         modes = {"dtype": "float32", "device": "cpu", "grad": True, "algorithms": 0, "threads": None}
         self.defaults = modes | {"matmul": "highest", "gpu": 0} | _PRINTING | _CUDNN
-        spies.after(torch, "set_num_threads", lambda count: self.assigned("threads"))
+        patcher.after(torch, "set_num_threads", lambda count: self.assigned("threads"))
         # Its getter raises once the precision has also been set for one backend.
         self._matmul = "highest"
-        spies.after(torch, "set_float32_matmul_precision", self._set_matmul)
+        patcher.after(torch, "set_float32_matmul_precision", self._set_matmul)
 
     def _set_matmul(self, precision: str) -> None:
         self._matmul = precision

@@ -9,6 +9,7 @@ import types
 from collections.abc import Sequence
 from typing import Any
 
+from nb_durable import locality
 from nb_durable.analysis import Code
 from nb_durable.state import adapters, library
 from nb_durable.state.atoms import ATOMS
@@ -37,7 +38,7 @@ _STREAMS = ("stdout", "stderr", "stdin", "__stdout__", "__stderr__", "__stdin__"
 
 
 def remember(obj: object, description: Description) -> Description:
-    if type(description) is Named and not library.is_local(description.module):
+    if type(description) is Named and not locality.is_local(description.module):
         NAMED[id(obj)] = description
         _kept.append(obj)
     return description
@@ -68,7 +69,7 @@ def is_atom(cls: type) -> bool:
 
 def forget_users_classes() -> None:
     """Through its methods' globals, each holds a whole notebook."""
-    for cls in list(filter(library.is_users, _describers)):
+    for cls in list(filter(locality.is_users, _describers)):
         del _describers[cls]
         RECORDS.pop(cls, None)
     for cached in (library.singletons, objects.by_attributes, objects.native_base, objects.slots_of):
@@ -81,7 +82,7 @@ def same_items(chunk: Chunk, items: Sequence[Any], start: int) -> bool:
 
 def _choose(cls: Any) -> Describer:
     describer = _special(cls)
-    if describer is atom and not library.is_users(cls):
+    if describer is atom and not locality.is_users(cls):
         ATOMS.add(cls)
     elif issubclass(cls, type):
         describer = functools.partial(_class, describer or definitions.describe_class)
@@ -90,7 +91,7 @@ def _choose(cls: Any) -> Describer:
     else:
         if describer is None or describer is atom:
             describer = handles.client if handles.is_client(cls) else objects.describer_for(cls, describe)
-        if library.singletons(cls) or library.defines(cls, "write"):
+        if library.singletons(cls) or locality.defines(cls, "write"):
             describer = functools.partial(_unless_singleton, describer)
     _describers[cls] = describer
     return describer

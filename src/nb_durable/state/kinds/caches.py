@@ -8,6 +8,7 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
+from nb_durable import locality
 from nb_durable.state import library
 from nb_durable.state.kinds.containers import flatten, pairs
 from nb_durable.state.shape import Description, Handle, Shape
@@ -60,7 +61,7 @@ def _entries(cached: Any, typed: bool) -> list[tuple[Any, Any, Any]]:
 
 def describe(describe_result: Callable[[Any], Any], cached: Any) -> Description:
     named = library.own_name(cached, getattr(cached, "__module__", None), getattr(cached, "__qualname__", None))
-    if named and named.module != "__main__" and not library.is_local(named.module):
+    if named and named.module != "__main__" and not locality.is_local(named.module):
         return named
     function, options = cached.__wrapped__, cached.cache_parameters()
     attributes = flatten(item for item in sorted(vars(cached).items()) if item[0] != "cache_parameters")

@@ -10,9 +10,9 @@ from itertools import chain
 from types import MappingProxyType
 from typing import Any
 
+from nb_durable.locality import defines
 from nb_durable.state import atoms, kinds
 from nb_durable.state.chunks import identical
-from nb_durable.state.library import defines
 from nb_durable.state.records import RECORDS, Records
 from nb_durable.state.shape import Describer, Shape, call
 

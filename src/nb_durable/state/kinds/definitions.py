@@ -13,12 +13,14 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
+from nb_durable import locality
 from nb_durable.analysis import analyse_function
 from nb_durable.state import library
 from nb_durable.state.kinds import containers, handles
 from nb_durable.state.kinds.containers import flatten, pairs
 from nb_durable.state.leaves import Packed
 from nb_durable.state.shape import Describer, Description, Named, Shape, Unrestorable, call
+from nb_durable.state.stable_ids import stable_id
 
 # Stands for the notebook's namespace, which the loader puts in its place.
 NAMESPACE = Named("__main__", "__dict__")
@@ -68,7 +70,7 @@ def _describe_code(code: types.CodeType) -> Shape:
 
 
 def make_function(code: types.CodeType, home: Any, *cells: types.CellType) -> types.FunctionType:
-    scope = vars(home) if library.is_a(home, types.ModuleType) else home
+    scope = vars(home) if locality.is_a(home, types.ModuleType) else home
     return types.FunctionType(code, {"__builtins__": builtins} if scope is None else scope, closure=cells or None)
 
 
@@ -88,7 +90,7 @@ def fill_wrapper(wrapper: Any, annotations: Any, *flat: Any) -> None:
 def home_of(function: Any) -> str | None:
     """The name of the module whose globals the function uses."""
     name = function.__globals__.get("__name__")
-    return name if library.attributes_of(sys.modules.get(name)) is function.__globals__ else None
+    return name if locality.attributes_of(sys.modules.get(name)) is function.__globals__ else None
 
 
 def describe_function(function: Any, namespace: dict[str, Any]) -> Description:
@@ -98,9 +100,9 @@ def describe_function(function: Any, namespace: dict[str, Any]) -> Description:
         home, code = NAMESPACE, analyse_function(function.__code__)
     else:
         module = home_of(function)
-        if not library.is_local(module) and function.__module__ != "__main__":
+        if not locality.is_local(module) and function.__module__ != "__main__":
             named = library.own_name(function, function.__module__, function.__qualname__)
-            if named and not library.is_local(named.module):
+            if named and not locality.is_local(named.module):
                 return named
         if module is not None:
             home = sys.modules[module]
@@ -140,7 +142,7 @@ def _describe_cell(cell: types.CellType) -> Shape:
 
 def make_class(meta: Any, name: str, bases: tuple[type, ...], *flat: Any) -> type:
     """An empty class. What its metaclass and its bases' hooks did is part of the recorded state, so they do not run."""
-    ancestors = {each for base in bases for each in base.__mro__ if library.is_users(each)}
+    ancestors = {each for base in bases for each in base.__mro__ if locality.is_users(each)}
     hooks = {each: vars(each)["__init_subclass__"] for each in ancestors if "__init_subclass__" in vars(each)}
     try:
         for each in hooks:
@@ -183,7 +185,7 @@ def fill_class(cls: Any, qualname: str, registered: tuple[type, ...], *flat: Any
 
 
 def library_name(cls: type) -> Named | None:
-    if library.is_users(cls):
+    if locality.is_users(cls):
         return None
     module = cls.__module__
     return (
@@ -205,10 +207,10 @@ def fill_module(module: types.ModuleType, *flat: Any) -> None:
 
 
 def describe_module(module: types.ModuleType) -> Description:
-    attributes = library.attributes_of(module)
+    attributes = locality.attributes_of(module)
     name = attributes.get("__name__")
     if isinstance(name, str) and sys.modules.get(name) is module:
-        return Named(name)
+        return Named(stable_id(name))
     with suppress(StopIteration):
         return Named(next(key for key, value in list(sys.modules.items()) if value is module))
     return Shape(types.ModuleType, (name,), fill_module, flatten(attributes.items()))

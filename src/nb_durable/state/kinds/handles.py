@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from enum import Enum
 from typing import Any
 
-from nb_durable.state import library
+from nb_durable import locality
 from nb_durable.state.placeholder import NotRecorded
 from nb_durable.state.shape import UNKNOWN, Describer, Handle, Origin, Shape
 
@@ -63,9 +63,9 @@ def client(obj: object) -> Handle:
 
 
 def is_client(cls: type) -> bool:
-    is_marked = any(library.defines(cls, each) for each in _DATA_MARKS)
+    is_marked = any(locality.defines(cls, each) for each in _DATA_MARKS)
     is_data = is_marked or issubclass(cls, dict | tuple | Enum | BaseException)
-    return not (is_data or library.is_users(cls)) and any(_CLIENT.search(each.__name__) for each in cls.__mro__)
+    return not (is_data or locality.is_users(cls)) and any(_CLIENT.search(each.__name__) for each in cls.__mro__)
 
 
 def _describe_generator(running: Any) -> Shape:

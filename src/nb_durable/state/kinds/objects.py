@@ -9,6 +9,7 @@ from collections.abc import Callable
 from enum import Enum
 from typing import Any
 
+from nb_durable import locality
 from nb_durable.state import library
 from nb_durable.state.kinds import containers, handles
 from nb_durable.state.kinds.containers import flatten, pairs
@@ -73,7 +74,7 @@ def fill_instance(obj: object, attributes: dict[str, Any] | None, slots: Any, fi
 
 
 def _set_attributes(obj: object, attributes: dict[str, Any]) -> None:
-    if library.is_a(obj, types.SimpleNamespace):  # its dict cannot be exchanged
+    if locality.is_a(obj, types.SimpleNamespace):  # its dict cannot be exchanged
         containers.fill_dict(vars(obj), *flatten(attributes.items()))
     else:
         object.__setattr__(obj, "__dict__", attributes)
@@ -81,7 +82,7 @@ def _set_attributes(obj: object, attributes: dict[str, Any]) -> None:
 
 def _tables_of(cls: type) -> list[tuple[type, str]]:
     """The dicts that libraries' classes hold. No walk meets them, as those classes go by name."""
-    owners = [each for each in cls.__mro__ if not library.is_users(each)]
+    owners = [each for each in cls.__mro__ if not locality.is_users(each)]
     return [(each, name) for each in owners for name, value in vars(each).items() if type(value) is dict]
 
 
@@ -172,7 +173,7 @@ def fill_reduced(obj: Any, blank: bool, state: Any, setter: Any, items: Any, ent
         return
     if setter is not None:
         setter(obj, state)
-    elif library.defines(cls, "__setstate__"):
+    elif locality.defines(cls, "__setstate__"):
         obj.__setstate__(state)
     else:
         state, slots = state if isinstance(state, tuple) else (state, {})
@@ -197,7 +198,7 @@ def by_pickling(obj: Any) -> Description:
         entries = None if entries is None else list(flatten(entries))
     except Exception:
         return _without_pickling(obj, cls)
-    if state is None and cls.__dictoffset__ and library.is_users(cls) and not library.defines(cls, "__setstate__"):
+    if state is None and cls.__dictoffset__ and locality.is_users(cls) and not locality.defines(cls, "__setstate__"):
         state = vars(obj) or None  # a native base, such as date, pickles only its own part
     blank = function in _NEW and len(args) == 1
     return Shape(call, (function, *args), fill_reduced, (blank, state, setter, items, entries))
@@ -221,19 +222,19 @@ def can_take_over(cls: type) -> bool:
 def describer_for(cls: type, describe: Callable[[Any], Any]) -> Describer:
     base = native_base(cls)
     visible = base in (object, types.SimpleNamespace) or base in containers.BASES or base in _SCALARS
-    users = library.is_users(cls)
+    users = locality.is_users(cls)
     if issubclass(cls, Enum) and not users:
         return by_pickling
     if not (visible or (base.__module__ == "builtins" and issubclass(base, BaseException))):
         return by_pickling
     hooks = [each for each in cls.__mro__ if each not in base.__mro__ and not vars(each).keys().isdisjoint(_HOOKS)]
     if cls in copyreg.dispatch_table or any(
-        not library.is_users(each) and each.__module__ not in ("collections", "enum") for each in hooks
+        not locality.is_users(each) and each.__module__ not in ("collections", "enum") for each in hooks
     ):
         return by_pickling
-    cached = (name for each in cls.__mro__ if not library.is_users(each) for name, _ in _cached_properties(each))
+    cached = (name for each in cls.__mro__ if not locality.is_users(each) for name, _ in _cached_properties(each))
     plain = by_attributes(cls, ignore=(ignore := frozenset(cached)))
-    if not any(map(library.is_users, hooks)):
+    if not any(map(locality.is_users, hooks)):
         is_record = base is (object if cls.__dictoffset__ else tuple) and not (ignore or slots_of(cls))
         if is_record and _shows_its_dict(cls, base) and not library.singletons(cls):
             RECORDS[cls] = Tuples if base is tuple else Records
@@ -255,4 +256,4 @@ def _shows_its_dict(cls: type, base: type) -> bool:
 
 
 def _cached_properties(cls: type) -> list[tuple[str, Any]]:
-    return [item for item in vars(cls).items() if library.is_a(item[1], functools.cached_property)]
+    return [item for item in vars(cls).items() if locality.is_a(item[1], functools.cached_property)]

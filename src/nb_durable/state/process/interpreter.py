@@ -9,9 +9,9 @@ import time
 import warnings
 from typing import Any
 
+from nb_durable.patching import Patcher
 from nb_durable.state.process.libraries import Workspace, is_installed
 from nb_durable.state.setting import GONE, ListSetting, Parts, Setting, Snapshot
-from nb_durable.state.spies import Spies
 
 
 class WorkingFolder(Setting):
@@ -19,8 +19,8 @@ class WorkingFolder(Setting):
 
     users = None
 
-    def __init__(self, spies: Spies, workspace: Workspace) -> None:
-        super().__init__(spies)
+    def __init__(self, patcher: Patcher, workspace: Workspace) -> None:
+        super().__init__(patcher)
         self._workspace = workspace
         self.defaults = {"folder": os.curdir}
 
@@ -38,11 +38,11 @@ class WorkingFolder(Setting):
 class Environment(Setting):
     """Read from the table behind `os.environ`: that is quick, and is not seen as a read by the step."""
 
-    def __init__(self, spies: Spies) -> None:
-        super().__init__(spies)
+    def __init__(self, patcher: Patcher) -> None:
+        super().__init__(patcher)
         self._table: dict[Any, Any] = os.environ._data  # type: ignore[attr-defined]
-        spies.after(os, "putenv", lambda name, value: self.assigned(name))
-        spies.after(os, "unsetenv", self.assigned)
+        patcher.after(os, "putenv", lambda name, value: self.assigned(name))
+        patcher.after(os, "unsetenv", self.assigned)
 
     def read(self) -> Parts:
         return self._table.copy()
@@ -73,8 +73,8 @@ class Environment(Setting):
 class ImportPath(ListSetting):
     users = ("sys", "site")  # `if folder not in sys.path: …`
 
-    def __init__(self, spies: Spies, workspace: Workspace) -> None:
-        super().__init__(spies)
+    def __init__(self, patcher: Patcher, workspace: Workspace) -> None:
+        super().__init__(patcher)
         self._workspace = workspace
 
     def entries(self) -> list[Any]:
@@ -110,9 +110,9 @@ class WarningFilters(ListSetting):
 
 
 class RecursionLimit(Setting):
-    def __init__(self, spies: Spies) -> None:
-        super().__init__(spies)
-        spies.after(sys, "setrecursionlimit", lambda limit: self.assigned("limit"))
+    def __init__(self, patcher: Patcher) -> None:
+        super().__init__(patcher)
+        patcher.after(sys, "setrecursionlimit", lambda limit: self.assigned("limit"))
 
     def read(self) -> Parts:
         return {"limit": sys.getrecursionlimit()}
@@ -144,8 +144,8 @@ class TimeZone(Setting):
 
     users = ("time", "datetime")
 
-    def __init__(self, spies: Spies) -> None:
-        super().__init__(spies)
+    def __init__(self, patcher: Patcher) -> None:
+        super().__init__(patcher)
         self.defaults = self.read()
 
     def read(self) -> Parts:

@@ -13,7 +13,7 @@ from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 
-from nb_durable.state.library import attributes_of, path_in
+from nb_durable.locality import attributes_of, path_in
 
 _INSTALLED = tuple(
     os.path.join(folder, "")

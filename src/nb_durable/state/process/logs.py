@@ -9,9 +9,10 @@ from operator import attrgetter
 from typing import Any, cast
 from weakref import WeakSet
 
+from nb_durable.locality import importing
+from nb_durable.patching import Patcher
 from nb_durable.state.process.libraries import is_installed
 from nb_durable.state.setting import GONE, Parts, Setting, Snapshot
-from nb_durable.state.spies import Spies, importing
 
 _UNSET = {"level": logging.NOTSET, "propagate": True, "disabled": False}
 _switches = attrgetter(*_UNSET)
@@ -28,16 +29,16 @@ class Logging(Setting):
 
     users = ("logging",)
 
-    def __init__(self, spies: Spies) -> None:
-        super().__init__(spies)
+    def __init__(self, patcher: Patcher) -> None:
+        super().__init__(patcher)
         self._handlers: WeakSet[logging.Handler] = WeakSet(logging.root.handlers)
         self._with_handlers: set[logging.Logger] = {logging.root}
         self._known: list[object] = []
         self._loggers: list[logging.Logger] = []
         self._seen: list[Any] = []
         self._switched: Parts = {}
-        spies.after(logging.Logger, "setLevel", lambda logger, level: self.assigned((logger.name, "level")))
-        spies.after(logging.Logger, "addHandler", self._added)
+        patcher.after(logging.Logger, "setLevel", lambda logger, level: self.assigned((logger.name, "level")))
+        patcher.after(logging.Logger, "addHandler", self._added)
 
     def _added(self, logger: logging.Logger, hdlr: logging.Handler) -> None:
         caller: Any = sys._getframe(3)

@@ -6,17 +6,21 @@ import copy
 from collections.abc import Callable
 from typing import Any
 
+from nb_durable.patching import Patcher
 from nb_durable.state.setting import Parts, Setting, Snapshot
-from nb_durable.state.spies import Spies
 
 
 class Tracked(Setting):
     users = None  # nothing says which steps depend on it
 
     def __init__(
-        self, spies: Spies, get: Callable[[], Any], set: Callable[[Any], object], fingerprint: Callable[[object], str]
+        self,
+        patcher: Patcher,
+        get: Callable[[], Any],
+        set: Callable[[Any], object],
+        fingerprint: Callable[[object], str],
     ) -> None:
-        super().__init__(spies)
+        super().__init__(patcher)
         self.get, self.set, self._fingerprint = get, set, fingerprint
 
     def read(self) -> Parts:

@@ -12,13 +12,13 @@ from typing import Any
 import wrapt
 
 from nb_durable.errors import DurableError, Problem
+from nb_durable.patching import Patcher
 from nb_durable.state import adapters, library
 from nb_durable.state.process import interpreter
 from nb_durable.state.process.libraries import Libraries, Workspace, lies_in
 from nb_durable.state.process.logs import Logging
 from nb_durable.state.process.tracked import Tracked
 from nb_durable.state.setting import Parts, Setting, Snapshot
-from nb_durable.state.spies import Spies
 from nb_durable.state.stream import UNSEEDED, Mark, Stream
 
 BEFORE_IMPORTS = ("setting:cwd", "setting:os.environ", "setting:sys.path")
@@ -31,8 +31,8 @@ _TRACKED = "setting:tracked "
 class _Unreadable(Setting):
     """Of a library that its adapter does not understand. Steps that use it replay only in the process that ran them."""
 
-    def __init__(self, spies: Spies) -> None:
-        super().__init__(spies)
+    def __init__(self, patcher: Patcher) -> None:
+        super().__init__(patcher)
         self._this_process = {"unreadable": os.urandom(8).hex()}
 
     def read(self) -> Parts:
@@ -47,19 +47,19 @@ class Process:
 
     def __init__(self, fingerprint: Callable[[object], str]) -> None:
         self._fingerprint = fingerprint
-        self._spies = spies = Spies()
+        self._patcher = patcher = Patcher()
         self._closed = False
         self.workspace = workspace = Workspace()
         self.libraries = Libraries(workspace)
         self.settings: dict[str, Setting] = {
-            "setting:cwd": interpreter.WorkingFolder(spies, workspace),
-            "setting:os.environ": interpreter.Environment(spies),
-            "setting:sys.path": interpreter.ImportPath(spies, workspace),
-            "setting:warnings": interpreter.WarningFilters(spies),
-            "setting:recursion limit": interpreter.RecursionLimit(spies),
-            "setting:locale": interpreter.Locale(spies),
-            "setting:time zone": interpreter.TimeZone(spies),
-            "setting:logging": Logging(spies),
+            "setting:cwd": interpreter.WorkingFolder(patcher, workspace),
+            "setting:os.environ": interpreter.Environment(patcher),
+            "setting:sys.path": interpreter.ImportPath(patcher, workspace),
+            "setting:warnings": interpreter.WarningFilters(patcher),
+            "setting:recursion limit": interpreter.RecursionLimit(patcher),
+            "setting:locale": interpreter.Locale(patcher),
+            "setting:time zone": interpreter.TimeZone(patcher),
+            "setting:logging": Logging(patcher),
         }
         self.streams: dict[str, Stream] = {}
         self.origins: dict[str, Mark] = {}  # each stream as its import left it
@@ -73,24 +73,24 @@ class Process:
         try:
             self._adapt(module)
         except Exception:  # the user's import must not fail for our sake
-            self.settings[f"setting:{module}"] = _Unreadable(self._spies)
+            self.settings[f"setting:{module}"] = _Unreadable(self._patcher)
 
     def _adapt(self, module: str) -> None:
         adapter = adapters.adapter_for(module)
         self.brings[module] = adapter.brings
         if adapter.setting:
-            setting = adapter.setting(self._spies)
+            setting = adapter.setting(self._patcher)
             setting.read()
             self.settings[f"setting:{module}"] = setting
         for name, kind in adapter.streams.items():
-            stream = kind(self._spies)
+            stream = kind(self._patcher)
             self.origins[f"stream:{name}"] = stream.mark()
             self.streams[f"stream:{name}"] = stream
 
     def track(self, name: str, get: Callable[[], Any], set: Callable[[Any], object]) -> None:
         if not (isinstance(name, str) and callable(get) and callable(set)):
             raise DurableError(Problem.USAGE, "track takes a name and two functions: track(name, get, set).")
-        setting = Tracked(self._spies, get, set, self._fingerprint)
+        setting = Tracked(self._patcher, get, set, self._fingerprint)
         setting.read()  # a getter that fails should fail here, not in every later step
         self.settings[_TRACKED + name] = setting
 
@@ -148,7 +148,7 @@ class Process:
 
     def close(self) -> None:
         self._closed = True
-        self._spies.remove()
+        self._patcher.undo()
 
 
 class Baseline:
