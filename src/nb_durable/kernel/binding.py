@@ -26,7 +26,7 @@ _IPYTHONS = re.compile(
 )
 
 
-class Binding:
+class ShellBinding:
     def __init__(self, shell: Any, given: Settings | None) -> None:
         self.shell = shell
         self.sources = Sources(shell.input_transformer_manager.transform_cell)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from nb_durable.kernel.binding import Binding
+from nb_durable.kernel.binding import ShellBinding
 from nb_durable.kernel.commands import actions
 from nb_durable.kernel.commands.board import Board
 from nb_durable.kernel.commands.magics import MagicFunctions
@@ -15,7 +15,7 @@ from nb_durable.settings import Settings
 
 class Extension:
     def __init__(self, shell: Any, settings: Settings | None) -> None:
-        self.binding = binding = Binding(shell, settings)
+        self.binding = binding = ShellBinding(shell, settings)
         endings = Endings(shell, binding.session, binding.notebook)
         self.board = board = Board(binding, lambda: endings.busy, lambda words: actions.run(binding, board, words))
         router = Router(binding, board, endings)

@@ -1,4 +1,4 @@
-"""A run and its steps, as their records leave them. Only `history.py` changes these."""
+"""A run and its steps, as their records leave them. `history.py` says how each record changes them."""
 
 from __future__ import annotations
 

@@ -14,7 +14,7 @@ from nb_durable.session.session import Session
 from nb_durable.validity.lineage import predecessor
 
 
-class Names(TypedDict):
+class StepNames(TypedDict):
     step: str
     label: str
     cell: str | None
@@ -32,9 +32,9 @@ class Arrival:
     notes: Notes = field(default_factory=Notes)  # for the line under it
 
     @property
-    def names(self) -> Names:
+    def names(self) -> StepNames:
         """For a record that says that the step was reached."""
-        return Names(step=self.cell.key, label=self.cell.label, cell=self.cell.id)
+        return StepNames(step=self.cell.key, label=self.cell.label, cell=self.cell.id)
 
 
 def arrive(session: Session, cell: Cell) -> Arrival:

@@ -113,7 +113,7 @@ class Body:
         facts = replace(self.facts, dropped=list(at.options.drop), deferred=self.context.deferred)
         facts.budget, facts.values = self.context.budget, changes.digest if cheap else ""
         recording = capture.save(facts, changes, seen, sink, self._shell.screen.outputs())
-        summary = results.Summary(
+        about = results.ResultFacts(
             self.started,
             self.finished,
             sink.size,
@@ -124,7 +124,7 @@ class Body:
             interrupted=at.session.interrupts.pending,
             disturbed=self.watch.disturbed(changes.names) or "",
         )
-        at.session.position.passed(result := results.settle(at, recording, summary))
+        at.session.position.passed(result := results.settle(at, recording, about))
         made = [*map(InputKind.VARIABLE.key, recording.names), *map(InputKind.FILE.key, recording.wrote)]
         at.session.redone.step_executed(recording.inputs, made)
         results.disown_files(at)

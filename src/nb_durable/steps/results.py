@@ -21,7 +21,7 @@ from nb_durable.steps.shell import ShellState
 
 
 @dataclass(frozen=True)
-class Summary:
+class ResultFacts:
     """What a result's record says of an execution, beside its recording."""
 
     started: float
@@ -35,23 +35,23 @@ class Summary:
     disturbed: str = ""
 
 
-def settle(at: Arrival, recording: Recording, summary: Summary) -> StepResult:
+def settle(at: Arrival, recording: Recording, about: ResultFacts) -> StepResult:
     blobs = at.attempt.journal.blobs
     before = blobs.written
     blob = at.attempt.put(recording)
     record = records.Settled(
-        outcome=Status.STOPPED if summary.interrupted else Status.FAILED if recording.error else Status.COMPLETED,
+        outcome=Status.STOPPED if about.interrupted else Status.FAILED if recording.error else Status.COMPLETED,
         code=at.cell.digest,
         blob=blob,
-        started=summary.started,
-        finished=summary.finished,
-        size=summary.size + blobs.written - before,
-        marks=summary.marks or (),
-        unsandboxed=summary.unsandboxed,
-        owes=summary.owes,
+        started=about.started,
+        finished=about.finished,
+        size=about.size + blobs.written - before,
+        marks=about.marks or (),
+        unsandboxed=about.unsandboxed,
+        owes=about.owes,
         files=bool(recording.wrote),
-        cheap=summary.cheap,
-        disturbed=summary.disturbed,
+        cheap=about.cheap,
+        disturbed=about.disturbed,
         error=recording.error,
         **at.names,
     )
@@ -84,8 +84,8 @@ def restore_kept(at: Arrival, reading: Reading, result: StepResult) -> tuple[Ste
     except Unrestorable as error:
         message = f'step "{at.cell.label}" cannot be kept: {error}.\nRun `%durable redo {at.step.key}`.'
         raise DurableError(Problem.COSTLY_STEP, message) from None
-    summary = Summary(result.started, result.finished, result.size, at.step.marks, at.step.unsandboxed, result.owes)
-    return settle(at, kept, summary), state
+    about = ResultFacts(result.started, result.finished, result.size, at.step.marks, at.step.unsandboxed, result.owes)
+    return settle(at, kept, about), state
 
 
 def note_replay(at: Arrival, result: StepResult) -> None:

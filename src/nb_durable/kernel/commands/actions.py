@@ -9,7 +9,7 @@ from contextlib import suppress
 from nb_durable.errors import DurableError, Problem, Refusal
 from nb_durable.inside.context import CallContext
 from nb_durable.joining import choice as joining
-from nb_durable.kernel.binding import Binding
+from nb_durable.kernel.binding import ShellBinding
 from nb_durable.kernel.commands.board import Board
 from nb_durable.plan.model import Row
 from nb_durable.plan.planner import make_plan
@@ -26,7 +26,7 @@ from nb_durable.validity.verdict import Action
 _END_THE_ATTEMPT = ("new", "name")
 
 
-def run(binding: Binding, board: Board, words: list[str]) -> str | None:
+def run(binding: ShellBinding, board: Board, words: list[str]) -> str | None:
     """Returns what there is to say."""
     name, *arguments = words or ["plan"]
     if name not in COMMANDS:
@@ -50,7 +50,7 @@ def usage(name: str) -> str:
     return " ".join([name, *(p.name.upper() if p.default is p.empty else f"[{p.name.upper()}]" for p in parameters)])
 
 
-def _plan(binding: Binding, board: Board) -> str | None:
+def _plan(binding: ShellBinding, board: Board) -> str | None:
     """What a resume will do with each step."""
     if (plan := binding.plan()) is None:
         return "Nothing to resume: this notebook has no unfinished run."
@@ -58,12 +58,12 @@ def _plan(binding: Binding, board: Board) -> str | None:
     return None
 
 
-def _runs(binding: Binding, board: Board) -> None:
+def _runs(binding: ShellBinding, board: Board) -> None:
     """The recent runs in this folder."""
     board.show_runs(joining.summaries(binding.session.store, binding.notebook.workspace))
 
 
-def _show(binding: Binding, board: Board, run: str | None = None) -> None:
+def _show(binding: ShellBinding, board: Board, run: str | None = None) -> None:
     """One run's steps, reasons, writes and spend."""
     store = binding.session.store
     plan = None if run else binding.plan()
@@ -85,23 +85,23 @@ def pick(rows: list[Row], step: str) -> Row:
     return found[0]
 
 
-def _rows(binding: Binding) -> list[Row]:
+def _rows(binding: ShellBinding) -> list[Row]:
     return plan.rows if (plan := binding.plan()) else []
 
 
-def _joined(binding: Binding, step: str) -> tuple[Attempt, Row]:
+def _joined(binding: ShellBinding, step: str) -> tuple[Attempt, Row]:
     row = pick(_rows(binding), step)
     return binding.session.rejoin(), row
 
 
-def _redo(binding: Binding, board: Board, step: str) -> str:
+def _redo(binding: ShellBinding, board: Board, step: str) -> str:
     """Execute that step next time. STEP is a name, or the number in the plan."""
     attempt, row = _joined(binding, step)
     attempt.discard(records.Redo(step=row.key))
     return f'"{row.name}" will execute next time.'
 
 
-def _keep(binding: Binding, board: Board, step: str) -> str:
+def _keep(binding: ShellBinding, board: Board, step: str) -> str:
     """Accept the step's record, calls and checkpoints although they are out of date. Says what differs."""
     attempt, row = _joined(binding, step)
     session, outline = binding.session, binding.notebook.outline()
@@ -112,7 +112,7 @@ def _keep(binding: Binding, board: Board, step: str) -> str:
     return f'"{row.name}" will use what it has recorded, although {accepted}.'
 
 
-def _allow(binding: Binding, board: Board, name: str | None = None) -> str:
+def _allow(binding: ShellBinding, board: Board, name: str | None = None) -> str:
     """Let a step repeat its writes, once. With no name: the one that has just asked, or else each `⚠` in the plan."""
     rows = _rows(binding)
     warned = [row for row in rows if row.action is Action.WARN]
@@ -123,7 +123,7 @@ def _allow(binding: Binding, board: Board, name: str | None = None) -> str:
     return f"{names} may repeat writes, for one execution." if chosen else "No step is waiting to repeat writes."
 
 
-def _load(binding: Binding, board: Board, run: str, step: str | None = None) -> str:
+def _load(binding: ShellBinding, board: Board, run: str, step: str | None = None) -> str:
     """Bring a run's recorded variables into this kernel, as they were after STEP or at its end."""
     with inspect(binding.session.store.find(run)) as archive:
         rows = make_plan(archive).rows
@@ -132,7 +132,7 @@ def _load(binding: Binding, board: Board, run: str, step: str | None = None) -> 
     return " ".join([f"Loaded {', '.join(f'`{name}`' for name in names) or 'nothing'}.", *problems])
 
 
-def _new(binding: Binding, board: Board) -> str:
+def _new(binding: ShellBinding, board: Board) -> str:
     """End this run and start a fresh one."""
     session = binding.session
     if session.orders.run:
@@ -147,24 +147,24 @@ def _new(binding: Binding, board: Board) -> str:
     return f"Started run {session.join().run.id[:8]}."
 
 
-def _auto(binding: Binding, board: Board) -> None:
+def _auto(binding: ShellBinding, board: Board) -> None:
     """Treat every cell as a step, and record those that take over a second."""
     binding.turn_on_auto_mode()
 
 
-def _off(binding: Binding, board: Board) -> str:
+def _off(binding: ShellBinding, board: Board) -> str:
     """Steps execute as plain cells."""
     binding.switch(False)
     return "nb_durable is off: steps execute as plain cells."
 
 
-def _on(binding: Binding, board: Board) -> str:
+def _on(binding: ShellBinding, board: Board) -> str:
     """Record and replay again."""
     binding.switch(True)
     return "nb_durable is on."
 
 
-def _name(binding: Binding, board: Board, name: str) -> None:
+def _name(binding: ShellBinding, board: Board, name: str) -> None:
     """Say which notebook this is: its path, or any word."""
     if binding.session.orders.run:  # the batch command has said so already
         return
@@ -175,7 +175,7 @@ def _name(binding: Binding, board: Board, name: str) -> None:
         board.greet()
 
 
-def _adopt(binding: Binding, board: Board, run: str) -> None:
+def _adopt(binding: ShellBinding, board: Board, run: str) -> None:
     """Say that an unfinished run is this notebook's, where a move has left that in doubt."""
     session = binding.session
     if session.orders.run:  # the batch command has chosen the run

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from nb_durable.errors import Refusal
 from nb_durable.joining import choice
 from nb_durable.joining.choice import Summary
-from nb_durable.kernel.binding import Binding
+from nb_durable.kernel.binding import ShellBinding
 from nb_durable.kernel.commands.throttle import Throttle
 from nb_durable.plan.model import Plan
 from nb_durable.plan.planner import make_plan
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 class Board:
     def __init__(
-        self, binding: Binding, is_busy: Callable[[], bool], command: Callable[[list[str]], str | None]
+        self, binding: ShellBinding, is_busy: Callable[[], bool], command: Callable[[list[str]], str | None]
     ) -> None:
         self._binding, self._is_busy, self._command = binding, is_busy, command
         binding.session.listeners.append(self.refresh)

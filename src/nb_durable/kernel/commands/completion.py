@@ -9,7 +9,7 @@ from contextlib import suppress
 from IPython.core.completer import CompletionContext, SimpleCompletion, SimpleMatcherResult, context_matcher
 
 from nb_durable.errors import Refusal
-from nb_durable.kernel.binding import Binding
+from nb_durable.kernel.binding import ShellBinding
 from nb_durable.kernel.commands import actions as commands
 from nb_durable.kernel.notebook import header
 
@@ -17,7 +17,7 @@ _LINE = re.compile(r"\s*(%%step|%durable)\s(.*)")
 
 
 class Completion:
-    def __init__(self, binding: Binding) -> None:
+    def __init__(self, binding: ShellBinding) -> None:
         self._binding = binding
 
     @context_matcher(priority=100, identifier="nb_durable")  # type: ignore[untyped-decorator]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from nb_durable.errors import DurableError, Problem
-from nb_durable.kernel.binding import Binding
+from nb_durable.kernel.binding import ShellBinding
 from nb_durable.kernel.commands import actions as commands
 from nb_durable.kernel.commands.board import Board
 from nb_durable.kernel.commands.completion import Completion
@@ -15,7 +15,7 @@ from nb_durable.patching import Patcher
 
 
 class MagicFunctions:
-    def __init__(self, binding: Binding, board: Board) -> None:
+    def __init__(self, binding: ShellBinding, board: Board) -> None:
         self._notebook, self._board, self._shell = binding.notebook, board, binding.shell
 
         def step(line: str, cell: str) -> None:

@@ -16,7 +16,7 @@ from nb_durable.analysis.cells import Cell, Options
 from nb_durable.errors import DurableStop, Problem, Refusal
 from nb_durable.faults import contained, describe_fault
 from nb_durable.inside.context import CallContext
-from nb_durable.kernel.binding import Binding
+from nb_durable.kernel.binding import ShellBinding
 from nb_durable.kernel.commands.board import Board
 from nb_durable.kernel.notebook import header
 from nb_durable.kernel.notebook.following import follow
@@ -35,7 +35,7 @@ from nb_durable.steps.shell import CellExecution
 
 
 class Router:
-    def __init__(self, binding: Binding, board: Board, endings: Endings) -> None:
+    def __init__(self, binding: ShellBinding, board: Board, endings: Endings) -> None:
         self._binding, self._board, self._endings = binding, board, endings
         self._shell, self._session, self._notebook = binding.shell, binding.session, binding.notebook
         self._clients = Clients(self._notebook.request())
