@@ -15,6 +15,7 @@ from nb_durable.errors import Problem
 from nb_durable.kernel.commands.actions import COMMANDS
 from nb_durable.kernel.notebook import header
 from nb_durable.kernel.notebook.sources import Sources, code_cells, source_of
+from nb_durable.runs.records import Record
 
 ROOT = Path(__file__).parents[1]
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
@@ -97,16 +98,40 @@ def test_fine_tuning_resumes_to_the_same_result_and_follows_the_learning_rate(fi
     assert evaluate.stdout != expected[-1]
 
 
+def anchors_in(page):
+    """As GitHub makes them from headings."""
+    headings = re.findall(r"^#+ (.*)", re.sub(r"(?ms)^```.*?^```", "", page.read_text()), re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def leads_somewhere(page, link):
+    path, _, anchor = link.partition("#")
+    target = page.parent / path if path else page
+    return target.exists() and (not anchor or anchor in anchors_in(target))
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    links = re.findall(r"\]\((?!https?:)([^)]+)", page.read_text())
+    assert [link for link in links if not leads_somewhere(page, link)] == []
 
 
-def test_the_reference_names_everything():
-    reference, errors = (ROOT / "docs/reference.md").read_text(), (ROOT / "docs/errors.md").read_text()
+def test_the_reference_names_every_function_command_and_option():
+    reference = (ROOT / "docs/reference.md").read_text()
     names = [*nb_durable.__all__, *COMMANDS, *re.findall(r"--[a-z-]+", header.parser().format_usage())]
     assert [name for name in names if not re.search(rf"`(durable\.)?{name}\b", reference)] == []
-    assert [problem.code for problem in Problem if problem.code not in errors] == []
+
+
+def test_the_reference_lists_every_error_under_its_title():
+    reference = (ROOT / "docs/reference.md").read_text()
+    assert [problem.code for problem in Problem if f"| {problem.code} | {problem.title} |" not in reference] == []
+
+
+def test_the_format_names_every_type_of_record():
+    page = (ROOT / "docs/format.md").read_text()
+    assert [name for name in Record.types if f"`{name}`" not in page] == []
+
+
+def test_the_readme_lists_every_page():
     readme = (ROOT / "README.md").read_text()
     assert [page.name for page in ROOT.glob("docs/*.md") if f"docs/{page.name}" not in readme] == []
