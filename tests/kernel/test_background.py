@@ -33,12 +33,17 @@ LOOSE = {
     "process pool": ("pool = Pool(1)", "pool.apply_async(time.sleep, [0.5], callback=lambda _: results.append(1));"),
     "task": ("", "asyncio.ensure_future(work_later(1));"),
     "callback": ("", "asyncio.get_running_loop().call_later(0.5, lambda: results.append(1));"),
+    "task under a library's wrapper": ("", "asyncio.create_task(asyncio.wait_for(work_later(1), 60));"),
+    "timer with no function of the notebook's": ("", "asyncio.get_running_loop().call_later(0.5, results.append, 1);"),
+    "command": ("import subprocess", "subprocess.Popen(['sleep', '2']); results.append(1)"),
     "an older consumer": (CONSUMER, "jobs.put(1); jobs.join()"),
 }
 FINISHED = {
     "joined": ("", "thread = threading.Thread(target=work, args=[1]); thread.start(); thread.join()"),
     "idle pool": ("pool = ThreadPoolExecutor(2)", "pool.submit(work, 1).result()"),
     "idle processes": ("pool = ProcessPoolExecutor(1)", "results.append(pool.submit(abs, -1).result())"),
+    "awaited": ("", "await asyncio.gather(work_later(1), asyncio.wait_for(asyncio.sleep(0), 60));"),
+    "ended pool": ("", "with Pool(1) as pool:\n    results.append(next(pool.imap(time.sleep, [0, 9])) or 1)\ndel pool"),
     "an older monitor": (
         "def monitor():\n    while True: time.sleep(0.01)\nthreading.Thread(target=monitor, daemon=True).start()",
         "work(1)",
@@ -47,7 +52,7 @@ FINISHED = {
 
 
 def run_twice(lab, before, body):
-    text = f"{SET_UP}{before}\n---\n%%step start\nwitness.ran('start')\n{body}\n---\n{WAIT}"
+    text = f"{SET_UP}{before}\n---\n%%step start --read-only\nwitness.ran('start')\n{body}\n---\n{WAIT}"
     first, second = lab.run(text), lab.run(text)
     assert first[-1].stdout == second[-1].stdout == "[1]\n"
     return first[-2].said

@@ -1,5 +1,8 @@
 """`keep` covers the differences that it names, and NBD-0029 is lifted only by an edit that bears on the step."""
 
+import time
+
+import pytest
 from support.lab import DIED, LOAD, split
 
 FIT = "rate = 1\n---\n%%step fit\nwitness.ran('fit'); model = rate\n---\nprint(model)"
@@ -86,3 +89,27 @@ def test_the_redo_of_a_step_that_feeds_a_costly_one_asks_nothing(lab):
     text = DRIFTING.format("scaled").replace("%%step fit", "scaled = rows * 2\n---\n%%step fit")
     assert not after_a_redo(lab, text).error
     assert lab.counts() == {"fit": 2}
+
+
+READING = "rate = int(open('rate.txt').read())\n---\n%%step fit\nmodel = rate\n---\nprint(model)"
+
+
+@pytest.mark.parametrize("restart", [False, True])
+def test_keep_does_not_cover_a_later_change_to_a_plain_cells_file(lab, restart):
+    (lab.work / "rate.txt").write_text("1")
+    lab.run(READING)
+    (lab.work / "rate.txt").write_text("5")
+    with lab.kernel() as kernel:
+        kernel.run_all((cells := [LOAD, *split(READING)])[:2])
+        assert "`rate` changed" in kernel.execute("%durable keep fit", "keep").said
+        time.sleep(0.05)  # a file that changes as a cell ends passes for that cell's work
+        (lab.work / "rate.txt").write_text("7")
+        time.sleep(0.05)
+        shown = None if restart else kernel.run_all(cells)
+    assert (shown or lab.run(READING))[-1].stdout == "7\n"
+
+
+def test_keep_accepts_the_edit_of_an_unnamed_step(lab):
+    text = "%%step\nwitness.ran('fit'); model = sum(range(10))\n---\nprint(model)"
+    lab.run(text)
+    assert lab.run("%durable keep 1\n---\n" + text.replace("10", "11"))[-1].stdout == "45\n"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from nb_durable.analysis.cells import Cell
 from nb_durable.inputs import InputKey
 from nb_durable.plan.forecast import KernelView
 from nb_durable.runs.records import Status
@@ -35,6 +36,7 @@ class Row:
     progress: tuple[int, int | None] | None = None
     checkpoint: bool = False  # the progress is that of a loop's last checkpoint
     left: float | None = None  # the seconds that it will still execute for, where its past tells
+    cell: Cell | None = None  # as it is saved
     gone: bool = False  # it failed, and has left the notebook since
     changed: list[InputKey] = field(default_factory=list)  # keys of the inputs known not to hold
     inputs: list[str] = field(default_factory=list)

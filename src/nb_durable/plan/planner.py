@@ -99,7 +99,7 @@ class _Planner:
         if gone:
             outlook = _Outlook(Action.RUN, "it failed, and is no longer in the notebook")
         row = self._row(step, cell, outlook, reached)
-        row.gone = gone
+        row.gone, row.cell = gone, entry.cell
         self.rows.append(row)
         self._connect(row, step, cell, outlook)
         if behind and row.action is Action.REPLAY and not reached:

@@ -38,8 +38,6 @@ def _readings(key: InputKey, token: str, old_root: str, root: str) -> list[tuple
     other = path if likelier == moved else moved
     if not _exists(other):
         return [(kind.key(likelier), token), (file.key(other), ABSENT)]
-    if kind is file and not _exists(likelier):  # the notebook has moved, and left this file behind
-        return [(file.key(other), token), (file.key(likelier), ABSENT)]
     return [(kind.key(likelier), token), (kind.key(other), token)]
 
 

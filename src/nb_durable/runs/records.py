@@ -36,6 +36,9 @@ class Runner(TypedDict):
 class Keep(TypedDict):
     """The differences that `%durable keep` named and accepted."""
 
+    attempt: int
+    seq: int
+    at: float
     code: str
     reasons: list[str]  # those that are about no input
     tokens: dict[InputKey, str | None]  # None: not known before the cells above have run

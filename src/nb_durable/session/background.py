@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import subprocess
 import sys
 import threading
 import weakref
@@ -20,6 +21,7 @@ from nb_durable.patching import Patcher
 from nb_durable.session.deadline import ABANDONED
 
 SUBSHELL = "subshell-"  # how ipykernel's threads for subshells are named
+_WRAPPERS = ("nb_durable.patching", "nb_durable.observe", "sentry_sdk", "opentelemetry")  # of those same functions
 _CHANNELS = frozenset({"queue", "_queue", "threading", "multiprocessing", "asyncio"})
 
 
@@ -32,6 +34,9 @@ class Background:
         self._patcher, self._closed = Patcher(), False
         self._patcher.after(Future, "__init__", lambda future: self._started(future, _future_is_pending))
         self._patcher.after(threading.Thread, "start", self._thread_started)
+        self._patcher.after(subprocess.Popen, "__init__", self._command_started)
+        self._patcher.around(asyncio.BaseEventLoop, "create_task", self._create_task)
+        self._patcher.around(asyncio.BaseEventLoop, "call_at", self._call_at)
         wrapt.register_post_import_hook(self._watch_pools, "multiprocessing.pool")
         wrapt.register_post_import_hook(self._watch_processes, "multiprocessing.process")
 
@@ -52,16 +57,34 @@ class Background:
             self._patcher.after(process.BaseProcess, "start", self._thread_started)
 
     def _pool_job_started(self, job: Any, /, *args: Any, **kwargs: Any) -> None:
-        self._started(job, lambda job: job._job in getattr(job, "_cache", ()))
+        self._started(job, _pool_job_is_pending)
 
     def _thread_started(self, thread: Any) -> None:
-        """One that a library starts for itself counts only while it runs the user's code."""
-        # Other tools wrap `start` too.
-        callers = (
-            frame for frame in _callers(sys._getframe(3)) if frame.f_code.co_name != "start" or self.is_users(frame)
-        )
-        if (caller := next(callers, None)) and self.is_users(caller):
+        if self._called_by_user(through=()):
             self._started(thread, _is_alive)
+
+    def _command_started(self, command: Any, /, *args: Any, **kwargs: Any) -> None:
+        if self._called_by_user(through=()):
+            self._started(command, lambda _: command.poll() is None)  # held, since the cell need not keep it
+
+    def _create_task(self, create: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        task = create(*args, **kwargs)
+        if self._called_by_user(through=("asyncio.",)):
+            self._started(task, _future_is_pending)
+        return task
+
+    def _call_at(self, schedule: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        timer = schedule(*args, **kwargs)
+        if self._called_by_user(through=("asyncio.base_events",)):
+            self._started(timer, lambda timer: timer._scheduled and not timer.cancelled())
+        return timer
+
+    def _called_by_user(self, through: tuple[str, ...]) -> bool:
+        """What a library starts for itself counts only while it runs the user's code."""
+        for frame in _callers(sys._getframe(2)) if self.open and not QUIET.get() else ():
+            if not frame.f_globals.get("__name__", "").startswith((*_WRAPPERS, *through)):
+                return self.is_users(frame)
+        return False
 
     def _started(self, job: Any, is_pending: Callable[[Any], bool]) -> None:
         for jobs in self.open:
@@ -86,10 +109,10 @@ class Jobs:
                 return f"`{frame.f_code.co_name}` was still running"
         for handle in self._callbacks():
             if handle not in self._older_callbacks:
-                return f"`{handle._callback.__name__}` was still queued"
+                return "a callback was still queued"
         for job, is_pending in list(self.started.items()):
             if is_pending(job):
-                return "work in a thread or pool was still queued or running"
+                return "work in a thread, pool, task or process was still queued or running"
             del self.started[job]
         return None
 
@@ -126,10 +149,13 @@ class Jobs:
                 yield frames[0], frames
 
     def _callbacks(self) -> Iterator[Any]:
-        """The notebook's functions that wait in the event loop, as after `call_later`."""
+        """The notebook's functions that wait in the event loop, as after `call_soon`."""
         loop = asyncio._get_running_loop()
-        for handle in (*getattr(loop, "_ready", ()), *getattr(loop, "_scheduled", ())):
-            if getattr(handle._callback, "__globals__", None) is self._background.namespace:
+        for handle in tuple(getattr(loop, "_ready", ())):
+            if (
+                getattr(getattr(handle._callback, "func", handle._callback), "__globals__", None)
+                is self._background.namespace
+            ):
                 yield handle
 
 
@@ -139,6 +165,10 @@ def _is_channel(value: object) -> bool:
 
 def _future_is_pending(future: Future[Any]) -> bool:
     return not future.done()
+
+
+def _pool_job_is_pending(job: Any) -> bool:
+    return job._job in job._cache and getattr(job._pool, "_state", None) != "TERMINATE"
 
 
 def _is_alive(thread: Any) -> bool:

@@ -10,6 +10,7 @@ from nb_durable.observe import Seen, Watch, file_version
 from nb_durable.runs.model import Step
 from nb_durable.session.background import Jobs
 from nb_durable.session.change_watch import ChangeWatch
+from nb_durable.session.log_files import LogFiles
 from nb_durable.session.session import Session
 from nb_durable.state import Changes, Reading
 
@@ -20,6 +21,7 @@ class BodyWatch:
         self.outside, self.file_changes = outside, ChangeWatch(session, step, outside)
         self._subshells, self._jobs = session.subshells, Jobs(session.background)
         self._used = {*(reading.variables if reading else ()), *(cell.code.binds if cell.code else ())}
+        self.logs = LogFiles(session.files.workspace)
         self._inherited = Seen()
 
     def inherit(self, inputs: Inputs, wrote: Mapping[str, str]) -> None:

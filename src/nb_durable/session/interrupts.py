@@ -23,6 +23,7 @@ class Interrupts:
     def __init__(self) -> None:
         self._last: float | None = None
         self._shutting_down = False
+        self.count = 0
         self._patcher = Patcher()
         native = sys.modules["_signal"]  # `from signal import signal` goes through this too
         self._patcher.around(native, "signal", self._install)
@@ -61,7 +62,7 @@ class Interrupts:
 
     def _note(self) -> None:
         if not (SIGNAL == signal.SIGINT and is_overdue()):  # on Windows a time limit sends the same signal
-            self._last = time.time()
+            self._last, self.count = time.time(), self.count + 1
 
 
 class _Noting:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from nb_durable.analysis.cells import Cell
@@ -17,6 +18,7 @@ class PassedCell:
     digest: str
     result: StepResult | None = None  # that it replayed or made
     wrote: tuple[str, ...] = ()  # the files that it wrote without a result
+    read: tuple[str, ...] = ()  # the files that a plain cell read, while a `keep` was waiting
     repeated: bool = False  # it was executed again straight afterwards
 
 
@@ -66,6 +68,9 @@ class Position:
         assert self._files
         self.cells[-1].result, self.cells[-1].wrote = result, wrote
         self._files.advance(result, wrote)
+
+    def note_read(self, paths: Iterable[str]) -> None:
+        self.cells[-1].read = tuple(paths)
 
     def note_edit(self, code: Cell) -> None:
         """Code that is no cell of the notebook has changed variables."""

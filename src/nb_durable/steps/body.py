@@ -99,6 +99,8 @@ class Body:
         assert reading
         unfinished = self.watch.unfinished_work()  # first, since it may end while the changes are worked out
         state, drop = self._shell.state(ran_commands=bool(seen.commands)), self._at.options.drop
+        if logged := self.watch.logs.written():
+            state["logs"] = logged
         changes = self.watch.own_changes(
             lambda: reading.changes(extra=state, drop=drop, completed=not self.facts.error)
         )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -24,7 +25,7 @@ from nb_durable.validity.check import Evidence, Present, differences
 def accept(session: Session, step: Step, cell: Cell | None, *, fed_by_an_edit: bool) -> str:
     """Returns what it has accepted, in words. `cell` is the step as it stands now, where that is known."""
     attempt, outline = session.join(), session.outline()
-    above = outline.cells[: outline.positions.get(step.key, 0)] if outline else []
+    above = outline.cells[: outline.positions.get(cell.key if cell else step.key, 0)] if outline else []
     reading = session.scope.read(cell.code) if cell and cell.code else None
     recorded_code = [*(result.code for result in step.results), *(start.code for start in step.starts)]
     code = cell.digest if cell else "".join(recorded_code[-1:])
@@ -48,6 +49,9 @@ def accept(session: Session, step: Step, cell: Cell | None, *, fed_by_an_edit: b
 
     digest = attempt.journal.digest
     covers = records.Keep(
+        attempt=attempt.run.attempt,
+        seq=attempt.run.seq,
+        at=time.time(),
         code=code,
         reasons=[_label(reason) for reason in others],
         tokens={
@@ -73,7 +77,9 @@ def review(at: Arrival, reading: Reading) -> None:
             return True
         # With no edit since, a cell above may make the same difference in another way: an unseeded one does.
         remade = not outside or session.edits.made(subject_of(key))
-        return unedited and remade and (key in keep["tokens"] or keep["any_variable"])
+        if not (unedited and remade):
+            return False
+        return _only_by_chance(at, keep, key) if token else key in keep["tokens"] or keep["any_variable"]
 
     present = present_at(session, at.cell.digest, at.options.ttl, reading)
     for reason in _differences(session, at.step, at.cell, present) or ():
@@ -87,6 +93,15 @@ def review(at: Arrival, reading: Reading) -> None:
             at.notes.add(f"`keep` did not cover this: {other}")
             return at.attempt.write(records.Kept(step=at.step.key))
     return None
+
+
+def _only_by_chance(at: Arrival, keep: records.Keep, key: InputKey) -> bool:
+    """Whether all that the cells above read is as it was at the keep. Another kernel has another environment."""
+    session = at.session
+    if keep["attempt"] != at.attempt.run.attempt or session.redone.explains([key], keep["seq"] - 1):
+        return False
+    read = {path for passed in session.position.cells for path in passed.read}
+    return not any(session.edits.changed_by_hand(path, keep["at"]) for path in read)
 
 
 def _differences(session: Session, step: Step, cell: Cell | None, present: Present) -> list[Reason] | None:

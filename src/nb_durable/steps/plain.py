@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from functools import partial
 
 from nb_durable.analysis.cells import Cell
@@ -42,7 +42,7 @@ class PlainExecution:
             digest=None,
             on_mark=partial(session.note_plain_write, cell),
             on_read=partial(require_current, session),
-            only=session.files.writers if session.attempt else (),
+            only=_paths_to_follow(session),
         )
 
     async def run(self) -> None:
@@ -64,8 +64,21 @@ class PlainExecution:
                 seen = self._watch.stop()
                 session.scope.executed(self._cell.code)
                 if session.attempt and not session.attempt.journal.failure:
+                    session.position.note_read(self._watch.files.reads)
                     _take_note(session, self._cell, seen)
                     session.catch_up(session.attempt)
+
+
+class _EveryPath:
+    def __contains__(self, path: object) -> bool:
+        return True
+
+
+def _paths_to_follow(session: Session) -> Container[str]:
+    """Following a file costs a little, so it is only the steps' own, unless a `keep` must know what has changed."""
+    if not session.attempt:
+        return ()
+    return _EveryPath() if any(step.keep for step in session.attempt.run.steps.values()) else session.files.writers
 
 
 def pass_by(at: Arrival, seen: Seen, marks: Sequence[str]) -> None:

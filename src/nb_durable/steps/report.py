@@ -90,7 +90,8 @@ def recorded(at: Arrival, result: StepResult, verdict: Verdict, obstacle: str | 
     keep, reason = f"`%durable keep {at.step.key}`", verdict.reason
     if result.outcome is Status.STOPPED:
         advice = f"if you stopped it early on purpose, {keep} accepts it as it is"
-        return Line("unrecorded", "⚠", ["not settled, since it ran on after an interrupt", advice], loud=True)
+        waiting = ["its deferred writes were not sent"] * result.owes
+        return Line("unrecorded", "⚠", ["not settled, since it ran on after an interrupt", *waiting, advice], loud=True)
     what = "recorded its allowed failure" if result.outcome is Status.FAILED else "recorded"
     parts = [f"{what} ({size(result.size)})", *at.attempt.archive.recording(result.blob).failed_commands]
     if reason and reason.why is not Why.NOT_RUN and at.step.began:

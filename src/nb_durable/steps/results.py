@@ -13,6 +13,7 @@ from nb_durable.runs.model import StepResult
 from nb_durable.runs.recording import Recording
 from nb_durable.runs.records import Status
 from nb_durable.session import credentials
+from nb_durable.session.log_files import LogFiles
 from nb_durable.session.pinning import pin
 from nb_durable.session.session import Session
 from nb_durable.state import Reading, Unrestorable
@@ -64,6 +65,8 @@ def restore(at: Arrival, reading: Reading, result: StepResult, *, over: bool = F
     """All or none: raises Unrestorable. With `over`, the body has executed, and the record is laid over that."""
     recording = at.attempt.archive.recording(result.blob)
     state = reading.restore(recording.manifest, at.attempt.journal.blobs, over=over)
+    if isinstance(logged := state.get("logs"), dict) and not over:
+        LogFiles(at.session.files.workspace).write_again(logged)
     if recording.budget is not None:
         Session.budget = recording.budget
     return state

@@ -61,3 +61,9 @@ class Edits:
         except OSError:
             return False
         return any(began <= written <= ended for began, ended in self._spans)
+
+    def changed_by_hand(self, path: str, since: float) -> bool:
+        try:
+            return os.stat(path).st_ctime > since - _FILE_CLOCK_LAG and not self.made(path)
+        except OSError:
+            return False

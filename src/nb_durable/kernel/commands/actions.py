@@ -104,8 +104,7 @@ def _redo(binding: ShellBinding, board: Board, step: str) -> str:
 def _keep(binding: ShellBinding, board: Board, step: str) -> str:
     """Accept the step's record, calls and checkpoints although they are out of date. Says what differs."""
     attempt, row = _joined(binding, step)
-    session, outline = binding.session, binding.notebook.outline()
-    saved = outline.cells[outline.positions[row.key]] if outline and row.key in outline.positions else None
+    session, saved = binding.session, row.cell
     reached_at, reached = session.position.last_reached.get(row.key, (0.0, None))
     cell = reached if saved is None or reached_at > binding.notebook.saved_at else saved
     accepted = keeping.accept(session, attempt.run.step(row.key), cell, fed_by_an_edit=row.doubtful)
