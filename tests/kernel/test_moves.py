@@ -273,14 +273,12 @@ def test_files_beside_the_notebooks_folder_move_with_the_project(lab):
     assert run_in(lab, moved / "notebooks/a.ipynb", cells).stdout == "two\n"
 
 
-def test_a_file_that_a_moved_notebook_left_behind_is_still_its_input(lab):
-    (data := lab.work / "data.txt").write_text("one")
-    cells = [LOAD, f"%%step read\nprint(open({str(data)!r}).read())"]
+def test_a_step_runs_again_when_its_moved_notebook_has_left_its_file_behind(lab):
+    (lab.work / "data.txt").write_text("one")
+    cells = [LOAD, "%%step read\nprint(open('data.txt').read())"]
     run_in(lab, lab.save(cells), cells)
     (lab.work / "done").mkdir()
-    assert "replayed" in run_in(lab, moved := lab.notebook.rename(lab.work / "done/a.ipynb"), cells).said
-    data.write_text("two")
-    assert run_in(lab, moved, cells).stdout == "two\n"
+    assert run_in(lab, lab.notebook.rename(lab.work / "done/a.ipynb"), cells).error.startswith("FileNotFoundError")
 
 
 def test_a_path_that_may_mean_either_of_two_files_after_a_move_must_hold_for_both(tmp_path):
