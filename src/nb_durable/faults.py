@@ -23,7 +23,7 @@ def describe_fault(error: BaseException) -> str:
 
 
 class contained:
-    """Around our own work: an unexpected exception is told to `report`, and goes no further. Refusals pass."""
+    """Around our own work: an unexpected exception is passed to `report`, and goes no further. Refusals pass."""
 
     __slots__ = ("_report",)
 

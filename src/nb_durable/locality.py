@@ -3,32 +3,52 @@
 from __future__ import annotations
 
 import os
-import site
 import sys
 import sysconfig
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from types import FrameType, ModuleType
 from typing import Any
 
 _NAMESPACE_OF: Callable[[object], dict[str, Any]] = vars(ModuleType)["__dict__"].__get__
-_PACKAGE_FOLDERS = frozenset({"site-packages", "dist-packages"})
+_OUR_FOLDER = os.path.join(os.path.dirname(__file__), "")
+# Whatever lies beneath one of these names is installed, for this interpreter or another.
+INSTALLED_NAMES = frozenset({"site-packages", "dist-packages", "python{}{}.zip".format(*sys.version_info)})
 
 
 @cache
-def _installed() -> tuple[str, ...]:
-    folders = [sysconfig.get_path("stdlib"), site.getusersitepackages(), os.path.dirname(__file__)]
-    return tuple(os.path.realpath(folder) + os.sep for folder in folders)
+def installed_folders() -> tuple[str, ...]:
+    """Those that `INSTALLED_NAMES` does not cover, each with a final separator."""
+    folders = [*map(sysconfig.get_path, ("stdlib", "platstdlib", "scripts")), _OUR_FOLDER]
+    folders.append(os.path.join(sys.base_prefix, "DLLs"))  # the native part of the standard library on Windows
+    return tuple({form(folder) + os.sep for folder in folders for form in (os.path.abspath, os.path.realpath)})
 
 
 @cache
-def is_local_file(file: str) -> bool:
-    real = os.path.realpath(file)
-    return (
-        not file.endswith((".so", ".pyd"))
-        and not real.startswith(_installed())
-        and _PACKAGE_FOLDERS.isdisjoint([*file.split(os.sep), *real.split(os.sep)])
-    )
+def _workspace() -> str:
+    return os.path.join(path_in(os.getcwd) or os.sep, "")
+
+
+def _lies_among_installed(path: str) -> bool:
+    return os.path.join(path, "").startswith(installed_folders()) or not INSTALLED_NAMES.isdisjoint(path.split(os.sep))
+
+
+@cache
+def where_installed(path: str) -> str | None:
+    """The path itself if it is installed, or else the installed one that it links to. None for the user's own."""
+    for resolve in (os.path.abspath, os.path.realpath):
+        resolved = path_in(partial(resolve, path)) or path  # the working folder may have been deleted
+        if _lies_among_installed(resolved):
+            # A package may ship example notebooks. The modules beside one are its user's to edit.
+            beside_notebook = resolved.startswith(_workspace()) and not resolved.startswith(_OUR_FOLDER)
+            if not (beside_notebook and _lies_among_installed(os.path.dirname(os.path.dirname(_workspace())))):
+                return resolved
+    return None
+
+
+def is_local_file(path: str) -> bool:
+    """Whether a file or folder is the user's own: not Python's, not an installed package's, and not nb_durable's."""
+    return where_installed(path) is None
 
 
 def is_a(obj: object, kinds: Any) -> bool:
@@ -37,7 +57,7 @@ def is_a(obj: object, kinds: Any) -> bool:
 
 
 def defines(cls: type, name: str) -> bool:
-    """`hasattr`, without a word to the metaclass."""
+    """`hasattr`, without asking the metaclass."""
     return any(name in vars(each) for each in cls.__mro__)
 
 
@@ -55,12 +75,12 @@ def path_in(find: Callable[[], Any]) -> str | None:
 
 
 def is_local(name: object) -> bool:
-    """Whether the loaded module of this name is the user's own, apart from the notebook."""
+    """Whether the loaded module of this name is the user's own Python, apart from the notebook."""
     if not isinstance(name, str) or name == "__main__":
         return False
     attributes = attributes_of(sys.modules.get(name))
     file = path_in(lambda: attributes.get("__file__") or next(iter(attributes["__path__"])))
-    return file is not None and os.path.isabs(file) and is_local_file(file)
+    return file is not None and os.path.isabs(file) and not file.endswith((".so", ".pyd")) and is_local_file(file)
 
 
 def is_users(cls: type) -> bool:

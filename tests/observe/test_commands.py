@@ -4,8 +4,8 @@ import sys
 import pytest
 
 from nb_durable.observe import ABSENT
-from nb_durable.observe.command_effects import Effects
-from nb_durable.observe.programs import Kind
+from nb_durable.observe.commands.effects import CommandEffects
+from nb_durable.observe.commands.programs import ProgramKind
 
 
 @pytest.fixture(autouse=True)
@@ -15,7 +15,7 @@ def workspace(notebook):
 
 
 def kinds(script):
-    effects = Effects(None, os.getcwd())
+    effects = CommandEffects(None, os.getcwd())
     effects.add_script(script)
     return effects.kinds
 
@@ -39,7 +39,7 @@ def kinds(script):
     ],
 )
 def test_install_download_and_look_only_commands_do_no_harm(script):
-    assert Kind.OTHER not in kinds(script)
+    assert ProgramKind.OTHER not in kinds(script)
 
 
 @pytest.mark.parametrize(
@@ -70,7 +70,7 @@ def test_install_download_and_look_only_commands_do_no_harm(script):
     ],
 )
 def test_any_other_command_may_write(script):
-    assert Kind.OTHER in kinds(script)
+    assert ProgramKind.OTHER in kinds(script)
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from nb_durable.observe import ABSENT, current, file_log, file_version, holds, same_version
+from nb_durable.errors import DurableError, Problem
+from nb_durable.observe import ABSENT, current, file_version, holds, same_version
+from nb_durable.observe.files import log
 
 IMPORTS = "import glob, gzip, io, logging, os, shutil, tarfile, tempfile, threading\nfrom pathlib import Path\n"
 
@@ -56,7 +58,7 @@ def test_a_file_changed_while_the_step_ran_never_holds(notebook):
 
 
 def test_a_file_past_the_allowance_is_judged_by_its_stamp(notebook, monkeypatch):
-    monkeypatch.setattr(file_log, "ALLOWANCE", -(10**12))
+    monkeypatch.setattr(log, "HASH_ALLOWANCE", -(10**12))
     Path("big").write_bytes(bytes(2_000_000))
     seen = notebook.step("open('big').read(1)")
     assert notebook.changed(seen) == set()
@@ -153,14 +155,14 @@ def test_an_append_is_marked_unless_it_starts_afresh(notebook, code, marked):
     assert bool(notebook.step(code).marks) == bool(notebook.marks) == marked
 
 
-def test_a_callback_that_raises_prevents_the_act(notebook):
+def test_a_callback_that_refuses_prevents_the_act(notebook):
     def refuse(text):
-        raise PermissionError(text)
+        raise DurableError(Problem.NOT_ALLOWED, text)
 
-    with pytest.raises(PermissionError, match="appended to b"):
+    with pytest.raises(DurableError, match="appended to b"):
         notebook.step("open('b', 'a')", on_mark=refuse)
     assert not os.path.exists("b")
-    with pytest.raises(PermissionError, match=r"a\.txt"):
+    with pytest.raises(DurableError, match=r"a\.txt"):
         notebook.step("open('a.txt')", on_read=refuse)
 
 

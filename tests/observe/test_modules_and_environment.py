@@ -2,6 +2,8 @@ import os
 
 import pytest
 
+from nb_durable.observe import current, is_superseded_token
+
 FILES = {
     "helpers.py": "import json, pkg.a\ndef f():\n    import late\n",
     "late.py": "X = 1\n",
@@ -66,3 +68,11 @@ def test_what_a_library_reads_or_the_step_set_is_no_input(notebook, monkeypatch)
         "import os, urllib.request; urllib.request.getproxies(); os.environ['SIZE'] = '2'; os.environ['SIZE']"
     )
     assert seen.inputs == {} and os.environ["SIZE"] == "2"
+
+
+def test_the_first_releases_token_for_a_secret_is_superseded_while_it_is_set(notebook, monkeypatch):
+    monkeypatch.setenv("API_TOKEN", "first-7f3a9c1e5b2d4f60")
+    assert is_superseded_token("env:API_TOKEN", "present")
+    assert not is_superseded_token("env:API_TOKEN", current("env:API_TOKEN", notebook.digest))
+    monkeypatch.delenv("API_TOKEN")
+    assert not is_superseded_token("env:API_TOKEN", "present")

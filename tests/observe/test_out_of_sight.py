@@ -4,7 +4,7 @@ from types import ModuleType
 
 import pytest
 
-from nb_durable.observe.workers import open_report
+from nb_durable.observe.files.worker_reports import open_report
 
 WORK = "from pathlib import Path\ndef copy(n):\n    Path(f'{n}.out').write_text(open(f'{n}.txt').read())\n"
 

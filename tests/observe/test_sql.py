@@ -1,7 +1,7 @@
 import pytest
 
 from nb_durable.observe import file_version, same_version
-from nb_durable.observe.statements import change_made_by
+from nb_durable.observe.databases.statements import change_made_by
 
 
 @pytest.mark.parametrize(

@@ -1,15 +1,17 @@
 """What a running cell touches outside the process: files, modules, the environment, and undeclared writes."""
 
-from nb_durable.observe.file_log import Act
-from nb_durable.observe.file_state import file_begins_as, file_is, version_left
-from nb_durable.observe.inputs import current, file_version, holds
+from nb_durable.observe.commands.sandbox import sandboxed
+from nb_durable.observe.files.log import Act
+from nb_durable.observe.files.versions import ABSENT, same_version
+from nb_durable.observe.hooking import QUIET
 from nb_durable.observe.observer import Observer, watch_in_worker
-from nb_durable.observe.sandbox import sandboxed
-from nb_durable.observe.versions import ABSENT, same_version
+from nb_durable.observe.variables import is_superseded_token
 from nb_durable.observe.watch import Command, Seen, Watch
+from nb_durable.observe.world import current, file_begins_as, file_is, file_version, holds, version_left
 
 __all__ = [
     "ABSENT",
+    "QUIET",
     "Act",
     "Command",
     "Observer",
@@ -20,6 +22,7 @@ __all__ = [
     "file_is",
     "file_version",
     "holds",
+    "is_superseded_token",
     "same_version",
     "sandboxed",
     "version_left",

@@ -10,21 +10,22 @@ from enum import Enum
 from pathlib import Path
 from typing import Any
 
-from nb_durable.observe.file_log import Act
-from nb_durable.observe.inputs import World
-from nb_durable.observe.listings import Listing, files_under
-from nb_durable.observe.patches import quiet
+from nb_durable.faults import contained
+from nb_durable.inputs import shorten
+from nb_durable.observe.files.listings import Listing, files_under
+from nb_durable.observe.files.log import Act, FileLog
+from nb_durable.observe.files.survey import FolderSurvey
+from nb_durable.observe.files.versions import ABSENT
+from nb_durable.observe.files.worker_reports import WorkerReports
+from nb_durable.observe.hooking import quiet
 from nb_durable.observe.places import BOOKKEEPERS, Packages, Place, absolute
-from nb_durable.observe.survey import Survey
-from nb_durable.observe.versions import ABSENT
-from nb_durable.observe.watch import Watch
-from nb_durable.observe.workers import Workers
+from nb_durable.observe.watch import Watch, WatchedWorld
 
 # Inside a declared call or write: the watches on this thread or task alone.
 DECLARED: ContextVar[tuple[Watch, ...] | None] = ContextVar("declared", default=None)
 
 # What stands between the user's code and a file when no library has chosen the path.
-FILE_CONDUITS = Packages(
+FILE_PASS_THROUGH = Packages(
     "nb_durable.observe os posixpath ntpath genericpath pathlib glob shutil tempfile codecs gzip bz2 lzma zipfile "
     "tarfile fileinput configparser contextlib IPython.core.interactiveshell"
 )
@@ -32,7 +33,6 @@ FILE_CONDUITS = Packages(
 _SEARCHERS = Packages("importlib importlib_metadata pkgutil pkg_resources entrypoints")
 # A library's logs, locks and unfinished downloads.
 _BY_PRODUCTS = (".log", ".lock", ".incomplete", ".part", ".partial")
-_BOOKKEEPERS = Packages(BOOKKEEPERS)
 
 
 class Access(Enum):
@@ -54,16 +54,16 @@ class Access(Enum):
 _ACTS = {Access.UPDATE: Act.UPDATE, Access.APPEND: Act.APPEND, Access.REPLACE: Act.REPLACE, Access.REMOVE: Act.REPLACE}
 
 
-class Events(World):
+class EventHub(WatchedWorld):
     def __init__(self, namespace: dict[str, Any], ignore: Collection[Path]) -> None:
         super().__init__(namespace, ignore)
         self.on_all_threads: tuple[Watch, ...] = ()
-        self.namespace, self.ignore = namespace, ignore
-        self.workers = Workers(self)
+        self.worker_reports = WorkerReports()
+        self._lasting_fault: str | None = None
         self.find_drivers: Callable[[], None] = lambda: None  # hooks those imported since it was last called
         # Never rebound: the wrappers test them.
         self.active: set[Watch] = set()
-        self.thorough: set[Watch] = set()  # those that keep inputs
+        self.keeping_inputs: set[Watch] = set()
 
     @property
     def watches(self) -> tuple[Watch, ...]:
@@ -71,45 +71,73 @@ class Events(World):
 
     def start(self, watch: Watch, *, all_threads: bool) -> None:
         if watch.only is None:
-            self.thorough.add(watch)
+            self.keeping_inputs.add(watch)
         if all_threads:
-            self.find_drivers()
-            first = not self.keeps_inputs()
+            with contained(watch.files.note_fault):
+                self.find_drivers()
+            if watch.only is None and not self._full_logs():
+                self.worker_reports.renew(wanted=True)
+            watch.on_all_threads = True
             self.on_all_threads += (watch,)
-            if first and watch.only is None:
-                self.workers.renew()
+        if self._lasting_fault:
+            watch.files.note_fault(self._lasting_fault)
         self.active.add(watch)
 
-    def keeps_inputs(self) -> bool:
-        return any(watch.only is None for watch in self.on_all_threads)
+    def stop(self, watch: Watch) -> None:
+        if watch.on_all_threads:
+            watch.on_all_threads = False
+            self.on_all_threads = tuple(other for other in self.on_all_threads if other is not watch)
+            if watch.only is None and not self._full_logs():
+                self.worker_reports.renew(wanted=False)
+        self.keeping_inputs.discard(watch)
+        self.active.discard(watch)
 
     def stop_all(self) -> None:
         for watch in tuple(self.active):
             self.stop(watch)
 
-    def stop(self, watch: Watch) -> None:
-        if watch in self.on_all_threads:
-            self.on_all_threads = tuple(other for other in self.on_all_threads if other is not watch)
-            if watch.only is None and not self.keeps_inputs():
-                self.workers.renew()
-        self.thorough.discard(watch)
-        self.active.discard(watch)
+    def _full_logs(self) -> list[FileLog]:
+        """Of the watches that keep the inputs of every thread."""
+        return [watch.files for watch in self.on_all_threads if watch.only is None]
+
+    def collect_from_workers(self) -> None:
+        self.worker_reports.collect(self._full_logs())
+
+    def note_fault(self, fault: str) -> None:
+        for watch in self.watches:
+            watch.files.note_fault(fault)
+
+    def note_lasting_fault(self, fault: str) -> None:
+        """A library could not be hooked, so no later watch can tell what it does either."""
+        self._lasting_fault = fault
+        self.note_fault(fault)
+
+    def note_unseen_call(self, name: str) -> None:
+        """Its hook failed, perhaps before it could mark a write. The user is asked before the call is repeated."""
+        with contained(self.note_fault):
+            self.mark(f"called `{name}`, which could not be watched")
 
     def mark(self, text: str) -> None:
+        """An undeclared write is about to happen."""
         if DECLARED.get() is None:
             watches = [watch for watch in self.watches if watch.wants_mark(text)]
-            if watches and not self.places.inside(_BOOKKEEPERS):
+            if watches and not self.places.inside(BOOKKEEPERS):
                 for watch in watches:
                     watch.mark(text)
 
-    def remote(self) -> None:
+    def note_remote(self) -> None:
         for watch in self.watches:
-            watch.remote = watch.remote or not self.places.inside(_BOOKKEEPERS)
+            watch.remote = watch.remote or not self.places.inside(BOOKKEEPERS)
+
+    def read_variable(self, name: str) -> None:
+        for watch in self.watches:
+            watch.read_variable(name)
 
     def tracks_files(self) -> bool:
-        return bool(self.thorough) or any(watch.only for watch in self.on_all_threads)
+        return bool(self.keeping_inputs) or any(watch.only for watch in self.on_all_threads)
 
     def check(self, path: str, detail: int) -> None:
+        """Code asks whether the file is there. See `existence_token` for `detail`."""
         if self.places.of(path) is not Place.NEVER:
             for watch in self.watches:
                 if watch.only is None:
@@ -128,11 +156,11 @@ class Events(World):
         if not (watches or access is Access.APPEND) or not self._counts(path, place := self.places.of(path)):
             return
         if path.endswith(_BY_PRODUCTS):
-            reported = self.places.only_through(FILE_CONDUITS)
+            reported = self.places.only_through(FILE_PASS_THROUGH)
         else:
-            reported = place is not Place.TEMP or self._named(path)
-        if access is Access.APPEND and reported and self.lasts(path):
-            self.mark(f"appended to {shown(path)}")
+            reported = place is not Place.TEMP or self._named_by_user(path)
+        if access is Access.APPEND and reported and self._change_lasts(path):
+            self.mark(f"appended to {_shown(path)}")
         for watch in watches:
             if access in (Access.UPDATE, Access.APPEND) and reported:
                 watch.read(path)
@@ -148,24 +176,42 @@ class Events(World):
             self.changing(path, _ACTS[access])
 
     def changing(self, path: str, act: Act) -> None:
+        """Gives the engine its chance to copy the file first."""
         if (calls := DECLARED.get()) is not None:
             act = Act.RECORDED if calls else Act.DECLARED
         for watch in self.on_all_threads:
             if watch.files.on_change and path in watch.files.changes:
                 watch.files.on_change(path, act)
 
-    def written(self, path: str, appends: bool) -> None:
-        """Bytes are about to go to a file that was open before the watch began."""
-        with quiet():
-            if self.places.of(path) is Place.NEVER or self.places.inside(_BOOKKEEPERS):
+    def writing_open_file(self, path: str, appends: bool) -> None:
+        """Bytes are about to go to a file that was open before the watch began, perhaps at a flush of our own."""
+        with quiet(), contained(self.note_fault):
+            if self.places.of(path) is Place.NEVER or self.places.inside(BOOKKEEPERS):
                 return
             if appends:
-                self.mark(f"appended to {shown(path)}")
+                self.mark(f"appended to {_shown(path)}")
             for watch in self.watches:
                 if watch.tracks(path):
                     watch.read(path)
                     watch.files.change(path, certain=False)
             self.changing(path, Act.APPEND if appends else Act.UPDATE)
+
+    def use_database(self, path: str, verb: str | None) -> None:
+        """A statement is about to run on that file; `verb` is None for a query."""
+        use, watches = (path, verb, DECLARED.get() is None), self.watches
+        for watch in watches:
+            if use not in watch.statements:
+                break
+        else:
+            return
+        self.versions.databases.add(path)
+        self.file(path, Access.UPDATE)
+        if verb:
+            if self._change_lasts(path):
+                self.mark(f"ran {verb} on {_shown(path)}")
+            self.changing(path, Act.MARKED)
+        for watch in watches:
+            watch.statements.add(use)
 
     def read_tree(self, path: str) -> None:
         """A file, or a folder with all that is in it, is about to be read."""
@@ -179,13 +225,13 @@ class Events(World):
             for watch in self.watches:
                 watch.trees.add(path)
 
-    def source(self, name: object) -> None:
+    def native_read(self, name: object) -> None:
         """A native reader was given this: a file, a folder, a pattern, a list of those, or no local path at all."""
         if isinstance(name, list | tuple):
             for each in name:
-                self.source(each)
+                self.native_read(each)
         if isinstance(name, str) and "://" in name and not name.startswith("file:"):
-            self.remote()
+            self.note_remote()
         if not self.active or (path := local_path(name)) is None:
             return
         if glob.has_magic(path) and not os.path.lexists(path):
@@ -195,7 +241,7 @@ class Events(World):
         else:
             self.read_tree(path)
 
-    def target(self, name: object) -> None:
+    def native_write(self, name: object) -> None:
         """A native writer was given this: a file, or a folder to fill."""
         if (path := local_path(name)) and self._counts(path, self.places.of(path)):
             self.file(path, Access.REPLACE)
@@ -203,12 +249,12 @@ class Events(World):
                 if path in watch.files.changes:
                     watch.files.fill(path)
 
-    def survey(self, folders: list[str]) -> list[Survey]:
+    def survey(self, folders: list[str]) -> list[FolderSurvey]:
         """Something out of sight is about to write in these folders."""
         surveys = []
         for watch in self.watches:
             if watch.only is None:
-                watch.survey = watch.survey or Survey(self.places, self.versions)
+                watch.survey = watch.survey or FolderSurvey(self.places, self.versions)
                 watch.survey.begin([folder for folder in folders if self.places.of_folder(folder) is not Place.NEVER])
                 surveys.append(watch.survey)
         return surveys
@@ -221,20 +267,18 @@ class Events(World):
                 watch.files.listing(name, kind)
 
     def _counts(self, path: str, place: Place) -> bool:
-        if place is Place.NEVER:
+        if place is Place.NEVER or self.places.inside(BOOKKEEPERS):
             return False
-        if self.places.inside(_BOOKKEEPERS):
-            return False
-        return place is not Place.LIBRARY or self._named(path)
+        return place is not Place.LIBRARY or self._named_by_user(path)
 
-    def lasts(self, path: str) -> bool:
+    def _change_lasts(self, path: str) -> bool:
         """Would another execution find what this one does to the file, and is that the user's concern?"""
         if all(self._starts_afresh(watch, path) for watch in self.watches):
             return False
         return self._counts(path, self.places.of(path))
 
-    def _named(self, path: str) -> bool:
-        return self.places.only_through(FILE_CONDUITS) or self.places.handed_over(path)
+    def _named_by_user(self, path: str) -> bool:
+        return self.places.only_through(FILE_PASS_THROUGH) or self.places.handed_over(path)
 
     def _starts_afresh(self, watch: Watch, path: str) -> bool:
         change, folder = watch.files.changes.get(path), watch.files.changes.get(os.path.dirname(path))
@@ -249,5 +293,5 @@ def local_path(name: object) -> str | None:
     return absolute(os.path.expanduser(text)) if text and "://" not in text and "\n" not in text else None
 
 
-def shown(path: str) -> str:
-    return path.removeprefix((absolute(".") or "") + os.sep)
+def _shown(path: str) -> str:
+    return shorten(path, absolute(".") or "")

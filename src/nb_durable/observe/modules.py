@@ -12,18 +12,26 @@ from functools import cached_property
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import CodeType
+from typing import Any
 
 import xxhash
 
-from nb_durable.locality import attributes_of, is_a
-from nb_durable.observe.places import Places
-from nb_durable.observe.versions import ABSENT, Versions
+from nb_durable.locality import attributes_of, is_a, is_local_file
+from nb_durable.observe.files.versions import ABSENT, Versions
 
 _LOADS = " loaded by the step"
 
 
+def local_modules() -> Iterator[tuple[str, dict[str, Any]]]:
+    """The source file and the namespace of each one that is loaded."""
+    for names in map(attributes_of, list(sys.modules.values())):
+        file = names.get("__file__")
+        if type(file) is str and file.endswith(".py") and is_local_file(file):
+            yield os.path.abspath(file), names
+
+
 @dataclass
-class Source:
+class ModuleSource:
     path: str
     text: bytes
     code: CodeType | None = None  # what the loader made of it, which a stale .pyc can make something else
@@ -65,22 +73,22 @@ class Source:
 
 
 class Modules:
-    def __init__(self, places: Places, versions: Versions) -> None:
-        self._places, self._versions = places, versions
-        self._loaded: dict[str, tuple[str, Source]] = {}
-        self._on_disk: dict[str, tuple[str, Source]] = {}
-        for path, module in places.local_modules():
-            self.note_loaded(path, attributes_of(module).get("__name__", ""))
+    def __init__(self, versions: Versions) -> None:
+        self._versions = versions
+        self._loaded: dict[str, tuple[str, ModuleSource]] = {}
+        self._on_disk: dict[str, tuple[str, ModuleSource]] = {}
+        for path, names in local_modules():
+            self.note_loaded(path, names.get("__name__", ""))
 
     def note_loaded(self, path: str, name: str, code: CodeType | None = None) -> None:
         if source := self.on_disk(path):
-            self._loaded[path] = name, Source(path, source.text, code)
+            self._loaded[path] = name, ModuleSource(path, source.text, code)
 
-    def on_disk(self, path: str) -> Source | None:
+    def on_disk(self, path: str) -> ModuleSource | None:
         version = self._versions.version(path)
         if path not in self._on_disk or self._on_disk[path][0] != version:
             try:
-                self._on_disk[path] = version, Source(path, Path(path).read_bytes())
+                self._on_disk[path] = version, ModuleSource(path, Path(path).read_bytes())
             except OSError:
                 return None
         return self._on_disk[path][1]
@@ -120,7 +128,7 @@ class Modules:
         loaded = None if relative else attributes_of(sys.modules.get(parts[0])).get("__spec__")
         for index, part in enumerate(parts):
             spec = loaded if index == 0 and is_a(loaded, ModuleSpec) else PathFinder.find_spec(part, folders)
-            if not spec or (spec.origin and not (spec.has_location and self._places.is_local(spec.origin))):
+            if not spec or (spec.origin and not (spec.has_location and is_local_file(spec.origin))):
                 return
             if spec.origin:
                 yield os.path.abspath(spec.origin)

@@ -7,54 +7,57 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
-from nb_durable.locality import attributes_of
-from nb_durable.observe import commands, environment, file_hooks, inputs, libraries, logins, network, sql
-from nb_durable.observe.events import DECLARED, Events
-from nb_durable.observe.file_log import CallLog
-from nb_durable.observe.patches import Patches, quiet
+from nb_durable.observe import world
+from nb_durable.observe.commands import hooks as commands
+from nb_durable.observe.databases import drivers, duck, sqlite
+from nb_durable.observe.events import DECLARED, EventHub
+from nb_durable.observe.files.log import CallFileLog, FileLog
+from nb_durable.observe.files.worker_reports import open_report
+from nb_durable.observe.hooking import HookPatcher, quiet
+from nb_durable.observe.hooks import environment, logins, native_files, network, standard_files, workers
+from nb_durable.observe.modules import local_modules
+from nb_durable.observe.variables import Digest
 from nb_durable.observe.watch import Watch
-from nb_durable.observe.workers import open_report
+
+_HOOKS = (standard_files, environment, commands, network, logins, drivers, sqlite, native_files, duck, workers)
 
 
 class Observer:
     """One for each kernel."""
 
-    holds = staticmethod(inputs.holds)
-    file_version = staticmethod(inputs.file_version)
     quiet = staticmethod(quiet)
 
     def __init__(self, namespace: dict[str, Any], *, ignore: Collection[Path]) -> None:
-        events = self._events = Events(namespace, ignore)
-        self._patches = Patches(
-            events.active, lambda: [namespace, *(attributes_of(module) for _, module in events.places.local_modules())]
-        )
+        events = self._events = EventHub(namespace, ignore)
+        self._patcher = HookPatcher(events)
         with quiet():
-            for hooks in (file_hooks, environment, commands, network, logins, sql, libraries):
-                hooks.install(self._patches, events)
-            events.workers.install(self._patches)
-            self._patches.rebind_users()
-        inputs.observed.append(events)
-        self._patches.on_close(lambda: inputs.observed.remove(events))
+            for hooks in _HOOKS:
+                hooks.install(self._patcher, events)
+            # The user's code may have bound a function before it was hooked.
+            for names in (namespace, *(names for _, names in local_modules())):
+                self._patcher.rebind(names)
+        world.observed.append(events)
+        self._patcher.on_undo(lambda: world.observed.remove(events))
 
     def watch(
         self,
         *,
-        digest: inputs.Digest | None,
+        digest: Digest | None,
         on_mark: Callable[[str], None],
         on_read: Callable[[str], None] | None = None,
         only: Container[str] | None = None,
     ) -> Watch:
-        """Start watching every thread. The callbacks come before the act, and may raise to prevent it.
+        """Start watching every thread. The callbacks come before the act, and may raise a `Refusal` to prevent it.
 
         With `only`, marks and commands are seen as usual, but just those paths are tracked, and reads are not hashed.
         """
-        watch = Watch(self._events, digest, on_mark, on_read, only)
+        watch = Watch(self._events, FileLog(self._events.versions), digest, on_mark, on_read, only)
         self._events.start(watch, all_threads=True)
         return watch
 
-    def call(self, digest: inputs.Digest | None) -> _Call:
+    def call(self, digest: Digest | None) -> _CallWatch:
         """Like `declared`, and gives a watch on this thread or task alone."""
-        return _Call(Watch(self._events, digest, files=CallLog), self._events)
+        return _CallWatch(self._events, digest)
 
     @contextmanager
     def declared(self) -> Iterator[None]:
@@ -67,26 +70,26 @@ class Observer:
 
     def close(self) -> None:
         self._events.stop_all()
-        self._patches.close()
+        self._patcher.undo()
 
 
 def join_as_worker(path: str, name: str, ignore: list[str]) -> None:
     """Called in a new worker process, so that the kernel learns which files it uses."""
     descriptor = open_report(path, name)
-    Observer({}, ignore=list(map(Path, ignore)))._events.workers.join(descriptor)
+    workers.become_worker(Observer({}, ignore=list(map(Path, ignore)))._events, descriptor)
 
 
 def watch_in_worker() -> AbstractContextManager[Watch | None]:
     """On one call, in a process that has joined. The files of a worker on another machine are not the notebook's."""
-    events = inputs.observed[-1] if inputs.observed else None
-    return _Call(Watch(events, None, files=CallLog), events) if isinstance(events, Events) else nullcontext()
+    events = world.observed[-1] if world.observed else None
+    return _CallWatch(events, None) if isinstance(events, EventHub) else nullcontext()
 
 
-class _Call:
+class _CallWatch:
     __slots__ = ("_events", "_token", "_watch")
 
-    def __init__(self, watch: Watch, events: Events) -> None:
-        self._watch, self._events = watch, events
+    def __init__(self, events: EventHub, digest: Digest | None) -> None:
+        self._watch, self._events = Watch(events, CallFileLog(events.versions), digest), events
 
     def __enter__(self) -> Watch:
         self._token = DECLARED.set((*(DECLARED.get() or ()), self._watch))

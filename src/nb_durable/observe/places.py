@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import inspect
 import os
-import site
 import sys
-import sysconfig
 import tempfile
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from enum import Enum
 from pathlib import Path
-from types import FrameType, ModuleType
+from types import FrameType
 from typing import Any
 
-from nb_durable.locality import attributes_of, is_a
+from nb_durable.locality import INSTALLED_NAMES, installed_folders, is_a, is_local_file
 
 
 class Place(Enum):
@@ -25,7 +23,7 @@ class Place(Enum):
 
 
 LONGEST_PATH = 1024  # a longer text is data
-_NEVER_NAMES = frozenset({"site-packages", "dist-packages", "__pycache__", ".ipynb_checkpoints"})
+_NEVER_NAMES = INSTALLED_NAMES | {"__pycache__", ".ipynb_checkpoints"}
 _CACHE_NAMES = frozenset({".cache", ".git"})
 _DEVICES = ("/proc", "/dev", "/sys")
 _SYSTEM = ("/etc", "/usr/share", "/usr/local/share", "/usr/lib", "/lib", "/run", "/var/run", "/var/cache", "/System")
@@ -43,7 +41,6 @@ _TRACKERS = (
     "weave opentelemetry sentry_sdk posthog"
 )
 _CACHES = "distributed.diskutils locket partd zict joblib.memory numba triton torch._inductor torch._dynamo diskcache"
-BOOKKEEPERS = f"{_LOGGERS} {_TRACKERS} {_CACHES}"
 
 
 def absolute(path: object) -> str | None:
@@ -76,12 +73,14 @@ class Packages(dict[str, bool]):
         return self[frame.f_globals.get("__name__") or ""]
 
 
+BOOKKEEPERS = Packages(f"{_LOGGERS} {_TRACKERS} {_CACHES}")
+_OURS = Packages("nb_durable.observe")
+
+
 class Places:
     def __init__(self, namespace: dict[str, Any], ignore: Collection[Path]) -> None:
         self._namespace = namespace
         self._home = os.path.expanduser("~")
-        paths = sysconfig.get_paths()
-        code = [paths["stdlib"], paths["platstdlib"], paths["scripts"], *site.getsitepackages()]
         caches = [os.path.join(self._home, name) for name in _HOME_CACHES]
         caches += filter(None, map(os.environ.get, _CACHE_VARIABLES.split()))
         caches += [os.path.join(sys.prefix, name) for name in ("share", "etc", "lib", "ssl")]
@@ -89,11 +88,10 @@ class Places:
             (Place.TEMP, [tempfile.gettempdir(), "/dev/shm"]),
             (Place.LIBRARY, [*_SYSTEM, *caches]),
             (Place.USER, [os.getcwd(), "/run/media"]),
-            (Place.NEVER, [*_DEVICES, *code, *ignore, Path(__file__).parents[1]]),
+            (Place.NEVER, [*_DEVICES, *installed_folders(), *ignore]),
         ]
         forms = (os.path.abspath, os.path.realpath)
         self._folders = {form(root): place for place, group in roots for root in group for form in forms}
-        self._local: dict[str, bool] = {}
 
     def of(self, path: str) -> Place:
         """The nearest folder above that is known decides, so a workspace may lie inside a cache or /tmp."""
@@ -114,24 +112,12 @@ class Places:
         self._folders[folder] = place
         return place
 
-    def is_local(self, file: str) -> bool:
-        """Is this the source of a module that is neither in the standard library nor installed?"""
-        if (local := self._local.get(file)) is None:
-            local = self._local[file] = self.of(os.path.abspath(file)) is not Place.NEVER
-        return local
-
-    def local_modules(self) -> Iterator[tuple[str, ModuleType]]:
-        for module in list(sys.modules.values()):
-            file = attributes_of(module).get("__file__")
-            if type(file) is str and file.endswith(".py") and self.is_local(file):
-                yield os.path.abspath(file), module
-
     def is_users(self, frame: FrameType) -> bool:
         names = frame.f_globals
         if names is self._namespace:
             return True
         if file := names.get("__file__"):
-            return self.is_local(file)
+            return is_local_file(str(file))
         return bool(names.get("__name__", "__main__") == "__main__")
 
     def library_frames(self) -> list[FrameType]:
@@ -147,7 +133,7 @@ class Places:
         """Is this the doing of one of those packages, rather than of the user's code that it called back?"""
         frame: FrameType | None = sys._getframe(1)
         while frame and (names := frame.f_globals) is not self._namespace:
-            if names.get("__package__") != __package__:
+            if not _OURS[names.get("__name__") or ""]:  # only for speed
                 if self.is_users(frame):
                     return False
                 if packages.has(frame):
@@ -155,10 +141,10 @@ class Places:
             frame = frame.f_back
         return False
 
-    def only_through(self, conduits: Packages) -> bool:
+    def only_through(self, packages: Packages) -> bool:
         """Does nothing but those packages stand between here and the user's code?"""
         frame: FrameType | None = sys._getframe(1)
-        while frame and conduits[frame.f_globals.get("__name__") or ""]:
+        while frame and packages[frame.f_globals.get("__name__") or ""]:
             frame = frame.f_back
         return frame is None or self.is_users(frame)
 

@@ -47,7 +47,7 @@ class Keyring:
         return self._digest(os.fsencode(f"secret {secret.name}={secret.text}"))
 
     def is_credential(self, name: str) -> bool:
-        """Whether it only opens a door, so that results do not depend on its value."""
+        """Whether it is only used to log in, so that results do not depend on its value."""
         uses = known.uses.get(name, Use.NONE) | self._entry(name).uses
         if Use.STORED in uses:
             return False
@@ -80,7 +80,7 @@ class Keyring:
         return self._entry(name).vouched == self.digest(Secret(name, text))
 
     def keep_spelling(self, digest: str, text: str) -> None:
-        """Of a write's argument that a secret spelt by chance, so that its key outlives a rotation."""
+        """Keep how a write's argument was spelt when it held a secret by chance, so its key outlives a rotation."""
         self.spellings[digest] = text
         if self._store:
             self._store(json.dumps([digest, text]).encode())

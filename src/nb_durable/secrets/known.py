@@ -66,7 +66,7 @@ class Known:
     def __init__(self) -> None:
         self.uses: dict[str, Use] = {}  # by name; only of those that were read
         self.version = 0  # moves when the secrets or their uses do
-        self.listener: Callable[[Secret], None] = lambda secret: None  # told of each new one
+        self.listener: Callable[[Secret], None] = lambda secret: None  # called with each new one
         self._raw: dict[Any, Any] = {}
         self._environment: dict[str, str] = {}
         self._secrets: dict[str, Secret] = {}

@@ -24,8 +24,8 @@ _DEFINITIONS = """
 _ROWS = "select sum(hash(_nbd_row)::hugeint) from (select row_number() over (), * from {}) as _nbd_row"
 
 duckdb_connections: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
-_held: dict[tuple[int, int], int] = {}
-_holding = threading.Lock()
+_kept_open: dict[tuple[int, int], int] = {}
+_kept_open_lock = threading.Lock()
 
 
 def is_database(head: bytes) -> bool:
@@ -121,11 +121,11 @@ def _duckdb_content(path: str, descriptor: int) -> bytes | None:
 
 def reopen(path: str) -> int | None:
     """The descriptor that is being kept open for this file, rewound; the caller gives it back by `close_when_safe`."""
-    if not _held:
+    if not _kept_open:
         return None
     found = os.stat(path)
-    with _holding:
-        descriptor = _held.pop((found.st_dev, found.st_ino), None)
+    with _kept_open_lock:
+        descriptor = _kept_open.pop((found.st_dev, found.st_ino), None)
     if descriptor is not None:
         os.lseek(descriptor, 0, os.SEEK_SET)
     return descriptor
@@ -135,10 +135,10 @@ def close_when_safe(descriptor: int) -> None:
     """Closing any descriptor of a file drops all POSIX locks that the process has on it, a connection's among them."""
     if os.name != "posix":
         return os.close(descriptor)
-    with _holding:
-        _held[_identity(descriptor)] = descriptor
-        for identity in _held.keys() - _open_files(besides=set(_held.values())):
-            os.close(_held.pop(identity))
+    with _kept_open_lock:
+        _kept_open[_identity(descriptor)] = descriptor
+        for identity in _kept_open.keys() - _open_files(besides=set(_kept_open.values())):
+            os.close(_kept_open.pop(identity))
 
 
 def _open_files(besides: set[int]) -> set[tuple[int, int]]:

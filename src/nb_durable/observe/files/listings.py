@@ -8,7 +8,7 @@ import re
 from collections.abc import Container, Iterable, Iterator
 from enum import StrEnum
 
-from nb_durable.observe.versions import Stamp, State
+from nb_durable.observe.files.versions import FileStamp, FileState
 
 _LITTER = frozenset({"__pycache__", ".ipynb_checkpoints", ".DS_Store", ".virtual_documents"})
 COMPANIONS = ("-wal", "-shm", "-journal", ".wal")  # come and go beside an open database
@@ -56,6 +56,6 @@ def files_under(folder: str) -> Iterator[str]:
         yield from (os.path.join(parent, name) for name in files if name not in _LITTER)
 
 
-def describe(state: State, detail: int) -> str:
-    """The token of an existence check. Detail 1 adds the size, and 2 the time of modification too."""
-    return " ".join(map(str, ("file", *state[:detail]))) if isinstance(state, Stamp) else state
+def existence_token(state: FileState, detail: int) -> str:
+    """Detail 0 says what is there, 1 adds its size, and 2 its time of modification too."""
+    return " ".join(map(str, ("file", *state[:detail]))) if isinstance(state, FileStamp) else state

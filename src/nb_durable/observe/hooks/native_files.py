@@ -10,11 +10,9 @@ from contextlib import suppress
 from fnmatch import fnmatch
 from functools import partial
 from types import ModuleType
-from typing import Any
 
-from nb_durable.observe.duck import Duck
-from nb_durable.observe.events import Access, Events, local_path
-from nb_durable.observe.patches import ALWAYS, Args, Patches, argument, from_callers_frame, quiet
+from nb_durable.observe.events import Access, EventHub, local_path
+from nb_durable.observe.hooking import ALWAYS, Args, HookPatcher, Kwargs, argument, from_callers_frame
 from nb_durable.observe.places import within
 
 # module: functions whose first argument (after self; or the one numbered) is a path, a folder, a pattern or a list.
@@ -96,14 +94,14 @@ _COLLECTS = "collect collect_async collect_batches collect_schema profile sink_c
 _SCANNED = re.compile(r"SCAN \[(.*?)(, \.\.\. \d+ other sources)?\]$", re.MULTILINE)
 
 
-def install(patches: Patches, events: Events) -> None:
-    def reading(index: int, args: Args, kwargs: dict[str, Any]) -> None:
-        events.source(_path_argument(args, kwargs, index))
+def install(patcher: HookPatcher, events: EventHub) -> None:
+    def reading(index: int, args: Args, kwargs: Kwargs) -> None:
+        events.native_read(_path_argument(args, kwargs, index))
 
-    def writing(index: int, args: Args, kwargs: dict[str, Any]) -> None:
-        events.target(_path_argument(args, kwargs, index))
+    def writing(index: int, args: Args, kwargs: Kwargs) -> None:
+        events.native_write(_path_argument(args, kwargs, index))
 
-    def opening(index: int, args: Args, kwargs: dict[str, Any]) -> None:
+    def opening(index: int, args: Args, kwargs: Kwargs) -> None:
         if path := local_path(_path_argument(args, kwargs, index)):
             access = Access.of_mode(argument(args, kwargs, index + 1, "mode"))
             events.file(path, Access.UPDATE if access is Access.APPEND else access)
@@ -111,19 +109,18 @@ def install(patches: Patches, events: Events) -> None:
     def wrap_all(hook: Callable[..., None], names: str, module: ModuleType) -> None:
         for entry in names.split():
             name, _, index = entry.partition(":")
-            patches.wrap(module, name, partial(hook, int(index or 0) + ("." in name)), through=from_callers_frame)
+            patcher.wrap(module, name, partial(hook, int(index or 0) + ("." in name)), through=from_callers_frame)
 
-    with patches.everywhere():
+    with patcher.everywhere():
         for table, hook in ((_READERS, reading), (_WRITERS, writing), (_OPENERS, opening)):
             for module, names in table.items():
-                patches.on_import(module, partial(wrap_all, hook, names))
-    patches.on_import("safetensors", partial(_install_safe_open, patches, events))
-    patches.on_import("tokenizers", partial(_install_vocabularies, patches, events))
-    patches.on_import("polars", partial(_install_lazy_polars, patches, events))
-    patches.on_import("duckdb", partial(Duck, patches, events))
+                patcher.on_import(module, partial(wrap_all, hook, names))
+    patcher.on_import("safetensors", partial(_install_safe_open, patcher, events))
+    patcher.on_import("tokenizers", partial(_install_vocabularies, patcher, events))
+    patcher.on_import("polars", partial(_install_lazy_polars, patcher, events))
 
 
-def _path_argument(args: Args, kwargs: dict[str, Any], index: int) -> object:
+def _path_argument(args: Args, kwargs: Kwargs, index: int) -> object:
     value = argument(args, kwargs, index, *_PATH_NAMES)
     if type(value).__name__ == "OSFile":  # pyarrow's cannot be wrapped, and does not keep its name
         with suppress(OSError, ValueError):
@@ -131,51 +128,50 @@ def _path_argument(args: Args, kwargs: dict[str, Any], index: int) -> object:
     return value
 
 
-def _install_safe_open(patches: Patches, events: Events, module: ModuleType) -> None:
+def _install_safe_open(patcher: HookPatcher, events: EventHub, module: ModuleType) -> None:
     """Its tensors may be taken in a later cell, and it does not say which file it has open."""
     paths: dict[int, str | None] = {}  # by id: one that comes to lie at the same address replaces the entry
 
-    def opening(args: Args, kwargs: dict[str, Any]) -> None:
+    def opening(args: Args, kwargs: Kwargs) -> None:
         paths[id(args[0])] = local_path(_path_argument(args, kwargs, 1))
         taking(args, kwargs)
 
-    def taking(args: Args, kwargs: dict[str, Any]) -> None:
+    def taking(args: Args, kwargs: Kwargs) -> None:
         if path := paths.get(id(args[0])):
             events.read(path)
 
-    patches.wrap(module, "safe_open.__init__", opening, when=ALWAYS)
+    patcher.wrap(module, "safe_open.__init__", opening, when=ALWAYS)
     for name in ("get_tensor", "get_tensors", "get_slice", "keys", "offset_keys", "metadata"):
-        patches.wrap(module, f"safe_open.{name}", taking)
+        patcher.wrap(module, f"safe_open.{name}", taking)
 
 
-def _install_vocabularies(patches: Patches, events: Events, module: ModuleType) -> None:
+def _install_vocabularies(patcher: HookPatcher, events: EventHub, module: ModuleType) -> None:
     """A model of the tokenizers library takes its vocabulary and merges as data or as the names of files."""
 
-    def reading(args: Args, kwargs: dict[str, Any]) -> None:
-        events.source([each for each in (*args, *kwargs.values()) if type(each) is str and os.path.isfile(each)])
+    def reading(args: Args, kwargs: Kwargs) -> None:
+        events.native_read([each for each in (*args, *kwargs.values()) if type(each) is str and os.path.isfile(each)])
 
     def saved(paths: list[str]) -> None:
-        with quiet():
-            for path in paths:
-                events.target(path)
+        for path in paths:
+            events.native_write(path)
 
     for model in ("BPE", "WordPiece", "WordLevel"):
         for method in ("__init__", "from_file", "read_file"):
-            patches.wrap(module.models, f"{model}.{method}", reading)
-    patches.wrap(module.models, "Model.save", lambda args, kwargs: saved)
+            patcher.wrap(module.models, f"{model}.{method}", reading)
+    patcher.wrap(module.models, "Model.save", lambda args, kwargs: saved)
 
 
-def _install_lazy_polars(patches: Patches, events: Events, module: ModuleType) -> None:
+def _install_lazy_polars(patcher: HookPatcher, events: EventHub, module: ModuleType) -> None:
     """A scan reads nothing until it is collected, which may be in a later cell."""
     scans: set[tuple[str, ...]] = set()
 
-    def scanning(args: Args, kwargs: dict[str, Any]) -> None:
+    def scanning(args: Args, kwargs: Kwargs) -> None:
         source = argument(args, kwargs, 0, "source")
         if paths := tuple(filter(None, map(local_path, source if isinstance(source, list) else [source]))):
             scans.add(paths)
-        events.source(source)
+        events.native_read(source)
 
-    def collecting(args: Args, kwargs: dict[str, Any]) -> None:
+    def collecting(args: Args, kwargs: Kwargs) -> None:
         caller = sys._getframe(2)
         if caller.f_globals.get("__name__", "").startswith(("polars.dataframe", "polars.series")):
             return  # an eager operation
@@ -185,15 +181,15 @@ def _install_lazy_polars(patches: Patches, events: Events, module: ModuleType) -
             except Exception:  # collecting will say what is wrong
                 continue
             for names, more in _SCANNED.findall(plan):
-                events.source(names.split(", "))
+                events.native_read(names.split(", "))
                 # The plan names only the first of many files.
                 if more and (first := local_path(names)):
-                    events.source([scan for scan in scans if _begins_with(scan, first)] or os.path.dirname(first))
+                    events.native_read([scan for scan in scans if _begins_with(scan, first)] or os.path.dirname(first))
 
     for name in _SCANS:
-        patches.wrap(module, name, scanning, when=ALWAYS, through=from_callers_frame)
+        patcher.wrap(module, name, scanning, when=ALWAYS, through=from_callers_frame)
     for name in (*(f"LazyFrame.{name}" for name in _COLLECTS.split()), "collect_all"):
-        patches.wrap(module, name, collecting, through=from_callers_frame)
+        patcher.wrap(module, name, collecting, through=from_callers_frame)
 
 
 def _begins_with(scan: tuple[str, ...], first: str) -> bool:

@@ -6,11 +6,10 @@ import re
 import socket
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 from urllib.parse import urlsplit
 
-from nb_durable.observe.events import Events
-from nb_durable.observe.patches import Args, Patches, argument
+from nb_durable.observe.events import EventHub
+from nb_durable.observe.hooking import Args, HookPatcher, Kwargs, argument
 from nb_durable.observe.places import Packages
 
 _SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
@@ -19,7 +18,7 @@ _HARMLESS_CLIENTS = Packages(
     "huggingface_hub.inference google.auth.compute_engine google.oauth2 botocore.credentials botocore.utils "
     "azure.identity msal"
 )
-# A POST to one of these asks for an answer, whoever sends it.
+# A POST to one of these only queries a model, whoever sends it.
 _QUESTION = re.compile(
     r"(/chat/completions|/v1/completions|/v1/embeddings|/v1/messages/count_tokens|:(stream)?[gG]enerateContent"
     r"|:countTokens|:embedContent|:batchEmbedContents)$"
@@ -45,30 +44,30 @@ _MODEL_SERVER = re.compile(r"api\.openai\.com:|api\.anthropic\.com:|[^/]*:11434/
 Request = tuple[object, object, int | None, object]  # method, host, port and path; text may come as bytes
 
 
-def _http_client(args: Args, kwargs: dict[str, Any]) -> Request:
+def _http_client(args: Args, kwargs: Kwargs) -> Request:
     connection = args[0]
     host = getattr(connection, "_tunnel_host", None) or connection.host
     return argument(args, kwargs, 1, "method"), host, connection.port, argument(args, kwargs, 2, "url")
 
 
-def _httpcore(args: Args, kwargs: dict[str, Any]) -> Request:
+def _httpcore(args: Args, kwargs: Kwargs) -> Request:
     request = argument(args, kwargs, 1, "request")
     return request.method, request.url.host, request.url.port, request.url.target
 
 
-def _aiohttp(args: Args, kwargs: dict[str, Any]) -> Request:
+def _aiohttp(args: Args, kwargs: Kwargs) -> Request:
     url = argument(args, kwargs, 2, "url")
     return argument(args, kwargs, 1, "method"), url.host, url.port, url.path
 
 
-def _tornado(args: Args, kwargs: dict[str, Any]) -> Request:
+def _tornado(args: Args, kwargs: Kwargs) -> Request:
     request = argument(args, kwargs, 1, "request")
     url = urlsplit(getattr(request, "url", request))
     return getattr(request, "method", kwargs.get("method", "GET")), url.hostname, url.port, url.path
 
 
 # requests, urllib, urllib3 and boto3 all go through http.client, and httpx through httpcore.
-_CLIENTS: list[tuple[str, str, Callable[[Args, dict[str, Any]], Request]]] = [
+_CLIENTS: list[tuple[str, str, Callable[[Args, Kwargs], Request]]] = [
     ("http.client", "HTTPConnection.putrequest", _http_client),
     *[
         (module, name, _httpcore)
@@ -86,9 +85,9 @@ _MESSAGES = [
 ]
 
 
-def install(patches: Patches, events: Events) -> None:
-    def requesting(describe: Callable[[Args, dict[str, Any]], Request], args: Args, kwargs: dict[str, Any]) -> None:
-        events.remote()
+def install(patcher: HookPatcher, events: EventHub) -> None:
+    def requesting(describe: Callable[[Args, Kwargs], Request], args: Args, kwargs: Kwargs) -> None:
+        events.note_remote()
         method, host, port, path = describe(args, kwargs)
         method, host = _text(method).upper(), _text(host)
         address = f"{host}:{port or 0}{_text(path).partition('?')[0].rstrip('/')}"
@@ -104,19 +103,19 @@ def install(patches: Patches, events: Events) -> None:
         to_a_model = _MODEL_SERVER.match(address) or events.places.inside(_MODEL_CLIENTS)
         return bool(to_a_model and _QUESTION_TO_A_MODEL.search(address) and not _CONVERSATION.search(address))
 
-    def sending(text: str, args: Args, kwargs: dict[str, Any]) -> None:
+    def sending(text: str, args: Args, kwargs: Kwargs) -> None:
         events.mark(text)
 
-    def connecting(args: Args, kwargs: dict[str, Any]) -> None:
+    def connecting(args: Args, kwargs: Kwargs) -> None:
         events.find_drivers()
         if args[0].family in (socket.AF_INET, socket.AF_INET6):
-            events.remote()
+            events.note_remote()
 
-    patches.wrap(socket, "socket.connect", connecting)
+    patcher.wrap(socket, "socket.connect", connecting)
     for module, name, describe in _CLIENTS:
-        patches.wrap_on_import(module, name, partial(requesting, describe))
+        patcher.wrap_on_import(module, name, partial(requesting, describe))
     for module, name, text in _MESSAGES:
-        patches.wrap_on_import(module, name, partial(sending, text))
+        patcher.wrap_on_import(module, name, partial(sending, text))
 
 
 def _text(value: object) -> str:

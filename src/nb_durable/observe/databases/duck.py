@@ -13,11 +13,10 @@ from functools import partial
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from nb_durable.observe.database_files import duckdb_connections
-from nb_durable.observe.events import Events, local_path
-from nb_durable.observe.patches import ALWAYS, After, Args, Patches, argument, from_callers_frame
-from nb_durable.observe.sql import use_database
-from nb_durable.observe.statements import change_made_by
+from nb_durable.observe.databases.statements import change_made_by
+from nb_durable.observe.events import EventHub, local_path
+from nb_durable.observe.files.database_content import duckdb_connections
+from nb_durable.observe.hooking import ALWAYS, After, Args, HookPatcher, Kwargs, argument, from_callers_frame
 
 _RUNS_SQL = ("sql", "query", "execute", "executemany", "from_query")
 _READERS = ("read_csv", "read_parquet", "read_json", "from_csv_auto", "from_parquet")
@@ -35,15 +34,19 @@ class Statement(NamedTuple):
     quoted: tuple[tuple[str, str], ...]  # each quoted piece, with the word before it
 
 
-class Duck:
-    def __init__(self, patches: Patches, events: Events, module: ModuleType) -> None:
+def install(patcher: HookPatcher, events: EventHub) -> None:
+    patcher.on_import("duckdb", partial(_DuckHooks, patcher, events))
+
+
+class _DuckHooks:
+    def __init__(self, patcher: HookPatcher, events: EventHub, module: ModuleType) -> None:
         self._events, self._module = events, module
         # The files behind each connection or relation; the module stands for its default connection.
         self._databases: weakref.WeakKeyDictionary[Any, set[str]] = weakref.WeakKeyDictionary({module: set()})
         self._views: dict[str, list[str]] = {}  # the files that a view reads whenever it is used
 
         # Names in a query are looked up among the caller's variables.
-        wrap = partial(patches.wrap, module, through=partial(from_callers_frame, with_locals=True))
+        wrap = partial(patcher.wrap, module, through=partial(from_callers_frame, with_locals=True))
         wrap("connect", self._connecting, when=ALWAYS)
         for name in ("cursor", "duplicate", "table"):
             wrap(f"DuckDBPyConnection.{name}", self._deriving, when=ALWAYS)
@@ -51,8 +54,8 @@ class Duck:
             wrap(f"DuckDBPyConnection.{name}", self._executing, when=ALWAYS)
             wrap(name, self._executing_on_default, when=ALWAYS)
         for name in _READERS:
-            wrap(f"DuckDBPyConnection.{name}", lambda args, kwargs: events.source(args[1:2]))
-            wrap(name, lambda args, kwargs: events.source(args[:1]))
+            wrap(f"DuckDBPyConnection.{name}", lambda args, kwargs: events.native_read(args[1:2]))
+            wrap(name, lambda args, kwargs: events.native_read(args[:1]))
         for name in _EVALUATES.split():
             wrap(f"DuckDBPyRelation.{name}", lambda args, kwargs: self._evaluate(args[0]))
         for name in _WRITERS:
@@ -61,11 +64,11 @@ class Duck:
             wrap(f"DuckDBPyRelation.{name}", partial(self._changing, verb))
         wrap("DuckDBPyConnection.append", lambda args, kwargs: self._use(args[0], "INSERT"))
 
-    def _connecting(self, args: Args, kwargs: dict[str, Any]) -> After:
+    def _connecting(self, args: Args, kwargs: Kwargs) -> After:
         name = argument(args, kwargs, 0, "database", default="")
         path = None if str(name).startswith(":") else local_path(name)
         if path:
-            use_database(self._events, path, None)
+            self._events.use_database(path, None)
 
         def connected(connection: Any) -> None:
             self._databases[connection] = {path} if path else set()
@@ -74,7 +77,7 @@ class Duck:
 
         return connected
 
-    def _deriving(self, args: Args, kwargs: dict[str, Any]) -> After:
+    def _deriving(self, args: Args, kwargs: Kwargs) -> After:
         self._use(args[0], None)
 
         def derived(result: Any) -> None:
@@ -83,17 +86,17 @@ class Duck:
 
         return derived
 
-    def _executing_on_default(self, args: Args, kwargs: dict[str, Any]) -> After | None:
+    def _executing_on_default(self, args: Args, kwargs: Kwargs) -> After | None:
         return self._executing((kwargs.get("connection") or self._module, *args), kwargs)
 
-    def _executing(self, args: Args, kwargs: dict[str, Any]) -> After | None:
+    def _executing(self, args: Args, kwargs: Kwargs) -> After | None:
         query = argument(args, kwargs, 1, "query")
         if not isinstance(query, str):
             return None
         parameters = argument(args, kwargs, 2, "parameters", "params")
         if isinstance(parameters, list | tuple | dict) and "read_" in query.lower():
             given = parameters.values() if isinstance(parameters, dict) else parameters
-            self._events.source([name for name in given if isinstance(name, list) or _names_data(name)])
+            self._events.native_read([name for name in given if isinstance(name, list) or _names_data(name)])
         self._tables(query)
         for statement in parse(query):
             self._statement(args[0], statement)
@@ -106,7 +109,7 @@ class Duck:
         for name, suffix in _TABLE.findall(query):
             value = frame.f_locals.get(name, frame.f_globals.get(name))
             if suffix:
-                self._events.source(name + suffix)
+                self._events.native_read(name + suffix)
             elif isinstance(value, self._module.DuckDBPyRelation):
                 self._evaluate(value)
 
@@ -117,24 +120,24 @@ class Duck:
         elif words[:1] in (("COPY",), ("EXPORT",)):
             for before, text in statement.quoted:
                 if before in ("TO", "DATABASE"):
-                    self._events.target(text)
+                    self._events.native_write(text)
         files = self._files(statement)
         if words[:1] == ("CREATE",) and "VIEW" in words[:5] and "AS" in words:
             self._views[words[words.index("AS") - 1]] = files
-        self._events.source(files)
+        self._events.native_read(files)
 
     def _files(self, statement: Statement) -> list[str]:
         if "FROM" not in statement.words:  # spares the values of a long INSERT
             return []
         names = [text for before, text in statement.quoted if before in ("FROM", "JOIN", "(", "'")]
-        self._events.source([name for name in names if "://" in name])
+        self._events.native_read([name for name in names if "://" in name])
         files = [path for name in names if _names_data(name) and (path := local_path(name))]
         return files + [file for word in self._views.keys() & statement.words for file in self._views[word]]
 
     def _evaluate(self, relation: Any, verb: str | None = None) -> None:
         with suppress(self._module.Error):
             for statement in parse(relation.sql_query()):
-                self._events.source(self._files(statement))
+                self._events.native_read(self._files(statement))
         self._use(relation, verb)
 
     def _use(self, owner: object, verb: str | None) -> None:
@@ -142,14 +145,14 @@ class Duck:
         if paths is None:  # a relation made from another: it may belong to any connection
             paths = set().union(*self._databases.values())
         for path in paths:
-            use_database(self._events, path, verb)
+            self._events.use_database(path, verb)
 
-    def _changing(self, verb: str, args: Args, kwargs: dict[str, Any]) -> None:
+    def _changing(self, verb: str, args: Args, kwargs: Kwargs) -> None:
         self._evaluate(args[0], verb)
 
-    def _writing(self, args: Args, kwargs: dict[str, Any]) -> None:
+    def _writing(self, args: Args, kwargs: Kwargs) -> None:
         self._evaluate(args[0])
-        self._events.target(argument(args, kwargs, 1, "file_name"))
+        self._events.native_write(argument(args, kwargs, 1, "file_name"))
 
 
 def parse(sql: str) -> list[Statement]:

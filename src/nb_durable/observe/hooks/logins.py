@@ -17,8 +17,8 @@ from contextlib import suppress
 from functools import lru_cache, partial
 from typing import Any
 
-from nb_durable.observe.events import Events
-from nb_durable.observe.patches import ALWAYS, After, Args, Patches, argument, quiet
+from nb_durable.observe.events import EventHub
+from nb_durable.observe.hooking import ALWAYS, After, Args, HookPatcher, Kwargs, argument
 from nb_durable.observe.places import Packages
 from nb_durable.secrets.known import Secret, Use, known
 from nb_durable.secrets.recognise import is_password_name, password_span
@@ -48,7 +48,7 @@ _DRIVERS = {
 }
 
 
-def install(patches: Patches, events: Events) -> None:
+def install(patcher: HookPatcher, events: EventHub) -> None:
     def logging_in() -> bool:
         return any(_LOGGING_IN.match(frame.f_code.co_name) for frame in events.places.library_frames())
 
@@ -58,47 +58,46 @@ def install(patches: Patches, events: Events) -> None:
         for start in range(0, size, _PIECE):
             data = bytes(view.cast("B")[start : min(start + _PIECE + _OVERLAP, size)])
             if b"asic " in data or _found_in(data):
-                with quiet():
-                    _note_sent(data, logging_in())
+                _note_sent(data, logging_in())
 
-    def sending(args: Args, kwargs: dict[str, Any]) -> After | None:
+    def sending(args: Args, kwargs: Kwargs) -> After | None:
         # Afterwards, since a socket may take only the start of a large buffer, again and again.
         return partial(sent, argument(args, kwargs, 1, "data")) if _watched(known.version) else None
 
-    def sending_several(args: Args, kwargs: dict[str, Any]) -> None:
+    def sending_several(args: Args, kwargs: Kwargs) -> None:
         if _watched(known.version) and isinstance(buffers := argument(args, kwargs, 1), list | tuple):
             for buffer in buffers:
                 sent(buffer, None)
 
-    def connecting(args: Args, kwargs: dict[str, Any]) -> None:
+    def connecting(args: Args, kwargs: Kwargs) -> None:
         """A driver in Python holds its password while it connects, however it then proves it."""
         for frame in events.places.library_frames() if _awaits_login() else ():
             for names in (frame.f_locals, getattr(frame.f_locals.get("self"), "__dict__", {})):
                 _note_login(value for name, value in list(names.items()) if is_password_name(name))
 
-    def given(args: Args, kwargs: dict[str, Any]) -> None:
+    def given(args: Args, kwargs: Kwargs) -> None:
         values = [*args, *kwargs.values()]
         _note_login([*values, *(value.get("password") for value in values if type(value) is dict)])
 
-    def signing(args: Args, kwargs: dict[str, Any]) -> None:
+    def signing(args: Args, kwargs: Kwargs) -> None:
         for value in (*args, *kwargs.values()):
             found = type(value) is bytes and _found_in(value)
             if found and not events.places.inside(_JOURNAL) and not logging_in():
                 _note(found, Use.OTHER | (Use.USER if events.places.only_through(_HMAC) else Use.NONE))
 
     for name in ("socket.send", "socket.sendall"):
-        patches.wrap(socket, name, sending, when=ALWAYS)
+        patcher.wrap(socket, name, sending, when=ALWAYS)
     for name in ("SSLSocket.send", "SSLSocket.write", "SSLObject.write"):
-        patches.wrap_on_import("ssl", name, sending, when=ALWAYS)
-    patches.wrap_on_import(
+        patcher.wrap_on_import("ssl", name, sending, when=ALWAYS)
+    patcher.wrap_on_import(
         "asyncio.selector_events", "_SelectorSocketTransport.writelines", sending_several, when=ALWAYS
     )
-    patches.wrap(socket, "socket.connect", connecting, when=ALWAYS)
+    patcher.wrap(socket, "socket.connect", connecting, when=ALWAYS)
     for module, names in _DRIVERS.items():
         for name in names.split():
-            patches.wrap_on_import(module, name, given, when=ALWAYS)
+            patcher.wrap_on_import(module, name, given, when=ALWAYS)
     for name in ("HMAC.__init__", "HMAC.update", "digest"):
-        patches.wrap(hmac, name, signing, when=ALWAYS)
+        patcher.wrap(hmac, name, signing, when=ALWAYS)
 
 
 @lru_cache(maxsize=1)

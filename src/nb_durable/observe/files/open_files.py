@@ -54,5 +54,5 @@ def follow(handles: Iterable[object], before_write: Callable[[str, bool], None])
 
 def _files(handle: object) -> list[Any]:
     """Itself, or the file whose `write` it holds, as a csv writer does."""
-    held = (part.__self__ for part in gc.get_referents(handle) if type(part) is BuiltinMethodType)
-    return [each for each in (handle, *held) if issubclass(type(each), io.IOBase)]
+    owners = (part.__self__ for part in gc.get_referents(handle) if type(part) is BuiltinMethodType)
+    return [each for each in (handle, *owners) if issubclass(type(each), io.IOBase)]

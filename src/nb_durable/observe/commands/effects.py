@@ -9,12 +9,20 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from nb_durable.observe import shell
-from nb_durable.observe.listings import Listing
+from nb_durable.observe.commands import shell
+from nb_durable.observe.commands.programs import (
+    LOCAL_FETCHERS,
+    PYTHON,
+    SHELLS,
+    ProgramKind,
+    kind_of_program,
+    program,
+    without_prefixes,
+)
+from nb_durable.observe.commands.sandbox import unwrap
+from nb_durable.observe.files.listings import Listing
 from nb_durable.observe.modules import Modules
 from nb_durable.observe.places import LONGEST_PATH, absolute, within
-from nb_durable.observe.programs import LOCAL_FETCHERS, PYTHON, SHELLS, Kind, kind_of, program, without_prefixes
-from nb_durable.observe.sandbox import unwrap
 
 _VARIABLE = re.compile(r"\$\{?([A-Za-z_]\w*)")
 _QUOTED = re.compile(r"""["']([^"'\n]+)["']""")
@@ -24,10 +32,10 @@ _REMOVERS = frozenset({"rm", "rmdir", "touch", "chmod", "chown"})
 
 
 @dataclass
-class Effects:
+class CommandEffects:
     modules: Modules
     cwd: str
-    kinds: set[Kind] = field(default_factory=set)
+    kinds: set[ProgramKind] = field(default_factory=set)
     reads: set[str] = field(default_factory=set)  # files, and folders with all that is in them
     checks: set[str] = field(default_factory=set)
     listings: dict[str, Listing] = field(default_factory=dict)
@@ -47,7 +55,7 @@ class Effects:
             self.replaces.update(self._paths(command.replaces))
             appended = [path for path in self._paths(command.appends) if not within(path, "/dev")]
             if appended:
-                self.kinds.add(Kind.OTHER)
+                self.kinds.add(ProgramKind.OTHER)
                 self.may_change.update(appended)
             if command.words:
                 self.add_command(command.words)
@@ -60,21 +68,22 @@ class Effects:
             return
         self.outside_sandbox = True
         words = without_prefixes(words)
-        name, kind = program(words), kind_of(words)
+        name, kind = program(words), kind_of_program(words)
         operands = [word.split("=", 1)[-1] if word.startswith("-") else word for word in words[1:]]
         operands = [word for word in operands if not word.startswith("-")]
         self.kinds.add(kind)
-        self.remote |= (kind is Kind.FETCHES and name not in LOCAL_FETCHERS) or any("://" in word for word in words)
+        downloads = kind is ProgramKind.FETCHES and name not in LOCAL_FETCHERS
+        self.remote |= downloads or any("://" in word for word in words)
         if name in ("cd", "pushd"):
             self.cwd = next(self._paths(operands), self.cwd)
-        elif kind is Kind.LISTS:
-            self._lists(name, operands, words)
-        elif kind is Kind.LOOKS:
+        elif kind is ProgramKind.LISTS:
+            self._add_listings(name, operands, words)
+        elif kind is ProgramKind.LOOKS:
             self.reads.update(self._existing(operands, here="-r" in words))
-        elif kind in (Kind.FETCHES, Kind.OTHER):
-            self._works(name, kind, words, operands)
+        elif kind in (ProgramKind.FETCHES, ProgramKind.OTHER):
+            self._add_changes(name, kind, words, operands)
 
-    def _lists(self, name: str, operands: list[str], words: list[str]) -> None:
+    def _add_listings(self, name: str, operands: list[str], words: list[str]) -> None:
         if name == "find":
             operands = operands[:1]
         for path in self._paths(operands or ["."]):
@@ -85,7 +94,7 @@ class Effects:
             else:
                 self.listings[os.path.join(glob.escape(path), "**")] = Listing.GLOB
 
-    def _works(self, name: str, kind: Kind, words: list[str], operands: list[str]) -> None:
+    def _add_changes(self, name: str, kind: ProgramKind, words: list[str], operands: list[str]) -> None:
         paths = list(self._paths(operands))
         self.may_change.update(paths)
         if name not in ("mkdir", "tee"):
@@ -94,7 +103,7 @@ class Effects:
             self.replaces.update(paths)
         if name == "wget":  # it leaves the file even when it skips one that is there
             names = [os.path.basename(word) for word in operands if "://" in word]
-            folder = words[words.index("-P") + 1 :][:1] if "-P" in words else []
+            folder = _value_of("-P", words)
             given = self._paths([os.path.join(*folder, name) for name in names])
             self.replaces.update(filter(os.path.isfile, [*paths, *given]) if "-i" not in words else ())
         if name in _DOWNLOADERS or name in _REMOVERS:
@@ -105,17 +114,17 @@ class Effects:
         for path in self._existing(own_script + operands):
             if path.endswith(".py") and name not in ("cp", "mv"):
                 self._follow_python(path)
-            elif kind is Kind.OTHER or os.path.isfile(path):
+            elif kind is ProgramKind.OTHER or os.path.isfile(path):
                 self.reads.add(path)
                 if path.endswith(".sh"):
                     self._follow_shell(path)
-        code = words[words.index("-c") + 1 :][:1] if "-c" in words else []
+        code = _value_of("-c", words)
         if name in SHELLS:
             for script in code:
                 self.add_script(script)
         elif PYTHON.fullmatch(name):
             self.add_code(" ".join(code))
-            for module in words[words.index("-m") + 1 :][:1] if "-m" in words else ():
+            for module in _value_of("-m", words):
                 for path in self.modules.files(f"{module}.__main__", [self.cwd]):
                     self._follow_python(path)
 
@@ -154,3 +163,8 @@ class Effects:
                 yield from matches
             elif path := absolute(os.path.join(self.cwd, word)):
                 yield path
+
+
+def _value_of(option: str, words: list[str]) -> list[str]:
+    """The word after the option, if there is one."""
+    return words[words.index(option) + 1 :][:1] if option in words else []

@@ -7,10 +7,10 @@ import time
 from collections import deque
 from collections.abc import Iterator
 
-from nb_durable.observe.file_log import FileLog
-from nb_durable.observe.listings import COMPANIONS
+from nb_durable.observe.files.listings import COMPANIONS
+from nb_durable.observe.files.log import FileLog
+from nb_durable.observe.files.versions import ABSENT, FOLDER, FileStamp, FileState, Versions
 from nb_durable.observe.places import Place, Places
-from nb_durable.observe.versions import ABSENT, FOLDER, Stamp, State, Versions
 
 _MOST_ENTRIES = 20_000  # for each folder asked about, nearest first; new folders are taken whole
 _SLACK_NS = 2_000_000_000
@@ -18,10 +18,10 @@ _NOT_OUTPUT = (".ipynb", ".log", ".pyc", ".swp", "~", "nohup.out", "wget-log", *
 _NOT_ENTERED = frozenset({"node_modules", "wandb", "mlruns", "lightning_logs"})
 
 
-class Survey:
+class FolderSurvey:
     def __init__(self, places: Places, versions: Versions) -> None:
         self._places, self._versions = places, versions
-        self._before: dict[str, dict[str, State]] = {}
+        self._before: dict[str, dict[str, FileState]] = {}
         self._busy = 0
         self._idle_since = 0
 
@@ -46,16 +46,16 @@ class Survey:
             before, now = self._before.get(folder, {}), dict(self._entries(folder))
             for path in before.keys() | now.keys():
                 old, new = before.get(path, ABSENT), now.get(path, ABSENT)
-                if old == new or (not self._busy and isinstance(new, Stamp) and self._came_later(new)):
+                if old == new or (not self._busy and isinstance(new, FileStamp) and self._came_later(new)):
                     continue
                 files.found_change(path, old)
                 if new == FOLDER:
                     pending.append(path)
 
-    def _came_later(self, stamp: Stamp) -> bool:
+    def _came_later(self, stamp: FileStamp) -> bool:
         return stamp.changed > self._idle_since + _SLACK_NS
 
-    def _entries(self, folder: str) -> Iterator[tuple[str, State]]:
+    def _entries(self, folder: str) -> Iterator[tuple[str, FileState]]:
         try:
             with os.scandir(folder) as listing:
                 entries = list(listing)

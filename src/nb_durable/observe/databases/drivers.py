@@ -11,9 +11,10 @@ from types import ModuleType
 from typing import Any
 
 from nb_durable.locality import attributes_of
-from nb_durable.observe.events import Events
-from nb_durable.observe.patches import ALWAYS, QUIET, Args, Hook, Patches, argument, hooked, quiet
-from nb_durable.observe.statements import change_made_by
+from nb_durable.observe.databases.statements import change_made_by
+from nb_durable.observe.databases.subclasses import cursor_subclasses, subclass
+from nb_durable.observe.events import EventHub
+from nb_durable.observe.hooking import ALWAYS, Args, Hook, HookPatcher, Kwargs, argument, hooked
 
 # A driver is found when a cell begins or a socket connects. These may connect natively in the cell that imports them.
 _NATIVE = (
@@ -40,20 +41,20 @@ _OTHER_WAYS = (
 _STATEMENT_NAMES = ("query", "sql", "operation", "command", "statement")
 
 
-def install(patches: Patches, events: Events) -> None:
-    drivers = _Drivers(patches, events)
+def install(patcher: HookPatcher, events: EventHub) -> None:
+    drivers = _Drivers(patcher, events)
     events.find_drivers = drivers.find
     for module in _NATIVE:
-        patches.on_import(module, drivers.find)
+        patcher.on_import(module, drivers.find)
     for module, name in _OTHER_WAYS:
-        patches.wrap_on_import(module, name, drivers.executing)
-    patches.on_import("psycopg2", drivers.hook_psycopg2)
-    patches.on_import("sqlalchemy", drivers.hook_sqlalchemy)
+        patcher.wrap_on_import(module, name, drivers.executing)
+    patcher.on_import("psycopg2", drivers.hook_psycopg2)
+    patcher.on_import("sqlalchemy", drivers.hook_sqlalchemy)
 
 
 class _Drivers:
-    def __init__(self, patches: Patches, events: Events) -> None:
-        self._patches, self._events = patches, events
+    def __init__(self, patcher: HookPatcher, events: EventHub) -> None:
+        self._patcher, self._events = patcher, events
         self._hooks: dict[str, Hook] = dict.fromkeys(_GIVEN_SQL, self.executing)
         self._hooks |= dict.fromkeys(_MAY_BE_GIVEN_SQL, self._executing_if_given)
         self._hooks |= {name: partial(self._changing, verb) for name, verb in _GIVEN_A_NAME.items()}
@@ -63,7 +64,7 @@ class _Drivers:
         self._wrapped: set[object] = set()
         self._count = 0
 
-    def executing(self, args: Args, kwargs: dict[str, Any]) -> None:
+    def executing(self, args: Args, kwargs: Kwargs) -> None:
         statement = argument(args, kwargs, 1, *_STATEMENT_NAMES)
         with suppress(Exception):  # psycopg composes statements, and will itself say what is wrong with one
             statement = statement if isinstance(statement, str) else statement.as_string(args[0])
@@ -71,12 +72,12 @@ class _Drivers:
             statement = os.fsdecode(bytes(statement))
         self._changing(change_made_by(statement) if isinstance(statement, str) else "SQL", args, kwargs)
 
-    def _executing_if_given(self, args: Args, kwargs: dict[str, Any]) -> None:
+    def _executing_if_given(self, args: Args, kwargs: Kwargs) -> None:
         if not isinstance(argument(args, kwargs, 1, *_STATEMENT_NAMES), int | None):
             self.executing(args, kwargs)
 
-    def _changing(self, verb: str | None, args: Args, kwargs: dict[str, Any]) -> None:
-        self._events.remote()
+    def _changing(self, verb: str | None, args: Args, kwargs: Kwargs) -> None:
+        self._events.note_remote()
         if verb:
             self._events.mark(f"ran {verb} on a database server")
 
@@ -107,36 +108,30 @@ class _Drivers:
             if fetches and hasattr(kind, "execute") and kind.__module__.partition(".")[0] not in _HOOKED_ELSEWHERE:
                 for method, hook in self._hooks.items():
                     if callable(real := getattr(kind, method, None)) and real not in self._wrapped:
-                        self._patches.wrap(module, f"{name}.{method}", hook)
+                        self._patcher.wrap(module, f"{name}.{method}", hook)
                         self._wrapped.add(getattr(kind, method))
 
     def hook_sqlalchemy(self, module: ModuleType) -> None:
-        def executing(connection: Any, cursor: object, statement: str, *rest: object) -> None:
-            if self._events.active and not QUIET.get() and connection.dialect.name not in ("sqlite", "duckdb"):
-                with quiet():
-                    self.executing((cursor, statement), {})
+        def executing(args: Args, kwargs: Kwargs) -> None:
+            connection, cursor, statement, *_ = args
+            if connection.dialect.name not in ("sqlite", "duckdb"):
+                self.executing((cursor, statement), {})
 
-        module.event.listen(module.engine.Engine, "before_cursor_execute", executing)
-        self._patches.on_close(lambda: module.event.remove(module.engine.Engine, "before_cursor_execute", executing))
+        listener = hooked(lambda *args: None, "execute", executing, self._events)
+        module.event.listen(module.engine.Engine, "before_cursor_execute", listener)
+        self._patcher.on_undo(lambda: module.event.remove(module.engine.Engine, "before_cursor_execute", listener))
 
     def hook_psycopg2(self, module: ModuleType) -> None:
-        """Its native classes take no patches, so each connection makes its cursors from subclasses."""
+        """Each connection makes its cursors from hooked subclasses."""
         native = module.extensions
         hooks = {name: self._hooks[name] for name in (*_GIVEN_SQL, *_GIVEN_A_NAME) if hasattr(native.cursor, name)}
-        watched = {name: partial(hooked, hook=hook, when=self._events.active) for name, hook in hooks.items()}
+        cursor_class = cursor_subclasses(hooks, self._events)
 
-        @functools.cache
-        def cursor_class(base: Any) -> Any:
-            return subclass(base, watched) if isinstance(base, type) else base
+        def cursor(self: Any, name: object = None, cursor_factory: Any = None, *args: Any, **kwargs: Any) -> Any:
+            factory = cursor_class(cursor_factory or self.cursor_factory or native.cursor)
+            return native.connection.cursor(self, name, factory, *args, **kwargs)
 
-        def with_cursor(real: Any) -> Any:
-            def cursor(self: Any, name: object = None, cursor_factory: Any = None, *args: Any, **kwargs: Any) -> Any:
-                factory = cursor_class(cursor_factory or self.cursor_factory or native.cursor)
-                return real(self, name, factory, *args, **kwargs)
-
-            return cursor
-
-        connection = subclass(native.connection, {"cursor": with_cursor})
+        connection = subclass(native.connection, {"cursor": cursor})
 
         @functools.cache
         def connection_class(base: Any) -> Any:
@@ -145,14 +140,8 @@ class _Drivers:
                 return connection
             return type(base.__name__, (base, connection), {"__module__": base.__module__})
 
-        def connecting(args: Args, kwargs: dict[str, Any]) -> None:
+        def connecting(args: Args, kwargs: Kwargs) -> None:
             if len(args) < 2 and isinstance(base := kwargs.get("connection_factory"), type | None):
                 kwargs["connection_factory"] = connection_class(base)
 
-        self._patches.wrap(module, "connect", connecting, when=ALWAYS)
-
-
-def subclass(base: type, methods: dict[str, Any], slots: tuple[str, ...] = ()) -> type:
-    """A class that passes for `base`, with each of these methods wrapped by the function given for it."""
-    body = {name: functools.wraps(getattr(base, name))(wrap(getattr(base, name))) for name, wrap in methods.items()}
-    return type(base.__name__, (base,), body | {"__module__": base.__module__, "__slots__": slots})
+        self._patcher.wrap(module, "connect", connecting, when=ALWAYS)

@@ -1,4 +1,4 @@
-"""Files that a cell hands to a library by name: the net under native readers and writers that have no hook."""
+"""Files that a cell hands to a library by name: the fallback for native readers and writers that have no hook."""
 
 from __future__ import annotations
 
@@ -9,8 +9,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import PurePath
 from typing import Any
 
-from nb_durable.locality import attributes_of, is_a
+from nb_durable.locality import attributes_of, is_a, is_local
 from nb_durable.observe.places import LONGEST_PATH, absolute
+
+_FULLY_HOOKED = ("__main__", "IPython", "nb_durable")
 
 
 def named_files(source: str, namespace: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
@@ -30,11 +32,11 @@ def named_files(source: str, namespace: Mapping[str, Any]) -> Iterator[tuple[str
                 yield root.id, path
 
 
-def is_installed(value: object) -> bool:
-    """Is this a library's module, function or object, as opposed to the standard library's or the notebook's?"""
+def may_reach_native_code(value: object) -> bool:
+    """Is this module, function or object a library's or a local module's? Hooks see what the standard library does."""
     try:
         module = attributes_of(value).get("__name__") or value.__module__
         package = module.partition(".")[0]
     except Exception:  # a proxy with no target, or a built-in value
         return False
-    return package not in sys.stdlib_module_names and package not in ("__main__", "IPython", "nb_durable")
+    return is_local(package) or not (package in sys.stdlib_module_names or package in _FULLY_HOOKED)

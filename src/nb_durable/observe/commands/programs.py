@@ -6,10 +6,10 @@ import os
 import re
 from enum import Enum
 
-from nb_durable.observe.shell import ASSIGNMENT
+from nb_durable.observe.commands.shell import ASSIGNMENT
 
 
-class Kind(Enum):
+class ProgramKind(Enum):
     NOTHING = "touches no file that it names"
     LISTS = "looks at the names in a folder"
     LOOKS = "reads what it names"
@@ -23,43 +23,43 @@ LOCAL_FETCHERS = ("unzip", "tar", "gunzip", "bunzip2", "unxz", "unzstd", "unrar"
 PYTHON = re.compile(r"i?python[\d.]*")
 
 _PROGRAMS = {
-    Kind.NOTHING: "echo printf pwd cd pushd popd export unset set true false : exit sleep wait date whoami id hostname "
-    "uname which whereis type command env printenv nproc free df uptime ps top lscpu lsblk lspci lsb_release "
+    ProgramKind.NOTHING: "echo printf pwd cd pushd popd export unset set true false : exit sleep wait date whoami id "
+    "hostname uname which whereis type command env printenv nproc free df uptime ps top lscpu lsblk lspci lsb_release "
     "nvidia-smi rocm-smi basename dirname realpath readlink seq tr expr for read ulimit locale getconf ping nslookup "
     "dig clear",
-    Kind.LISTS: "ls dir tree du find test [ [[",
-    Kind.LOOKS: "cat head tail less more wc grep egrep fgrep rg zgrep zcat bzcat xzcat cut sort uniq nl od xxd hexdump "
-    "strings file stat diff cmp comm join paste column md5sum sha1sum sha256sum shasum cksum jq awk gawk sed base64 "
-    "ffprobe identify h5ls h5dump ncdump gdalinfo zipinfo pygmentize",
-    Kind.FETCHES: " ".join(["wget curl gdown aria2c", *LOCAL_FETCHERS]),
+    ProgramKind.LISTS: "ls dir tree du find test [ [[",
+    ProgramKind.LOOKS: "cat head tail less more wc grep egrep fgrep rg zgrep zcat bzcat xzcat cut sort uniq nl od xxd "
+    "hexdump strings file stat diff cmp comm join paste column md5sum sha1sum sha256sum shasum cksum jq awk gawk sed "
+    "base64 ffprobe identify h5ls h5dump ncdump gdalinfo zipinfo pygmentize",
+    ProgramKind.FETCHES: " ".join(["wget curl gdown aria2c", *LOCAL_FETCHERS]),
 }
 _MANAGERS = "pip pip3 pipx uv conda mamba micromamba poetry apt apt-get yum dnf apk brew npm"
 _GIT_LOOKS = "status log show diff rev-parse describe ls-files ls-remote blame shortlog version"
 _SUBCOMMANDS = {
     **{
         manager: {
-            Kind.INSTALLS: "install,uninstall,add,remove,update,upgrade,sync,ci,env update",
-            Kind.NOTHING: "list,show,freeze,check,info,search,tree,env list,env export",
-            Kind.FETCHES: "download",
+            ProgramKind.INSTALLS: "install,uninstall,add,remove,update,upgrade,sync,ci,env update",
+            ProgramKind.NOTHING: "list,show,freeze,check,info,search,tree,env list,env export",
+            ProgramKind.FETCHES: "download",
         }
         for manager in _MANAGERS.split()
     },
     "git": {
-        Kind.NOTHING: _GIT_LOOKS.replace(" ", ",") + ",remote -v,branch --show-current",
-        Kind.FETCHES: "clone,fetch,pull,lfs pull,lfs install,submodule update",
+        ProgramKind.NOTHING: _GIT_LOOKS.replace(" ", ",") + ",remote -v,branch --show-current",
+        ProgramKind.FETCHES: "clone,fetch,pull,lfs pull,lfs install,submodule update",
     },
-    "kaggle": {Kind.FETCHES: "datasets download,competitions download", Kind.NOTHING: "datasets list"},
-    "hf": {Kind.FETCHES: "download"},
-    "huggingface-cli": {Kind.FETCHES: "download"},
-    "dvc": {Kind.FETCHES: "pull,get,fetch", Kind.NOTHING: "status"},
-    "ollama": {Kind.INSTALLS: "pull", Kind.NOTHING: "list,ps"},
-    "spacy": {Kind.INSTALLS: "download"},
-    "playwright": {Kind.INSTALLS: "install"},
-    "nltk.downloader": {Kind.INSTALLS: ""},
-    "jupyter": {Kind.NOTHING: "kernelspec list"},
-    "docker": {Kind.INSTALLS: "pull", Kind.NOTHING: "ps,images"},
-    "aws": {Kind.NOTHING: "s3 ls"},
-    "gsutil": {Kind.NOTHING: "ls,cat,du"},
+    "kaggle": {ProgramKind.FETCHES: "datasets download,competitions download", ProgramKind.NOTHING: "datasets list"},
+    "hf": {ProgramKind.FETCHES: "download"},
+    "huggingface-cli": {ProgramKind.FETCHES: "download"},
+    "dvc": {ProgramKind.FETCHES: "pull,get,fetch", ProgramKind.NOTHING: "status"},
+    "ollama": {ProgramKind.INSTALLS: "pull", ProgramKind.NOTHING: "list,ps"},
+    "spacy": {ProgramKind.INSTALLS: "download"},
+    "playwright": {ProgramKind.INSTALLS: "install"},
+    "nltk.downloader": {ProgramKind.INSTALLS: ""},
+    "jupyter": {ProgramKind.NOTHING: "kernelspec list"},
+    "docker": {ProgramKind.INSTALLS: "pull", ProgramKind.NOTHING: "ps,images"},
+    "aws": {ProgramKind.NOTHING: "s3 ls"},
+    "gsutil": {ProgramKind.NOTHING: "ls,cat,du"},
 }
 _KINDS = {program: kind for kind, programs in _PROGRAMS.items() for program in programs.split()}
 _COPIERS = {"scp": 0, "rsync": 0, "gsutil": 1, "rclone": 1, "aws": 2, "gcloud": 2}  # words before the paths
@@ -117,14 +117,14 @@ def without_prefixes(words: list[str]) -> list[str]:
     return without_prefixes(rest) if rest else words
 
 
-def kind_of(words: list[str]) -> Kind:
+def kind_of_program(words: list[str]) -> ProgramKind:
     name, rest = program(words), words[1:]
     if rest in (["--version"], ["--help"]) or (rest == ["-V"] and (PYTHON.fullmatch(name) or name == "nvcc")):
-        return Kind.NOTHING
+        return ProgramKind.NOTHING
     if name in _WRITING and _WRITING[name].search(" " + " ".join(rest)):
-        return Kind.OTHER
+        return ProgramKind.OTHER
     if name == "command" and rest[:1] != ["-v"]:
-        return Kind.OTHER
+        return ProgramKind.OTHER
     if name in _KINDS:
         return _KINDS[name]
     while rest and rest[0].startswith("-"):
@@ -132,7 +132,7 @@ def kind_of(words: list[str]) -> Kind:
     for kind, subcommands in _SUBCOMMANDS.get(name, {}).items():
         if any(rest[: len(start)] == start for start in map(str.split, subcommands.split(","))):
             return kind
-    return Kind.FETCHES if name in _COPIERS and _copies_here(name, rest) else Kind.OTHER
+    return ProgramKind.FETCHES if name in _COPIERS and _copies_here(name, rest) else ProgramKind.OTHER
 
 
 def _copies_here(name: str, words: list[str]) -> bool:

@@ -8,15 +8,15 @@ import os
 import xxhash
 
 from nb_durable.errors import DurableError, Problem
-from nb_durable.observe.listings import Listing, files_under
+from nb_durable.observe.files.listings import Listing, files_under
+from nb_durable.observe.files.versions import ABSENT, UNSETTLED, FileStamp, Versions
 from nb_durable.observe.places import Place, Places
-from nb_durable.observe.versions import ABSENT, UNSETTLED, Stamp, Versions
 from nb_durable.redact import redact
 
 _TIMEOUT = 30
 
 
-class Watched:
+class WatchedSources:
     def __init__(self, places: Places, versions: Versions) -> None:
         self._places, self._versions = places, versions
 
@@ -37,7 +37,7 @@ class Watched:
         content, stamp = token.split("/")
         files = self._files(spec)
         states = map(self._versions.state, files)
-        if _combined(files, [state.text() if isinstance(state, Stamp) else state for state in states]) == stamp:
+        if _combined(files, [state.text() if isinstance(state, FileStamp) else state for state in states]) == stamp:
             return True
         return self.token(spec).split("/")[0] == content
 

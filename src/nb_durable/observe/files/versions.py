@@ -13,17 +13,17 @@ from typing import NamedTuple
 
 import xxhash
 
-from nb_durable.observe import database_files
+from nb_durable.observe.files import database_content
 
 ABSENT, FOLDER, SPECIAL = "absent", "folder", "special"
 UNSETTLED = "changed while it was read"  # equal to nothing, not even itself
 
 _CHUNK = 1 << 20
-ALLOWANCE = 2 << 30  # bytes hashed for a step however brief it was
+HASH_ALLOWANCE = 2 << 30  # bytes hashed for a step however brief it was
 _TICK_NS, _COARSE_TICK_NS = 20_000_000, 2_000_000_000
 
 
-class Stamp(NamedTuple):
+class FileStamp(NamedTuple):
     """What stat says. No program can set the change time, so an edit that keeps size and mtime still shows."""
 
     size: int
@@ -36,7 +36,7 @@ class Stamp(NamedTuple):
         return xxhash.xxh3_64_hexdigest(repr(self[:]).encode())
 
 
-State = Stamp | str  # a regular file's stamp, or ABSENT, FOLDER or SPECIAL
+FileState = FileStamp | str  # a regular file's stamp, or ABSENT, FOLDER or SPECIAL
 
 
 def same_version(a: str, b: str) -> bool:
@@ -56,20 +56,20 @@ class Versions:
 
     def __init__(self) -> None:
         self.databases: set[str] = set()
-        self._known: dict[str, tuple[Stamp, str]] = {}
+        self._known: dict[str, tuple[FileStamp, str]] = {}
         self._left: dict[tuple[str, float], str] = {}
 
-    def state(self, path: str) -> State:
+    def state(self, path: str) -> FileState:
         try:
             found = stat(path)
         except (OSError, ValueError):
             return ABSENT
         if not S_ISREG(found.st_mode):
             return FOLDER if S_ISDIR(found.st_mode) else SPECIAL
-        log = database_files.log_stamp(path) if path in self.databases else None
-        return tuple.__new__(Stamp, (found.st_size, found.st_mtime_ns, found.st_ctime_ns, found.st_ino, log))
+        log = database_content.log_stamp(path) if path in self.databases else None
+        return tuple.__new__(FileStamp, (found.st_size, found.st_mtime_ns, found.st_ctime_ns, found.st_ino, log))
 
-    def version(self, path: str, state: State | None = None, limit: float = ALLOWANCE) -> str:
+    def version(self, path: str, state: FileState | None = None, limit: float = HASH_ALLOWANCE) -> str:
         """The token of the file as it was at `state` (by default, now), hashing it if it is no larger than `limit`."""
         state = state or self.state(path)
         if isinstance(state, str):
@@ -85,7 +85,7 @@ class Versions:
         digest = self._digest(path, state.size) if state.size <= limit else ""
         now = self.state(path)
         if now != state:
-            newly_a_database = isinstance(now, Stamp) and now[:4] == state[:4] and not state.log
+            newly_a_database = isinstance(now, FileStamp) and now[:4] == state[:4] and not state.log
             return self.version(path, now, limit) if newly_a_database else UNSETTLED
         stamp = "" if digest and wait > 0 else state.text()
         token = f"{digest}/{stamp}/{'db' if path in self.databases else state.size}"
@@ -116,17 +116,17 @@ class Versions:
     def begins_as(self, path: str, token: str) -> bool:
         """Is the file that version, with nothing or more after it?"""
         digest, stamp, size = token.split("/") if "/" in token else ("", "", "")
-        if (digest or not stamp) and size.isdigit() and isinstance(state := self.state(path), Stamp):
+        if (digest or not stamp) and size.isdigit() and isinstance(state := self.state(path), FileStamp):
             return self._digest(path, int(size)) == digest if digest else state.size >= int(size)
         return self.holds(path, token)
 
     def left_between(self, path: str, began: float, ended: float) -> str | None:
-        """Its version, if it last changed between those times. The first answer stands, whatever opens it later."""
+        """Its version, if it last changed between those times. The first result stands, whatever opens it later."""
         if (path, ended) in self._left:
             return self._left[path, ended]
         if isinstance(state := self.state(path), str):
             return state
-        log = database_files.log_stamp(path)
+        log = database_content.log_stamp(path)
         changed = max(state.modified, state.changed, log[1] if log else 0)
         if ended == math.inf:  # the clocks need not agree
             return self.version(path)
@@ -144,15 +144,15 @@ class Versions:
         return digest.hexdigest()
 
     def _content(self, path: str, size: int) -> Iterator[bytes]:
-        kept = database_files.reopen(path) if path in self.databases else None
+        kept = database_content.reopen(path) if path in self.databases else None
         descriptor = kept or open_descriptor(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
         close: Callable[[int], None] = os.close
         try:
             chunk = os.read(descriptor, min(size, _CHUNK))
-            if database_files.is_database(chunk):
+            if database_content.is_database(chunk):
                 self.databases.add(path)
-                close = database_files.close_when_safe
-                yield from database_files.content(path, descriptor, chunk)
+                close = database_content.close_when_safe
+                yield from database_content.content(path, descriptor, chunk)
                 return
             while chunk:
                 yield chunk

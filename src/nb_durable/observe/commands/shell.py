@@ -20,29 +20,29 @@ ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
 
 
 @dataclass
-class Simple:
+class SimpleCommand:
     words: list[str] = field(default_factory=list)
     reads: list[str] = field(default_factory=list)
     replaces: list[str] = field(default_factory=list)
     appends: list[str] = field(default_factory=list)
 
 
-def split(script: str) -> list[Simple]:
+def split(script: str) -> list[SimpleCommand]:
     script = _HERE_DOCUMENT.sub(r"\3", script.replace("\\\n", " "))
-    commands: list[Simple] = []
-    current, redirect = Simple(), ""
+    commands: list[SimpleCommand] = []
+    current, redirect = SimpleCommand(), ""
     for token in _TOKEN.finditer(script + "\n"):
         if token["redirect"]:
             redirect = token[0]
         elif token["operator"]:
             commands.append(current)
-            current = Simple()
+            current = SimpleCommand()
         elif token["word"]:
             for inner in _substitutions(token[0]):
                 commands += split(inner)
             _add(current, redirect, _unquoted(token[0]))
             redirect = ""
-    return [command for command in commands if command != Simple()]
+    return [command for command in commands if command != SimpleCommand()]
 
 
 def _substitutions(word: str) -> list[str]:
@@ -56,7 +56,7 @@ def _unquoted(word: str) -> str:
         return word
 
 
-def _add(command: Simple, redirect: str, word: str) -> None:
+def _add(command: SimpleCommand, redirect: str, word: str) -> None:
     if redirect.endswith(">>"):
         command.appends.append(word)
     elif redirect.endswith((">", ">|")):

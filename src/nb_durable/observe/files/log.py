@@ -7,8 +7,17 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum
 
-from nb_durable.observe.listings import Listing, describe, files_under
-from nb_durable.observe.versions import ABSENT, ALLOWANCE, UNSETTLED, Stamp, State, Versions, same_version
+from nb_durable.inputs import InputKind, Inputs
+from nb_durable.observe.files.listings import Listing, existence_token, files_under
+from nb_durable.observe.files.versions import (
+    ABSENT,
+    HASH_ALLOWANCE,
+    UNSETTLED,
+    FileStamp,
+    FileState,
+    Versions,
+    same_version,
+)
 
 _BYTES_PER_SECOND = 200e6  # a longer step is worth more hashing
 
@@ -26,7 +35,7 @@ class Act(Enum):
 
 @dataclass(slots=True)
 class Change:
-    before: State
+    before: FileState
     certain: bool  # else it counts only if the file turns out to differ
     reported: bool = True  # else it is a library's scratch file, known only so that it is no input
     afresh: bool = False  # another execution would start it from nothing again
@@ -38,39 +47,43 @@ class FileLog:
         self._began = time.monotonic()
         self._hashed = 0
         self._unhashed: list[str] = []
-        self._first_read: dict[str, State] = {}
-        self._filled: dict[str, dict[str, State]] = {}
-        self.reads: dict[str, State] = {}  # a stamp until it is hashed, then a token
+        self._first_read: dict[str, FileState] = {}
+        self._filled: dict[str, dict[str, FileState]] = {}
+        self.reads: dict[str, FileState] = {}  # a stamp until it is hashed, then a token
         self.changes: dict[str, Change] = {}
-        self.checks: dict[str, tuple[State, int]] = {}
+        self.checks: dict[str, tuple[FileState, int]] = {}
         self.listings: dict[str, tuple[Listing, set[str]]] = {}
         self.on_change: Callable[[str, Act], None] | None = None  # called first, each time that a hook sees one
+        self.fault: str | None = None  # a hook failed, so something may be missing here
+
+    def note_fault(self, fault: str) -> None:
+        self.fault = self.fault or fault
 
     def knows(self, path: str) -> bool:
         return path in self.reads or path in self.changes
 
-    def read(self, path: str, state: State | None = None) -> None:
+    def read(self, path: str, state: FileState | None = None) -> None:
         self.reads[path] = self._first_read[path] = state or self._versions.state(path)
         self._unhashed.append(path)
 
-    def settle(self, path: str) -> None:
+    def hash_read(self, path: str) -> None:
         """Hash a file that was read, while it is still as it was."""
-        if isinstance(state := self.reads.get(path), Stamp):
+        if isinstance(state := self.reads.get(path), FileStamp):
             self.reads[path] = self._version(path, state)
 
-    def settle_all(self) -> None:
+    def hash_reads(self) -> None:
         while self._unhashed:
-            self.settle(self._unhashed.pop())
+            self.hash_read(self._unhashed.pop())
 
     def change(self, path: str, *, certain: bool, reported: bool = True) -> Change:
-        self.settle(path)
+        self.hash_read(path)
         if (change := self.changes.get(path)) is None:
             change = self.changes[path] = Change(self._versions.state(path), certain, reported)
         change.certain |= certain
         change.reported |= reported
         return change
 
-    def found_change(self, path: str, before: State, reported: bool = True) -> Change:
+    def found_change(self, path: str, before: FileState, reported: bool = True) -> Change:
         """Learnt afterwards: something out of sight may have changed a file that stood at `before`."""
         if self._first_read.get(path, before) != before:
             del self._first_read[path]
@@ -82,7 +95,7 @@ class FileLog:
         if folder not in self._filled:
             self._filled[folder] = {path: self._versions.state(path) for path in files_under(folder)}
 
-    def check(self, path: str, detail: int, state: State | None = None) -> None:
+    def check(self, path: str, detail: int, state: FileState | None = None) -> None:
         state, known = self.checks.get(path, (state, -1))
         if detail > known and path not in self.changes:
             self.checks[path] = state or self._versions.state(path), detail
@@ -92,6 +105,7 @@ class FileLog:
             self.listings[name] = kind, kind.paths(name)
 
     def wrote(self) -> dict[str, str]:
+        """The version of each file that was changed."""
         for folder, before in self._filled.copy().items():
             for path in {*before, *files_under(folder)}:
                 self.found_change(path, before.get(path, ABSENT), self.changes[folder].reported)
@@ -100,56 +114,56 @@ class FileLog:
             state = self._versions.state(path)
             if not change.reported or (state == change.before and (state == ABSENT or not change.certain)):
                 continue
-            version, read = self._left(path, state), self.reads.get(path)
+            version, read = self._version_written(path, state), self.reads.get(path)
             if change.certain or not isinstance(read, str) or not same_version(read, version):
                 left[path] = version
         return left
 
-    def inputs(self, wrote: dict[str, str]) -> dict[str, str]:
+    def inputs(self, wrote: dict[str, str]) -> Inputs:
         """A file that was missing until the step made it is no input: `wrote` already demands that it is there."""
-        self.settle_all()
+        self.hash_reads()
         found = {
-            f"file:{path}": token
+            InputKind.FILE.key(path): token
             for path, token in self.reads.copy().items()
             if isinstance(token, str) and not (token == ABSENT and path in self.changes)
         }
         for path, (state, detail) in self.checks.copy().items():
             if path not in wrote and (detail == 2 or path not in self.reads):
-                found[f"exists:{path}"] = describe(state, detail)
+                found[InputKind.EXISTS.key(path)] = existence_token(state, detail)
         for name, (kind, paths) in self.listings.copy().items():
             if self.changes:  # as the step left it, had nobody else touched it
                 paths = paths ^ {path for path in paths ^ kind.paths(name) if path in self.changes}
             if name not in self.changes or self.changes[name].before != ABSENT:
-                found[f"folder:{name}"] = kind.token(name, paths)
+                found[InputKind.FOLDER.key(name)] = kind.token(name, paths)
         return found
 
-    def _left(self, path: str, state: State) -> str:
+    def _version_written(self, path: str, state: FileState) -> str:
         return self._version(path, state)
 
-    def _version(self, path: str, state: State) -> str:
+    def _version(self, path: str, state: FileState) -> str:
         began = time.monotonic()
-        left = ALLOWANCE + (began - self._began) * _BYTES_PER_SECOND - self._hashed
+        left = HASH_ALLOWANCE + (began - self._began) * _BYTES_PER_SECOND - self._hashed
         version = self._versions.version(path, state, left)
-        self._hashed += state.size if isinstance(state, Stamp) and state.size <= left else 0
+        self._hashed += state.size if isinstance(state, FileStamp) and state.size <= left else 0
         self._began += time.monotonic() - began  # hashing must not earn more of itself
         return version
 
 
-class CallLog(FileLog):
+class CallFileLog(FileLog):
     """Never hashes what it changes, nor counts it as an input: a million calls may append to one file."""
 
-    def settle(self, path: str) -> None:
+    def hash_read(self, path: str) -> None:
         if path in self.changes and self._versions.state(path) != self.changes[path].before:
             self.reads.pop(path, None)
         else:
-            super().settle(path)
+            super().hash_read(path)
 
     def change(self, path: str, *, certain: bool, reported: bool = True) -> Change:
         change = self.changes.setdefault(path, Change(self._versions.state(path), certain, reported))
         change.certain |= certain
         return change
 
-    def _left(self, path: str, state: State) -> str:
+    def _version_written(self, path: str, state: FileState) -> str:
         """Of a file that the call made longer, its length is known, and no more."""
         if isinstance(state, str):
             return state

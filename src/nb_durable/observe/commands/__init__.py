@@ -1,0 +1,1 @@
+"""Commands that a cell starts: seeing them, working out what they do, and the sandbox."""

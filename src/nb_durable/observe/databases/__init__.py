@@ -1,0 +1,1 @@
+"""Databases: hooks on their drivers, and which statements may change one."""

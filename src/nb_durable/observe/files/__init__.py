@@ -1,0 +1,1 @@
+"""Versions of files and folders, and the log of those that some code used. No hook is installed here."""
