@@ -1,8 +1,9 @@
 import os
+from types import SimpleNamespace
 
 import pytest
 
-from nb_durable.observe import current, is_superseded_token
+from nb_durable.validity.check import Evidence, Present, first_difference
 
 FILES = {
     "helpers.py": "import json, pkg.a\ndef f():\n    import late\n",
@@ -70,9 +71,18 @@ def test_what_a_library_reads_or_the_step_set_is_no_input(notebook, monkeypatch)
     assert seen.inputs == {} and os.environ["SIZE"] == "2"
 
 
-def test_the_first_releases_token_for_a_secret_is_superseded_while_it_is_set(notebook, monkeypatch):
+def why_it_runs_again(token):
+    key = "env:API_TOKEN"
+    files = SimpleNamespace(workspace="/work", changed=lambda inputs, seq: [key])
+    return str(first_difference(Evidence("code", 0, 1, {key: token}), Present(files, "code")))
+
+
+def test_a_secret_that_the_first_release_recorded_as_present_is_not_said_to_have_changed(monkeypatch):
     monkeypatch.setenv("API_TOKEN", "first-7f3a9c1e5b2d4f60")
-    assert is_superseded_token("env:API_TOKEN", "present")
-    assert not is_superseded_token("env:API_TOKEN", current("env:API_TOKEN", notebook.digest))
-    monkeypatch.delenv("API_TOKEN")
-    assert not is_superseded_token("env:API_TOKEN", "present")
+    assert why_it_runs_again("present") == "an earlier release fingerprinted $API_TOKEN in a way since corrected"
+    assert why_it_runs_again("0123abcd") == "$API_TOKEN changed"
+
+
+def test_a_secret_that_was_present_and_is_now_unset_has_changed(monkeypatch):
+    monkeypatch.delenv("API_TOKEN", raising=False)
+    assert why_it_runs_again("present") == "$API_TOKEN changed"

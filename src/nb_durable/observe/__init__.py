@@ -1,4 +1,8 @@
-"""What a running cell touches outside the process: files, modules, the environment, and undeclared writes."""
+"""What a running cell touches outside the process: files, modules, the environment, and undeclared writes.
+
+An `Observer` installs the hooks (`hooks/`, `commands/`, `databases/`). They report to the `EventHub`, which decides
+what counts and tells each `Watch`. A watch ends in a `Seen`, whose inputs `world.py` can later check.
+"""
 
 from nb_durable.observe.commands.sandbox import sandboxed
 from nb_durable.observe.files.log import Act

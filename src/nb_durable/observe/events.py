@@ -24,7 +24,7 @@ from nb_durable.observe.watch import Watch, WatchedWorld
 # Inside a declared call or write: the watches on this thread or task alone.
 DECLARED: ContextVar[tuple[Watch, ...] | None] = ContextVar("declared", default=None)
 
-# What stands between the user's code and a file when no library has chosen the path.
+# These open the path that they are given, so through them the choice of a file is still the user's.
 FILE_PASS_THROUGH = Packages(
     "nb_durable.observe os posixpath ntpath genericpath pathlib glob shutil tempfile codecs gzip bz2 lzma zipfile "
     "tarfile fileinput configparser contextlib IPython.core.interactiveshell"
@@ -247,7 +247,7 @@ class EventHub(WatchedWorld):
             self.file(path, Access.REPLACE)
             for watch in self.watches:
                 if path in watch.files.changes:
-                    watch.files.fill(path)
+                    watch.files.may_fill(path)
 
     def survey(self, folders: list[str]) -> list[FolderSurvey]:
         """Something out of sight is about to write in these folders."""
@@ -267,18 +267,19 @@ class EventHub(WatchedWorld):
                 watch.files.listing(name, kind)
 
     def _counts(self, path: str, place: Place) -> bool:
+        """Is this use of the path the user's concern, as opposed to a library's own affair?"""
         if place is Place.NEVER or self.places.inside(BOOKKEEPERS):
             return False
         return place is not Place.LIBRARY or self._named_by_user(path)
 
     def _change_lasts(self, path: str) -> bool:
-        """Would another execution find what this one does to the file, and is that the user's concern?"""
+        """Would another execution find what this one does to the file, and does the file count?"""
         if all(self._starts_afresh(watch, path) for watch in self.watches):
             return False
         return self._counts(path, self.places.of(path))
 
     def _named_by_user(self, path: str) -> bool:
-        return self.places.only_through(FILE_PASS_THROUGH) or self.places.handed_over(path)
+        return self.places.only_through(FILE_PASS_THROUGH) or self.places.passed_by_user(path)
 
     def _starts_afresh(self, watch: Watch, path: str) -> bool:
         change, folder = watch.files.changes.get(path), watch.files.changes.get(os.path.dirname(path))

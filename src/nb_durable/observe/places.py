@@ -148,7 +148,7 @@ class Places:
             frame = frame.f_back
         return frame is None or self.is_users(frame)
 
-    def handed_over(self, path: str) -> bool:
+    def passed_by_user(self, path: str) -> bool:
         """Did the user's code pass this path, or a folder above it, to the library that is running?"""
         for frame in reversed(self.library_frames()):
             code, values = frame.f_code, frame.f_locals

@@ -9,10 +9,13 @@ import subprocess
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from nb_durable.errors import DurableError, Problem
 from nb_durable.observe.hooking import quiet
-from nb_durable.settings import Settings
+
+if TYPE_CHECKING:  # a worker process needs no settings
+    from nb_durable.settings import Settings
 
 _LAST_OPTIONS = ["--setenv", "NB_DURABLE_SANDBOXED", "1", "--"]
 _GPUS = ("/dev/nvidia*", "/dev/dri", "/dev/kfd")

@@ -90,12 +90,13 @@ class FileLog:
             del self.reads[path]  # the step read its own work
         return self.changes.setdefault(path, Change(before, certain=False, reported=reported))
 
-    def fill(self, folder: str) -> None:
+    def may_fill(self, folder: str) -> None:
         """If this turns out to be a folder, what is new in it is the step's work."""
         if folder not in self._filled:
             self._filled[folder] = {path: self._versions.state(path) for path in files_under(folder)}
 
     def check(self, path: str, detail: int, state: FileState | None = None) -> None:
+        """An existence check. Keeps the first state seen, and the most detail asked for."""
         state, known = self.checks.get(path, (state, -1))
         if detail > known and path not in self.changes:
             self.checks[path] = state or self._versions.state(path), detail
@@ -142,9 +143,9 @@ class FileLog:
 
     def _version(self, path: str, state: FileState) -> str:
         began = time.monotonic()
-        left = HASH_ALLOWANCE + (began - self._began) * _BYTES_PER_SECOND - self._hashed
-        version = self._versions.version(path, state, left)
-        self._hashed += state.size if isinstance(state, FileStamp) and state.size <= left else 0
+        limit = HASH_ALLOWANCE + (began - self._began) * _BYTES_PER_SECOND - self._hashed
+        version = self._versions.version(path, state, limit)
+        self._hashed += state.size if isinstance(state, FileStamp) and state.size <= limit else 0
         self._began += time.monotonic() - began  # hashing must not earn more of itself
         return version
 

@@ -22,11 +22,11 @@ class FolderSurvey:
     def __init__(self, places: Places, versions: Versions) -> None:
         self._places, self._versions = places, versions
         self._before: dict[str, dict[str, FileState]] = {}
-        self._busy = 0
+        self._running = 0  # commands
         self._idle_since = 0
 
     def begin(self, folders: list[str]) -> None:
-        self._busy += 1
+        self._running += 1
         for folder in folders:
             pending, count = deque([folder]), 0
             while pending and count < _MOST_ENTRIES:
@@ -36,7 +36,7 @@ class FolderSurvey:
                     count += len(entries)
 
     def end(self) -> None:
-        self._busy -= 1
+        self._running -= 1
         self._idle_since = time.time_ns()
 
     def report(self, files: FileLog) -> None:
@@ -46,7 +46,7 @@ class FolderSurvey:
             before, now = self._before.get(folder, {}), dict(self._entries(folder))
             for path in before.keys() | now.keys():
                 old, new = before.get(path, ABSENT), now.get(path, ABSENT)
-                if old == new or (not self._busy and isinstance(new, FileStamp) and self._came_later(new)):
+                if old == new or (not self._running and isinstance(new, FileStamp) and self._came_later(new)):
                     continue
                 files.found_change(path, old)
                 if new == FOLDER:

@@ -62,10 +62,10 @@ def install(patcher: HookPatcher, events: EventHub) -> None:
 
     def sending(args: Args, kwargs: Kwargs) -> After | None:
         # Afterwards, since a socket may take only the start of a large buffer, again and again.
-        return partial(sent, argument(args, kwargs, 1, "data")) if _watched(known.version) else None
+        return partial(sent, argument(args, kwargs, 1, "data")) if _searched_for(known.version) else None
 
     def sending_several(args: Args, kwargs: Kwargs) -> None:
-        if _watched(known.version) and isinstance(buffers := argument(args, kwargs, 1), list | tuple):
+        if _searched_for(known.version) and isinstance(buffers := argument(args, kwargs, 1), list | tuple):
             for buffer in buffers:
                 sent(buffer, None)
 
@@ -101,7 +101,7 @@ def install(patcher: HookPatcher, events: EventHub) -> None:
 
 
 @lru_cache(maxsize=1)
-def _watched(version: int) -> list[tuple[bytes, Secret]]:
+def _searched_for(version: int) -> list[tuple[bytes, Secret]]:
     """Those that may yet be credentials. A short one that nobody has read could only be found by chance."""
     return [
         (os.fsencode(form), secret)
@@ -112,7 +112,7 @@ def _watched(version: int) -> list[tuple[bytes, Secret]]:
 
 
 def _found_in(data: bytes) -> list[Secret]:
-    return [secret for form, secret in _watched(known.version) if form in data]
+    return [secret for form, secret in _searched_for(known.version) if form in data]
 
 
 def _awaits_login() -> bool:
@@ -132,7 +132,7 @@ def _note_sent(data: bytes, logging_in: bool) -> None:
         if basic := _BASIC.match(login):
             with suppress(binascii.Error):
                 login = base64.b64decode(basic[1])
-        for form, secret in _watched(known.version):
+        for form, secret in _searched_for(known.version):
             if re.search(rb"(?<![A-Za-z0-9])%b(?![A-Za-z0-9])" % re.escape(form), login):
                 known.note(secret.name, Use.LOGIN)
     _note(_found_in(_LOGIN.sub(b"", data)), Use.LOGIN if logging_in else Use.OTHER)
