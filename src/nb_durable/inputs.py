@@ -1,7 +1,7 @@
 """The kinds of input. An input is a key, such as `var:df` or `file:/data/a.csv`, with a token for its value.
 
 To add a kind, add it here. Then have `state.Reading` (inside the process) or `observe.Watch` (outside it) report it,
-and give its present token in `Reading.token` or `observe/inputs.py`. Records and `validity/` need no change.
+and give its present token in `Reading.token` or `observe/world.py`. Records and `validity/` need no change.
 """
 
 from __future__ import annotations

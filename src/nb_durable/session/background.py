@@ -15,7 +15,7 @@ import wrapt
 
 from nb_durable.analysis.usage import globals_behind
 from nb_durable.locality import is_local
-from nb_durable.observe.patches import QUIET
+from nb_durable.observe import QUIET
 from nb_durable.patching import Patcher
 from nb_durable.session.deadline import ABANDONED
 

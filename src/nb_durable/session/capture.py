@@ -48,7 +48,7 @@ def save(facts: Recording, changes: Changes, seen: Seen, sink: Collector, output
         inputs=changes.inputs | seen.inputs,
         wrote=seen.wrote,
         names=changes.names,
-        obstacle=live.pop("", None) or facts.obstacle,
+        obstacle=live.pop("", None) or facts.obstacle or seen.fault,
         live=live,
         manifest=saved.manifest,
         outputs=sink.put([json.dumps(outputs, default=str).encode()]) if outputs else None,

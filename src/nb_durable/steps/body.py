@@ -92,6 +92,8 @@ class Body:
             self._seen = Seen()
             with contained(self.note_fault):
                 self._seen = self.watch.stop()
+            if self._seen.fault:
+                self.note_fault(self._seen.fault)
         return self._seen
 
     def changes(self) -> Changes:

@@ -35,7 +35,9 @@ def holds(at: Arrival, expression: str, *, afresh: bool = False) -> bool:
     finally:
         with contained(at.notes.add):
             seen = watch.stop() if watch else None
-    if seen and not session.interrupts.pending:
+    if seen and seen.fault:
+        at.notes.add(seen.fault)
+    elif seen and not session.interrupts.pending:
         with contained(at.notes.add), session.observer.quiet():
             blob = attempt.put(capture.save(Recording(), reading.changes(), seen, Collector(attempt), []))
             attempt.write(records.Decided(step=at.step.key, code=code.digest, blob=blob, value=value))

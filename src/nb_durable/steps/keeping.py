@@ -41,7 +41,9 @@ def accept(session: Session, step: Step, cell: Cell | None, *, fed_by_an_edit: b
     keys = list(dict.fromkeys([*(key for each in found for key in each.inputs), *_inside(step.changed)]))
     others = [reason for reason in found if not reason.inputs]
     coming = fed_by_an_edit or _awaits_edited_cell(session, step, above)
-    words = [*dict.fromkeys(map(str, others)), *([name_changes(keys, session.files.workspace)] if keys else [])]
+    worded = [str(reason) for reason in found if list(reason.inputs) == keys]
+    changes = (worded[:1] or [name_changes(keys, session.files.workspace)]) if keys else []
+    words = [*dict.fromkeys(map(str, others)), *changes]
     if not (words := words + ["a cell above is edited or has yet to run again"] * coming):
         advice = "If you have changed something, save the notebook and execute the cells above the step first."
         raise _refusal(step, f"is up to date, as far as this kernel can see, so there is nothing to keep. {advice}")

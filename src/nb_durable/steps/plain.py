@@ -62,6 +62,7 @@ class PlainExecution:
                 _counters[self._passed] = context.counter
             with session.observer.quiet(), contained(session.notes.append):
                 seen = self._watch.stop()
+                session.notes += [seen.fault] if seen.fault else []
                 session.scope.executed(self._cell.code)
                 if session.attempt and not session.attempt.journal.failure:
                     _take_note(session, self._cell, seen)

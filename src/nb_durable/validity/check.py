@@ -6,7 +6,18 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
-from nb_durable.inputs import PATH_KINDS, InputKey, InputKind, Inputs, is_outside, kind_of, name_changes, shorten
+from nb_durable.inputs import (
+    PATH_KINDS,
+    InputKey,
+    InputKind,
+    Inputs,
+    is_outside,
+    kind_of,
+    name_changes,
+    name_input,
+    shorten,
+)
+from nb_durable.observe import is_superseded_token
 from nb_durable.runs.reasons import Reason, Why
 from nb_durable.validity.file_versions import FileVersions
 
@@ -58,9 +69,15 @@ def differences(evidence: Evidence, present: Present) -> Iterator[Reason]:
     if changed := present.changed(evidence):
         paths = [key for key in changed if kind_of(key) in PATH_KINDS or kind_of(key) is InputKind.WATCH]
         why = Why.INPUTS_EDITED if paths and not present.remade(paths, evidence.seq) else Why.INPUTS_DRIFTED
-        yield Reason(why, name_changes(changed, workspace), tuple(changed))
+        yield Reason(why, _describe(changed, evidence.inputs, workspace), tuple(changed))
     if path := present.lost(evidence):
         yield Reason(Why.FILE_LOST, shorten(path, workspace))
+
+
+def _describe(changed: list[InputKey], recorded: Inputs, workspace: str) -> str:
+    if certain := [key for key in changed if not is_superseded_token(key, recorded.get(key, ""))]:
+        return name_changes(certain, workspace)
+    return f"an earlier release fingerprinted {name_input(changed[0], workspace)} in a way since corrected"
 
 
 def first_difference(evidence: Evidence, present: Present, *, kept: bool = False) -> Reason | None:

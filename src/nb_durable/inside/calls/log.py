@@ -234,6 +234,8 @@ class CallLog:
     ) -> None:
         if self._session.interrupts.pending:  # the function may have swallowed it, and returned half an answer
             return
+        if seen and seen.fault:
+            return self.note_fault(seen.fault)
         with contained(self.note_fault):
             self._record(call, drawn, call_scope, seen)
 

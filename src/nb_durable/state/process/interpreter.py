@@ -9,8 +9,9 @@ import time
 import warnings
 from typing import Any
 
+from nb_durable.locality import is_local_file
 from nb_durable.patching import Patcher
-from nb_durable.state.process.libraries import Workspace, is_installed
+from nb_durable.state.process.libraries import Workspace
 from nb_durable.state.setting import GONE, ListSetting, Parts, Setting, Snapshot
 
 
@@ -81,7 +82,7 @@ class ImportPath(ListSetting):
         return sys.path
 
     def significant(self, parts: Parts) -> Parts:
-        own = {self._workspace.shorten(str(entry)) for entry in parts["entries"] if not is_installed(str(entry))}
+        own = {self._workspace.shorten(str(entry)) for entry in parts["entries"] if is_local_file(str(entry))}
         return dict.fromkeys(own - {"", os.curdir})
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import importlib.util
 import os
 import re
-import site
 import sys
 from collections.abc import Collection
 from functools import lru_cache
@@ -13,18 +12,7 @@ from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 
-from nb_durable.locality import attributes_of, path_in
-
-_INSTALLED = tuple(
-    os.path.join(folder, "")
-    for folder in (os.path.dirname(os.__file__), site.getusersitepackages(), *site.getsitepackages())
-)
-
-
-def is_installed(path: str) -> bool:
-    """Whether a path lies in the standard library or among the installed packages."""
-    is_zipped_library = path.endswith(".zip") and path.startswith(sys.base_prefix)
-    return is_zipped_library or os.path.join(path, "").startswith(_INSTALLED) or "site-packages" in path
+from nb_durable.locality import attributes_of, path_in, where_installed
 
 
 class Workspace:
@@ -54,9 +42,9 @@ class Libraries:
     def _identify(self, name: str, place: str | None) -> str:
         if place is None:
             return "built in"
-        if not is_installed(place):
+        if not (installed := where_installed(place)):
             return self._workspace.shorten(place)
-        folder = os.path.dirname(place)
+        folder = os.path.dirname(installed)
         try:
             return _distributions(folder, os.stat(folder).st_mtime_ns, name)
         except OSError:

@@ -9,9 +9,8 @@ from operator import attrgetter
 from typing import Any, cast
 from weakref import WeakSet
 
-from nb_durable.locality import importing
+from nb_durable.locality import importing, is_local_file
 from nb_durable.patching import Patcher
-from nb_durable.state.process.libraries import is_installed
 from nb_durable.state.setting import GONE, Parts, Setting, Snapshot
 
 _UNSET = {"level": logging.NOTSET, "propagate": True, "disabled": False}
@@ -44,7 +43,7 @@ class Logging(Setting):
         caller: Any = sys._getframe(3)
         while caller.f_back and caller.f_globals.get("__package__") == "logging":
             caller = caller.f_back
-        if not importing() and (logger is logging.root or not is_installed(caller.f_code.co_filename)):
+        if not importing() and (logger is logging.root or is_local_file(caller.f_code.co_filename)):
             self._own(logger, hdlr)
 
     def _own(self, logger: logging.Logger, handler: logging.Handler) -> None:
