@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from nb_durable.errors import DurableError, Problem
-from nb_durable.observe.patches import quiet
+from nb_durable.observe.hooking import quiet
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # a worker process needs no settings
     from nb_durable.settings import Settings
 
 _LAST_OPTIONS = ["--setenv", "NB_DURABLE_SANDBOXED", "1", "--"]
