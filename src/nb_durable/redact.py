@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar, cast
 
-from nb_durable.secrets.known import known
+from nb_durable.secrets.known import SHORTEST, known
 from nb_durable.secrets.pairs import without_values
 from nb_durable.secrets.recognise import (
     REDACTED,
@@ -25,9 +25,19 @@ MAX_DEPTH = 200
 # urllib3 and aiohttp name a request by its path alone.
 _URL = re.compile(r"""(://[^\s"'<>/\x1b]*+|url[:=] ?['"]?(?=/))([^\s"'<>?\x1b]*+)""")
 _LOGIN = re.compile(rf"({URL_USER})[^\s/]{{1,500}}(?=@)")
+# Other places where a password stands: after an option, in a URL although it holds a slash, and in drivers' addresses.
+_PASSWORDS = [
+    re.compile(r"""(--(?:password|passwd|token|secret|api-key)['"]?,? +['"]?)(?![-<])[^\s'",\]]{1,500}"""),
+    re.compile(r"""(://[^\s:/@]{1,200}:)(?!\d+[/?#,"'])[^\s@"']{1,200}(?=@)"""),
+    re.compile(r"(:)[^\s:@]{1,200}(?=@(?:tcp|unix)\()"),
+    re.compile(r"(jdbc:oracle:\w{1,20}:[^\s/@]{1,200}/)[^\s@]{1,200}(?=@)"),
+]
+_HEAD = 16  # so much of a secret is enough to know it by, where a table has cut it short
 _HOOK = re.compile(r"hooks?\b", re.IGNORECASE)
 _RANDOM_RUN = re.compile(r"[A-Za-z0-9]{16,}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|(?<=\d:)[\w-]{20,}")
-_QUERY = re.compile(r"""([?&;][\w-]{0,40}?(?i:sig|signature|key|code|token|secret|auth)=)([^\s&;"'<>)\x1b]++)""")
+_QUERY = re.compile(
+    r"""([?&;][\w-]{0,40}?(?i:sig|signature|key|code|token|secret|auth|pw|appid)=)([^\s&;"'<>)\x1b]++)"""
+)
 _BRACED = re.compile(r"(=\{)(?:(?<=(?i:pwd)=\{)|(?<=(?i:password)=\{))(?:[^}\n]|\}\}){1,500}+")
 
 
@@ -36,12 +46,19 @@ def redact_output(text: str) -> str:
     for form in known.to_redact():
         if form in text:
             text = text.replace(form, REDACTED)
+        if len(form) > _HEAD and form[:_HEAD] in text:
+            text = _without_cut_form(text, form)
     return without_shapes(text)
 
 
 def redact(text: str) -> str:
     """For errors, labels and reports: also whatever stands where a secret would, in an address or after a name."""
-    text = _LOGIN.sub(rf"\1{REDACTED}", redact_output(text))
+    text = redact_output(text)
+    for secret in known.secrets().values():
+        if len(secret.text) >= SHORTEST and not is_ordinary(secret.text):
+            text = text.replace(secret.text, REDACTED)
+    for pattern in (_LOGIN, *_PASSWORDS):
+        text = pattern.sub(rf"\1{REDACTED}", text)
     text = _BRACED.sub(rf"\1{REDACTED}", _QUERY.sub(_without_signature, _URL.sub(_without_secret_path, text)))
     return without_values(text, _is_secret_pair)
 
@@ -64,6 +81,11 @@ def redact_parameters(values: Mapping[str, T]) -> dict[str, T]:
 def remember_parameters(values: Mapping[str, Any]) -> None:
     """The secrets among them are treated like those of the environment from now on."""
     known.add_parameters(dict(_secrets_in(dict(values), without_secret_parameters(values), "")))
+
+
+def _without_cut_form(text: str, form: str) -> str:
+    cut = rf"{re.escape(form[:_HEAD])}\S{{0,{len(form)}}}?(?=\.\.\.|…)"
+    return re.sub(cut, lambda found: REDACTED if form.startswith(found[0]) else found[0], text)
 
 
 def _without_secret_path(url: re.Match[str]) -> str:

@@ -297,3 +297,11 @@ def test_the_command_line_asks_and_takes_the_answer(lab):
     command(lab, *shlex.split(question.split("`")[1])[1:])
     command(lab, "run", "b c.ipynb")
     assert lab.counts() == {"announce": 1, "sent": 1}
+
+
+def test_a_step_that_asked_for_its_folder_runs_again_after_a_move(lab):
+    cells = [LOAD, "%%step where\nfrom pathlib import Path\nprint(Path('data').resolve().parent.name)"]
+    run_in(lab, lab.save(cells), cells)
+    assert "replayed" in run_in(lab, lab.notebook, cells).said
+    (lab.work / "done").mkdir()
+    assert run_in(lab, lab.notebook.rename(lab.work / "done/a.ipynb"), cells).stdout == "done\n"

@@ -245,3 +245,28 @@ def test_data_nested_too_deep_to_read_is_withheld():
 )
 def test_repetitive_text_does_not_take_quadratic_time(unit):
     assert redact(unit * 60_000 + " password=x ").endswith("=[redacted] ")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Command '['psql', '--password', 'Winter/25!']' failed",
+        "ran `psql --password Winter/25! db`",
+        "postgresql://ada:Winter/25!@db/x",
+        "ada:Winter/25!@tcp(db:3306)/x",
+        "jdbc:oracle:thin:ada/Winter/25!@db",
+        "https://example.org/q?pw=Winter/25!",
+    ],
+)
+def test_a_password_in_a_command_or_a_drivers_address_is_redacted(text):
+    assert redact(text) == text.replace("Winter/25!", "[redacted]")
+
+
+def test_a_short_password_from_the_environment_is_redacted_in_errors(monkeypatch):
+    monkeypatch.setenv("DB_PASSWORD", "Summer24!")
+    assert redact("curl -u ada:Summer24! failed") == "curl -u ada:[redacted] failed"
+
+
+def test_a_secret_that_a_table_cut_short_is_redacted(monkeypatch):
+    monkeypatch.setenv("API_TOKEN", RANDOM)
+    assert redact_output(f"0  {RANDOM[:25]}...") == "0  [redacted]..."

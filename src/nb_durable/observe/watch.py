@@ -40,6 +40,7 @@ class Seen:
     marks: list[str] = field(default_factory=list)  # its undeclared writes, in words
     remote: bool = False  # it talked to a server
     fault: str | None = None  # a hook failed, so this may be incomplete and no record may rest on it
+    asked_for_folder: bool = False  # so its values may hold absolute paths
 
 
 class WatchedWorld(World, ABC):
@@ -73,7 +74,7 @@ class Watch:
         self._open_files: list[open_files.OpenFile] = []
         self.only = only  # if given, just these paths are tracked and no inputs are kept
         self.on_all_threads = False
-        self.remote = False
+        self.remote = self.asked_for_folder = False
         self.files = files
         self.commands: list[Command] = []
         self.on_command: Callable[[Command], None] | None = None  # called before it starts
@@ -144,6 +145,7 @@ class Watch:
                 self._world.collect_from_workers()
                 self._add_named_files()
         seen = Seen(dict(self._inputs), {}, list(self.commands), list(self._marks.values()), self.remote, files.fault)
+        seen.asked_for_folder = self.asked_for_folder
         if self._modules or self.survey or files.reads or files.changes or files.checks or files.listings:
             with quiet():
                 if self.survey:

@@ -125,7 +125,7 @@ class Collector:
     """A sink that notes what it stored, so that compaction knows what a recording needs."""
 
     def __init__(self, attempt: Attempt) -> None:
-        self._blobs = attempt.journal.blobs
+        self._blobs, self.workspace = attempt.journal.blobs, attempt.archive.workspace
         self._before = self._blobs.written
         self.refs: list[str] = []
 

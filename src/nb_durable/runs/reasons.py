@@ -36,6 +36,7 @@ class Why(StrEnum):
     CODE_CHANGED = "code", Cause.EDIT, "its code changed"
     EXPIRED = "expired", Cause.EDIT, "its record is {}"
     NEWLY_WATCHED = "watched", Cause.EDIT, "{} is newly watched"
+    MOVED = "moved", Cause.EDIT, "it asked where its folder is, and that has moved"
     FILE_LOST = "lost", Cause.EDIT, "{} is not as the run left it"
     INPUTS_EDITED = "edited", Cause.EDIT, "{}"
     INPUTS_DRIFTED = "drifted", Cause.DRIFT, "{}"

@@ -15,6 +15,7 @@ from urllib.parse import quote, quote_plus, unquote
 
 from nb_durable.secrets.recognise import is_distinctive, is_ordinary, secret_span
 
+SHORTEST = 6  # a shorter value would be found in any text
 PARAMETER = "parameter "  # before the name of a secret that is no environment variable
 
 
@@ -123,7 +124,7 @@ class Known:
             if secret.distinctive:
                 forms |= secret.spellings | secret.encodings
             elif secret.name.startswith(PARAMETER) or any(secret.around):  # or the password in an address
-                forms |= set() if len(secret.text) < 6 or is_ordinary(secret.text) else secret.spellings
+                forms |= set() if len(secret.text) < SHORTEST or is_ordinary(secret.text) else secret.spellings
         self._to_redact = sorted(forms, key=len, reverse=True)
 
     def _replace(self, secrets: dict[str, Secret]) -> None:

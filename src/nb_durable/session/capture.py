@@ -55,6 +55,7 @@ def save(facts: Recording, changes: Changes, seen: Seen, sink: Collector, output
         blobs=sink.refs,
         machine=host.machine_id() if seen.commands else None,
         remote=seen.remote,
+        knew_root=sink.workspace if seen.asked_for_folder else "",
         secrets=credentials.used_in(seen),
         installs=any(command.installs for command in seen.commands),
         failed_commands=[f"`{command.text}` exited {command.exit}" for command in seen.commands if command.exit][:3],

@@ -82,6 +82,7 @@ def restore_kept(at: Arrival, reading: Reading, result: StepResult) -> tuple[Ste
     tokens = ((key, current(key, digest) if is_outside(key) else reading.token(key)) for key in keys)
     inputs = {key: token for key, token in tokens if token is not None}
     kept = replace(recording, inputs=inputs, wrote={path: file_version(path) for path in recording.wrote})
+    kept.knew_root = kept.knew_root and at.session.files.workspace
     try:
         state = restore(at, reading, result)
     except Unrestorable as error:

@@ -106,6 +106,8 @@ class Judge:
             yield Reason(Why.UNREPLAYABLE, obstacle)
         if result.disturbed:
             yield Reason(Why.DISTURBED, result.disturbed)
+        if recording.knew_root not in ("", self.present.files.workspace):
+            yield Reason(Why.MOVED)
         for spec in self.options.watch:
             if InputKind.WATCH.key(spec) not in recording.inputs:
                 yield Reason(Why.NEWLY_WATCHED, spec)

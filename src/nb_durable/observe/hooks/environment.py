@@ -1,4 +1,4 @@
-"""Environment variables that the user's code reads, and secrets whoever reads them."""
+"""Environment variables and the working folder that the user's code reads, and secrets whoever reads them."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from nb_durable.secrets.known import Use, known
 _PASS_THROUGH = Packages(
     "nb_durable.observe os collections.abc _collections_abc posixpath ntpath string pydantic_settings decouple environs"
 )
+_PATH_FUNCTIONS = Packages("nb_durable.observe os posixpath ntpath pathlib")
 
 
 class _CopyDetector(threading.local):
@@ -67,6 +68,12 @@ def install(patcher: HookPatcher, events: EventHub) -> None:
             watch.variables.add(name)
         return lambda _: known.note(name, Use.SEEN) if name in known.secrets() else None
 
+    def asking_for_folder(args: Args, kwargs: Kwargs) -> None:
+        if events.places.only_through(_PATH_FUNCTIONS):
+            for watch in events.on_all_threads:
+                watch.asked_for_folder = True
+
+    patcher.wrap(os, "getcwd", asking_for_folder, when=events.keeping_inputs)
     # Always, since plain cells read secrets too.
     patcher.wrap(os, "_Environ.__getitem__", reading, when=ALWAYS)
     patcher.wrap(os, "_Environ.__iter__", going_through, when=ALWAYS)
