@@ -185,57 +185,6 @@ total, seen, box, array, counter, put, bump = 0, [], Box(), np.zeros(3), itertoo
             assert "NBD-0001" in kernel.execute(f"durable.step({wrong})").error
 
 
-LARGE = """
-import numpy as np
-class Table:
-    def __init__(self):
-        self.rows = np.zeros(4_000_000)
-table = Table()
-@durable.step
-def pick(n):
-    witness.ran("pick")
-    return float(table.rows[n % 10])
-def poke(value):
-    table.rows[3] = value
-from nb_durable.inside.calls import argument_cache as held
-held._ALLOWANCE = held._SHARE = 0
-looks, real = [], vars(held).setdefault('real', held.Holder._now)
-held.Holder._now = lambda self, it: (looks.append(it.name), real(self, it))[1]
----
-%%step untouched
-zeros = [pick(n) for n in range(500)]
----
-print(looks.count("table"))
----
-%%step touched
-seen = []
-for n in range(10):
-    table.rows[n] = n * 2
-    seen.append(pick(n))
----
-%%step hidden
-late = []
-for n in range(20):
-    if n == 12 and False:
-        _ = poke(99)
-    late.append(pick(n))
----
-print(sum(seen), late[13])
-"""
-
-
-def test_a_large_global_is_not_hashed_at_every_call_and_never_gives_a_stale_answer(lab):
-    shown = lab.run(LARGE)
-    assert int(shown[3].stdout) < 10
-    assert shown[-1].stdout == "90.0 6.0\n"
-    edited = LARGE.replace("n * 2", "n * 3")
-    assert lab.run(edited)[-1].stdout == "135.0 9.0\n"
-    cells = [LOAD, *split(edited.replace(" and False", ""))]
-    with lab.kernel() as kernel:
-        assert "`table` changed while calls to `pick` were being replayed" in kernel.run_all(cells)[-1].error
-        assert kernel.run_all(cells)[-1].summary() == "135.0 99.0"
-
-
 POLICIES = """
 import asyncio, os, socket, time
 from concurrent.futures import ThreadPoolExecutor
@@ -375,3 +324,86 @@ def test_calls_in_tasks_and_a_map_restore_and_follow_a_seeded_stream(lab):
         kernel.execute("%durable off")
         assert resumed == kernel.run_all(cells, 1)[-1].stdout
     assert not set(resumed.split()) & set(reseeded.split())
+
+
+ODD = """
+def fail(*args):
+    raise RuntimeError("do not ask")
+Unequal = type("Unequal", (type,), {"__eq__": fail, "__hash__": type.__hash__})
+Unhashable = type("Unhashable", (type,), {"__hash__": fail})
+Unaskable = type("Unaskable", (type,), {"__getattr__": fail})
+body = {"__call__": lambda self, n: n, "__iter__": lambda self: iter([1, 2]), "__len__": lambda self: 2}
+def odd():
+    yield from (meta("Odd", (), body)() for meta in (Unequal, Unhashable, Unaskable))
+    yield type("Odd", (), body | {"__getattribute__": fail})()
+same = durable.step(lambda value: value)
+---
+%%step calls
+print([(same(x) is x, durable.step(x)(1), durable.map(x, x), len(durable.map(same, [x]))) for x in odd()])
+---
+%%step loops
+total = 0
+for x in durable.loop(odd(), every=1):
+    total += 1
+for x in odd():
+    for n in durable.loop(x, every=1):
+        total += n
+print(total)
+"""
+
+
+def test_an_object_that_raises_at_every_question_costs_only_the_record(lab):
+    for _ in range(2):
+        calls, loops = lab.run(ODD)[-2:]
+        assert calls.stdout == f"{[(True, 1, [1, 2], 1)] * 4}\n", calls.traceback
+        assert loops.stdout == "16\n", loops.traceback
+
+
+RECEIPT = """
+@durable.write
+def send():
+    witness.ran("send")
+    return type("Meta", (type,), {"__hash__": lambda cls: 1 / 0})("Receipt", (), {})()
+---
+%%step publish
+send()
+witness.crash()
+print("done")
+"""
+
+
+def test_a_write_whose_receipt_fails_to_be_saved_is_recorded_as_sent(lab):
+    assert lab.run(RECEIPT)[-1].error == DIED
+    assert lab.run(RECEIPT)[-1].stdout == "done\n"
+    assert lab.counts() == {"send": 1}
+
+
+MODEL = """
+import torch
+torch.manual_seed(0)
+net = torch.nn.Sequential(torch.nn.Linear(2, 1), torch.nn.Dropout())
+net.history = []
+@durable.step
+def predict(n):
+    witness.ran("predict")
+    return net.eval()(torch.ones(2) * n).item()
+"""
+
+
+def test_a_librarys_model_may_set_its_mode_but_not_learn(lab):
+    changes = (
+        "net[0].weight.data.add_(1)",
+        "net(torch.ones(2)).sum().backward()",
+        "net.history.append(1)",
+        "net.threshold = 1",
+    )
+    with lab.kernel() as kernel:
+        kernel.run_all([LOAD, MODEL])
+        for _ in range(2):
+            assert (
+                "ConnectionError"
+                in kernel.execute("%%step use\ndurable.map(predict, range(3))\nraise ConnectionError").error
+            )
+        assert lab.counts() == {"predict": 3}
+        for change in changes:
+            assert "changes `net`" in kernel.execute(f"@durable.step\ndef f():\n    {change}\nf()").error, change

@@ -9,7 +9,8 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, ClassVar, TypeVar
+from itertools import starmap
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar, cast
 
 from nb_durable.analysis.cells import Cell
 from nb_durable.errors import DurableError, DurableStop, Refusal
@@ -24,6 +25,9 @@ from nb_durable.session.deadline import running_task
 from nb_durable.session.screen import Screen
 from nb_durable.session.session import IN_KERNEL, Session
 from nb_durable.session.subshells import outside_notebook
+
+if TYPE_CHECKING:
+    import asyncio
 
 T = TypeVar("T")
 _PROGRESS_EVERY = 0.25
@@ -40,8 +44,15 @@ class Notes(list[str]):
         self.extend(text for text in texts if text not in self)
 
 
+class Caller(NamedTuple):
+    """The thread and the task in which the cell's top-level code runs."""
+
+    thread: int
+    task: asyncio.Task[Any] | None
+
+
 class CallContext:
-    """Of one try of a step's body, or of a plain cell."""
+    """Of one try of a step's body, or of a plain cell. Others read its fields, and change them through its methods."""
 
     executing: ClassVar[CallContext | None] = None
 
@@ -62,14 +73,14 @@ class CallContext:
         self.stop: DurableStop | None = None
         self.budget: dict[str, float] | None = None
         self.parts: dict[object, Any] = {}  # the state of calls, writes and loops, each made on first use
-        self.audits: list[Callable[[], None]] = []  # verify what was taken on trust while the body ran
-        self.shared_streams: dict[str, object] = {}  # as this iteration's first unordered call found them
         self.has_bar = False  # a map or a loop is reporting progress, so single calls need not
-        self.has_new_calls = False  # since progress was last reported; replays do not advance a run
-        self._caller = threading.get_ident(), running_task()
+        self.caller = Caller(threading.get_ident(), cast(Any, running_task()))
+        self._audits: list[Callable[[], None]] = []
+        self._shared_streams: dict[str, object] = {}
+        self._has_new_calls = False  # since progress was last reported; replays do not advance a run
         self._start_noted = False
         self._streams: list[tuple[Any, object]] = []  # each with its state when the step began
-        self._drawn = False
+        self._bar_drawn = False
         self._shown = time.monotonic()
 
     def open(self) -> None:
@@ -80,7 +91,7 @@ class CallContext:
         self._streams = [(stream, stream.state()) for stream in streams]
 
     def close(self) -> None:
-        self.parts, self.audits = {}, []  # they hold the user's values, and each refers back to this
+        self.parts, self._audits = {}, []  # they hold the user's values, and each refers back to this
         if CallContext.executing is self:
             CallContext.executing = None
 
@@ -95,15 +106,26 @@ class CallContext:
     @property
     def ordered(self) -> bool:
         """Whether the caller is the cell's own thread and task, so that its acts come in a fixed order."""
-        return (threading.get_ident(), running_task()) == self._caller
+        return (threading.get_ident(), running_task()) == self.caller
 
     @property
     def in_own_thread(self) -> bool:
-        return threading.get_ident() == self._caller[0]
+        return threading.get_ident() == self.caller.thread
 
     def has_drawn(self) -> bool:
         """Whether a random number has been drawn since this named step began."""
         return any(stream.state() != state for stream, state in self._streams)
+
+    def shared_streams(self, now: dict[str, object]) -> dict[str, object]:
+        """The seeded streams as the first call from a thread or task found them, in this iteration of a loop."""
+        self._shared_streams = self._shared_streams or now
+        return self._shared_streams
+
+    def forget_shared_streams(self) -> None:
+        self._shared_streams = {}
+
+    def set_budget(self, limits: dict[str, float]) -> None:
+        self.budget = limits
 
     def part(self, kind: Callable[[CallContext], T]) -> T:
         if kind not in self.parts:
@@ -112,6 +134,14 @@ class CallContext:
                     self.parts[kind] = kind(self)
         part: T = self.parts[kind]
         return part
+
+    def add_part(self, part: object) -> None:
+        """For one that had to be made before the body began."""
+        self.parts[type(part)] = part
+
+    def note_new_call(self) -> None:
+        self._has_new_calls = True
+        self.note_start()
 
     def note_start(self) -> None:
         """A call or a checkpoint is being recorded. `keep` may later have to say how they are out of date."""
@@ -142,19 +172,26 @@ class CallContext:
         except DurableStop as stop:
             raise self.halt(stop) from None
 
+    def add_audit(self, audit: Callable[[], None]) -> None:
+        self._audits.append(audit)
+
     def audit(self) -> None:
         """Raise whatever speaks against recording the body's work so far."""
-        for audit in self.audits:
+        for audit in self._audits:
             audit()
         self.check()
 
-    def defer(self, deferred: Sequence[Deferred]) -> None:
+    def reset_deferred(self, stored: Iterable[Sequence[str]] = ()) -> None:
+        self.deferred[:] = starmap(Deferred, stored)
+
+    def defer(self, stored: Iterable[Sequence[str]]) -> None:
+        deferred = list(starmap(Deferred, stored))
         self.deferred += deferred
         if call_scope := current_scope.get():
             call_scope.deferred += deferred
 
-    def repeat(self, slots: Iterable[Slot], deferred: Sequence[Deferred]) -> None:
-        """Do what happened inside a call or write that now answers from its record."""
+    def repeat(self, slots: Iterable[Slot], deferred: Iterable[Sequence[str]]) -> None:
+        """Do what happened inside a call or write that is now replayed."""
         self.counter.claim(slots)
         self.defer(deferred)
 
@@ -173,13 +210,20 @@ class CallContext:
         if self.start and self.start.body:
             self.start.body.inherit(inputs, wrote)
 
+    @contextmanager
+    def showing_bar(self) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            self.has_bar = False
+
     def progress(self, text: str, done: int, total: int | None, *, final: bool = False) -> None:
         now = time.monotonic()
         if text or total:
             self.has_bar = not final
-        if (final and self._drawn) or now - self._shown >= _PROGRESS_EVERY:
-            self._shown, self._drawn = now, True
-            new, self.has_new_calls = self.has_new_calls, False
+        if (final and self._bar_drawn) or now - self._shown >= _PROGRESS_EVERY:
+            self._shown, self._bar_drawn = now, True
+            new, self._has_new_calls = self._has_new_calls, False
             with self.session.observer.quiet():
                 self.attempt.write(records.Progressed(step=self.step.key, done=done, total=total, new=new))
                 if text:

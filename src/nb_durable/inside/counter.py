@@ -12,7 +12,7 @@ Slot = tuple[str, int]  # a digest of what is called with what, and how many suc
 
 
 class CallScope:
-    """What happens inside one recorded call or write, and must happen again when that answers from its record."""
+    """What happens inside one recorded call or write, and must happen again when that is replayed."""
 
     __slots__ = ("context", "deferred", "key", "outer", "over", "overdrawn", "slots", "stopped")
 
@@ -22,10 +22,10 @@ class CallScope:
         self.deferred: list[Deferred] = []
         self.over = False  # it was given up on, although its thread may run on
         self.overdrawn = False  # it has spent once since something else passed the budget
-        self.stopped = False  # a DurableStop was raised in it, so whatever it returns is no answer
+        self.stopped = False  # a DurableStop was raised in it, so whatever it returns is no result
 
 
-current_scope: ContextVar[CallScope | None] = ContextVar("nb_durable_nest", default=None)
+current_scope: ContextVar[CallScope | None] = ContextVar("nb_durable_call_scope", default=None)
 
 
 def scopes() -> Iterator[CallScope]:
@@ -110,4 +110,4 @@ class CallCounter:
     def _count(self, what: str) -> int:
         if what in self.counts or not self._above:
             return self.counts.get(what, 0)
-        return max(slots.counts.get(what, 0) for slots in self._above)
+        return max(counter.counts.get(what, 0) for counter in self._above)

@@ -17,14 +17,14 @@ def budget(*, tokens: float | None = None, cost: float | None = None) -> None:
     limits = _amounts(tokens=tokens, cost=cost)
     Session.budget = limits
     if context := current_context():
-        context.budget = limits
+        context.set_budget(limits)
 
 
 def spend(*, tokens: float | None = None, cost: float | None = None) -> None:
     """Note what was just spent. It is on disk when this returns; NBD-0019 if it passes the budget."""
     amounts = _amounts(tokens=tokens, cost=cost)
-    if (homeward := remote_spend.get()) is not None:
-        homeward.append(amounts)
+    if (in_worker := remote_spend.get()) is not None:
+        in_worker.append(amounts)
     elif context := _payer():
         charge(context, amounts)
         call_scope = current_scope.get()

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from nb_durable.analysis.cells import Options
 from nb_durable.inputs import InputKind, Inputs
-from nb_durable.inside.checkpoints.basis import Basis
 from nb_durable.session.body_watch import BodyWatch
 from nb_durable.state import Reading
 from nb_durable.validity.verdict import Verdict
@@ -22,7 +20,6 @@ class StepStart:
     may_repeat: bool  # the user has allowed it to repeat writes
     reading: Reading | None  # None after a failure of our own
     body: BodyWatch | None = None  # None where a replay only finishes its deferred writes
-    bases: Sequence[Basis] = ()
 
     @property
     def variables(self) -> Inputs:

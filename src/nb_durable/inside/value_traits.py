@@ -9,10 +9,11 @@ import sys
 import types
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from contextvars import copy_context
 from typing import Any
 
-from nb_durable.locality import is_users
+from nb_durable.locality import defines, is_users
 from nb_durable.state.kinds.handles import is_client
 
 _TOOL_LIBRARIES = frozenset(
@@ -23,6 +24,7 @@ _DATA_LIBRARIES = frozenset(
     {"builtins", "collections", "itertools", "types", "argparse", "queue"} | {"numpy", "pandas", "polars"}
 )
 _SIGNS_OF_DATA = ("__setitem__", "append", "getvalue", "fit", "state_dict")
+CONSTANT = frozenset({int, float, complex, bool, str, bytes, range, type(None)})
 CODE = (type, types.FunctionType, types.BuiltinFunctionType, types.MethodType, types.ModuleType)
 Accessors = tuple[Callable[[Any], Any], Callable[[Any, Any], object]]
 # Random generators by module and class: how to get and how to set their state.
@@ -32,6 +34,11 @@ _GENERATORS: dict[tuple[str, str], Accessors] = {
     ("numpy.random", "Generator"): (lambda g: g.bit_generator.state, lambda g, s: setattr(g.bit_generator, "state", s)),
     ("torch", "Generator"): (lambda g: g.get_state(), lambda g, state: g.set_state(state)),
 }
+
+
+def is_constant(value: object) -> bool:
+    """Safe for any value: hashing its class would ask the metaclass."""
+    return type(type(value)) is type and type(value) in CONSTANT
 
 
 def library_of(kind: type) -> str:
@@ -52,6 +59,17 @@ def is_data(kind: type) -> bool:
     return any(hasattr(kind, sign) for sign in _SIGNS_OF_DATA) and not is_tool(kind)
 
 
+def is_library_model(value: Any) -> bool:
+    """A network made only of a library's layers. What it has learnt is in arrays; the rest is its own bookkeeping."""
+    is_network = all(defines(type(value), name) for name in ("state_dict", "parameters", "modules"))
+    return is_network and not any(is_users(type(layer)) for layer in (value, *value.modules()))
+
+
+def is_recorded(value: object) -> bool:
+    """Whether it is the very wrapper that `durable.step` makes. A decorator above ours only copies its attributes."""
+    return type(value) is types.FunctionType and value.__code__.co_qualname.startswith("make_step.<locals>.recorded")
+
+
 def generator_accessors(kind: type) -> Accessors | None:
     for (module, name), accessors in _GENERATORS.items():
         if kind is getattr(sys.modules.get(module), name, None):
@@ -60,30 +78,38 @@ def generator_accessors(kind: type) -> Accessors | None:
 
 
 def is_async(function: Any) -> bool:
-    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
+    with suppress(Exception):  # a callable object may raise at any question, and can still be called
+        return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
+    return False
 
 
 def finish(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Call a sync or async function where nothing can be awaited: the kernel's own loop is busy with this very cell."""
     __tracebackhide__ = True
     value = function(*args, **kwargs)
-    if not inspect.iscoroutine(value):
+    if type(value) is not types.CoroutineType:
         return value
     with ThreadPoolExecutor(1) as pool:
         return pool.submit(copy_context().run, asyncio.run, value).result()
 
 
 def is_generator(function: Any) -> bool:
-    return inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
+    with suppress(Exception):
+        return inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
+    return False
 
 
 def name_of(function: Any) -> str:
-    function = getattr(function, "func", function)  # a partial
-    return str(getattr(function, "__name__", type(function).__name__))
+    with suppress(Exception):
+        function = getattr(function, "func", function)  # a partial
+        return str(function.__name__)
+    return type(function).__name__
 
 
 def decorate(wrapper: Any, function: Any) -> Any:
     """`functools.wraps`, except that the wrapper's own attributes stand."""
     own = dict(vars(wrapper))
-    vars(functools.update_wrapper(wrapper, function)).update(own)
+    with suppress(Exception):
+        functools.update_wrapper(wrapper, function)
+    vars(wrapper).update(own)
     return wrapper

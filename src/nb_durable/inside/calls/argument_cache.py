@@ -1,116 +1,247 @@
 """The values that recorded calls use, fingerprinted before a call to identify it and after it to catch a change.
 
-Looking at a large value twice a call could cost more than the calls. So, unless the cell's code is seen to change it,
-it is looked at only within a share of the time, and the calls in between take it on trust. If it then turns out to
-have changed, those calls are void, and it is never trusted again.
+For a large value that could cost more than the calls. Both fingerprints are spared only while the value is isolated:
+`stretches` has proved that nothing but recorded calls can change it. A replay runs no code, so it needs no check.
+Calls that execute are checked together, as a `Batch`.
 """
 
 from __future__ import annotations
 
 import ast
-import marshal
+import pickle
 import sys
 import threading
 import time
 import types
-from collections.abc import Callable, Iterator
+import uuid
+from collections.abc import Callable
 from enum import Enum, auto
 from typing import Any
 
 import xxhash
 
 from nb_durable.errors import DurableError, DurableStop, Refusal
-from nb_durable.inside.calls.reach import CONSTANT, Found, assigns, own_fields
+from nb_durable.inside.calls.entries import CallFacts
+from nb_durable.inside.calls.reach import CallReach, Found, assigns, own_fields
+from nb_durable.inside.calls.references import References
+from nb_durable.inside.calls.stretches import Stretch, cell_frame
 from nb_durable.inside.context import CallContext
-from nb_durable.inside.value_traits import CODE, generator_accessors, is_data, is_tool
+from nb_durable.inside.counter import current_scope
+from nb_durable.inside.value_traits import CODE, CONSTANT, generator_accessors, is_data, is_library_model, is_tool
 from nb_durable.locality import attributes_of, is_a, is_local
 
-_LARGE = 0.0002  # seconds for one look
-_SHARE, _ALLOWANCE, _FIRST_LOOKS = 0.02, 0.5, 3
-_MOST_HELD = 64
+_LARGE = 0.0002  # seconds for one fingerprint
+_LOOKS_BEFORE_PROOF = 2  # a proof costs several fingerprints, so one or two calls do without
+_SHARE, _ALLOWANCE = 0.02, 0.5  # of the cell's time, and seconds more, for checking batches
+_MOST_CACHED = 64
 # By run and step: the fingerprint that its calls gave a client, and the one that it had before.
 _aliases: dict[tuple[str, str], dict[str, str]] = {}
 
 
-class Kind(Enum):
+class Mutability(Enum):
     FIXED = auto()
     DATA = auto()  # a call must not change it
     STREAM = auto()  # a call's draws are restored with its result
-    THING = auto()  # a library's object or a local module: what calls do to it does not make it another
+    SERVICE = auto()  # a library's object or a local module: what calls do to it does not make it another
+    MODEL = auto()  # a library's model: what `_model_data` covers is data, and the rest is a service
 
 
-class Held:
-    __slots__ = ("busy", "cost", "kind", "looks", "name", "opened", "probe", "seen", "token", "trusting", "value")
-
+class CallInput:
     def __init__(self, found: Found) -> None:
         self.name, self.value, self.opened = found.name, found.value, found.opened
-        self.kind = Kind.FIXED if found.fixed else _kind(found.value)
+        self.kind = Mutability.FIXED if found.fixed else _mutability(found.value)
         self.token = ""  # identifies calls
-        self.seen = ""  # its fingerprint at the last look
-        self.probe = b""
+        self.fingerprint = self.model_data = ""  # those that go with the token
+        self.named: set[str] = set()  # of a model: the attributes that the user's functions name
+        self.latest, self.quick_hash = "", b""  # the last fingerprint taken, and the quick hash that went with it
         self.cost = 0.0
-        self.looks = self.busy = 0
-        self.trusting: list[Any] = []  # the calls since the last look
+        self.calls_under_way = 0
+        self.stretch: Stretch | None = None
+        self.looks = 0  # in that stretch
+        self.changed_by_calls = False
 
 
-class Holder:
-    """Lives for one execution of a cell. `doubt` is told of a value that changed while calls were trusting it."""
+class Batch:
+    """The calls that have executed since the isolated values were last checked.
 
-    def __init__(self, context: CallContext, restless: set[str], doubt: Callable[[Held], None]) -> None:
-        self._context, self._restless, self._doubt = context, restless, doubt
-        self._fingerprint, self._aliases = (
-            context.session.scope.fingerprint,
-            _aliases.setdefault((context.attempt.run.id, context.step.log), {}),
-        )
-        self._targets = set(_changed_in_place(context.cell.python))
-        self._held: dict[int, Held] = {}
+    Each is recorded at once, with the key of the one before. Until the batch has passed, which after a crash is never,
+    a call replays only where the one before it came up too: it may have seen a change that this one made.
+    """
+
+    def __init__(self) -> None:
+        self.name = uuid.uuid4().hex[:16]
+        self.keys: list[str] = []
+        self.loose_keys: list[str] = []
+        self.is_logged = self.passed = False
+
+
+class ArgumentCache:
+    """Lives for one execution of a cell. `report` is given the outcome of each batch, for the log."""
+
+    def __init__(self, context: CallContext, report: Callable[[CallFacts], None]) -> None:
+        self._context, self._report, self._namespace = context, report, context.session.namespace
+        self._fingerprint = context.session.scope.fingerprint
+        self._aliases = _aliases.setdefault((context.attempt.run.id, context.step.log), {})
+        self._statements = ast.parse(context.cell.python).body
+        self._cached: dict[int, CallInput] = {}
+        self._stretch: Stretch | None = None
+        self._isolated: dict[CallInput, References] = {}  # in that stretch, each with its parts
+        self._batch: Batch | None = None
         self._began, self._spent = time.perf_counter(), 0.0
+        self._function = ""  # the last that was called
         self._refused = False
         self._lock = threading.RLock()
 
-    def look(self, found: Found, *, ordered: bool, argument: bool) -> tuple[Held, bool]:
-        """Before a call. Returns the value as held, and whether it was really looked at."""
-        held = self._held.get(id(found.value))
-        if held and held.kind is Kind.FIXED:
-            return held, True
+    def look(
+        self, found: Found, reach: CallReach, in_map: Stretch | None, *, ordered: bool, argument: bool
+    ) -> CallInput:
+        """Before a call."""
+        cached = self._cached.get(id(found.value))
+        if cached and cached.kind is Mutability.FIXED:
+            return cached
         with self._lock:
-            if held is None or held.opened != found.opened:
-                held = Held(found)
-                self._refresh(held)
-                if not argument or held.cost > _LARGE or held.kind in (Kind.THING, Kind.STREAM):
-                    self._remember(held)
-            elif held.kind is Kind.STREAM:
+            if cached is None or cached.opened != found.opened:
+                cached = CallInput(found)
+                self._refresh(cached)
+                if not argument or cached.cost > _LARGE or cached.kind not in (Mutability.FIXED, Mutability.DATA):
+                    self._remember(cached)
+            elif cached.kind is Mutability.STREAM:
                 if ordered:
-                    self._refresh(held)
-            elif not self._is_due(held):
-                return held, False
-            elif not (held.busy and held.kind is Kind.THING):
-                self._refresh(held)
-        return held, True
+                    self._refresh(cached)
+            elif cached.cost > _LARGE or cached in self._isolated:
+                # Nothing is proved about the code of a recorded function, so a call inside one is in no stretch.
+                stretch = None if current_scope.get() else in_map or self._statement()
+                self._look_unless_isolated(cached, stretch, argument, found.name.partition(".")[0] in reach.written)
+            else:
+                self._refresh(cached)
+            if cached.kind is Mutability.MODEL and not reach.attributes <= cached.named:
+                cached.named |= reach.attributes
+                cached.model_data = self._model_data(cached)
+        return cached
 
-    def enter(self, looked: dict[str, Held]) -> None:
+    def _look_unless_isolated(
+        self, cached: CallInput, stretch: Stretch | None, argument: bool, is_written: bool
+    ) -> None:
+        """`is_written`: the function is seen to write to it, so there is no waiting for a batch."""
+        if stretch is None and cached in self._isolated:
+            self._check()
+        elif stretch and stretch is not self._stretch:
+            self.end_stretch()
+            self._stretch = stretch
+        if cached in self._isolated:
+            return
+        self._refresh(cached)
+        if stretch and cached.cost > _LARGE and not is_written:
+            cached.stretch, cached.looks = stretch, cached.looks + 1 if cached.stretch is stretch else 1
+            if cached.looks == _LOOKS_BEFORE_PROOF:
+                with self._context.session.observer.quiet():
+                    parts = References(self._namespace, [cached.value])
+                    if stretch.isolates(cached.value, parts, argument=argument):
+                        self._isolated[cached] = parts
+
+    def _statement(self) -> Stretch | None:
+        """The stretch of the top-level statement that is executing, with any others on its line."""
+        line = frame.f_lineno if (frame := cell_frame(self._context)) else 0
+        found = [each for each in self._statements if each.lineno <= (line or 0) <= (each.end_lineno or 0)]
+        if not found:
+            return None
+        return self._stretch if self._stretch and self._stretch.statements == found else Stretch(self._context, found)
+
+    def _has_other_code_run(self) -> bool:
+        """Since the stretch began, and apart from its own."""
+        if not (self._stretch and self._stretch.statements):
+            return False
+        if now := self._statement():
+            return now is not self._stretch
+        last = self._stretch.statements[-1]
+        return last is not self._statements[-1] or isinstance(last, ast.Assign)  # its target is not in the stretch
+
+    @property
+    def is_batching(self) -> bool:
+        return self._stretch is not None
+
+    def enter(self, inputs: dict[str, CallInput]) -> None:
         with self._lock:
-            for held in looked.values():
-                held.busy += 1
+            for cached in inputs.values():
+                cached.calls_under_way += 1
 
-    def exit(self, function: str, looked: dict[str, Held]) -> dict[str, object]:
+    def exit(self, function: str, inputs: dict[str, CallInput]) -> dict[str, object]:
         """After a call: the state of each generator that it drew from. Refuses a call that changed data."""
         drawn, changed = {}, None
         with self._lock:
-            for name, held in looked.items():
-                held.busy -= 1
-                if (held.busy and held.kind is Kind.THING) or (now := self._now(held)) == held.seen:
+            self._function = function
+            if self._isolated and not self._batch:
+                self._batch = Batch()
+            for cached in inputs.values():
+                cached.calls_under_way -= 1
+            for name, cached in inputs.items():
+                can_wait = cached in self._isolated and not (cached.changed_by_calls or current_scope.get())
+                if can_wait or (cached.calls_under_way and cached.kind is Mutability.SERVICE):
                     continue
-                if accessors := generator_accessors(type(held.value)):
-                    drawn[name] = accessors[0](held.value)
-                elif held.kind is Kind.THING:
-                    self._excuse(held, now)
-                else:
-                    held.token = held.seen = now
+                if accessors := generator_accessors(type(cached.value)):
+                    if self._take(cached) != cached.fingerprint:
+                        drawn[name] = accessors[0](cached.value)
+                elif self._was_data_changed(cached):
                     changed = name
-        if changed:
-            raise self._refuse(assigns(function, changed))
+            if changed:
+                self.end_stretch()
+                raise self._refuse(assigns(function, changed))
         return drawn
+
+    def add_to_batch(self, key: str, loose: str, result: object) -> tuple[str, str]:
+        """A call has executed. Returns its batch and the key of the call before it, or nothing if it has passed."""
+        with self._lock:
+            if not self._isolated:
+                return "", ""
+            batch = self._batch = self._batch or Batch()
+            after = batch.keys[-1] if batch.keys else ""
+            batch.keys.append(key)
+            batch.loose_keys.append(loose)
+            cost = sum(cached.cost for cached in self._isolated)
+            if self._spent + cost < _ALLOWANCE + _SHARE * (time.perf_counter() - self._began):
+                self._spent += cost
+                self._check()
+            if type(result) not in CONSTANT:
+                given = References(self._namespace, [result])
+                if exposed := [cached for cached, parts in self._isolated.items() if parts.overlaps(given)]:
+                    self._check()
+                    for cached in exposed:
+                        self._isolated.pop(cached, None)
+            batch.is_logged = True
+            return ("", "") if batch.passed else (batch.name, after)
+
+    def check(self) -> None:
+        """Check the batch now, if there is one."""
+        if self.is_batching:
+            with self._lock:
+                if self._batch:
+                    self._check()
+
+    def end_stretch(self) -> None:
+        with self._lock:
+            self.check()
+            self._stretch, self._isolated = None, {}
+
+    def audit(self) -> None:
+        """Check the batch, and let go of the user's values."""
+        with self._lock:
+            self.end_stretch()
+            self._cached = {place: cached for place, cached in self._cached.items() if cached.calls_under_way}
+
+    def _check(self) -> None:
+        batch, isolated = self._batch or Batch(), self._isolated
+        self._batch, self._isolated = None, {}  # nothing stays isolated unless the check passes
+        if self._has_other_code_run():
+            # That code is free to change the values. If they have changed, the batch neither passes nor fails.
+            if any(self._take(cached) != cached.fingerprint for cached in isolated):
+                return
+            isolated = {}
+        elif changed := [cached.name for cached in isolated if self._was_data_changed(cached)]:
+            self._report(CallFacts(void=[*batch.keys, *batch.loose_keys]))
+            raise self._refuse(assigns(self._function, changed[0]))
+        self._isolated, batch.passed = isolated, True
+        if batch.is_logged:
+            self._report(CallFacts(passed=batch.name))
 
     def _refuse(self, error: DurableError) -> Refusal:
         """A loop that swallows this would pay for every call, and get no result from any."""
@@ -119,102 +250,97 @@ class Holder:
         self._refused = True
         return error
 
-    def audit(self) -> None:
-        """Look at all that is being trusted, and let go of it."""
-        with self._lock:
-            for held in list(self._held.values()):
-                self._let_go(held)
+    def _refresh(self, cached: CallInput) -> None:
+        """Take in what the cell has done to it."""
+        if cached.calls_under_way and cached.kind is Mutability.SERVICE:
+            return  # it is in the middle of changing itself
+        if (now := self._take(cached)) == cached.fingerprint:
+            return
+        if cached.kind is Mutability.MODEL:
+            before, cached.model_data = cached.model_data, self._model_data(cached)
+            if cached.calls_under_way and before == cached.model_data:
+                return
+        cached.fingerprint = now
+        cached.token = self._aliases.get(now, now) if cached.kind in (Mutability.SERVICE, Mutability.MODEL) else now
 
-    def _is_due(self, held: Held) -> bool:
-        if held.cost < _LARGE or held.looks < _FIRST_LOOKS or held.name in self._restless:
+    def _was_data_changed(self, cached: CallInput) -> bool:
+        """Take in what calls have done to it. A service keeps its token, so that later calls keep their keys."""
+        if (now := self._take(cached)) == cached.fingerprint:
+            return False
+        before = cached.model_data
+        if cached.kind is Mutability.MODEL:
+            cached.model_data = self._model_data(cached)
+        if cached.kind is Mutability.DATA or cached.model_data != before:
+            cached.token = cached.fingerprint = now
             return True
-        if any(self._context.session.namespace.get(name) is held.value for name in self._targets):
-            return True
-        return self._spent + held.cost < _ALLOWANCE + _SHARE * (time.perf_counter() - self._began)
+        self._aliases.pop(cached.fingerprint, None)
+        self._aliases[now], cached.fingerprint = cached.token, now
+        cached.changed_by_calls = cached.kind is Mutability.SERVICE
+        if not is_tool(type(cached.value)):
+            self._context.notes.add(f"a call changed `{cached.name}`, which it will not do when it is replayed")
+        return False
 
-    def _refresh(self, held: Held) -> None:
-        now = self._now(held)
-        held.looks += 1
-        try:
-            if now != held.seen and held.trusting and held.kind is Kind.THING:
-                self._excuse(held, now)
-            elif now != held.seen:
-                changed, held.seen = bool(held.seen), now
-                held.token = self._aliases.get(now, now) if held.kind is Kind.THING else now
-                if changed and held.kind is Kind.DATA and (held.trusting or held.cost > _LARGE):
-                    self._restless.add(held.name)
-                if held.trusting:
-                    self._doubt(held)
-        finally:
-            held.trusting = []
-
-    def _excuse(self, held: Held, now: str) -> None:
-        self._aliases.pop(held.seen, None)
-        self._aliases[now], held.seen = held.token, now
-        if not is_tool(type(held.value)):
-            self._context.notes.add(f"a call changed `{held.name}`, which it will not do when it is replayed")
-
-    def _now(self, held: Held) -> str:
+    def _take(self, cached: CallInput) -> str:
+        """Its fingerprint now."""
         began = time.thread_time()
-        value = own_fields(held.value) if held.opened else held.value
-        probe = _probe(value)
+        value = own_fields(cached.value) if cached.opened else cached.value
+        quick_hash = _quick_hash(value)
+        if not quick_hash or quick_hash != cached.quick_hash:
+            with self._context.session.observer.quiet():
+                cached.latest = self._fingerprint(value)
+        cached.quick_hash, cached.cost = quick_hash, time.thread_time() - began
+        return cached.latest
+
+    def _model_data(self, cached: CallInput) -> str:
+        """The fingerprint of a model's arrays, and of the attributes that the user's functions name."""
         with self._context.session.observer.quiet():
-            now = held.seen if probe and probe == held.probe else self._fingerprint(value)
-        held.probe, held.cost = probe, time.thread_time() - began
-        self._spent += held.cost * (held.cost > _LARGE)
-        return now
+            arrays = sorted(map(self._fingerprint, References(self._namespace, [cached.value]).arrays))
+            named = [vars(layer).get(name) for layer in cached.value.modules() for name in sorted(cached.named)]
+            return self._fingerprint((arrays, named))
 
-    def _remember(self, held: Held) -> None:
+    def _remember(self, cached: CallInput) -> None:
         """Values that the cell has let go of must not pile up here."""
-        for old in list(self._held.values()):
-            if (len(self._held) > _MOST_HELD and not old.trusting) or sys.getrefcount(old.value) <= 2:
-                self._let_go(old)
-        self._held[id(held.value)] = held
-
-    def _let_go(self, held: Held) -> None:
-        if held.trusting:
-            self._refresh(held)
-        if not held.busy:
-            del self._held[id(held.value)]
+        for old in list(self._cached.values()):
+            is_spare = len(self._cached) > _MOST_CACHED or sys.getrefcount(old.value) <= 2
+            if is_spare and not (old.calls_under_way or old in self._isolated):
+                del self._cached[id(old.value)]
+        self._cached[id(cached.value)] = cached
 
 
-def set_streams(looked: dict[str, Held], states: dict[str, object]) -> None:
-    for name in states.keys() & looked.keys():
-        if accessors := generator_accessors(type(looked[name].value)):
-            accessors[1](looked[name].value, states[name])
+def set_generators(inputs: dict[str, CallInput], states: dict[str, object]) -> None:
+    for name in states.keys() & inputs.keys():
+        if accessors := generator_accessors(type(inputs[name].value)):
+            accessors[1](inputs[name].value, states[name])
 
 
-def _kind(value: Any) -> Kind:
+def _mutability(value: Any) -> Mutability:
     if type(value) in CONSTANT:
-        return Kind.FIXED
+        return Mutability.FIXED
     if is_a(value, CODE):
         home = attributes_of(value).get("__name__") or getattr(value, "__module__", None)
         is_bound = is_a(value, types.MethodType | types.BuiltinMethodType)
         if is_bound and (owner := value.__self__) is not None and is_data(type(owner)):  # such as `results.append`
-            return Kind.DATA
-        return Kind.THING if home == "__main__" or is_local(home) else Kind.FIXED
-    return Kind.STREAM if generator_accessors(type(value)) else Kind.DATA if is_data(type(value)) else Kind.THING
+            return Mutability.DATA
+        return Mutability.SERVICE if home == "__main__" or is_local(home) else Mutability.FIXED
+    if generator_accessors(type(value)):
+        return Mutability.STREAM
+    if is_library_model(value):
+        return Mutability.MODEL
+    return Mutability.DATA if is_data(type(value)) else Mutability.SERVICE
 
 
-def _probe(value: Any) -> bytes:
+class _BuiltInsOnly(pickle.Pickler):
+    def reducer_override(self, obj: object) -> Any:
+        raise pickle.PicklingError
+
+
+def _quick_hash(value: Any) -> bytes:
     """For containers of built-in values, a much quicker way to see that nothing has changed."""
-    try:
-        return xxhash.xxh3_128_digest(marshal.dumps(value)) if type(value) in (dict, list, tuple, set) else b""
-    except ValueError:
+    if type(value) not in (dict, list, tuple, set):
         return b""
-
-
-def _changed_in_place(python: str) -> Iterator[str]:
-    """The variables that the cell assigns into, or calls a method of for its effect alone."""
-    for node in ast.walk(ast.parse(python)):
-        match node:
-            case ast.AugAssign(target=root) | ast.Expr(value=ast.Call(func=root)):
-                pass
-            case ast.Subscript(value=root, ctx=ctx) | ast.Attribute(value=root, ctx=ctx) if type(ctx) is not ast.Load:
-                pass
-            case _:
-                continue
-        while isinstance(root, ast.Subscript | ast.Attribute):
-            root = root.value
-        if isinstance(root, ast.Name):
-            yield root.id
+    hasher = xxhash.xxh3_128()
+    try:
+        _BuiltInsOnly(types.SimpleNamespace(write=hasher.update), 5).dump(value)
+    except (pickle.PicklingError, RecursionError):
+        return b""
+    return hasher.digest()

@@ -1,4 +1,4 @@
-"""`durable.step`: each call is recorded as it returns, and answers from its record after that."""
+"""`durable.step`: each call is recorded as it returns, and is replayed from its record after that."""
 
 from __future__ import annotations
 
@@ -9,12 +9,12 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast, overload
 
 from nb_durable.errors import DurableError, Problem
-from nb_durable.faults import contained
+from nb_durable.inside.calls.entries import role_of
 from nb_durable.inside.calls.log import Call, CallLog
 from nb_durable.inside.calls.policy import Failures, Policy, make_policy
 from nb_durable.inside.context import current_context, warn_if_unrecorded
 from nb_durable.inside.counter import CallScope, current_scope
-from nb_durable.inside.value_traits import decorate, finish, is_async, is_generator, name_of
+from nb_durable.inside.value_traits import decorate, finish, is_async, is_generator, is_recorded, name_of
 from nb_durable.session.deadline import back_off, within
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -60,10 +60,7 @@ def make_step(function: Any, awaited: bool, retries: int, timeout: float | None,
 
 def unwrap(function: Any) -> tuple[Any, Policy]:
     """What `map` calls and records in place of this function, and how."""
-    inner, policy = getattr(function, "nb_durable_step", (function, Policy()))
-    # A decorator above ours copies the attribute, and a bound method passes it on.
-    ours = getattr(function, "__wrapped__", None) is inner and not hasattr(function, "__self__")
-    inner, policy = (inner, policy) if ours else (function, Policy())
+    inner, policy = function.nb_durable_step if is_recorded(function) else (function, Policy())
     return inner, policy._replace(awaits=True)
 
 
@@ -115,7 +112,7 @@ def _prepare(function: Callable[..., Any], args: Any, kwargs: Any) -> tuple[Call
 
 
 class _Try:
-    """Around one try of a call that really executes: watches it, and records it if it is the answer."""
+    """Around one try of a call that really executes: watches it, and records it if it is the last."""
 
     __slots__ = ("_call", "_call_scope", "_failures", "_log", "_observing", "_policy", "_token", "_watch", "last")
 
@@ -125,9 +122,9 @@ class _Try:
     def __enter__(self) -> _Try:
         if log := self._log:
             log.admit()
-            if self._call.looked:
-                log.holder.enter(self._call.looked)
-            self._call_scope = CallScope(log.context, self._call.role)
+            if self._call.inputs:
+                log.arguments.enter(self._call.inputs)
+            self._call_scope = CallScope(log.context, role_of(self._call.loose))
             self._token = current_scope.set(self._call_scope)
             self._observing = log.context.session.observer.call(log.context.attempt.journal.digest)
             self._watch = self._observing.__enter__()
@@ -154,7 +151,4 @@ class _Try:
             context.counter.release(call_scope.slots)
         elif not settled:
             context.counter.give_up(pending.slot, call_scope.slots)
-        with contained(log.note_fault):
-            drawn = log.holder.exit(pending.name, pending.looked) if pending.looked else None
-            if settled and not call_scope.stopped:
-                log.keep(pending, drawn, call_scope, seen)
+        log.end(pending, call_scope, seen, settled=settled)

@@ -1,4 +1,4 @@
-"""How often a recorded function is tried, for how long, and which of its failures are answers."""
+"""How often a recorded function is tried, for how long, and which of its failures are recorded."""
 
 from __future__ import annotations
 

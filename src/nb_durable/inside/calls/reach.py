@@ -11,13 +11,15 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from nb_durable.analysis import Code, analyse_function
+from nb_durable.analysis.facts import FILLERS
 from nb_durable.errors import DurableError, Problem
-from nb_durable.inside.value_traits import generator_accessors, is_data
+from nb_durable.inside.value_traits import CONSTANT, generator_accessors, is_data
 from nb_durable.locality import is_local_file, is_users
 from nb_durable.state.atoms import ATOMS
 from nb_durable.state.reach import evaluates
 
-CONSTANT = frozenset({int, float, complex, bool, str, bytes, range, type(None)})
+_STORES = ("STORE_SUBSCR", "STORE_SLICE", "STORE_ATTR", "DELETE_SUBSCR", "DELETE_ATTR")
+_METHODS = ("LOAD_METHOD", "LOAD_ATTR")
 _NEUTRAL_BASES = (object, abc.ABC, typing.Generic)
 _CONTAINERS, _SMALL = (dict, list, tuple), 16  # a table of tools or a list of clients is opened too
 _DEEPEST = 3  # objects within objects; beyond that they count as one value
@@ -31,17 +33,18 @@ class Found(NamedTuple):
     fixed: bool = False
 
 
-class Reach:
+class CallReach:
     """`parts` stands for the code that was opened, and `found` lists the values that it leads to."""
 
-    __slots__ = ("_assigners", "_attributes", "_namespace", "_seen", "found", "parts")
+    __slots__ = ("_assigners", "_namespace", "_seen", "attributes", "found", "parts", "written")
 
     def __init__(self, namespace: dict[str, Any]) -> None:
         self.parts: list[str] = []
         self.found: list[Found] = []
+        self.attributes: frozenset[str] = frozenset()  # that the code names
+        self.written: frozenset[str] = frozenset()  # the variables that it is seen to change in place
         self._namespace = namespace
         self._seen: dict[int, str] = {}  # by id: in which turn it was opened
-        self._attributes: list[frozenset[str]] = []
         self._assigners: list[tuple[str, str]] = []
 
     def add(self, name: str, value: Any, depth: int = 0, *, method: bool = False) -> None:
@@ -75,7 +78,7 @@ class Reach:
 
     def refuse_assignments(self) -> None:
         for function, variable in self._assigners:
-            if function in ("__init__", "__call__") or any(function in used for used in self._attributes):
+            if function in ("__init__", "__call__") or function in self.attributes:
                 raise assigns(function, variable)
 
     def _is_new(self, name: str, value: object) -> bool:
@@ -87,12 +90,14 @@ class Reach:
         return True
 
     def _function(self, function: types.FunctionType, method: bool) -> None:
-        code, names, assigned = _facts(function.__code__)
+        code, names, assigned, written = _facts(function.__code__)
         if assigned and not method:
             raise assigns(function.__name__, assigned)
         if assigned:  # refused only if the call may use this method
             self._assigners.append((function.__name__, assigned))
-        self._attributes.append(code.attributes)
+        self.attributes = self.attributes | code.attributes if self.attributes else code.attributes
+        if written:
+            self.written |= written
         self.parts.append(code.digest)
         if code.dynamic:
             self.found.append(Found(f"what {function.__name__} looks up", function))
@@ -176,10 +181,18 @@ def _closure(function: Any) -> Iterator[tuple[str, object]]:
 
 
 @functools.lru_cache(maxsize=1024)
-def _facts(compiled: types.CodeType) -> tuple[Code, list[str], str]:
-    """The code's analysis, the globals that it may read, and a variable outside it that it assigns."""
+def _facts(compiled: types.CodeType) -> tuple[Code, list[str], str, frozenset[str]]:
+    """The code's analysis, the globals that it may read, a variable outside it that it assigns, and `_written`."""
     code = analyse_function(compiled)
     stores = (op.argval for op in dis.get_instructions(compiled) if op.opname == "STORE_DEREF")
     assigned = code.binds.union(name for name in stores if name in compiled.co_freevars)
     # A prompt is full of words that happen to name variables.
-    return code, sorted(code.reads | code.words if evaluates(code) else code.reads), min(assigned, default="")
+    names = sorted(code.reads | code.words if evaluates(code) else code.reads)
+    return code, names, min(assigned, default=""), _written(compiled)
+
+
+def _written(compiled: types.CodeType) -> frozenset[str]:
+    """The variables at the start of a target such as `table.rows[n]`, or of a call such as `seen.append`."""
+    ops = [(op, (at.lineno, at.col_offset)) for op in dis.get_instructions(compiled) if (at := op.positions)]
+    starts = {start for op, start in ops if op.opname in _STORES or (op.opname in _METHODS and op.argval in FILLERS)}
+    return frozenset(op.argval for op, start in ops if op.opname in ("LOAD_GLOBAL", "LOAD_DEREF") and start in starts)

@@ -66,11 +66,11 @@ _unpack = functools.lru_cache(maxsize=1)(pickle.loads)
 
 def _for_the_kernel(value: object) -> bytes:
     file = io.BytesIO()
-    _Homeward(file).dump(value)
+    _ResultPickler(file).dump(value)
     return file.getvalue()
 
 
-class _Homeward(cloudpickle.Pickler):  # type: ignore[misc]
+class _ResultPickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, obj: Any) -> Any:
         # Sent by value, a copy of the notebook's class would overwrite the methods of the original.
         if isinstance(obj, type) and obj.__module__ == "__main__" and _has_a_name(obj):

@@ -6,8 +6,8 @@ from typing import Any
 
 from nb_durable.analysis.cells import Cell
 from nb_durable.inputs import InputKey, InputKind, is_outside, kind_of, subject_of
-from nb_durable.inside.calls.reach import CONSTANT
 from nb_durable.inside.checkpoints.code import Prefix, prefixes
+from nb_durable.inside.value_traits import CONSTANT
 from nb_durable.runs.model import Step
 from nb_durable.runs.recording import Recording
 from nb_durable.session.session import Session
@@ -53,9 +53,14 @@ class Basis:
         return self._unbound | (self._own & self.prefix.targets)
 
 
-def bases(session: Session, cell: Cell, step: Step, reading: Reading) -> list[Basis]:
+class Bases:
     """One for each loop that the code shows, and last the whole cell, for those that it does not."""
-    python = cell.python
-    recordings = [session.join().archive.recording(each.blob) for each in step.checkpoints.values()]
-    found = prefixes(python, session.namespace) if "loop" in python else ()
-    return [Basis(session, cell, reading, prefix, recordings) for prefix in (*found, Prefix(range(0), python, python))]
+
+    def __init__(self, session: Session, cell: Cell, step: Step, reading: Reading) -> None:
+        recordings = [session.join().archive.recording(each.blob) for each in step.checkpoints.values()]
+        found = prefixes(cell.python, session.namespace) if "loop" in cell.python else ()
+        whole = Prefix(range(0), cell.python, cell.python)
+        self._all = [Basis(session, cell, reading, prefix, recordings) for prefix in (*found, whole)]
+
+    def at(self, line: int) -> Basis:
+        return next((basis for basis in self._all if line in basis.prefix.lines), self._all[-1])

@@ -109,7 +109,7 @@ class Checkpoint:
         items.restored(extra)
         context.screen.show(outputs, clear=bool(outputs))
         context.counter.restore(recording.counts)
-        context.deferred[:] = recording.deferred
+        context.reset_deferred(recording.deferred)
         context.inherit({k: t for k, t in recording.inputs.items() if is_outside(k)}, recording.wrote)
 
     def _put_back(self, contents: dict[str, bytes]) -> None:

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sized
+from collections.abc import Callable, Iterator, Sized
+from functools import partial
 from typing import Any
 
 import xxhash
 
 from nb_durable.faults import contained
-from nb_durable.inside.calls.reach import CONSTANT
+from nb_durable.inside.value_traits import is_constant
+from nb_durable.locality import defines
 from nb_durable.state import Scope
 
 _WRAPPERS = (enumerate, zip)
@@ -48,7 +50,7 @@ class Items:
         """The checkpoint has been laid over the variables."""
 
 
-class Stored(Items):
+class StoredItems(Items):
     """A collection. Its iterator is saved with the variables, so it goes on over the restored objects."""
 
     def summary(self) -> str:
@@ -67,7 +69,7 @@ class Stored(Items):
         self.iterator = extra.get("iterator") or itertools.islice(self.iterator, self.done, None)
 
 
-class Produced(Items):
+class ProducedItems(Items):
     """What a generator or a data loader gives. It must give the finished items again, and the same ones."""
 
     def __init__(self, iterable: Any, scope: Scope, *, made_here: bool) -> None:
@@ -82,7 +84,7 @@ class Produced(Items):
     def __iter__(self) -> Iterator[Any]:
         for item in self.iterator:
             token = self._note(item)
-            self._last = (item, token) if self._made_here and type(item) not in CONSTANT else None
+            self._last = (item, token) if self._made_here and not is_constant(item) else None
             yield item
 
     def was_changed(self) -> bool:
@@ -103,7 +105,7 @@ class Produced(Items):
 
     def skip(self, count: int) -> None:
         # Items that cannot be had again are held, in case they turn out not to be the recorded ones.
-        self._skipped = [] if self.iterator is self.iterable or not isinstance(self.iterable, Sized) else None
+        self._skipped = [] if self.iterator is self.iterable or not defines(type(self.iterable), "__len__") else None
         for item in itertools.islice(self.iterator, count):
             self._note(item)
             self.done += 1
@@ -123,13 +125,13 @@ class Produced(Items):
         self._skipped = None
 
 
-def items_of(iterable: Any, scope: Scope, *, counted: bool, made_here: bool) -> Items:
-    """`counted`: the loop's code leaves out the length of a range in the iterable."""
-    if isinstance(iterable, range):
-        return Items(iterable)
+def items_of(iterable: Any, scope: Scope, counted: bool, made_here: bool) -> Callable[[], Items]:
+    """Chooses the way, and runs none of the user's code. `counted`: the loop's code leaves out a range's length."""
+    if type(iterable) is range:
+        return partial(Items, iterable)
     if not counted and _is_stored(iterable):
-        return Stored(iterable)
-    return Produced(iterable, scope, made_here=made_here)
+        return partial(StoredItems, iterable)
+    return partial(ProducedItems, iterable, scope, made_here=made_here)
 
 
 def _is_stored(iterable: Any) -> bool:

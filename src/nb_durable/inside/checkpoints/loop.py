@@ -14,6 +14,7 @@ from xxhash import xxh3_128_hexdigest
 
 from nb_durable.errors import DurableError, DurableStop, Problem
 from nb_durable.faults import contained
+from nb_durable.inside.checkpoints.basis import Bases
 from nb_durable.inside.checkpoints.checkpoint import Checkpoint
 from nb_durable.inside.checkpoints.code import drives_a_for, place_of
 from nb_durable.inside.checkpoints.items import Items, items_of
@@ -76,10 +77,17 @@ class Loops:
 
     def run(self, iterable: Any, every: int | None, line: int, has_bar: bool) -> Iterator[Any]:
         __tracebackhide__ = True
-        context, start, began, checkpoint = self._context, self._context.start, time.perf_counter(), None
-        if start and start.reading and start.bases and not self._active:  # an outer loop's checkpoints cover this one
-            basis = next((basis for basis in start.bases if line in basis.prefix.lines), start.bases[-1])
+        context, start, began = self._context, self._context.start, time.perf_counter()
+        bases: Bases | None = context.parts.get(Bases)
+        checkpoint = bar = total = None
+        if start and start.reading and bases and not self._active:  # an outer loop's checkpoints cover this one
+            basis = bases.at(line)
             with contained(lambda fault: context.notes.add(f"the loop makes no checkpoints: {fault}")):
+                bar = iterable if any(library_of(kind) == "tqdm" for kind in type(iterable).__mro__) else None
+                source = iterable if bar is None else bar.iterable
+                total = (getattr(bar, "total", None) or operator.length_hint(source)) or None
+                made_here = basis.prefix.sources is None or bool(basis.prefix.sources & basis.code.binds)
+                make_items = items_of(source, context.session.scope, line in basis.prefix.counted, made_here)
                 checkpoint = Checkpoint(context, start, basis, self._count, self._above)
         if checkpoint is None:
             yield from iterable
@@ -87,18 +95,15 @@ class Loops:
         self._jobs = Jobs(context.session.background)
         self._spent += (looking := time.perf_counter() - began)
         self._cost = max(self._cost, _WRITE_TO_LOOK * looking)
-
-        bar = iterable if any(library_of(kind) == "tqdm" for kind in type(iterable).__mro__) else None
-        source = iterable if bar is None else bar.iterable
-        total = (getattr(bar, "total", None) or operator.length_hint(source)) or None
-        made_here = basis.prefix.sources is None or bool(basis.prefix.sources & basis.code.binds)
-        items = items_of(source, context.session.scope, counted=line in basis.prefix.counted, made_here=made_here)
+        items = make_items()
         self._active = True
         try:
             self._resume(checkpoint, items)
-            yield from self._drive(checkpoint, items, every, total, bar, "" if has_bar or bar is not None else "loop")
+            with context.showing_bar():
+                label = "" if has_bar or bar is not None else "loop"
+                yield from self._drive(checkpoint, items, every, total, bar, label)
         finally:
-            self._active, self._context.has_bar, self._count = False, False, self._count + 1
+            self._active, self._count = False, self._count + 1
             self._above = xxh3_128_hexdigest(f"{self._above} {items.summary()}".encode())
             if bar is not None:
                 bar.close()
@@ -128,9 +133,9 @@ class Loops:
         if bar is not None:
             bar.update(resumed)
         for item in items:
-            context.shared_streams = {}
+            context.forget_shared_streams()
             yield item
-            context.shared_streams = {}
+            context.forget_shared_streams()
             items.done += 1
             if checkpoint.able and items.was_changed():
                 self._withdraw(checkpoint, resumed)

@@ -41,8 +41,8 @@ class DeferredPayloads:
                 message = f"a deferred write uses `{name}`, which the step then binds again. Give each its own name."
                 raise DurableError(Problem.USAGE, message)
 
-    def unpack(self, parcel: str) -> tuple[Declaration, list[Any], dict[str, Any]]:
-        write, args, kwargs = cast(Any, self._scope.loads(base64.b64decode(parcel)))
+    def unpack(self, payload: str) -> tuple[Declaration, list[Any], dict[str, Any]]:
+        write, args, kwargs = cast(Any, self._scope.loads(base64.b64decode(payload)))
         declaration = _declared(self._found(write)) if type(write) is Variable else write
         if declaration is None:
             raise DurableError(Problem.USAGE, f"`{write.name}` is no longer a durable.write. Define it again.")
@@ -50,9 +50,9 @@ class DeferredPayloads:
 
     def _portable(self, value: object) -> object:
         if is_live(self._scope, value):
-            for name, held in list(self._namespace.items()):
-                if (held is value or _declared(held) is value) and not self._scope.hidden(name):
-                    return self._name(name, held)
+            for name, bound in list(self._namespace.items()):
+                if (bound is value or _declared(bound) is value) and not self._scope.hidden(name):
+                    return self._name(name, bound)
         return value
 
     def _name(self, name: str, value: object) -> Variable:

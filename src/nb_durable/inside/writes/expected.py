@@ -1,18 +1,25 @@
-"""The writes that an unchanged step made before, against which a new write of its is held."""
+"""The writes that an unchanged step made before. A new write is compared with them, and refused if in doubt."""
 
 from __future__ import annotations
 
+import time
+from collections import Counter
+
+from nb_durable.errors import DurableStop, Problem, Refusal
 from nb_durable.inside.context import CallContext
 from nb_durable.inside.step_start import StepStart
 from nb_durable.runs.model import Write
 from nb_durable.runs.reasons import Cause
 from nb_durable.runs.records import Intent
+from nb_durable.units import age
 
 
 class Expected:
     """Executions that should make the same writes share a round."""
 
     def __init__(self, context: CallContext, start: StepStart) -> None:
+        self._context, self.start = context, start
+        self.spared: list[Write] = []  # not sent again
         self._made = context.counter.counts  # has each write's key too, those of replayed calls and iterations included
         given = context.attempt.journal.digest(repr([*start.variables.values()]).encode())
         self.basis = [context.cell.digest, given]
@@ -42,7 +49,7 @@ class Expected:
         alike = not context.session.edited_since(last.seq, start.variables)
         return alike, alike and not start.again
 
-    def missing(self) -> list[Write]:
+    def _missing(self) -> list[Write]:
         return [write for write in self._all if write.intent.write not in self._made]
 
     def overtaken(self) -> Write | None:
@@ -58,3 +65,27 @@ class Expected:
             self._twins.pop(likeness, None)  # so those values are data, and stay the same
             return None
         return twins[0] if twins else None
+
+    def refuse_other(self, name: str, earlier: Write) -> Refusal:
+        other = (
+            "with other arguments than"
+            if name == earlier.intent.function
+            else f"in place of `{earlier.intent.function}`, sent"
+        )
+        advice = "If they hold a time or a random value, give the write a `key=` that does not."
+        return self.refuse(f"is unchanged, but calls `{name}` {other} {age(time.time() - earlier.at)} ago", advice)
+
+    def refuse(self, what: str, advice: str) -> Refusal:
+        name = self._context.cell.key
+        message = f'step "{name}" {what}.\n{advice} To send it, run `%durable allow-repeat-writes {name}`'
+        ending = ", or pass `--allow-repeat-writes` to nb-durable." if self._context.session.headless else "."
+        return self._context.halt(DurableStop(Problem.UNCONFIRMED_WRITE, message + ending))
+
+    def summary(self, *, finished: bool) -> list[str]:
+        counts, lines = Counter(write.intent.function for write in self.spared), []
+        for name, last in {write.intent.function: write for write in self.spared}.items():
+            sent = f"{counts[name]:,} writes, the last sent" if counts[name] > 1 else "sent"
+            lines.append(f"`{name}` not sent again ({sent} {age(time.time() - last.at)} ago)")
+        if finished and (missing := self._missing()):
+            lines.append(f"{len(missing):,} of its earlier writes did not come up again")
+        return lines
