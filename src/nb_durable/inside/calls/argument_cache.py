@@ -8,27 +8,21 @@ Calls that execute are checked together, as a `Batch`.
 from __future__ import annotations
 
 import ast
-import pickle
 import sys
 import threading
 import time
-import types
 import uuid
 from collections.abc import Callable
-from enum import Enum, auto
-from typing import Any
-
-import xxhash
 
 from nb_durable.errors import DurableError, DurableStop, Refusal
+from nb_durable.inside.calls.call_input import CallInput, Mutability, quick_hash_of
 from nb_durable.inside.calls.entries import CallFacts
 from nb_durable.inside.calls.reach import CallReach, Found, assigns, own_fields
 from nb_durable.inside.calls.references import References
 from nb_durable.inside.calls.stretches import Stretch, cell_frame
 from nb_durable.inside.context import CallContext
 from nb_durable.inside.counter import current_scope
-from nb_durable.inside.value_traits import CODE, CONSTANT, generator_accessors, is_data, is_library_model, is_tool
-from nb_durable.locality import attributes_of, is_a, is_local
+from nb_durable.inside.value_traits import CONSTANT, generator_accessors, is_tool
 
 _LARGE = 0.0002  # seconds for one fingerprint
 _LOOKS_BEFORE_PROOF = 2  # a proof costs several fingerprints, so one or two calls do without
@@ -38,34 +32,11 @@ _MOST_CACHED = 64
 _aliases: dict[tuple[str, str], dict[str, str]] = {}
 
 
-class Mutability(Enum):
-    FIXED = auto()
-    DATA = auto()  # a call must not change it
-    STREAM = auto()  # a call's draws are restored with its result
-    SERVICE = auto()  # a library's object or a local module: what calls do to it does not make it another
-    MODEL = auto()  # a library's model: what `_model_data` covers is data, and the rest is a service
-
-
-class CallInput:
-    def __init__(self, found: Found) -> None:
-        self.name, self.value, self.opened = found.name, found.value, found.opened
-        self.kind = Mutability.FIXED if found.fixed else _mutability(found.value)
-        self.token = ""  # identifies calls
-        self.fingerprint = self.model_data = ""  # those that go with the token
-        self.named: set[str] = set()  # of a model: the attributes that the user's functions name
-        self.latest, self.quick_hash = "", b""  # the last fingerprint taken, and the quick hash that went with it
-        self.cost = 0.0
-        self.calls_under_way = 0
-        self.stretch: Stretch | None = None
-        self.looks = 0  # in that stretch
-        self.changed_by_calls = False
-
-
 class Batch:
     """The calls that have executed since the isolated values were last checked.
 
     Each is recorded at once, with the key of the one before. Until the batch has passed, which after a crash is never,
-    a call replays only where the one before it came up too: it may have seen a change that this one made.
+    a call replays only where the one before it came up too, as it may have seen a change that that one made.
     """
 
     def __init__(self) -> None:
@@ -284,7 +255,7 @@ class ArgumentCache:
         """Its fingerprint now."""
         began = time.thread_time()
         value = own_fields(cached.value) if cached.opened else cached.value
-        quick_hash = _quick_hash(value)
+        quick_hash = quick_hash_of(value)
         if not quick_hash or quick_hash != cached.quick_hash:
             with self._context.session.observer.quiet():
                 cached.latest = self._fingerprint(value)
@@ -305,42 +276,3 @@ class ArgumentCache:
             if is_spare and not (old.calls_under_way or old in self._isolated):
                 del self._cached[id(old.value)]
         self._cached[id(cached.value)] = cached
-
-
-def set_generators(inputs: dict[str, CallInput], states: dict[str, object]) -> None:
-    for name in states.keys() & inputs.keys():
-        if accessors := generator_accessors(type(inputs[name].value)):
-            accessors[1](inputs[name].value, states[name])
-
-
-def _mutability(value: Any) -> Mutability:
-    if type(value) in CONSTANT:
-        return Mutability.FIXED
-    if is_a(value, CODE):
-        home = attributes_of(value).get("__name__") or getattr(value, "__module__", None)
-        is_bound = is_a(value, types.MethodType | types.BuiltinMethodType)
-        if is_bound and (owner := value.__self__) is not None and is_data(type(owner)):  # such as `results.append`
-            return Mutability.DATA
-        return Mutability.SERVICE if home == "__main__" or is_local(home) else Mutability.FIXED
-    if generator_accessors(type(value)):
-        return Mutability.STREAM
-    if is_library_model(value):
-        return Mutability.MODEL
-    return Mutability.DATA if is_data(type(value)) else Mutability.SERVICE
-
-
-class _BuiltInsOnly(pickle.Pickler):
-    def reducer_override(self, obj: object) -> Any:
-        raise pickle.PicklingError
-
-
-def _quick_hash(value: Any) -> bytes:
-    """For containers of built-in values, a much quicker way to see that nothing has changed."""
-    if type(value) not in (dict, list, tuple, set):
-        return b""
-    hasher = xxhash.xxh3_128()
-    try:
-        _BuiltInsOnly(types.SimpleNamespace(write=hasher.update), 5).dump(value)
-    except (pickle.PicklingError, RecursionError):
-        return b""
-    return hasher.digest()

@@ -16,7 +16,8 @@ from xxhash import xxh3_128_hexdigest
 from nb_durable.errors import DurableStop
 from nb_durable.faults import contained
 from nb_durable.inputs import InputKey, Inputs, subject_of
-from nb_durable.inside.calls.argument_cache import ArgumentCache, CallInput, Mutability, set_generators
+from nb_durable.inside.calls.argument_cache import ArgumentCache
+from nb_durable.inside.calls.call_input import CallInput, Mutability, set_generators
 from nb_durable.inside.calls.draws import Draws
 from nb_durable.inside.calls.entries import CallEntry, CallFacts, role_of
 from nb_durable.inside.calls.reach import CallReach
@@ -72,6 +73,7 @@ class CallLog:
         self._earlier: dict[str, bytes] = {}
         self._passed: set[str] = set()  # batches
         self._came_up: set[tuple[str, str]] = set()  # the batch and key of unchecked calls that have come up again
+        self.contained = contained(lambda fault: context.notes.add(f"calls were not recorded: {fault}"))
         log = weakref.proxy(self)  # a cycle would keep the calls' arguments and results after the cell
         self.arguments = ArgumentCache(context, lambda outcome: log._close_batch(outcome))
         context.add_audit(self.arguments.audit)
@@ -103,7 +105,7 @@ class CallLog:
         """`here`: this thread or task will make it, not an executor. `draws`: what is drawn meanwhile is its doing."""
         call = Call(name_of(function))
         call.ordered, call.stretch = here and self.context.ordered, stretch
-        with contained(self.note_fault):
+        with self.contained:
             self._identify(call, function, args, kwargs)
             if draws and self.context.in_own_thread and (now := self._scope.process.seeded_streams()):
                 shared = None if call.ordered else self.context.shared_streams(now)
@@ -112,9 +114,6 @@ class CallLog:
         call.inputs, call.key, call.loose = {}, "", ""
         call.slot = self.context.counter.take(f"unidentified {call.name}")
         return call
-
-    def note_fault(self, fault: str) -> None:
-        self.context.notes.add(f"calls were not recorded: {fault}")
 
     def _identify(self, call: Call, function: Any, args: Sequence[object], kwargs: Mapping[str, object]) -> None:
         reach = CallReach(self._session.namespace)
@@ -146,12 +145,13 @@ class CallLog:
         """Give the call its recorded result, if it has one that still holds."""
         data = self._earlier.get(call.key) or (self._earlier.get(call.loose) if self._keep else None)
         if data is not None:
-            with contained(self.note_fault):
+            with self.contained:
                 return self._replay(call, CallEntry.decode(data, self._workspace))
         return False
 
     def _replay(self, call: Call, entry: CallEntry) -> bool:
-        self.arguments.check()  # its key is right only if the calls that have executed changed nothing
+        if call.inputs:
+            self.arguments.check()  # its key is right only if the calls that have executed changed nothing
         facts = entry.facts
         if facts and facts.batch and not self._follows_its_batch(entry.key, facts):
             return False
@@ -226,7 +226,7 @@ class CallLog:
 
     def end(self, call: Call, call_scope: CallScope, seen: Seen, *, settled: bool) -> None:
         """After a try in this process: refuse it if it changed data, and record it if it is the call's result."""
-        with contained(self.note_fault):
+        with self.contained:
             drawn = self.arguments.exit(call.name, call.inputs) if call.inputs or self.arguments.is_batching else None
             if not (settled and not call_scope.stopped and self.record(call, seen, drawn, call_scope)):
                 self.arguments.check()  # a later call could not name this one as the call before it
@@ -238,8 +238,6 @@ class CallLog:
         if self._session.interrupts.pending:  # the function may have swallowed it, and returned half a result
             return False
         self.made += 1
-        if not self.context.has_bar:
-            self.context.progress("", self.made + self.replayed, None)
         try:
             result = self._scope.dumps(self._saveable(call.value) if call.raised else call.value)
         except Unsaveable as error:
@@ -256,6 +254,8 @@ class CallLog:
         data = self._append(CallEntry(call.key, call.loose, time.time(), call.raised, result, facts))
         if current_scope.get():  # the call around it may yet fail, and be made again
             self._earlier[call.key] = data
+        if not self.context.has_bar:
+            self.context.progress("", self.made + self.replayed, None)
         return True
 
     def _facts(self, call: Call, seen: Seen | None, drawn: dict[str, object], *, made_here: bool) -> CallFacts:
@@ -266,7 +266,7 @@ class CallLog:
         if draws := call.draws:
             draws.note()
             moved, facts.drawn_at = draws.moved, draws.at
-            facts.drew = {name: self._scope.fingerprint(draws.basis.get(name)) for name in moved}
+            facts.drew = {InputKey(name): self._scope.fingerprint(draws.basis.get(name)) for name in moved}
         if moved or drawn:
             facts.states = self._scope.dumps((moved, drawn))
         if seen and (seen.inputs or seen.wrote):

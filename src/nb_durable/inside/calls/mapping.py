@@ -14,7 +14,6 @@ from typing import Any, TypeVar, cast
 import cloudpickle
 
 from nb_durable.errors import DurableError, Problem, Refusal
-from nb_durable.faults import contained
 from nb_durable.inside.calls import workers
 from nb_durable.inside.calls.decorator import make, unwrap
 from nb_durable.inside.calls.log import Call, CallLog
@@ -77,7 +76,7 @@ class _Job:
             yield
         finally:
             if self._stretch:
-                with contained(self.log.note_fault):
+                with self.log.contained:
                     self.log.arguments.end_stretch()
 
     def not_replayed(self, items: Items, *, here: bool, draws: bool) -> Iterator[tuple[int, Call, tuple[Any, ...]]]:
@@ -166,7 +165,7 @@ class _PoolJob:
             charge(log.context, amounts)
         pending.raised, pending.value = pickle.loads(data)
         if self._job.policy.settles(pending.value if pending.raised else None):
-            with contained(log.note_fault):
+            with log.contained:
                 log.record(pending, seen)
         if spent:
             require_funds(log.context)

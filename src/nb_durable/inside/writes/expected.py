@@ -14,7 +14,7 @@ from nb_durable.runs.records import Intent
 from nb_durable.units import age
 
 
-class Expected:
+class ExpectedWrites:
     """Executions that should make the same writes share a round."""
 
     def __init__(self, context: CallContext, start: StepStart) -> None:

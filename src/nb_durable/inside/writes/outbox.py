@@ -17,7 +17,7 @@ from nb_durable.inside.counter import Slot, scopes
 from nb_durable.inside.value_traits import name_of
 from nb_durable.inside.writes import keys
 from nb_durable.inside.writes.deferred_payload import DeferredPayloads, is_live
-from nb_durable.inside.writes.expected import Expected
+from nb_durable.inside.writes.expected import ExpectedWrites
 from nb_durable.inside.writes.sending import Declaration, Sending
 from nb_durable.runs.recording import Deferred
 from nb_durable.secrets.keyring import keyring
@@ -32,7 +32,7 @@ class Outbox:
     def __init__(self, context: CallContext) -> None:
         assert context.start
         self.context, self.start, self.step, self.scope = context, context.start, context.step, context.session.scope
-        self._expected = Expected(context, context.start)
+        self._expected = ExpectedWrites(context, context.start)
         self._payloads = DeferredPayloads(self.scope)
         self._given: set[str] = set()  # the digests of the arguments so far
         with context.session.observer.quiet():

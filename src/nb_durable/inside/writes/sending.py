@@ -13,7 +13,7 @@ from nb_durable.faults import contained
 from nb_durable.inside.context import CallContext
 from nb_durable.inside.counter import CallScope, Slot, current_scope
 from nb_durable.inside.value_traits import name_of
-from nb_durable.inside.writes.expected import Expected
+from nb_durable.inside.writes.expected import ExpectedWrites
 from nb_durable.locality import is_a
 from nb_durable.redact import redact
 from nb_durable.runs import records
@@ -38,7 +38,7 @@ class Sending:
     def __init__(
         self,
         context: CallContext,
-        expected: Expected,
+        expected: ExpectedWrites,
         declaration: Declaration,
         key: str,
         slot: Slot | None = None,
