@@ -4,14 +4,21 @@ from __future__ import annotations
 
 import json
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from nb_durable.inputs import Inputs, is_outside, subject_of
 from nb_durable.runs.rebasing import rebased
 
 Output = dict[str, Any]  # one message as the front end got it: {"type": "stream", "content": {...}}
 
-Deferred = list[Any]  # a write's key, its name, its function and arguments as a parcel, its likeness
+
+class Deferred(NamedTuple):
+    """A write that waits for the end of its step. It is stored as a list."""
+
+    key: str
+    function: str
+    payload: str  # the write and its arguments
+    likeness: str
 
 
 @dataclass
@@ -49,6 +56,7 @@ class Recording:
         text, _, manifest = data.partition(b"\n")
         recording = cls(**rebased(json.loads(text), root), manifest=manifest)
         recording.obstacle = recording.live.pop("", recording.obstacle)  # where the first release kept it
+        recording.deferred = [Deferred(*each) for each in recording.deferred]
         return recording
 
     def outside_inputs(self) -> Inputs:

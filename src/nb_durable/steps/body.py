@@ -9,7 +9,7 @@ from functools import partial
 
 from nb_durable.faults import contained
 from nb_durable.inputs import InputKind
-from nb_durable.inside.checkpoints.basis import bases
+from nb_durable.inside.checkpoints.basis import Bases
 from nb_durable.inside.context import CallContext
 from nb_durable.inside.step_start import StepStart
 from nb_durable.journal import NoRoom
@@ -38,10 +38,11 @@ class Body:
         self.facts = Recording()
         self.started = self.finished = time.time()
         self._seen: Seen | None = Seen()  # None while it is being watched
+        self._bases: Bases | None = None
         self._roll_back: Callable[..., None] | None = None
         if start.reading and not fault:
             with contained(self.note_fault):
-                self._start = replace(start, bases=bases(at.session, at.cell, at.step, start.reading))
+                self._bases = Bases(at.session, at.cell, at.step, start.reading)
                 start.reading.begin()
                 if at.options.retries:
                     self._save_the_way_back()
@@ -63,6 +64,8 @@ class Body:
         self.tries, self.facts, self.started = self.tries + 1, Recording(), time.time()
         self.context = context = CallContext(session, at.cell, self._shell.screen, at.notes, at.step)
         context.open()
+        if self._bases:
+            context.add_part(self._bases)
         mark, outside = partial(self._guard.mark, context), None
         if at.options.writes:
             mark("is declared `--writes`")

@@ -220,7 +220,7 @@ class StepExecution:
         if not at.options.allow_fail:
             raise error
         body.facts.error = report.describe(error)
-        self._context.deferred.clear()
+        self._context.reset_deferred()
         shell.forgive()
         return Outcome.OK
 
