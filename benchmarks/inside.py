@@ -19,14 +19,16 @@ seconds, cpu = time.perf_counter() - began, time.process_time() - cpu
 attempt = {attempt}"""
 
 _SEND = """
-from nb_durable.inside.context import Present
+from nb_durable.runs.records import Allowed
+from nb_durable.session.session import Session
 @durable.write
 def send(n):
     return "sent"
 def two_records():
-    attempt = Present.runtime.attempt
-    attempt.record("keep", step="floor")
-    attempt.record_with(str(time.time()).encode(), "keep", step="floor")
+    attempt = Session.current.attempt
+    attempt.write(Allowed(step="floor"))
+    attempt.journal.blobs.put([str(time.time()).encode()])
+    attempt.write(Allowed(step="floor"))
 """
 _WRITES = """%%step writes
 times = []

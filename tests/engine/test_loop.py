@@ -247,5 +247,5 @@ def test_a_loop_goes_on_only_if_its_file_still_begins_as_it_did(lab, header, tex
         assert kernel.run_all([LOAD, f"from pathlib import Path\nHEADER = {header}", ROWS])[-1].error
         (lab.work / "out.csv").write_text(text)
         lab.restarted()
-        assert ("out.csv is not as the loop left it" not in kernel.execute(ROWS).said) == goes_on
+        assert ("out.csv is not as the run left it" not in kernel.execute(ROWS).said) == goes_on
     assert (lab.work / "out.csv").read_text() == text + ("3\n4\n" if goes_on else "0\n1\n2\n3\n4\n")

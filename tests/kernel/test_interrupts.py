@@ -96,3 +96,9 @@ print(seen)
 """
     assert lab.run(text)[-1].error.startswith("TimeoutError")
     assert lab.run(text)[-1].stdout == "[0, 1, 2]\n"
+
+
+def test_a_write_that_swallowed_an_interrupt_and_returned_nothing_is_unconfirmed(lab):
+    text = f"{SWALLOWING}@durable.write\ndef upload():\n    witness.ran(fit())\n---\n%%step publish\nupload()"
+    lab.run(text)
+    assert "NBD-0015" in lab.run(text)[-1].error

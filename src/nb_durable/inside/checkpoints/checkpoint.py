@@ -104,12 +104,13 @@ class Checkpoint:
             outputs = archive.outputs(recording)
             extra = self._basis.reading.restore(recording.manifest, self._attempt.journal.blobs, over=True)
             self._put_back(cast(Any, extra.get("files", {})))
+            self._watch.logs.write_again(cast(Any, extra.get("logs", {})))
             self._watch.file_changes.checkpointed(self._name, recording.wrote, recording.carried)
         self._basis.put_back(cast(Any, extra.get("counters", {})))
         items.restored(extra)
         context.screen.show(outputs, clear=bool(outputs))
         context.counter.restore(recording.counts)
-        context.deferred[:] = recording.deferred
+        context.reset_deferred(recording.deferred)
         context.inherit({k: t for k, t in recording.inputs.items() if is_outside(k)}, recording.wrote)
 
     def _put_back(self, contents: dict[str, bytes]) -> None:
@@ -130,6 +131,7 @@ class Checkpoint:
             contents = self._files.contents(self._watch.file_changes.copied)
             files = {shorten(path, self._workspace): data for path, data in contents.items()}
             extra = {"files": files, "counters": (counters := basis.counters()), **items.saved()}
+            extra["logs"] = self._watch.logs.written()
             drop = {*self._start.options.drop, *basis.prefix.spare}
             changes = self._watch.own_changes(lambda: basis.reading.changes(extra=extra, drop=drop, completed=False))
             facts = Recording(
