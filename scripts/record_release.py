@@ -1,4 +1,4 @@
-"""Record the run that later releases must replay: record_release.py tests/released/NAME"""
+"""Record the run that later releases must replay, in a new folder tests/released/format-N."""
 
 import json
 import sys
@@ -10,10 +10,11 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support import released
 from support.lab import Lab
 
-target = Path(sys.argv[1]).resolve()
+from nb_durable.journal.signed import FORMAT
+
+target = Path(__file__).resolve().parents[1] / "tests" / "released" / f"format-{FORMAT}"
 target.mkdir()
 with tempfile.TemporaryDirectory() as root:
-    shown = released.run(Lab(Path(root).resolve()), target / "mirror")
-assert "not yet" in shown[-2].error, shown[-2]
+    shown = released.record(Lab(Path(root).resolve()), target / "mirror", FORMAT)
 expected = {"python": list(sys.version_info[:2]), "stdout": [cell.stdout for cell in shown]}
 (target / "expected.json").write_text(json.dumps(expected, indent=1) + "\n")

@@ -56,6 +56,27 @@ def test_format_1_is_still_read(vectors, form):
         assert reader.ref.meta.labels == {"run": "monday"} and not reader.notes
 
 
+def formats(path):
+    return [json.loads(line)["v"] for line in path.read_bytes().splitlines()]
+
+
+@pytest.mark.parametrize("form", ["folder", "export"])
+def test_a_run_of_format_1_goes_on_in_format_2(vectors, form):
+    store = Store(Settings(vectors / ("state" if form == "folder" else "empty"), state_dir_is_default=True, key=SECRET))
+    ref = store.runs()[0] if form == "folder" else store.import_(vectors / "export.zip")
+    before = formats(ref.path / "journal.ndjson")
+    with ref.own() as journal:
+        journal.append({"type": "later"})
+    assert set(before) == {1} and formats(ref.path / "journal.ndjson") == [*before, 2]
+    assert formats(ref.path / "head.json") == [2]
+
+    store.export(ref, vectors / "mixed.zip")
+    elsewhere = Store(Settings(vectors / "elsewhere", state_dir_is_default=True, key=SECRET))
+    with elsewhere.import_(vectors / "mixed.zip").read() as reader:
+        assert_is_sample(reader.records[:-1], reader.blobs.get, reader.entries("calls"))
+        assert reader.records[-1] == {"type": "later"} and not reader.notes
+
+
 @pytest.mark.parametrize("written", ["then", "now"])
 def test_the_documented_format_is_what_is_written(vectors, written):
     store = Store(Settings(vectors / ("state" if written == "then" else "fresh")))

@@ -1,9 +1,12 @@
-"""The notebook behind the runs in tests/released/. Add to it only together with a new run."""
+"""The notebooks behind the runs in tests/released/. A format's cells never change once its run is recorded."""
+
+from contextlib import contextmanager
 
 from support.lab import split
 
 SECRET = "a secret that guards only a test's fixture"
-CELLS = split('''
+TOKEN = "k7Qm2xV9pL4tR8wZ3nB6"
+FIRST = split('''
 %load_ext nb_durable
 import nb_durable as durable
 import os, random
@@ -55,18 +58,60 @@ column[:] = 0
 print(rows, rows[1].tags is shared, table[-1], drawn, random.random(), len(big), grid.sum(), frame.to_dict("list"))
 print(twice(1), twice.__name__)
 ''')
+# A secret in a value, an error that stays out of the chain, a file that two steps change, and a `keep`.
+SINCE_FORMAT_2 = split("""
+%%step secret
+header = "Bearer " + os.environ["SERVICE_TOKEN"]
+print(fresh())
+---
+%%step tolerated --allow-fail
+print(fresh())
+raise ValueError("a private error")
+---
+%%step creates
+with open("shared.txt", "w") as file:
+    file.write("first")
+print(fresh())
+---
+%%step extends
+with open("shared.txt", "r+") as file:
+    file.write(file.read().upper())
+print(fresh())
+---
+%%step kept
+flavour = os.environ["FLAVOUR"]
+print(fresh())
+---
+print(header == "Bearer " + os.environ["SERVICE_TOKEN"], open("shared.txt").read(), flavour)
+""")
+CELLS = {1: FIRST, 2: [*FIRST[:-2], *SINCE_FORMAT_2, *FIRST[-2:]]}
 
 
-def run(lab, mirror, before=None):
+def record(lab, mirror, version):
+    """Run up to the step that fails. Then change an input, and keep the step that read it."""
+    keep = 'os.environ["FLAVOUR"] = "new"\n%durable keep kept'
+    with _kernel(lab, mirror, version, flavour="old") as kernel:
+        shown = kernel.run_all(CELLS[version])
+        assert "not yet" in shown[-1].error, shown[-1]
+        shown.append(kernel.execute(CELLS[version][-1]))
+        assert not kernel.execute(keep).error
+    return shown
+
+
+def replay(lab, mirror, version, keep):
+    (lab.work / "go").touch()
+    (lab.work / "shared.txt").write_text("firstFIRST")
+    with _kernel(lab, mirror, version, flavour="new") as kernel:
+        error = kernel.execute(f"%load_ext nb_durable\n%durable keep {keep}").error
+        assert not error or "nothing to keep" in error
+        return kernel.run_all(CELLS[version])
+
+
+@contextmanager
+def _kernel(lab, mirror, version, flavour):
     """A mirror is what lets a run be resumed from any folder."""
     (lab.work / "input.txt").write_text("abc")
-    lab.save(CELLS)
-    with lab.kernel(NB_DURABLE_MIRROR=mirror, NB_DURABLE_KEY=SECRET) as kernel:
-        if before:
-            error = kernel.execute(f"%load_ext nb_durable\n{before}").error
-            assert not error or "nothing to keep" in error
-        shown = kernel.run_all(CELLS)
-        if shown[-1].error:
-            shown.append(kernel.execute(CELLS[-1]))
+    lab.save(CELLS[version])
+    with lab.kernel(NB_DURABLE_MIRROR=mirror, NB_DURABLE_KEY=SECRET, SERVICE_TOKEN=TOKEN, FLAVOUR=flavour) as kernel:
+        yield kernel
         kernel.execute("%unload_ext nb_durable")  # gives the lease back
-    return shown

@@ -10,7 +10,8 @@ from nb_durable.errors import Problem
 from nb_durable.journal.faults import refusal
 from nb_durable.journal.keys import Keys
 
-FORMAT = 1
+# Every earlier format is still read, and one chain may hold lines of several.
+FORMAT = 2
 _TAIL = len(',"mac":""}') + 64
 
 encode = json.JSONEncoder(separators=(",", ":")).encode
@@ -32,7 +33,7 @@ def verified(keys: Keys, purpose: str, line: bytes, where: str, previous: bytes 
         return None
     # A newer format may authenticate in another way, so its version is believed as far as refusing goes.
     if isinstance(version := fields.get("v"), int) and version > FORMAT:
-        raise refusal(Problem.NEWER_FORMAT, f"{where} has format {version}, and this release reads format {FORMAT}")
+        raise refusal(Problem.NEWER_FORMAT, f"{where} has format {version}, and this release reads up to {FORMAT}")
     return fields if authentic else None
 
 

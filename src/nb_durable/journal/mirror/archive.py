@@ -18,6 +18,7 @@ from nb_durable.journal.mirror.snapshot import Snapshot, Uploader
 from nb_durable.journal.mirror.view import View
 from nb_durable.journal.run import RunRef, check_outside
 from nb_durable.journal.sidelog import new_name
+from nb_durable.journal.signed import FORMAT
 from nb_durable.settings import Settings
 
 _SNAPSHOT = "snapshot"
@@ -50,7 +51,8 @@ def export(ref: RunRef, file: Path, settings: Settings) -> None:
             with zipfile.ZipFile(out, "w") as archive:
                 shelf = _Zip(archive)
                 snapshot = Uploader(shelf, secret, lambda: new_name("")).upload(reader.extent())
-                shelf.put(_SNAPSHOT, secret.seal_json(_SNAPSHOT, snapshot.fields()))
+                # An import copies the lines unread, so the file itself must say which format they may have.
+                shelf.put(_SNAPSHOT, secret.seal_json(_SNAPSHOT, snapshot.fields(), FORMAT))
             out.flush()
             os.fsync(out.fileno())
         os.replace(partial, file)

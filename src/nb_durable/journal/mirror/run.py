@@ -47,6 +47,8 @@ class MirroredRef(RunRef):
         return self._local().lock(wait)
 
     def read(self) -> Reader:
+        if self.fault and not self._state_disk.exists(self.folder):
+            raise self.fault
         for _ in range(_READ_TRIES):
             try:
                 return super().read()

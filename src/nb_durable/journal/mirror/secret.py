@@ -14,6 +14,9 @@ from nb_durable.journal.signed import FORMAT, encode
 from nb_durable.settings import Settings
 
 _MAGIC = b"NBD"
+# The mirror's objects have not changed since format 1. An earlier release thus reads whose run it is, refuses that run
+# by its lines, and goes on with other notebooks on the same mirror.
+_ENVELOPE = 1
 
 
 class Secret:
@@ -31,11 +34,12 @@ class Secret:
     def name(self, *parts: object) -> str:
         return self._keys.mac("name", encode(parts).encode())[:16].hex()
 
-    def seal(self, name: str, plain: bytes) -> bytes:
-        return _MAGIC + bytes([FORMAT]) + self._cipher(name).seal(plain, _MAGIC + bytes([FORMAT]))
+    def seal(self, name: str, plain: bytes, version: int = _ENVELOPE) -> bytes:
+        start = _MAGIC + bytes([version])
+        return start + self._cipher(name).seal(plain, start)
 
-    def seal_json(self, name: str, fields: object) -> bytes:
-        return self.seal(name, encode(fields).encode())
+    def seal_json(self, name: str, fields: object, version: int = _ENVELOPE) -> bytes:
+        return self.seal(name, encode(fields).encode(), version)
 
     def fetch(self, shelf: Shelf, name: str) -> bytes:
         sealed = shelf.get(name)
