@@ -1,4 +1,4 @@
-"""A batch client's hold on a run, from before its first kernel to after its last."""
+"""Reserves a run for a batch client, from before its first kernel starts until its last has ended."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from nb_durable.errors import DurableError, DurableStop, Problem
 from nb_durable.joining import choice as joining
 from nb_durable.joining.lanes import has_ended
 from nb_durable.joining.request import Request
-from nb_durable.journal import NoRoom, RunRef, Store
+from nb_durable.journal import NoRoom, RunFolder, Store
 from nb_durable.redact import redact_parameters
 from nb_durable.runs import injection, records, runner
 from nb_durable.runs.archive import Archive, inspect
@@ -58,7 +58,7 @@ class Launch:
         )
 
 
-def label_of(ref: RunRef, run: Run) -> str:
+def label_of(ref: RunFolder, run: Run) -> str:
     """Of the parameters that the run was last given."""
     given = run.queued.parameters if run.queued else None
     return ref.meta.labels.get("parameters", "") if given is None else given
@@ -81,15 +81,15 @@ def take(store: Store, launch: Launch, *, new: bool, object_to: Objection) -> tu
             raise
         message = "another process had the run, and has just completed it. Run the command again for a fresh one."
         raise DurableError(Problem.IN_USE, message) from None
-    return (Claim(launch, taken) if taken else None), choice
+    return (Claim(store, launch, taken) if taken else None), choice
 
 
 class Claim:
-    def __init__(self, launch: Launch, archive: Archive) -> None:
+    def __init__(self, store: Store, launch: Launch, archive: Archive) -> None:
         """Queues the owned run and lets its lock go, for the kernel to take."""
-        self.ref, self.notes = archive.reader.ref, archive.reader.notes
+        self.ref, self.notes = store.ref_at(archive.reader.ref.folder), archive.reader.notes
         self.resumed = archive.run.attempt > 0
-        self._launch, self._store, self._runner = launch, Store(launch.settings), runner.me()
+        self._launch, self._store, self._runner = launch, store, runner.me()
         self.ticket: str = self._runner["ticket"]
         with closing(journal := archive.journal):
             runner.take_stop(self.ref)  # one that was meant for an earlier command

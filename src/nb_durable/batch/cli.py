@@ -12,8 +12,8 @@ import click
 from click.shell_completion import CompletionItem, get_completion_class
 
 from nb_durable import __version__
-from nb_durable.batch.options import FILE, Options, as_json, as_mermaid, shared
-from nb_durable.batch.terminal import Exit, exit_for, put, put_json
+from nb_durable.batch.commands.options import FILE, RunOptions, as_json, as_mermaid, shared
+from nb_durable.batch.commands.terminal import Exit, exit_for, put, put_json
 from nb_durable.errors import DurableError, Problem, Refusal
 
 _NAME = "nb-durable"
@@ -21,10 +21,10 @@ _NAME = "nb-durable"
 
 def _run_ids(context: object, parameter: object, typed: str) -> list[CompletionItem]:
     from nb_durable.journal import Store
-    from nb_durable.settings import Settings, load_settings
+    from nb_durable.settings import load_settings
 
     try:
-        refs = Store(Settings(load_settings(Path.cwd()).state_dir)).runs()  # a mirror would be too slow
+        refs = Store(load_settings(Path.cwd())).runs()  # without the mirror, which would be too slow
     except Refusal:
         return []
     length = 8 if len(typed) <= 8 else None
@@ -59,9 +59,9 @@ def run(
     """Execute a notebook, or go on with its unfinished run."""
     if key is not None and not (key := key.strip()):
         raise click.BadParameter("it is empty", param_hint="--key")
-    from nb_durable.batch import execution
+    from nb_durable.batch.commands import execution
 
-    return execution.run(notebook, pairs, Options(**rest), new=new, key=key, auto=auto, journal=not no_journal)
+    return execution.run(notebook, pairs, RunOptions(**rest), new=new, key=key, auto=auto, journal=not no_journal)
 
 
 @app.command()
@@ -71,9 +71,9 @@ def run(
 @shared
 def resume(run: str, notebook: Path | None, plan: bool, **rest: Any) -> int:
     """Go on with a failed or stopped run, from its stored source."""
-    from nb_durable.batch import execution
+    from nb_durable.batch.commands import execution
 
-    return execution.resume(run, notebook, Options(**rest), only_plan=plan)
+    return execution.resume(run, notebook, RunOptions(**rest), only_plan=plan)
 
 
 @app.command()
@@ -82,7 +82,7 @@ def resume(run: str, notebook: Path | None, plan: bool, **rest: Any) -> int:
 @as_json
 def runs(here: bool, limit: int | None, json: bool) -> None:
     """List the runs, newest first."""
-    from nb_durable.batch import operations
+    from nb_durable.batch.commands import operations
 
     operations.runs(here=here, limit=limit, as_json=json)
 
@@ -94,7 +94,7 @@ def runs(here: bool, limit: int | None, json: bool) -> None:
 @as_mermaid
 def show(run: str, plan: bool, json: bool, mermaid: bool) -> None:
     """Print a run's steps, reasons, writes and spend."""
-    from nb_durable.batch import operations
+    from nb_durable.batch.commands import operations
 
     operations.show(run, as_json=json, mermaid=mermaid, only_plan=plan)
 
@@ -104,7 +104,7 @@ def show(run: str, plan: bool, json: bool, mermaid: bool) -> None:
 @as_json
 def stop(run: str, json: bool) -> None:
     """Interrupt a run, and wait until it can be resumed."""
-    from nb_durable.batch import operations
+    from nb_durable.batch.commands import operations
 
     operations.stop(run, as_json=json)
 
@@ -114,7 +114,7 @@ def stop(run: str, json: bool) -> None:
 @as_json
 def verify(run: str | None, json: bool) -> int:
     """Authenticate every byte of a run, or of all runs."""
-    from nb_durable.batch import operations
+    from nb_durable.batch.commands import operations
 
     return Exit.COMPLETED if operations.verify(run, as_json=json) else Exit.REFUSED
 
@@ -124,7 +124,7 @@ def verify(run: str | None, json: bool) -> int:
 @as_json
 def gc(named: tuple[str, ...], json: bool) -> None:
     """Remove the runs beyond retention's limits, or those named."""
-    from nb_durable.batch import operations
+    from nb_durable.batch.commands import operations
 
     operations.gc(named, as_json=json)
 
@@ -135,7 +135,7 @@ def gc(named: tuple[str, ...], json: bool) -> None:
 @as_json
 def export(run: str, file: Path, json: bool) -> None:
     """Write a run as one file, encrypted with NB_DURABLE_KEY."""
-    from nb_durable.batch import operations
+    from nb_durable.batch.commands import operations
 
     operations.export(run, file, as_json=json)
 
@@ -145,7 +145,7 @@ def export(run: str, file: Path, json: bool) -> None:
 @as_json
 def import_(file: Path, json: bool) -> None:
     """Take in a run that was exported with NB_DURABLE_KEY."""
-    from nb_durable.batch import operations
+    from nb_durable.batch.commands import operations
 
     operations.import_(file, as_json=json)
 
@@ -156,7 +156,7 @@ def import_(file: Path, json: bool) -> None:
 @as_json
 def adopt(run: str, notebook: str, json: bool) -> None:
     """Say that an unfinished run is this notebook's, where a move has left that in doubt."""
-    from nb_durable.batch import operations
+    from nb_durable.batch.commands import operations
 
     operations.adopt(run, notebook, as_json=json)
 
@@ -191,8 +191,8 @@ def main() -> None:
     try:
         code = app.main(sys.argv[1:] or ["--help"], _NAME, standalone_mode=False)
     except click.UsageError as error:
-        words, command = error.format_message().rstrip(". "), error.ctx.command_path if error.ctx else _NAME
-        code = _refuse(DurableError(Problem.USAGE, f"{words}{'.' * (words[-1] != '?')} See `{command} --help`."))
+        text, command = error.format_message().rstrip(". "), error.ctx.command_path if error.ctx else _NAME
+        code = _refuse(DurableError(Problem.USAGE, f"{text}{'.' * (text[-1] != '?')} See `{command} --help`."))
     except Refusal as refusal:
         code = _refuse(refusal)
     except click.Abort:

@@ -20,7 +20,7 @@ from nb_durable.batch.claim import Claim, Launch
 from nb_durable.batch.stopper import GRACE, Stopper
 from nb_durable.batch.supervisor import Supervisor
 from nb_durable.errors import DurableError, Refusal
-from nb_durable.journal import Store
+from nb_durable.journal import Store, open_store
 from nb_durable.kernel.notebook import identity
 from nb_durable.redact import remember_parameters
 from nb_durable.runs import injection
@@ -36,7 +36,7 @@ class DurableClient(Supervisor):
     notebook_path = Unicode(None, allow_none=True, help="Which notebook this is.").tag(config=True)
     key = Unicode(None, allow_none=True, help="Names the run outright.").tag(config=True)
     new = Bool(False, help="Start a fresh run, whatever is unfinished.").tag(config=True)
-    auto = Bool(False, help="Json every slow cell.").tag(config=True)
+    auto = Bool(False, help="Record every slow cell.").tag(config=True)
     journal = Bool(True, help="Off: steps are plain cells.").tag(config=True)
     force = Bool(False, help="Go on despite NBD-0010 to 0013.").tag(config=True)
     allow_repeat_writes = Bool(False, help="Let steps repeat their writes, once.").tag(config=True)
@@ -89,7 +89,7 @@ class DurableClient(Supervisor):
             self._stopper.check(None)
             self.watcher.note(text)
 
-        store = Store(launch.settings)
+        store = open_store(launch.settings)
         store.on_wait = waiting
         try:
             return self.take(store, launch)
@@ -131,7 +131,7 @@ class DurableClient(Supervisor):
     async def _attempts(self, launch: Launch, kwargs: dict[str, Any]) -> None:
         for note in (*launch.settings.notes, *(self.claim.notes if self.claim else ())):
             self.watcher.note(note)
-        stood: object = None
+        progress: object = None
         for restart in range(self.restarts + 1):
             self._announce(Status.PENDING)
             if self.claim:
@@ -143,8 +143,8 @@ class DurableClient(Supervisor):
                 where = f"in cell {self._reached}" if self._reached else "before its first cell"
                 if restart == self.restarts or not self.owns_km:
                     raise DeadKernelError(f"{death} {where}") from None
-                before, stood = stood, (self._reached, self.claim and self.claim.requeue())
-                if stood == before:
+                before, progress = progress, (self._reached, self.claim and self.claim.requeue())
+                if progress == before:
                     raise DeadKernelError(f"Kernel died {where} again, with no progress in between") from None
                 self.watcher.note(f"The kernel died {where}. Restart {restart + 1} of {self.restarts}.")
 
@@ -192,7 +192,7 @@ class DurableClient(Supervisor):
         orders = {
             "run": self.run_id,
             "ticket": self.claim and self.claim.ticket,
-            "allow_repeat_writes": self.allow_repeat_writes and first,  # the word is good for one execution
+            "allow_repeat_writes": self.allow_repeat_writes and first,  # the permission is for one execution
             "max_steps": None if self.max_steps is None else self.max_steps - self._steps_executed,
             "limits": {name: limit for name, limit in limits.items() if limit is not None},
         }

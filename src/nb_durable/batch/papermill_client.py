@@ -24,13 +24,13 @@ class _Client(DurableClient, PapermillNotebookClient):  # type: ignore[misc]
             self.nb_man.cell_exception(cell, cell_index=cell_index, exception=error)
             raise
         else:
-            _excuse(cell)
+            _errors_to_text(cell)
         finally:
             self.nb_man.cell_complete(cell, cell_index=cell_index)
         return cell
 
 
-def _excuse(cell: NotebookNode) -> None:
+def _errors_to_text(cell: NotebookNode) -> None:
     """papermill fails a notebook for any error output, so one that was allowed becomes text."""
     for index, output in enumerate(cell.get("outputs", ())):
         if output.output_type == "error":
@@ -55,7 +55,7 @@ def execute(
 def _name(path: object) -> str | None:
     if not isinstance(path, str) or path == "-":
         return None
-    if "://" in path:  # a word, since it is no file here
+    if "://" in path:  # only a name, since it is no file here
         return path.partition("?")[0].removesuffix(".ipynb")
     # By now papermill has moved to `--cwd`, and only its file handler knows where it was.
     return os.path.join(getattr(papermill_io.get_handler(path), "_cwd", None) or os.getcwd(), path)

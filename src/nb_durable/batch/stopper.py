@@ -33,7 +33,7 @@ class RunTimedOut(TimeoutError):
 class Stopper:
     def __init__(self, timeout: float | None) -> None:
         self.reason: Exception | None = None
-        self.at_once = False  # a signal raises where it lands
+        self.at_once = False  # whether a signal raises at once, rather than wait for the next check
         self._timeout, self._began = timeout, time.monotonic()
         self._kill_at = float("inf")
         self._previous: dict[int, Any] = {}
@@ -49,7 +49,7 @@ class Stopper:
                 signal.signal(number, handler)
 
     @property
-    def out_of_patience(self) -> bool:
+    def grace_is_over(self) -> bool:
         return time.monotonic() >= self._kill_at
 
     def poll(self, ref: RunRef | None) -> None:

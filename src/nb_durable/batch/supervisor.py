@@ -83,17 +83,17 @@ class Supervisor(NotebookClient):
         assert self.kc
         deadline = time.monotonic() + self.startup_timeout
 
-        def impatience() -> None:
+        def check_waiting() -> None:
             self._check_stop()
             if time.monotonic() > deadline:
                 raise DeadKernelError(f"Kernel was silent for {self.startup_timeout} s")
 
         while True:
-            await self._reply(self.kc.kernel_info(), impatience)
+            await self._reply(self.kc.kernel_info(), check_waiting)
             with suppress(Empty):
                 await ensure_async(self.kc.iopub_channel.get_msg(timeout=_TICK))
                 return
-            impatience()
+            check_waiting()
 
     async def _shut_down(self, manager: Any) -> None:
         """As nbclient does, but it notices the kernel's exit sooner."""
@@ -111,7 +111,7 @@ class Supervisor(NotebookClient):
             stopper.poll(self.claim.ref if self.claim else None)
             if not manager.has_kernel:
                 continue
-            if stopper.out_of_patience:
+            if stopper.grace_is_over:
                 await ensure_async(manager.signal_kernel(9))
             elif stopper.reason and self._interruptible and not self._interrupted:
                 self._interrupted = True
@@ -143,15 +143,15 @@ class Supervisor(NotebookClient):
         """Calls `kernel.orders`, as an expression: that leaves no cell, name or history behind."""
         assert self.kc
         order = json.dumps({"verb": verb, **arguments}, default=str)
-        call = {"answer": f"__import__('importlib').import_module('nb_durable.kernel.orders').obey({order!r})"}
+        call = {"result": f"__import__('importlib').import_module('nb_durable.kernel.orders').obey({order!r})"}
         # ipykernel aborts the requests that arrive right behind an error.
         while (reply := await self._reply(self.kc.execute("", True, user_expressions=call)))["status"] == "aborted":
             await asyncio.sleep(_TICK)
-        answer = reply.get("user_expressions", {}).get("answer", reply)
-        if "data" not in answer:
-            why = f"{answer.get('ename')}: {answer.get('evalue')}"
+        result = reply.get("user_expressions", {}).get("result", reply)
+        if "data" not in result:
+            why = f"{result.get('ename')}: {result.get('evalue')}"
             remedy = f"Its Python needs nb-durable {__version__}, as this one has"
             message = f"nb_durable does not start in the kernel {self.kernel_name!r} ({why}). {remedy}."
             raise bad_input("kernel", message)
-        if envelope := json.loads(ast.literal_eval(answer["data"].get("text/plain", "'null'"))):
+        if envelope := json.loads(ast.literal_eval(result["data"].get("text/plain", "'null'"))):
             raise DurableError.from_envelope(envelope)

@@ -28,7 +28,7 @@ class Watcher:
         """From the kernel, about the executing cell."""
 
     def event(self, event: Json) -> None:
-        """See `engine.events`."""
+        """See `runs/events.py`."""
 
     def tick(self) -> None:
         """Many times a second, while there is a kernel."""

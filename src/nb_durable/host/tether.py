@@ -1,4 +1,4 @@
-"""Ends a group of processes when this one lets go of it, or dies in whatever way."""
+"""Ends a group of processes when the block ends, or when this process dies in any way."""
 
 from __future__ import annotations
 

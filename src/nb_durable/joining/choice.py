@@ -14,7 +14,7 @@ import xxhash
 
 from nb_durable.errors import DurableError, Problem, Refusal
 from nb_durable.joining import moving
-from nb_durable.joining.lanes import heads, is_completed, last_heard, last_record
+from nb_durable.joining.lanes import is_completed, last_active, newest_by_lane
 from nb_durable.joining.recognition import Match, last_seen, recognise
 from nb_durable.joining.request import Request
 from nb_durable.journal import Reader, RunRef, Sighting, Store
@@ -43,55 +43,18 @@ def parameters_label(cell: str) -> str:
     return xxhash.xxh3_64_hexdigest("\n".join(lines).encode()) if lines else ""
 
 
-def status_of(ref: RunRef) -> Status:
-    """From the head alone, so that a thousand runs list quickly."""
-    last = last_record(ref)
-    if isinstance(last, records.Ended):
-        return Status(last.status)
-    command = last.runner if isinstance(last, records.Queued) else None
-    if isinstance(last, records.Created | records.Queued) and runner.is_starting(command, last.at):
-        return Status.PENDING
-    return Status.RUNNING if ref.owner() is not None else Status.STOPPED
-
-
-@dataclass(frozen=True)
-class Summary:
-    """A line in the list of runs."""
-
-    id: str
-    status: Status
-    notebook: str
-    started: float
-    finished: float | None
-    size: int
-    fault: str | None
-
-
-def summarise(ref: RunRef) -> Summary:
-    try:
-        last, fault = records.Record.decode(ref.last()), None
-    except Refusal as refusal:
-        last, fault = None, str(refusal)
-    finished = last.at if isinstance(last, records.Ended) else None
-    return Summary(ref.id, status_of(ref), ref.meta.notebook, ref.meta.created, finished, ref.size(), fault)
-
-
-def summaries(store: Store, workspace: Path | None = None, limit: int | None = 20) -> list[Summary]:
-    return [summarise(ref) for ref in store.runs(workspace)[:limit]]
-
-
 def choose(store: Store, settings: Settings, request: Request) -> Choice:
     """Say which run the request would join. Changes nothing."""
     matches = recognise(store, request)
     runs, note = [ref for match, refs in matches if match is Match.YES for ref in refs], None
     if not runs:
-        runs, note = _weigh_doubts(settings, request, matches)
+        runs, note = _resolve_doubts(settings, request, matches)
     choice = Choice(note=note, notebook_id=last_seen(runs).meta.notebook_id if runs else "")
-    ref = _next_in_line(runs, request)
+    ref = _latest_for(runs, request)
     done = _completed_key(store, request, runs, [other for _, refs in matches for other in refs])
     if done and (ref is None or ref.id == done or is_completed(ref)):
         return Choice(completed=done)
-    newest = next(iter(heads(runs).values()), None)
+    newest = next(iter(newest_by_lane(runs).values()), None)
     if newest and not newest.meta.notebook:  # too damaged to say whose it is
         return Choice(newest)
     if ref is None:
@@ -118,7 +81,7 @@ def take(store: Store, settings: Settings, request: Request, *, new: bool = Fals
 
 
 def adopt(store: Store, ref: RunRef, workspace: Path, notebook: str) -> None:
-    """Give an unfinished run to a notebook, on the user's word. It comes before any that the notebook has."""
+    """Give an unfinished run to a notebook, because the user says so. It comes before any that the notebook has."""
     with _own_for(store, ref, workspace, notebook).journal as journal:
         journal.rename(notebook, replace(journal.ref.meta.sighting, at=time.time(), adopted=time.time()))
 
@@ -160,9 +123,9 @@ def _afresh(store: Store, request: Request) -> Choice:
     return Choice()
 
 
-def _next_in_line(runs: list[RunRef], request: Request) -> RunRef | None:
+def _latest_for(runs: list[RunRef], request: Request) -> RunRef | None:
     """The one of a notebook's runs that the request is about. For a headless one, it may have completed."""
-    latest = heads(runs)
+    latest = newest_by_lane(runs)
     if request.key:
         return latest.get(("run", request.key))
     if request.headless:
@@ -170,7 +133,7 @@ def _next_in_line(runs: list[RunRef], request: Request) -> RunRef | None:
     return next((ref for ref in latest.values() if not is_completed(ref)), None)
 
 
-def _completed_key(store: Store, request: Request, runs: list[RunRef], everyones: list[RunRef]) -> str | None:
+def _completed_key(store: Store, request: Request, runs: list[RunRef], all_runs: list[RunRef]) -> str | None:
     if not (key := request.key):
         return None
     ours = {ref.meta.notebook_id for ref in runs}
@@ -178,12 +141,12 @@ def _completed_key(store: Store, request: Request, runs: list[RunRef], everyones
         return done
     if not (done := store.completed_key(request.workspace, request.notebook, key)):
         return None
-    namesakes = [ref for ref in everyones if ref.meta.notebook == request.notebook and ref.meta.notebook_id not in ours]
+    namesakes = [ref for ref in all_runs if ref.meta.notebook == request.notebook and ref.meta.notebook_id not in ours]
     theirs = {store.completed_key_of(notebook, key) for notebook in {ref.meta.notebook_id for ref in namesakes}}
     return None if done in theirs.union(ref.id for ref in namesakes) else done
 
 
-def _weigh_doubts(
+def _resolve_doubts(
     settings: Settings, request: Request, matches: list[tuple[Match, list[RunRef]]]
 ) -> tuple[list[RunRef], str | None]:
     """The runs to take for the notebook's own, and a note. A wrong guess costs only time, unless the run wrote."""
@@ -191,19 +154,20 @@ def _weigh_doubts(
     for match, runs in matches:
         if match is Match.NO:
             break
-        if (ref := _next_in_line(runs, request)) and (request.key or not is_completed(ref)):
-            expired = request.headless and time.time() - last_heard(ref) > settings.resume_within
+        if (ref := _latest_for(runs, request)) and (request.key or not is_completed(ref)):
+            expired = request.headless and time.time() - last_active(ref) > settings.resume_within
             if expired and not request.key and ref.meta.notebook != request.notebook:
                 continue
             if _wrote(ref):
-                raise _whose(ref, request)
+                raise _ambiguous_owner(ref, request)
             if is_completed(ref):
                 continue
             note = note or (
                 f"Run {ref.id[:8]} of {ref.meta.notebook} is like this notebook, which starts a run of its own. "
-                f"If they are the same notebook, run {_adopting(ref, request)}."
+                f"If they are the same notebook, run {_adopt_command(ref, request)}."
             )
-        if match is Match.LIKELY and not any(not is_completed(ref) and _wrote(ref) for ref in heads(runs).values()):
+        unfinished = (ref for ref in newest_by_lane(runs).values() if not is_completed(ref))
+        if match is Match.LIKELY and not any(map(_wrote, unfinished)):
             return runs, None
     return [], note
 
@@ -213,15 +177,15 @@ def _wrote(ref: RunRef) -> bool:
         return archive.run.wrote
 
 
-def _adopting(ref: RunRef, request: Request) -> str:
+def _adopt_command(ref: RunRef, request: Request) -> str:
     if request.headless:
         return f"`nb-durable adopt {ref.id[:8]} {shlex.quote(request.notebook)}`"
     return f"`%durable adopt {ref.id[:8]}`"
 
 
-def _whose(ref: RunRef, request: Request) -> DurableError:
+def _ambiguous_owner(ref: RunRef, request: Request) -> DurableError:
     was = f"{ref.meta.notebook}{' from the mirror' if ref.came_from else ''}"
-    same = "there is nothing left to do" if is_completed(ref) else f"run {_adopting(ref, request)}"
+    same = "there is nothing left to do" if is_completed(ref) else f"run {_adopt_command(ref, request)}"
     return DurableError(
         Problem.OLD_RUN_WITH_WRITES,
         f"run {ref.id[:8]} of {was} wrote outside, and it cannot be told whether this is that notebook or another "
@@ -235,14 +199,16 @@ def _too_old(ref: RunRef, settings: Settings) -> str | None:
     with inspect(ref) as archive:
         run = archive.run
     idle = time.time() - run.advanced
-    if idle <= settings.resume_within or run.status is Status.RUNNING:
+    # A date far in the future came from a wrong clock, so the run may be of any age.
+    if abs(idle) <= settings.resume_within or run.status is Status.RUNNING:
         return None
     short = ref.id[:8]
+    why = f"has settled nothing for {age(idle)}" if idle > 0 else f"is dated {age(-idle)} in the future"
     if run.wrote:
         raise DurableError(
             Problem.OLD_RUN_WITH_WRITES,
-            f"run {short} wrote outside and has settled nothing for {age(idle)}. Finish it with "
+            f"run {short} wrote outside and {why}. Finish it with "
             f"`nb-durable resume {short}`, or start afresh with `nb-durable run --new`. "
             "A scheduler can say which run it means with `--key` or NB_DURABLE_RUN_KEY.",
         )
-    return f"Run {short} has settled nothing for {age(idle)}, so a new run starts."
+    return f"Run {short} {why}, so a new run starts."

@@ -24,7 +24,7 @@ def lane(ref: RunRef) -> Lane:
     return next(((name, labels[name]) for name in ("run", "parameters") if name in labels), ("interactive", ""))
 
 
-def heads(refs: Iterable[RunRef]) -> dict[Lane, RunRef]:
+def newest_by_lane(refs: Iterable[RunRef]) -> dict[Lane, RunRef]:
     """The newest run of each lane, newest first. One that a fresh start has overtaken is never joined again."""
     found: dict[Lane, RunRef] = {}
     for ref in sorted(refs, key=lambda ref: max(ref.meta.created, ref.meta.sighting.adopted), reverse=True):
@@ -50,5 +50,5 @@ def is_completed(ref: RunRef) -> bool:
     return isinstance(last, Ended) and last.status == Status.COMPLETED
 
 
-def last_heard(ref: RunRef) -> float:
+def last_active(ref: RunRef) -> float:
     return last.at if (last := last_record(ref)) else ref.meta.created

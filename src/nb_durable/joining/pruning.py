@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Iterator
 
-from nb_durable.joining.lanes import by_notebook, heads, is_completed, lane, last_heard
+from nb_durable.joining.lanes import by_notebook, is_completed, lane, last_active, newest_by_lane
 from nb_durable.journal import Fate, RunRef, Store
 from nb_durable.settings import Settings, keeping_most
 
@@ -18,15 +18,15 @@ def prune(store: Store, settings: Settings, *, gc: bool = False) -> list[RunRef]
     def fate(ref: RunRef) -> Fate:
         if ref.id in joinable:
             return Fate.JOINABLE
-        recent = not is_completed(ref) and time.time() - last_heard(ref) < _WEEK
+        recent = not is_completed(ref) and time.time() - last_active(ref) < _WEEK
         return Fate.RECENT_FAILURE if recent else Fate.OTHER
 
     return store.prune(fate, gc=gc)
 
 
 def _joinable(refs: list[RunRef], settings: Settings) -> Iterator[RunRef]:
-    unfinished = [ref for ref in heads(refs).values() if not is_completed(ref)]
+    unfinished = [ref for ref in newest_by_lane(refs).values() if not is_completed(ref)]
     for ref in unfinished:
         expires = lane(ref)[0] == "parameters" and ref is not unfinished[0]
-        if not expires or time.time() - last_heard(ref) < keeping_most(settings, ref.meta.workspace).resume_within:
+        if not expires or time.time() - last_active(ref) < keeping_most(settings, ref.meta.workspace).resume_within:
             yield ref

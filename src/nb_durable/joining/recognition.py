@@ -113,9 +113,9 @@ class _Comparison:
             return Match.YES
         if not akin or self._moved_away:
             return Match.NO
-        if not self._seen.file and not self._is_older(self._file) and any(map(self._is_older, self._rivals)):
+        if not self._seen.file and not self._is_older(self._file) and any(map(self._is_older, self._lookalikes)):
             return Match.UNLIKELY
-        return Match.YES if alike and not self._stood_beside(self._file) else Match.LIKELY
+        return Match.YES if alike and not self._is_a_copy(self._file) else Match.LIKELY
 
     def _from_another_place(self) -> Match:
         assert self._file
@@ -125,15 +125,15 @@ class _Comparison:
             return Match.NO
         if self._ref.came_from:
             return Match.UNLIKELY
-        if self._moved_away or self._stood_beside(self._file):
+        if self._moved_away or self._is_a_copy(self._file):
             return Match.NO
         if not self._seen.file:  # a run from before ids were kept, so only age tells the original from a later copy
-            older = [self._is_older(file) for file in self._rivals]
+            older = [self._is_older(file) for file in self._lookalikes]
             if self._is_older(self._file) and not any(older):
                 return Match.YES if self._meta.workspace == self._request.workspace else Match.LIKELY
-        if not all(map(self._stood_beside, self._rivals)):
+        if not all(map(self._is_a_copy, self._lookalikes)):
             return Match.UNLIKELY
-        if self._was_carried():
+        if self._moved_across_disks():
             return Match.YES
         if self._meta.workspace.is_dir() or self._same_folder:
             return Match.LIKELY
@@ -151,7 +151,7 @@ class _Comparison:
         return Match.LIKELY if sessions and name == re.split("[:/]", self._request.notebook)[-1] else Match.NO
 
     def _by_name(self) -> Match:
-        """VS Code's name may have passed to a new notebook. Any other name is the user's word, or the code itself."""
+        """VS Code's name may have passed to a new notebook. Any other name comes from the user or from the code."""
         if not (self._request.notebook.startswith(ON_CLIENT) and self._now.step_digests and self._then.digests):
             return Match.YES
         akin = self._then.digests & self._now.digests or self._then.shares_a_step_with(self._now)
@@ -189,7 +189,7 @@ class _Comparison:
     def _is_older(self, file: FileId) -> bool:
         return 0 < file.born < self._seen_at
 
-    def _stood_beside(self, file: FileId) -> bool:
+    def _is_a_copy(self, file: FileId) -> bool:
         """Whether it was made while the run's own file was still in place, and so can only be a copy."""
         own = self._seen.file
         # On another disk, such as a container's, the same notebook may be of any age.
@@ -202,7 +202,7 @@ class _Comparison:
     def _device(self) -> int:
         return os.stat(self._request.workspace).st_dev
 
-    def _was_carried(self) -> bool:
+    def _moved_across_disks(self) -> bool:
         """A move to another file system makes a new file, and gives it the old one's time of modification."""
         assert self._file
         with suppress(OSError):
@@ -211,7 +211,7 @@ class _Comparison:
         return False
 
     @cached_property
-    def _rivals(self) -> list[FileId]:
+    def _lookalikes(self) -> list[FileId]:
         """The other notebooks in either folder that have the run's cells, and no run of their own."""
         folders = {self._meta.workspace, self._request.workspace}
         paths = {path for folder in folders for path in nearby.lately_changed(folder) if path.parent == folder}

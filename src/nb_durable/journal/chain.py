@@ -73,7 +73,7 @@ def make_line(keys: Keys, tip: Tip, seal: Seal, record: Record, *, again: bool =
 def make_head(keys: Keys, seq: int, line: bytes, meta: Meta) -> bytes:
     """It has a key of its own, or a cut journal's last line would do as its head.
 
-    The copy of meta lets a run whose meta.json was spoilt be found, and refused, by its notebook.
+    The copy of meta lets a run whose meta.json was damaged be found, and refused, by its notebook.
     """
     return sign(keys, "head", {"seq": seq, "line": line.decode(), "meta": meta.fields()})
 

@@ -7,10 +7,10 @@ import os
 import time
 from collections.abc import Iterator
 
+from nb_durable.journal.blobs.sidelog import new_name
+from nb_durable.journal.blobs.storage import BLOBS
 from nb_durable.journal.disk import Disk
 from nb_durable.journal.lock import LOCK
-from nb_durable.journal.sidelog import new_name
-from nb_durable.journal.vault import BLOBS
 
 _NEW, _GONE = ".new", ".gone"
 _ABANDONED_AFTER = 24 * 3600

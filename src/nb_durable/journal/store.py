@@ -13,18 +13,19 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
 from nb_durable.errors import DurableError, Problem, Refusal
+from nb_durable.journal.blobs.sidelog import Index, new_name
+from nb_durable.journal.blobs.storage import BLOBS, LOG
 from nb_durable.journal.chain import HEAD, JOURNAL, Record, Seal, Tip, make_head, make_line
 from nb_durable.journal.disk import Disk
 from nb_durable.journal.faults import reading, symlinked, writing
+from nb_durable.journal.folder import KEY, check_outside
 from nb_durable.journal.keys import KEY_SIZE, Keys
 from nb_durable.journal.lock import Lock
 from nb_durable.journal.meta import META, Meta, Sighting, workspace_hash
 from nb_durable.journal.retention import Fate, surplus
-from nb_durable.journal.run import KEY, RunRef, check_outside
-from nb_durable.journal.sidelog import Index, new_name
+from nb_durable.journal.run import RunRef
 from nb_durable.journal.signed import encode
 from nb_durable.journal.staging import clear_leftovers, publish, staged
-from nb_durable.journal.vault import BLOBS, LOG
 from nb_durable.journal.writer import Journal
 from nb_durable.settings import MAX_BYTES, Settings, keeping_most
 
@@ -33,13 +34,7 @@ _JOIN_WAIT = 30.0
 
 
 class Store:
-    def __new__(cls, settings: Settings, disk: Disk | None = None) -> Store:
-        """With a mirror set, the store is a mirrored one. Without, none of that code is even imported."""
-        if settings.mirror:
-            from nb_durable.journal.mirror.store import MirroredStore
-
-            return super().__new__(MirroredStore)
-        return super().__new__(cls)
+    """The state dir alone. `open_store` gives the store that the settings ask for, which may have a mirror too."""
 
     def __init__(self, settings: Settings, disk: Disk | None = None) -> None:
         self._settings, self._disk = settings, disk or Disk()
@@ -83,20 +78,23 @@ class Store:
             for name, content in contents.items():
                 self._disk.write(os.path.join(folder, name), content)
             publish(self._disk, folder, target := os.path.join(parent, keys.context))
-        return self._ref(target)
+        return self.ref_at(target)
 
     def runs(self, workspace: Path | None = None) -> list[RunRef]:
-        return newest_first(map(self._ref, self._folders(workspace).values()))
+        return newest_first(map(self.ref_at, self._folders(workspace).values()))
 
     def find(self, prefix: str) -> RunRef:
         folders = self._folders()
-        return self._ref(folders[only_match(folders, prefix)])
+        return self.ref_at(folders[only_match(folders, prefix)])
+
+    def ref_at(self, folder: str) -> RunRef:
+        return RunRef(self._disk, folder, self._settings)
 
     def bring(self, ref: RunRef, workspace: Path) -> RunRef:
         """Move a run that is in the state dir, and not owned, to another workspace."""
         parent = self._writable("runs", workspace)
         RunRef(self._disk, ref.folder, self._settings).move(workspace, parent)
-        return self._ref(os.path.join(parent, ref.id))
+        return self.ref_at(os.path.join(parent, ref.id))
 
     def lists_under(self, ref: RunRef, workspace: Path) -> bool:
         return os.path.dirname(ref.folder) == self._folder("runs", workspace)
@@ -152,7 +150,7 @@ class Store:
         """Take in an exported run, unless the state dir has it already, as far or further on."""
         from nb_durable.journal.mirror.archive import import_
 
-        return self._ref(import_(file, self._settings, self._disk, self._home))
+        return self.ref_at(import_(file, self._settings, self._disk, self._home))
 
     def _home(self, run_id: str, meta: Meta) -> tuple[str, Path]:
         """The folder and workspace for a run from elsewhere: where it already is, else where its notebook is."""
@@ -163,9 +161,6 @@ class Store:
         stays = os.path.isdir(meta.workspace) and not os.path.isfile(meta.moved(here).notebook)
         workspace = meta.workspace.resolve() if stays else here
         return os.path.join(self._folder("runs", workspace), run_id), workspace
-
-    def _ref(self, folder: str) -> RunRef:
-        return RunRef(self._disk, folder, self._settings)
 
     def _folder(self, area: str, workspace: Path) -> str:
         return os.path.join(self._root, area, workspace_hash(workspace.resolve()))

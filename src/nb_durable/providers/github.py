@@ -16,7 +16,7 @@ import httpx
 
 from nb_durable.errors import DurableError, Problem
 from nb_durable.inside.writes import marker, write_started
-from nb_durable.providers.service import Options, Receipt, Service, declared
+from nb_durable.providers.service import Api, ApiOptions, Receipt, declared
 
 # GitHub gives up on a request after ten seconds, so until then one that got no answer may still take effect.
 IN_FLIGHT = 15.0
@@ -24,13 +24,13 @@ _CLOCK_SLACK = 600.0
 _REPO = re.compile(r"[\w-]+/(?!\.\.?$)[\w.-]+", re.ASCII)
 
 
-class _Repository(Service):
+class _Repository(Api):
     name = "GitHub"
     token_variables = ("GITHUB_TOKEN", "GH_TOKEN")
     url_variable = "GITHUB_API_URL"
     default_url = "https://api.github.com"
 
-    def __init__(self, repo: str, options: Options) -> None:
+    def __init__(self, repo: str, options: ApiOptions) -> None:
         if not _REPO.fullmatch(repo):
             raise DurableError(Problem.USAGE, f'a GitHub repository is written "owner/name", not {repo!r}.')
         super().__init__(options)
@@ -105,7 +105,7 @@ def _names(names: str | Sequence[str]) -> list[str]:
     return [names] if isinstance(names, str) else list(names)
 
 
-def _find_issue(key: str, repo: str, options: Options, **_: object) -> Receipt | None:
+def _find_issue(key: str, repo: str, options: ApiOptions, **_: object) -> Receipt | None:
     return _Repository(repo, options).find(key, "/issues")
 
 
@@ -117,37 +117,37 @@ def open_issue(
     *,
     labels: str | Sequence[str] = (),
     assignees: str | Sequence[str] = (),
-    **options: Unpack[Options],
+    **options: Unpack[ApiOptions],
 ) -> Receipt:
     """Open an issue. The receipt has its `number`, `id` and `url`."""
     fields = {"title": title, "body": body + marker(), "labels": _names(labels), "assignees": _names(assignees)}
     return _receipt(_Repository(repo, options).call("POST", "/issues", **fields))
 
 
-def _find_comment(key: str, repo: str, number: int, options: Options, **_: object) -> Receipt | None:
+def _find_comment(key: str, repo: str, number: int, options: ApiOptions, **_: object) -> Receipt | None:
     return _Repository(repo, options).find(key, f"/issues/{int(number)}/comments")
 
 
 @declared(_find_comment)
-def comment(repo: str, number: int, body: str, **options: Unpack[Options]) -> Receipt:
+def comment(repo: str, number: int, body: str, **options: Unpack[ApiOptions]) -> Receipt:
     """Comment on an issue or a pull request. The receipt has the comment's `id` and `url`."""
     return _receipt(_Repository(repo, options).call("POST", f"/issues/{int(number)}/comments", body=body + marker()))
 
 
-def _find_pull_request(key: str, repo: str, options: Options, **_: object) -> Receipt | None:
+def _find_pull_request(key: str, repo: str, options: ApiOptions, **_: object) -> Receipt | None:
     return _Repository(repo, options).find(key, "/pulls")
 
 
 @declared(_find_pull_request)
 def open_pull_request(
-    repo: str, title: str, body: str = "", *, head: str, base: str, draft: bool = False, **options: Unpack[Options]
+    repo: str, title: str, body: str = "", *, head: str, base: str, draft: bool = False, **options: Unpack[ApiOptions]
 ) -> Receipt:
     """Ask to merge the branch `head` into `base`. The receipt has the `number`, `id` and `url`."""
     fields = {"title": title, "body": body + marker(), "head": head, "base": base, "draft": draft}
     return _receipt(_Repository(repo, options).call("POST", "/pulls", **fields))
 
 
-def _find_labels(key: str, repo: str, number: int, labels: str | Sequence[str], options: Options) -> Receipt | None:
+def _find_labels(key: str, repo: str, number: int, labels: str | Sequence[str], options: ApiOptions) -> Receipt | None:
     issue = _Repository(repo, options).call("GET", f"/issues/{int(number)}")
     present = {label["name"].casefold() for label in issue["labels"]}
     found = present.issuperset(map(str.casefold, _names(labels)))
@@ -155,13 +155,15 @@ def _find_labels(key: str, repo: str, number: int, labels: str | Sequence[str], 
 
 
 @declared(_find_labels)
-def add_labels(repo: str, number: int, labels: str | Sequence[str], **options: Unpack[Options]) -> Receipt:
+def add_labels(repo: str, number: int, labels: str | Sequence[str], **options: Unpack[ApiOptions]) -> Receipt:
     """Add labels to an issue or a pull request, keeping those that it has."""
     _Repository(repo, options).call("POST", f"/issues/{int(number)}/labels", labels=_names(labels))
     return {"number": int(number), "labels": _names(labels)}
 
 
-def _find_state(key: str, repo: str, number: int, state: str, reason: str | None, options: Options) -> Receipt | None:
+def _find_state(
+    key: str, repo: str, number: int, state: str, reason: str | None, options: ApiOptions
+) -> Receipt | None:
     issue = _Repository(repo, options).call("GET", f"/issues/{int(number)}")
     found = issue["state"] == state and reason in (None, issue.get("state_reason"))
     return {"number": int(number), "state": state} if found else None
@@ -169,7 +171,12 @@ def _find_state(key: str, repo: str, number: int, state: str, reason: str | None
 
 @declared(_find_state)
 def set_state(
-    repo: str, number: int, state: Literal["open", "closed"], *, reason: str | None = None, **options: Unpack[Options]
+    repo: str,
+    number: int,
+    state: Literal["open", "closed"],
+    *,
+    reason: str | None = None,
+    **options: Unpack[ApiOptions],
 ) -> Receipt:
     """Close or reopen an issue or a pull request. `reason` is GitHub's `state_reason`, such as "not_planned"."""
     fields = {"state": state} | ({"state_reason": reason} if reason else {})

@@ -15,7 +15,7 @@ from typing import Any, Unpack
 import httpx
 
 from nb_durable.inside.writes import marker, write_key
-from nb_durable.providers.service import Options, Receipt, Service, declared
+from nb_durable.providers.service import Api, ApiOptions, Receipt, declared
 
 _FIELDS = {"issue": "id identifier url", "comment": "id url"}
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
@@ -23,7 +23,7 @@ _TEAM = "query ($key: String!) { teams(filter: {key: {eqIgnoreCase: $key}}) { no
 _BUDGETS = ("requests", "endpoint-requests", "complexity")
 
 
-class _Linear(Service):
+class _Linear(Api):
     name = "Linear"
     token_variables = ("LINEAR_API_KEY",)
     url_variable = "LINEAR_API_URL"
@@ -83,13 +83,13 @@ def _id(key: str) -> str:
     return str(uuid.UUID(bytes=hashlib.sha256(key.encode()).digest()[:16], version=4))
 
 
-def _find_issue(key: str, options: Options, **_: object) -> Receipt | None:
+def _find_issue(key: str, options: ApiOptions, **_: object) -> Receipt | None:
     return _Linear(options).find("issue", key)
 
 
 @declared(_find_issue)
 def open_issue(
-    team: str, title: str, body: str = "", *, fields: dict[str, Any] | None = None, **options: Unpack[Options]
+    team: str, title: str, body: str = "", *, fields: dict[str, Any] | None = None, **options: Unpack[ApiOptions]
 ) -> Receipt:
     """Open an issue in a team, given by its key ("ENG") or id. The receipt has its `identifier`, `id` and `url`.
 
@@ -99,11 +99,11 @@ def open_issue(
     return linear.create("issue", **fields or {}, teamId=linear.team_id(team), title=title, description=body + marker())
 
 
-def _find_comment(key: str, options: Options, **_: object) -> Receipt | None:
+def _find_comment(key: str, options: ApiOptions, **_: object) -> Receipt | None:
     return _Linear(options).find("comment", key)
 
 
 @declared(_find_comment)
-def comment(issue: str, body: str, **options: Unpack[Options]) -> Receipt:
+def comment(issue: str, body: str, **options: Unpack[ApiOptions]) -> Receipt:
     """Comment on an issue, given by its identifier ("ENG-123") or id. The receipt has the comment's `id` and `url`."""
     return _Linear(options).create("comment", issueId=issue, body=body + marker())

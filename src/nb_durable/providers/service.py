@@ -24,13 +24,13 @@ LONGEST_WAIT = 900.0
 _TIMEOUT = 30.0
 
 
-class Options(TypedDict, total=False):
+class ApiOptions(TypedDict, total=False):
     token: str
     base_url: str
     key: object  # stands for the arguments, when the text differs from one attempt to the next
 
 
-class Write(Protocol[P]):
+class DeclaredWrite(Protocol[P]):
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Receipt: ...
     def defer(self, *args: P.args, **kwargs: P.kwargs) -> None: ...
 
@@ -39,12 +39,12 @@ class ServiceError(Exception):
     """The service refused a request, or its answer could not be read."""
 
 
-def declared(lookup: Callable[..., Receipt | None]) -> Callable[[Callable[P, Receipt]], Write[P]]:
+def declared(lookup: Callable[..., Receipt | None]) -> Callable[[Callable[P, Receipt]], DeclaredWrite[P]]:
     """A write whose identity leaves out the token. Its lookup gets the key, then the arguments by name."""
 
-    def declare(function: Callable[P, Receipt]) -> Write[P]:
+    def declare(function: Callable[P, Receipt]) -> DeclaredWrite[P]:
         find, identify = functools.partial(_find, function, lookup), functools.partial(_identify, function)
-        return cast(Write[P], write(function, lookup=find, key=identify))
+        return cast(DeclaredWrite[P], write(function, lookup=find, key=identify))
 
     return declare
 
@@ -53,7 +53,7 @@ def _named(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str
     bound = inspect.signature(function).bind(*args, **kwargs)
     bound.apply_defaults()
     # A mistake must be found here, before the intent is on disk.
-    if unknown := bound.arguments["options"].keys() - Options.__optional_keys__:
+    if unknown := bound.arguments["options"].keys() - ApiOptions.__optional_keys__:
         raise TypeError(f"{function.__name__}() got an unexpected keyword argument {min(unknown)!r}")
     return bound.arguments
 
@@ -68,13 +68,13 @@ def _identify(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> obj
     return function.__module__, options.get("key", named)
 
 
-class Service(ABC):
+class Api(ABC):
     name: ClassVar[str]
     token_variables: ClassVar[tuple[str, ...]]
     url_variable: ClassVar[str]
     default_url: ClassVar[str]
 
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: ApiOptions) -> None:
         self.url = (options.get("base_url") or os.environ.get(self.url_variable) or self.default_url).rstrip("/")
         self._token = (options.get("token") or next(filter(None, map(os.getenv, self.token_variables)), "")).strip()
         if not self._token:

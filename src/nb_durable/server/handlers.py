@@ -87,7 +87,7 @@ class Route(APIHandler):
         if body.output:
             await self.require("write", "contents")
 
-    def answer(self, document: object, status: int = 200) -> None:
+    def respond(self, document: object, status: int = 200) -> None:
         self.set_status(status)
         self.finish(json.dumps(document))
 
@@ -106,16 +106,16 @@ class Route(APIHandler):
             envelope = {"code": None, "title": words, "message": "The server's log has the cause."}
         if status_code == 405:
             self.set_header("Allow", ", ".join(m.upper() for m in ("get", "post") if m in vars(type(self))))
-        self.answer(envelope, status_code)
+        self.respond(envelope, status_code)
 
 
-class Runs(Route):
+class RunsRoute(Route):
     @web.authenticated
     async def get(self) -> None:
         limit = self.get_query_argument("limit", str(LISTED))
         if not (limit.isascii() and limit.isdigit() and len(limit) < 10 and int(limit)):
             raise _Refused(bad_input("limit", "limit must be a whole number from 1 to 999999999."))
-        self.answer(await self.call(self.service.runs, int(limit)))
+        self.respond(await self.call(self.service.runs, int(limit)))
 
     @web.authenticated
     async def post(self) -> None:
@@ -124,37 +124,37 @@ class Runs(Route):
         await self.permit(body := await self.call(Start.parse, self.request.body))
         status, run = await self.call(self.service.start, body)
         self.set_header("Location", url_path_join(self.base_url, PREFIX, "runs", str(run["id"])))
-        self.answer(run, status)
+        self.respond(run, status)
 
 
-class OneRun(Route):
+class RunRoute(Route):
     @web.authenticated
     async def get(self, run: str) -> None:
-        self.answer(await self.call(self.service.show, run))
+        self.respond(await self.call(self.service.show, run))
 
 
-class Plan(Route):
+class PlanRoute(Route):
     @web.authenticated
     async def get(self, run: str) -> None:
-        self.answer(await self.call(self.service.plan, run))
+        self.respond(await self.call(self.service.plan, run))
 
 
-class Resumption(Route):
+class ResumeRoute(Route):
     @web.authenticated
     async def post(self, run: str) -> None:
         from nb_durable.server.bodies import Resume
 
         await self.permit(body := await self.call(Resume.parse, self.request.body))
-        self.answer(await self.call(self.service.resume, run, body), 202)
+        self.respond(await self.call(self.service.resume, run, body), 202)
 
 
-class Stop(Route):
+class StopRoute(Route):
     @web.authenticated
     async def post(self, run: str) -> None:
-        self.answer(await self.call(self.service.stop, run))
+        self.respond(await self.call(self.service.stop, run))
 
 
-class Events(Route):
+class EventsRoute(Route):
     _track_activity = False
     _open = True
 
@@ -186,15 +186,15 @@ class Events(Route):
             await asyncio.sleep(min(max(_POLL, 10 * took), _SLOWEST_POLL))
 
 
-class OpenApi(Route):
+class OpenApiRoute(Route):
     @web.authenticated
     async def get(self) -> None:
         from nb_durable.server.openapi import document
 
-        self.answer(document(url_path_join(self.base_url, PREFIX), LISTED))
+        self.respond(document(url_path_join(self.base_url, PREFIX), LISTED))
 
 
-class Unknown(Route):
+class UnknownRoute(Route):
     async def prepare(self) -> None:  # type: ignore[override]
         await super().prepare()
         raise web.HTTPError(404, "there is no such route. See openapi.json.")
@@ -202,13 +202,13 @@ class Unknown(Route):
 
 def routes(server: Any) -> list[tuple[str, type[Route]]]:
     table: dict[str, type[Route]] = {
-        "/runs": Runs,
-        "/runs/([^/]+)": OneRun,
-        "/runs/([^/]+)/plan": Plan,
-        "/runs/([^/]+)/resume": Resumption,
-        "/runs/([^/]+)/stop": Stop,
-        "/events": Events,
-        r"/openapi\.json": OpenApi,
-        "/.*": Unknown,
+        "/runs": RunsRoute,
+        "/runs/([^/]+)": RunRoute,
+        "/runs/([^/]+)/plan": PlanRoute,
+        "/runs/([^/]+)/resume": ResumeRoute,
+        "/runs/([^/]+)/stop": StopRoute,
+        "/events": EventsRoute,
+        r"/openapi\.json": OpenApiRoute,
+        "/.*": UnknownRoute,
     }
     return [(url_path_join(server.base_url, PREFIX) + pattern, route) for pattern, route in table.items()]

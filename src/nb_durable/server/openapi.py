@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from nb_durable import __version__
-from nb_durable.batch.documents import Error, ListedRun, PlanDocument, RunDocument
+from nb_durable.batch.commands.documents import Error, ListedRun, PlanDocument, RunDocument
 from nb_durable.server.bodies import Resume, Start
 from nb_durable.server.feed import POSITION
 

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import os
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
-from nb_durable.batch import documents, stopping
+from nb_durable.batch.commands import documents, stopping
 from nb_durable.errors import DurableError, Problem, bad_input
-from nb_durable.journal import RunRef, Store
+from nb_durable.journal import RunRef, Store, open_store
 from nb_durable.runs.archive import inspect
 from nb_durable.server import command
 from nb_durable.server.bodies import Resume, Start
@@ -22,7 +21,7 @@ class Service:
 
     def local_runs(self) -> list[RunRef]:
         """Without the mirror, which is too slow to poll."""
-        return list(filter(self._serves, Store(replace(load_settings(self._root), mirror=None)).runs()))
+        return list(filter(self._serves, Store(load_settings(self._root)).runs()))
 
     def runs(self, limit: int) -> list[documents.ListedRun]:
         refs = list(filter(self._serves, self._store().runs()))
@@ -39,11 +38,11 @@ class Service:
         notebook = self._notebook(body.notebook)
         if not load_settings(notebook.parent).journal:
             raise DurableError(Problem.NOT_ALLOWED, "the journal is off, so a run could not be followed. Turn it on.")
-        answer = command.start(["run", *self._flags(body), "--", str(notebook)], body.input)
-        if answer["type"] == "result":
-            del answer["type"]
-            return 200, cast(documents.RunDocument, answer)
-        return 202, self.show(answer["run"])
+        result = command.start(["run", *self._flags(body), "--", str(notebook)], body.input)
+        if result["type"] == "result":
+            del result["type"]
+            return 200, cast(documents.RunDocument, result)
+        return 202, self.show(result["run"])
 
     def resume(self, prefix: str, body: Resume) -> documents.RunDocument:
         ref = self.find(prefix)
@@ -62,7 +61,7 @@ class Service:
         return ref
 
     def _store(self) -> Store:
-        return Store(load_settings(self._root))
+        return open_store(load_settings(self._root))
 
     def _serves(self, ref: RunRef) -> bool:
         return self._holds(ref.meta.workspace / ref.meta.notebook) and self._holds(ref.meta.workspace)

@@ -10,14 +10,15 @@ from collections.abc import Callable
 from pathlib import Path
 
 from nb_durable.errors import DurableError, Problem
+from nb_durable.journal.blobs.sidelog import new_name
 from nb_durable.journal.disk import TEMPORARY, Disk
 from nb_durable.journal.faults import refusal
+from nb_durable.journal.folder import check_outside
 from nb_durable.journal.meta import Meta
-from nb_durable.journal.mirror.secret import Secret
-from nb_durable.journal.mirror.snapshot import Snapshot, Uploader
+from nb_durable.journal.mirror.envelope import Envelope
+from nb_durable.journal.mirror.snapshot import RunSnapshot, Uploader
 from nb_durable.journal.mirror.view import View
-from nb_durable.journal.run import RunRef, check_outside
-from nb_durable.journal.sidelog import new_name
+from nb_durable.journal.run import RunRef
 from nb_durable.journal.signed import FORMAT
 from nb_durable.settings import Settings
 
@@ -44,15 +45,15 @@ class _Zip:
 
 
 def export(ref: RunRef, file: Path, settings: Settings) -> None:
-    secret, partial = Secret(settings, "an exported run"), f"{file}.{new_name(TEMPORARY)}"
+    envelope, partial = Envelope(settings, "an exported run"), f"{file}.{new_name(TEMPORARY)}"
     try:
         with ref.read() as reader, open(partial, "xb") as out:
             reader.verify()
             with zipfile.ZipFile(out, "w") as archive:
-                shelf = _Zip(archive)
-                snapshot = Uploader(shelf, secret, lambda: new_name("")).upload(reader.extent())
+                objects = _Zip(archive)
+                snapshot = Uploader(objects, envelope, lambda: new_name("")).upload(reader.extent())
                 # An import copies the lines unread, so the file itself must say which format they may have.
-                shelf.put(_SNAPSHOT, secret.seal_json(_SNAPSHOT, snapshot.fields(), FORMAT))
+                objects.put(_SNAPSHOT, envelope.seal_json(_SNAPSHOT, snapshot.fields(), FORMAT))
             out.flush()
             os.fsync(out.fileno())
         os.replace(partial, file)
@@ -65,17 +66,17 @@ def export(ref: RunRef, file: Path, settings: Settings) -> None:
 
 def import_(file: Path, settings: Settings, disk: Disk, home: Callable[[str, Meta], tuple[str, Path]]) -> str:
     """Returns the run's folder."""
-    secret = Secret(settings, str(file))
+    envelope = Envelope(settings, str(file))
     with _opened(file) as archive:
-        shelf = _Zip(archive)
-        snapshot = Snapshot.parse(secret.fetch_json(shelf, _SNAPSHOT))
+        objects = _Zip(archive)
+        snapshot = RunSnapshot.parse(envelope.fetch_json(objects, _SNAPSHOT))
         folder, workspace = home(snapshot.id, snapshot.meta)
         check_outside(settings, workspace)
-        view = View(snapshot, lambda name: secret.fetch(shelf, name), folder, workspace)
+        view = View(snapshot, lambda name: envelope.fetch(objects, name), folder, workspace)
         present = RunRef(disk, folder, settings)
         if disk.exists(folder):
             with present.read() as reader:
-                if snapshot.is_held_by(disk, folder):
+                if snapshot.is_contained_in(disk, folder):
                     return folder
                 ours = reader.records
             with RunRef(view, folder, settings).read() as reader:

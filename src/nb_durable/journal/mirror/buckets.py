@@ -14,13 +14,13 @@ from nb_durable.redact import redact
 from nb_durable.settings import Settings
 
 
-class Shelf(Protocol):
+class Objects(Protocol):
     def get(self, name: str) -> bytes | None: ...
 
     def put(self, name: str, data: bytes) -> None: ...
 
 
-class Bucket(Shelf, Protocol):
+class Bucket(Objects, Protocol):
     def create(self, name: str, data: bytes) -> bool:
         """False if the name is taken. Of two rivals, one gets True."""
 

@@ -14,27 +14,27 @@ import threading
 import time
 
 from nb_durable.errors import DurableError, DurableStop, Problem, Refusal
+from nb_durable.journal.blobs.sidelog import new_name
 from nb_durable.journal.lock import Owner
 from nb_durable.journal.meta import Meta
-from nb_durable.journal.mirror.remote import Remote, Standing, last_epoch, states
-from nb_durable.journal.mirror.snapshot import Snapshot
-from nb_durable.journal.sidelog import new_name
+from nb_durable.journal.mirror.remote import Remote, RemoteRun, last_epoch, states
+from nb_durable.journal.mirror.snapshot import RunSnapshot
 
 LAPSE = 30.0
 BEAT = 5.0
 _POLL = 0.5
 
 # The leases that this process still holds, as against those it could not give back during an outage.
-_held: set[str] = set()
+_our_tokens: set[str] = set()
 
 
-def is_held(standing: Standing) -> bool:
+def is_owned(remote_run: RemoteRun) -> bool:
     """Whether the run's owner may still be alive."""
-    if standing.owner and standing.owner.is_here():
-        alive = standing.token in _held if standing.owner.pid == os.getpid() else standing.owner.is_alive_here()
+    if (owner := remote_run.owner) and owner.is_here():
+        alive = remote_run.token in _our_tokens if owner.pid == os.getpid() else owner.is_alive_here()
         if not alive:
             return False
-    return standing.owned and time.time() - standing.heard < LAPSE
+    return remote_run.owned and time.time() - remote_run.heard_at < LAPSE
 
 
 class Lease:
@@ -42,28 +42,28 @@ class Lease:
         """A live owner gets `wait` seconds to leave. A silent one is waited out, if `patient`."""
         self._remote, self._run, self._token = remote, run, new_name("")
         self._lock, self._closed = threading.RLock(), threading.Event()
-        self._count, self._spoke = 0, 0.0
+        self._count, self._published_at = 0, 0.0
         self._garbage: set[str] = set()
         self.fenced: DurableStop | None = None
-        self.snapshot: Snapshot | None = None
-        _held.add(self._token)
+        self.snapshot: RunSnapshot | None = None
+        _our_tokens.add(self._token)
         try:
             with remote.reaching():
                 self._epoch = self._win(meta, wait, patient)
-                standing = remote.look(run)
-                if standing.fault:
-                    raise standing.fault
-                if standing.snapshot:
-                    self.publish(standing.snapshot)
+                remote_run = remote.look(run)
+                if remote_run.fault:
+                    raise remote_run.fault
+                if remote_run.snapshot:
+                    self.publish(remote_run.snapshot)
         except BaseException:
-            _held.discard(self._token)
+            _our_tokens.discard(self._token)
             raise
         threading.Thread(target=self._beat, name="nb_durable lease", daemon=True).start()
 
     def piece_name(self) -> str:
         return f"data/{self._run}/{self._epoch:08}-{new_name('')}"
 
-    def publish(self, snapshot: Snapshot, *, leaving: bool = False) -> None:
+    def publish(self, snapshot: RunSnapshot, *, leaving: bool = False) -> None:
         """Raises OSError in an outage, and DurableStop once another owner has taken over."""
         with self._lock:
             if self.fenced:
@@ -72,7 +72,7 @@ class Lease:
             state = f"state-{self._epoch:08}-{self._count:010}"
             fields = {**self._signature(), "snapshot": snapshot.fields()} | ({"owner": None} if leaving else {})
             name, bucket = f"runs/{self._run}/{state}", self._remote.bucket
-            bucket.put(name, self._remote.secret.seal_json(name, fields))
+            bucket.put(name, self._remote.envelope.seal_json(name, fields))
             names = bucket.names(f"runs/{self._run}")
             if last_epoch(names) > self._epoch:
                 self.fenced = DurableStop(
@@ -86,7 +86,7 @@ class Lease:
             self._garbage.update(f"runs/{self._run}/{old}" for old in states(names) if old < state)
             if self.snapshot and self.snapshot is not snapshot:
                 self._garbage |= self.snapshot.piece_names() - snapshot.piece_names()
-            self.snapshot, self._spoke = snapshot, time.monotonic()
+            self.snapshot, self._published_at = snapshot, time.monotonic()
 
     def tidy(self) -> None:
         """Delete what later states have replaced. It can wait, so it is kept out of an append's way."""
@@ -125,7 +125,7 @@ class Lease:
         with self._lock:
             running = not self._closed.is_set()
             self._closed.set()
-            _held.discard(self._token)
+            _our_tokens.discard(self._token)
         return running
 
     def _signature(self) -> dict[str, object]:
@@ -133,28 +133,28 @@ class Lease:
 
     def _win(self, meta: Meta, wait: float, patient: bool) -> int:
         start, first = time.monotonic(), self._remote.look(self._run)
-        standing, announced = first, False
+        remote_run, announced = first, False
         while True:
-            waited, silent = time.monotonic() - start, standing[:3] == first[:3]
-            if not is_held(standing) or (silent and waited > LAPSE):
-                if self._claim(standing.epoch + 1, meta):
-                    return standing.epoch + 1
-            elif waited >= wait and (not patient or not silent or _is_beating_here(standing)):
-                raise _in_use(standing)
-            elif patient and not announced and not _is_beating_here(standing):
-                announced, left = True, min(LAPSE, standing.heard + LAPSE - time.time())
+            waited, silent = time.monotonic() - start, remote_run[:3] == first[:3]
+            if not is_owned(remote_run) or (silent and waited > LAPSE):
+                if self._claim(remote_run.epoch + 1, meta):
+                    return remote_run.epoch + 1
+            elif waited >= wait and (not patient or not silent or _is_beating_here(remote_run)):
+                raise _in_use(remote_run)
+            elif patient and not announced and not _is_beating_here(remote_run):
+                announced, left = True, min(LAPSE, remote_run.heard_at + LAPSE - time.time())
                 self._remote.on_wait(
-                    f"Run {standing.id[:8]} is still owned by {_who(standing)}. "
+                    f"Run {remote_run.id[:8]} is still owned by {_who(remote_run)}. "
                     f"Taking it over in {left:.0f} s, unless that owner is heard from."
                 )
             if waited > wait + 2 * LAPSE:  # the mirror refuses the next lease, yet does not list it
-                raise _in_use(standing)
+                raise _in_use(remote_run)
             time.sleep(min(_POLL, LAPSE / 10))
-            standing = self._remote.look(self._run)
+            remote_run = self._remote.look(self._run)
 
     def _claim(self, epoch: int, meta: Meta) -> bool:
         name, bucket = f"runs/{self._run}/lease-{epoch:08}", self._remote.bucket
-        lease = self._remote.secret.seal_json(name, {**self._signature(), "meta": meta.fields()})
+        lease = self._remote.envelope.seal_json(name, {**self._signature(), "meta": meta.fields()})
         # A retried request may find its own first try in the way.
         if not bucket.create(name, lease):
             return bucket.get(name) == lease
@@ -166,23 +166,23 @@ class Lease:
         while not self._closed.wait(BEAT / 5) and not self.fenced:
             with contextlib.suppress(OSError, Refusal):
                 with self._lock:
-                    if self.snapshot and not self._closed.is_set() and time.monotonic() - self._spoke >= BEAT:
+                    if self.snapshot and not self._closed.is_set() and time.monotonic() - self._published_at >= BEAT:
                         self.publish(self.snapshot)
                 self.tidy()
 
 
-def _is_beating_here(standing: Standing) -> bool:
-    return bool(standing.owner and standing.owner.is_here() and time.time() - standing.heard < 2 * BEAT)
+def _is_beating_here(remote_run: RemoteRun) -> bool:
+    return bool(remote_run.owner and remote_run.owner.is_here() and time.time() - remote_run.heard_at < 2 * BEAT)
 
 
-def _who(standing: Standing) -> str:
-    owner = standing.owner
+def _who(remote_run: RemoteRun) -> str:
+    owner = remote_run.owner
     return f"process {owner.pid}{'' if owner.is_here() else ' on another machine'}" if owner else "another machine"
 
 
-def _in_use(standing: Standing) -> DurableError:
+def _in_use(remote_run: RemoteRun) -> DurableError:
     return DurableError(
         Problem.IN_USE,
-        f"run {standing.id[:8]} is in use by {_who(standing)}. Stop it there; its ownership lapses after {LAPSE:.0f} s "
-        "of silence. Or start a fresh run with `%durable new` or `--new`.",
+        f"run {remote_run.id[:8]} is in use by {_who(remote_run)}. Stop it there; its ownership lapses after "
+        f"{LAPSE:.0f} s of silence. Or start a fresh run with `%durable new` or `--new`.",
     )

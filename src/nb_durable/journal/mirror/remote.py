@@ -17,8 +17,8 @@ from nb_durable.errors import DurableError, DurableStop, Problem
 from nb_durable.journal.lock import Owner
 from nb_durable.journal.meta import Meta
 from nb_durable.journal.mirror.buckets import open_bucket
-from nb_durable.journal.mirror.secret import Secret
-from nb_durable.journal.mirror.snapshot import Snapshot
+from nb_durable.journal.mirror.envelope import Envelope
+from nb_durable.journal.mirror.snapshot import RunSnapshot
 from nb_durable.journal.parallel import share
 from nb_durable.journal.store import RUN_ID
 from nb_durable.redact import redact
@@ -43,19 +43,19 @@ def states(names: list[str]) -> list[str]:
     return sorted(filter(_STATE.fullmatch, names))
 
 
-class Standing(NamedTuple):
-    """One run on the mirror, at one look."""
+class RemoteRun(NamedTuple):
+    """What the mirror held of one run when it was last read."""
 
     name: str
     epoch: int = 0
     state: str = ""
-    snapshot: Snapshot | None = None
+    snapshot: RunSnapshot | None = None
     fault: DurableError | None = None
     meta: Meta | None = None
-    # Who spoke last and when, by their clock. A lease that cannot be read has an owner all the same.
+    # Who wrote last and when, by their clock. A lease that cannot be read has an owner all the same.
     owned: bool = False
     owner: Owner | None = None
-    heard: float = 0.0
+    heard_at: float = 0.0
     token: str = ""
 
     @property
@@ -67,8 +67,8 @@ class Remote:
     def __init__(self, settings: Settings, on_wait: Callable[[str], object]) -> None:
         self.on_wait = on_wait
         self.where = f"the mirror {redact(settings.mirror or '')}"
-        self.secret, self.bucket = Secret(settings, self.where), open_bucket(settings)
-        self._seen: dict[str, Standing] = {}
+        self.envelope, self.bucket = Envelope(settings, self.where), open_bucket(settings)
+        self._seen: dict[str, RemoteRun] = {}
 
     @contextlib.contextmanager
     def reaching(self) -> Iterator[None]:
@@ -83,7 +83,7 @@ class Remote:
 
     def fetch(self, name: str) -> bytes:
         with self.reaching():
-            return self.secret.fetch(self.bucket, name)
+            return self.envelope.fetch(self.bucket, name)
 
     def listing(self) -> dict[str, list[str]]:
         runs: dict[str, list[str]] = {}
@@ -95,44 +95,44 @@ class Remote:
             run: names for run, names in runs.items() if _RUN.fullmatch(run) and last_epoch(names) and states(names)
         }
 
-    def everything(self) -> list[Standing]:
+    def everything(self) -> list[RemoteRun]:
         """Newest first."""
-        found: list[Standing] = []
+        found: list[RemoteRun] = []
         share(self.listing().items(), lambda taken: found.extend([self.look(*job) for job in taken]), _THREADS)
-        return sorted((standing for standing in found if standing.state), key=lambda it: it.name, reverse=True)
+        return sorted((remote_run for remote_run in found if remote_run.state), key=lambda it: it.name, reverse=True)
 
-    def look(self, run: str, names: list[str] | None = None) -> Standing:
+    def look(self, run: str, names: list[str] | None = None) -> RemoteRun:
         with self.reaching():
             for _ in range(_TRIES):
-                standing = self._read(run, self.bucket.names(f"runs/{run}") if names is None else names)
+                remote_run = self._read(run, self.bucket.names(f"runs/{run}") if names is None else names)
                 # A live owner may have deleted the state since the listing, having written a newer one.
-                if not standing.fault or standing.fault.problem is not Problem.DAMAGED:
+                if not remote_run.fault or remote_run.fault.problem is not Problem.DAMAGED:
                     break
                 names = None
-        return standing
+        return remote_run
 
-    def _read(self, run: str, names: list[str]) -> Standing:
-        standing = Standing(run, last_epoch(names), max(states(names), default=""))
-        if (known := self._seen.get(run)) and known[:3] == standing[:3]:
+    def _read(self, run: str, names: list[str]) -> RemoteRun:
+        remote_run = RemoteRun(run, last_epoch(names), max(states(names), default=""))
+        if (known := self._seen.get(run)) and known[:3] == remote_run[:3]:
             return known
-        spoke = None
-        if standing.state:
+        latest = None
+        if remote_run.state:
             try:
-                spoke = self.secret.fetch_json(self.bucket, f"runs/{run}/{standing.state}")
-                snapshot = Snapshot.parse(spoke["snapshot"])
-                standing = standing._replace(snapshot=snapshot, meta=snapshot.meta)
+                latest = self.envelope.fetch_json(self.bucket, f"runs/{run}/{remote_run.state}")
+                snapshot = RunSnapshot.parse(latest["snapshot"])
+                remote_run = remote_run._replace(snapshot=snapshot, meta=snapshot.meta)
             except DurableError as error:
-                standing = standing._replace(fault=error)
-        if standing.epoch and (standing.fault or not standing.state.startswith(f"state-{standing.epoch:08}")):
+                remote_run = remote_run._replace(fault=error)
+        if remote_run.epoch and (remote_run.fault or not remote_run.state.startswith(f"state-{remote_run.epoch:08}")):
             try:
-                spoke = self.secret.fetch_json(self.bucket, f"runs/{run}/lease-{standing.epoch:08}")
-                standing = standing._replace(meta=standing.meta or Meta.parse(spoke["meta"]))
+                latest = self.envelope.fetch_json(self.bucket, f"runs/{run}/lease-{remote_run.epoch:08}")
+                remote_run = remote_run._replace(meta=remote_run.meta or Meta.parse(latest["meta"]))
             except DurableError:
-                return standing._replace(owned=True, heard=time.time())
-        if spoke and spoke["owner"]:
-            standing = standing._replace(
-                owned=True, owner=Owner(*spoke["owner"]), heard=spoke["at"], token=spoke["token"]
+                return remote_run._replace(owned=True, heard_at=time.time())
+        if latest and latest["owner"]:
+            remote_run = remote_run._replace(
+                owned=True, owner=Owner(*latest["owner"]), heard_at=latest["at"], token=latest["token"]
             )
-        if not standing.fault:
-            self._seen[run] = standing
-        return standing
+        if not remote_run.fault:
+            self._seen[run] = remote_run
+        return remote_run

@@ -9,14 +9,15 @@ from pathlib import Path
 from nb_durable.errors import DurableError, Problem
 from nb_durable.journal.disk import Disk
 from nb_durable.journal.faults import moved_on
+from nb_durable.journal.folder import check_outside
 from nb_durable.journal.lock import Lock
 from nb_durable.journal.meta import Meta
-from nb_durable.journal.mirror.lease import Lease, is_held
-from nb_durable.journal.mirror.remote import Remote, Standing, run_name
+from nb_durable.journal.mirror.lease import Lease, is_owned
+from nb_durable.journal.mirror.remote import Remote, RemoteRun, run_name
 from nb_durable.journal.mirror.view import View
 from nb_durable.journal.mirror.writer import MirroredJournal
 from nb_durable.journal.reader import Reader
-from nb_durable.journal.run import Accept, RunRef, check_outside
+from nb_durable.journal.run import Accept, RunRef
 from nb_durable.journal.writer import Journal
 from nb_durable.settings import Settings
 
@@ -27,17 +28,17 @@ class MirroredRef(RunRef):
     mirrored = True
 
     def __init__(
-        self, disk: Disk, folder: str, settings: Settings, remote: Remote, workspace: Path, standing: Standing | None
+        self, disk: Disk, folder: str, settings: Settings, remote: Remote, workspace: Path, remote_run: RemoteRun | None
     ) -> None:
         self._state_disk, self._remote, self._workspace = disk, remote, workspace
-        self._show(folder, settings, standing)
+        self._use_newer_copy(folder, settings, remote_run)
 
     def owner(self) -> int | None:
         if pid := self._local().owner():
             return pid
-        if self._standing and is_held(self._standing):
-            standing = self._remote.look(self._standing.name)
-            return standing.owner.pid if standing.owner and is_held(standing) else None
+        if self._remote_run and is_owned(self._remote_run):
+            remote_run = self._remote.look(self._remote_run.name)
+            return remote_run.owner.pid if remote_run.owner and is_owned(remote_run) else None
         return None
 
     def local_owner(self) -> int | None:
@@ -69,7 +70,7 @@ class MirroredRef(RunRef):
                 accept(reader)
         lease = Lease(self._remote, self._name(), self.meta, wait)
         try:
-            self._show(self.folder, self._settings, Standing(self._name(), snapshot=lease.snapshot))
+            self._use_newer_copy(self.folder, self._settings, RemoteRun(self._name(), snapshot=lease.snapshot))
             if isinstance(self._disk, View):
                 self._disk.copy_to(self._state_disk, self._local().remove)
                 self._disk = self._state_disk
@@ -98,28 +99,28 @@ class MirroredRef(RunRef):
             raise
 
     def _name(self) -> str:
-        return self._standing.name if self._standing else run_name(self.id, self.meta)
+        return self._remote_run.name if self._remote_run else run_name(self.id, self.meta)
 
     def _local(self) -> RunRef:
         return RunRef(self._state_disk, self.folder, self._settings)
 
-    def _refresh(self) -> Standing:
-        standing = self._remote.look(self._name())
-        self._show(self.folder, self._settings, standing)
+    def _refresh(self) -> RemoteRun:
+        remote_run = self._remote.look(self._name())
+        self._use_newer_copy(self.folder, self._settings, remote_run)
         if self.fault:
             raise self.fault
-        return standing
+        return remote_run
 
-    def _show(self, folder: str, settings: Settings, standing: Standing | None) -> None:
-        self._standing, disk = standing, self._state_disk
+    def _use_newer_copy(self, folder: str, settings: Settings, remote_run: RemoteRun | None) -> None:
+        self._remote_run, disk = remote_run, self._state_disk
         super().__init__(disk, folder, settings)
         present = disk.exists(folder)
-        self.came_from = standing.meta.workspace if standing and standing.meta and not present else None
-        if standing is None or (present and self.fault):
+        self.came_from = remote_run.meta.workspace if remote_run and remote_run.meta and not present else None
+        if remote_run is None or (present and self.fault):
             return
-        if standing.fault:
-            created = int(standing.name.partition("-")[0]) / 1000
-            meta = standing.meta or Meta("(unknown)", self._workspace, created, {})
-            self.fault, self.meta = standing.fault, self.meta if present else meta.moved(self._workspace)
-        elif standing.snapshot and not standing.snapshot.is_held_by(disk, folder):
-            super().__init__(View(standing.snapshot, self._fetch, folder, self._workspace), folder, settings)
+        if remote_run.fault:
+            created = int(remote_run.name.partition("-")[0]) / 1000
+            meta = remote_run.meta or Meta("(unknown)", self._workspace, created, {})
+            self.fault, self.meta = remote_run.fault, self.meta if present else meta.moved(self._workspace)
+        elif remote_run.snapshot and not remote_run.snapshot.is_contained_in(disk, folder):
+            super().__init__(View(remote_run.snapshot, self._fetch, folder, self._workspace), folder, settings)

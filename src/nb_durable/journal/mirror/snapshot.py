@@ -14,16 +14,16 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from nb_durable.errors import Problem
+from nb_durable.journal.blobs.packs import PACK
+from nb_durable.journal.blobs.storage import LOG
 from nb_durable.journal.chain import JOURNAL
 from nb_durable.journal.disk import Disk
 from nb_durable.journal.faults import reading, refusal
 from nb_durable.journal.meta import Meta
-from nb_durable.journal.mirror.buckets import Shelf
-from nb_durable.journal.mirror.secret import Secret
-from nb_durable.journal.packs import PACK
+from nb_durable.journal.mirror.buckets import Objects
+from nb_durable.journal.mirror.envelope import Envelope
 from nb_durable.journal.parallel import share
 from nb_durable.journal.reader import Extent
-from nb_durable.journal.vault import LOG
 
 PIECE_SIZE = 4 << 20
 THREADS = 3
@@ -53,7 +53,7 @@ class Layout(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class RunSnapshot:
     id: str
     key: bytes = dataclasses.field(repr=False)
     meta: Meta
@@ -67,7 +67,7 @@ class Snapshot:
         return {**vars(self), **encoded, "files": files}
 
     @classmethod
-    def parse(cls, fields: dict[str, Any]) -> Snapshot:
+    def parse(cls, fields: dict[str, Any]) -> RunSnapshot:
         """Of authenticated fields."""
         files = {
             name: Layout(tuple(map(Piece._make, pieces)), base64.b64decode(tail))
@@ -80,7 +80,7 @@ class Snapshot:
     def piece_names(self) -> set[str]:
         return {piece.name for layout in self.files.values() for piece in layout.pieces}
 
-    def is_held_by(self, disk: Disk, folder: str) -> bool:
+    def is_contained_in(self, disk: Disk, folder: str) -> bool:
         """Whether the run in that folder is this one, or has gone on from it."""
 
         def has(name: str, offset: int, data: bytes) -> bool:
@@ -103,26 +103,28 @@ class Snapshot:
 class Uploader:
     """Makes snapshots of one history. No piece is sent twice, even by a try that follows a failed one."""
 
-    def __init__(self, shelf: Shelf, secret: Secret, new_name: Callable[[], str], base: Snapshot | None = None) -> None:
+    def __init__(
+        self, objects: Objects, envelope: Envelope, new_name: Callable[[], str], base: RunSnapshot | None = None
+    ) -> None:
         self.pieces_sent = 0
-        self._shelf, self._secret, self._new_name = shelf, secret, new_name
+        self._objects, self._envelope, self._new_name = objects, envelope, new_name
         self._files = base.files if base else {}
         self._unlisted: dict[tuple[str, int, int], Piece] = {}
 
-    def upload(self, extent: Extent) -> Snapshot:
+    def upload(self, extent: Extent) -> RunSnapshot:
         jobs: list[tuple[str, Piece]] = []
         files = {file: self._extended(extent, file, jobs) for file in extent.sizes}
 
         def work(taken: Iterator[tuple[str, Piece]]) -> None:
             for file, piece in taken:
                 data = _read(extent, file, piece.offset, piece.size)
-                self._shelf.put(piece.name, self._secret.seal(piece.name, data))
+                self._objects.put(piece.name, self._envelope.seal(piece.name, data))
                 self._unlisted[file, piece.offset, piece.size] = piece
                 self.pieces_sent += 1
 
         share(jobs, work, THREADS)
         self._files, self._unlisted = files, {}
-        return Snapshot(extent.keys.context, extent.keys.root, extent.meta, extent.seq, extent.last_line, files)
+        return RunSnapshot(extent.keys.context, extent.keys.root, extent.meta, extent.seq, extent.last_line, files)
 
     def _extended(self, extent: Extent, file: str, jobs: list[tuple[str, Piece]]) -> Layout:
         layout, size = self._files.get(file, Layout()), extent.sizes[file]

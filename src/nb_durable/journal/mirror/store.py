@@ -10,7 +10,7 @@ from pathlib import Path
 
 from nb_durable.errors import DurableError, Problem, Refusal
 from nb_durable.journal.meta import Meta, portable_name
-from nb_durable.journal.mirror.remote import Remote, Standing
+from nb_durable.journal.mirror.remote import Remote, RemoteRun
 from nb_durable.journal.mirror.run import MirroredRef
 from nb_durable.journal.run import RunRef
 from nb_durable.journal.store import Store, newest_first, only_match
@@ -37,12 +37,12 @@ class MirroredStore(Store):
 
     def _own_new(self, ref: RunRef) -> Journal:
         meta = ref.meta
-        lane = self._remote.secret.name(portable_name(meta.workspace, meta.notebook), sorted(meta.labels.items()))
+        lane = self._remote.envelope.name(portable_name(meta.workspace, meta.notebook), sorted(meta.labels.items()))
         try:
             journal = ref.own()
         except BaseException:
             with contextlib.suppress(Refusal):
-                super()._ref(ref.folder).remove()
+                super().ref_at(ref.folder).remove()
             raise
         try:
             self._claim(lane)
@@ -56,33 +56,33 @@ class MirroredStore(Store):
     def runs(self, workspace: Path | None = None) -> list[RunRef]:
         local = self._folders()
         refs = self._folders(workspace)
-        standings = self._remote.everything()
-        if workspace and standings and standings[0].fault and not standings[0].meta:
-            raise standings[0].fault  # it may be this notebook's, and starting afresh could repeat its writes
+        remote_runs = self._remote.everything()
+        if workspace and remote_runs and remote_runs[0].fault and not remote_runs[0].meta:
+            raise remote_runs[0].fault  # it may be this notebook's, and starting afresh could repeat its writes
         found: list[RunRef] = []
-        for standing in standings:
-            if standing.id in refs:
-                found.append(self._ref(refs.pop(standing.id), standing))
+        for remote_run in remote_runs:
+            if remote_run.id in refs:
+                found.append(self.ref_at(refs.pop(remote_run.id), remote_run))
             elif not workspace:
-                found.append(self._adopted(standing))
-            elif standing.id not in local:
-                found.append(self._adopted(standing, workspace.resolve()))
-        return newest_first([*found, *map(self._ref, refs.values())])
+                found.append(self._mirrored_ref(remote_run))
+            elif remote_run.id not in local:
+                found.append(self._mirrored_ref(remote_run, workspace.resolve()))
+        return newest_first([*found, *map(self.ref_at, refs.values())])
 
     def find(self, prefix: str) -> RunRef:
         local = self._folders()
-        mirrored = {Standing(name).id: name for name in self._remote.listing()}
+        mirrored = {RemoteRun(name).id: name for name in self._remote.listing()}
         run_id = only_match({*local, *mirrored}, prefix)
         if run_id not in mirrored:
-            return self._ref(local[run_id])
-        return self._adopted(self._remote.look(mirrored[run_id]))
+            return self.ref_at(local[run_id])
+        return self._mirrored_ref(self._remote.look(mirrored[run_id]))
 
     def complete_key(self, workspace: Path, notebook: str, key: str, run_id: str, notebook_id: str = "") -> None:
         super().complete_key(workspace, notebook, key, run_id, notebook_id)
         remote, facts = self._remote, [run_id, str(workspace.resolve()), notebook]
         for whose in filter(None, [notebook_id, portable_name(workspace.resolve(), notebook)]):
             with remote.reaching():
-                remote.bucket.put(name := self._key_object(whose, key), remote.secret.seal_json(name, facts))
+                remote.bucket.put(name := self._key_object(whose, key), remote.envelope.seal_json(name, facts))
 
     def completed_key(self, workspace: Path, notebook: str, key: str) -> str | None:
         if run_id := super().completed_key(workspace, notebook, key):
@@ -99,10 +99,10 @@ class MirroredStore(Store):
     def _fetch_key(self, whose: str, key: str) -> list[str]:
         name, remote = self._key_object(whose, key), self._remote
         with remote.reaching():
-            return [] if remote.bucket.get(name) is None else list(remote.secret.fetch_json(remote.bucket, name))
+            return [] if remote.bucket.get(name) is None else list(remote.envelope.fetch_json(remote.bucket, name))
 
     def _key_object(self, whose: str, key: str) -> str:
-        return f"keys/{self._remote.secret.name(whose, key)}"
+        return f"keys/{self._remote.envelope.name(whose, key)}"
 
     def _claim(self, lane: str) -> None:
         """Of two machines that both found no run and made one, the second to say so gives its own up."""
@@ -118,13 +118,13 @@ class MirroredStore(Store):
             bucket.delete([f"claims/{old}" for old in earlier[:-1]])
         self._claims.append(name)
 
-    def _adopted(self, standing: Standing, workspace: Path | None = None) -> RunRef:
+    def _mirrored_ref(self, remote_run: RemoteRun, workspace: Path | None = None) -> RunRef:
         if workspace:
-            folder = os.path.join(self._folder("runs", workspace), standing.id)
+            folder = os.path.join(self._folder("runs", workspace), remote_run.id)
         else:
-            folder, workspace = self._home(standing.id, standing.meta or Meta("", Path.cwd(), 0.0, {}))
-        return MirroredRef(self._disk, folder, self._settings, self._remote, workspace, standing)
+            folder, workspace = self._home(remote_run.id, remote_run.meta or Meta("", Path.cwd(), 0.0, {}))
+        return MirroredRef(self._disk, folder, self._settings, self._remote, workspace, remote_run)
 
-    def _ref(self, folder: str, standing: Standing | None = None) -> RunRef:
-        workspace = super()._ref(folder).meta.workspace
-        return MirroredRef(self._disk, folder, self._settings, self._remote, workspace, standing)
+    def ref_at(self, folder: str, remote_run: RemoteRun | None = None) -> RunRef:
+        workspace = super().ref_at(folder).meta.workspace
+        return MirroredRef(self._disk, folder, self._settings, self._remote, workspace, remote_run)

@@ -11,22 +11,22 @@ import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from nb_durable.journal.blobs.storage import BLOBS
 from nb_durable.journal.chain import HEAD, JOURNAL, make_head
 from nb_durable.journal.disk import Disk, File, Mode
 from nb_durable.journal.faults import unwritable, writing
+from nb_durable.journal.folder import KEY
 from nb_durable.journal.keys import Keys
 from nb_durable.journal.meta import META
-from nb_durable.journal.mirror.snapshot import PIECE_SIZE, THREADS, Layout, Snapshot
+from nb_durable.journal.mirror.snapshot import PIECE_SIZE, THREADS, Layout, RunSnapshot
 from nb_durable.journal.parallel import share
-from nb_durable.journal.run import KEY
 from nb_durable.journal.staging import publish, staged
-from nb_durable.journal.vault import BLOBS
 
 
 class View(Disk):
     """Read-only. It stands at `folder`, where the run would lie in this state dir as one of `workspace`."""
 
-    def __init__(self, snapshot: Snapshot, fetch: Callable[[str], bytes], folder: str, workspace: Path) -> None:
+    def __init__(self, snapshot: RunSnapshot, fetch: Callable[[str], bytes], folder: str, workspace: Path) -> None:
         self.folder, self._fetch = folder, _remembering(fetch)
         keys, meta, journal = Keys(snapshot.key, snapshot.id), snapshot.meta.moved(workspace), snapshot.files[JOURNAL]
         files = {

@@ -9,16 +9,16 @@ import time
 from collections.abc import Collection, Iterator
 
 from nb_durable.errors import DurableStop, Refusal
+from nb_durable.journal.blobs.storage import Storage
 from nb_durable.journal.chain import Chain, Record
 from nb_durable.journal.faults import writing
+from nb_durable.journal.folder import RunFolder
 from nb_durable.journal.lock import Lock
 from nb_durable.journal.meta import Sighting
 from nb_durable.journal.mirror.lease import Lease
 from nb_durable.journal.mirror.remote import Remote
 from nb_durable.journal.mirror.snapshot import Uploader
 from nb_durable.journal.reader import WAITING, Extent
-from nb_durable.journal.run import RunRef
-from nb_durable.journal.vault import Vault
 from nb_durable.journal.writer import Journal
 
 # How long a record waits for a mirror that does not answer, and how often the side logs follow.
@@ -27,18 +27,20 @@ FOLLOW = 1.0
 
 
 class MirroredJournal(Journal):
-    def __init__(self, ref: RunRef, chain: Chain, vault: Vault, lock: Lock, remote: Remote, lease: Lease) -> None:
-        super().__init__(ref, chain, vault, lock)
+    def __init__(
+        self, ref: RunFolder, chain: Chain, storage: Storage, lock: Lock, remote: Remote, lease: Lease
+    ) -> None:
+        super().__init__(ref, chain, storage, lock)
         self._remote, self._lease, self._pid = remote, lease, os.getpid()
         self._pushing, self._closed = threading.RLock(), threading.Event()
         self._pushed: Extent | None = None
-        held = lease.snapshot and lease.snapshot.is_held_by(vault.disk, ref.folder)
-        self._uploader = Uploader(remote.bucket, remote.secret, lease.piece_name, lease.snapshot if held else None)
+        in_step = lease.snapshot and lease.snapshot.is_contained_in(storage.disk, ref.folder)
+        self._uploader = Uploader(remote.bucket, remote.envelope, lease.piece_name, lease.snapshot if in_step else None)
         self._push_or_stop()
         threading.Thread(target=self._follow, name="nb_durable mirror", daemon=True).start()
 
     def append(self, record: Record) -> None:
-        self._heed_fence()
+        self._check_not_fenced()
         super().append(record)
         self._push_or_stop()
 
@@ -58,7 +60,7 @@ class MirroredJournal(Journal):
         self._push_or_stop()
 
     def compact(self, live: Collection[str]) -> int:
-        self._heed_fence()
+        self._check_not_fenced()
         with self._pushing:  # an upload may be reading the files that are about to go
             return super().compact(live)
 
@@ -72,16 +74,16 @@ class MirroredJournal(Journal):
             super().close()
             self._lease.close()
 
-    def _heed_fence(self) -> None:
+    def _check_not_fenced(self) -> None:
         if self._lease.fenced:
-            self._vault.failure = self._lease.fenced
-        self._vault.check()
+            self._storage.failure = self._lease.fenced
+        self._storage.check()
 
     def _push(self) -> None:
         with self._pushing:
-            self._heed_fence()
-            with self._vault.lock:
-                self._vault.sync()
+            self._check_not_fenced()
+            with self._storage.lock:
+                self._storage.sync()
                 extent = self.extent()
             if extent != self._pushed:
                 self._lease.publish(self._uploader.upload(extent))
@@ -93,8 +95,8 @@ class MirroredJournal(Journal):
             with self._remote.reaching():
                 self._push_patiently()
         except Refusal as error:
-            self._vault.failure = DurableStop(error.problem, error.message)
-            raise self._vault.failure from None
+            self._storage.failure = DurableStop(error.problem, error.message)
+            raise self._storage.failure from None
 
     def _push_patiently(self) -> None:
         sent, deadline = -1, 0.0

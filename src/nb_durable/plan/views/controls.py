@@ -35,9 +35,9 @@ class Controls:
         self._new = self._button("New run", "End this run and start a fresh one", self._ask_new)
         self._yes = self._button("Confirm", "", self._confirm, "warning")
         self._no = self._button("Cancel", "", lambda: self.say(""))
-        self._words = self._make(ipywidgets.HTML)
-        self._actions, self._answer = self._make(ipywidgets.HBox), self._make(ipywidgets.HBox)
-        self._root = self._make(ipywidgets.VBox, children=[self._actions, self._answer], _dom_classes=["nbd-controls"])
+        self._message = self._make(ipywidgets.HTML)
+        self._actions, self._prompt = self._make(ipywidgets.HBox), self._make(ipywidgets.HBox)
+        self._root = self._make(ipywidgets.VBox, children=[self._actions, self._prompt], _dom_classes=["nbd-controls"])
 
     def _own(self, widget: Any) -> Any:
         # A comm fires IPython's execute events around each message, which says that unknown code has run.
@@ -76,8 +76,8 @@ class Controls:
         self._offer()
 
     def say(self, text: str, *buttons: Any) -> None:
-        self._words.value = f'<span role="status" class="tex2jax_ignore mathjax_ignore">{prose(text)}</span>'
-        self._answer.children = [self._words, *buttons] if text else []
+        self._message.value = f'<span role="status" class="tex2jax_ignore mathjax_ignore">{prose(text)}</span>'
+        self._prompt.children = [self._message, *buttons] if text else []
 
     def _pick(self, change: Any) -> None:
         if not self._drawing:
@@ -109,7 +109,7 @@ class Controls:
         redo.disabled, keep.disabled = not row.started, not (row.seconds or row.progress)
         return redo, keep
 
-    def _aim(self, key: str) -> Row | None:
+    def _pressed_row(self, key: str) -> Row | None:
         """The pressed button's step, unless the user had just chosen another and the buttons had yet to follow."""
         if key not in self._rows or self._picked not in ("", key):
             self.say("That press was for a step that is no longer chosen. Press again.")
@@ -118,11 +118,11 @@ class Controls:
         return self._rows[key]
 
     def _press_keep(self, key: str) -> None:
-        if self._aim(key):
+        if self._pressed_row(key):
             self._press(["keep", key])
 
     def _ask_redo(self, key: str) -> None:
-        if (row := self._aim(key)) and (row.seconds > _COSTLY or row.progress or row.spend):
+        if (row := self._pressed_row(key)) and (row.seconds > _COSTLY or row.progress or row.spend):
             self._ask(f'Forget what "{row.name}" has recorded? That cannot be undone.', "redo", key)
         elif row:
             self._press(["redo", key])

@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from html import escape
 from importlib.resources import files
 
-from nb_durable.joining.choice import Summary
+from nb_durable.joining.listing import RunSummary
 from nb_durable.plan.model import Plan, Row
 from nb_durable.plan.views import wording
 from nb_durable.plan.views.graph import as_svg
@@ -39,7 +39,7 @@ def as_html(plan: Plan, *, opened: bool = False, controls: bool = False) -> str:
     )
 
 
-def runs_as_html(summaries: Sequence[Summary]) -> str:
+def runs_as_html(summaries: Sequence[RunSummary]) -> str:
     def line(tag: str, cells: Sequence[str]) -> str:
         inside = "".join(f'<{tag} style="text-align:left">{escape(cell)}</{tag}>' for cell in cells)
         return f"<tr>{inside}</tr>"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from nb_durable.joining.choice import Summary
+from nb_durable.joining.listing import RunSummary
 from nb_durable.plan.model import Plan
 from nb_durable.plan.views import wording
 
@@ -27,7 +27,7 @@ def as_text(plan: Plan, detail: bool = False) -> str:
     return "\n".join(map(one_line, lines + plan.notes))
 
 
-def runs_as_text(summaries: Sequence[Summary]) -> str:
+def runs_as_text(summaries: Sequence[RunSummary]) -> str:
     if not summaries:
         return wording.NO_RUNS
     table = [wording.RUN_COLUMNS, *map(wording.run_cells, summaries)]

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import PureWindowsPath
 from textwrap import shorten
 
-from nb_durable.joining.choice import Summary
+from nb_durable.joining.listing import RunSummary
 from nb_durable.plan.model import Plan, Row
 from nb_durable.plan.views.line import count
 from nb_durable.runs.records import Status
@@ -139,8 +139,8 @@ def when(moment: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M", time.localtime(moment))
 
 
-def run_cells(run: Summary) -> tuple[str, ...]:
+def run_cells(run: RunSummary) -> tuple[str, ...]:
     """A line in the list of runs, under `RUN_COLUMNS`."""
     took = age(run.finished - run.started) if run.finished else ""
-    status = run.fault.split()[0].rstrip(":") if run.fault else run.status
+    status = run.fault.code if run.fault else run.status
     return run.id[:8], status, file_name(run.notebook), when(run.started), took, size(run.size)

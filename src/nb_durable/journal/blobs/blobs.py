@@ -9,12 +9,12 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 from nb_durable.errors import DurableError, Problem
-from nb_durable.journal.chunker import Chunker
+from nb_durable.journal.blobs.chunker import Chunker
+from nb_durable.journal.blobs.packs import StoredChunk, encode_chunks
+from nb_durable.journal.blobs.sidelog import CHUNKED, FRAME_OVERHEAD, ID_SIZE, INLINE
+from nb_durable.journal.blobs.storage import Storage
 from nb_durable.journal.faults import DISK_FULL, NoRoom, moved_on, reading, refusal
-from nb_durable.journal.packs import Chunk, encode_chunks
 from nb_durable.journal.parallel import share
-from nb_durable.journal.sidelog import CHUNKED, FRAME_OVERHEAD, ID_SIZE, INLINE
-from nb_durable.journal.vault import Vault
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer, WriteableBuffer
@@ -25,15 +25,15 @@ _THREADS = 4
 
 
 class Blobs:
-    def __init__(self, vault: Vault) -> None:
+    def __init__(self, storage: Storage) -> None:
         self.written = 0
         self.progress: Callable[[int], None] | None = None
         # What compaction must leave alone: puts under way, and blobs that no record can name yet.
         self.putting: set[object] = set()
         self.unrecorded: set[bytes] = set()
-        self._vault = vault
-        self._known: tuple[str, dict[bytes, Chunk]] = ("", {})
-        self._spoilt: set[Chunk] = set()
+        self._storage = storage
+        self._known: tuple[str, dict[bytes, StoredChunk]] = ("", {})
+        self._damaged: set[StoredChunk] = set()
 
     def put(self, parts: Iterable[ReadableBuffer]) -> str:
         """Store the concatenation of the parts. Raises NoRoom rather than fill the disk."""
@@ -42,11 +42,11 @@ class Blobs:
             if len(start) + len(view) > _INLINE_SIZE:
                 return self._put_chunked(itertools.chain([memoryview(start), view], views))
             start += view
-        name = self._vault.keys.mac("inline blob", data := bytes(start))[:ID_SIZE]
-        with self._vault.lock:
-            self._vault.check()
-            if name not in self._vault.log.index.inline:
-                self._vault.write(INLINE, name, data)
+        name = self._storage.keys.mac("inline blob", data := bytes(start))[:ID_SIZE]
+        with self._storage.lock:
+            self._storage.check()
+            if name not in self._storage.log.index.inline:
+                self._storage.write(INLINE, name, data)
                 self.written += len(data) + FRAME_OVERHEAD
             self.unrecorded.add(name)
         return name.hex()
@@ -85,37 +85,37 @@ class Blobs:
             self._read(found, None, None if held is None else _as_bytes(held))
 
     def check_all(self) -> None:
-        with self._vault.lock:
-            chunks = sorted(set(self._vault.all_chunks()), key=lambda chunk: (chunk.pack, chunk.offset))
+        with self._storage.lock:
+            chunks = sorted(set(self._storage.all_chunks()), key=lambda chunk: (chunk.pack, chunk.offset))
         self._read(chunks, None, None)
 
     def _put_chunked(self, views: Iterator[memoryview]) -> str:
-        vault, ticket = self._vault, object()
+        storage, token = self._storage, object()
         try:
-            with vault.lock:
-                vault.check()
-                self.putting.add(ticket)
+            with storage.lock:
+                storage.check()
+                self.putting.add(token)
                 known = self._known_chunks()
-            chunker = Chunker(vault, known, self._report)
+            chunker = Chunker(storage, known, self._report)
             chunks = self._write(chunker, views)
-            name = vault.keys.mac("chunked blob", b"".join(chunk.name for chunk in chunks))[:ID_SIZE]
-            with vault.lock:
-                span = vault.log.index.chunked.get(name)
-                if span is None or vault.chunks(span) != chunks:
-                    vault.write(CHUNKED, name, encode_chunks(chunks))
+            name = storage.keys.mac("chunked blob", b"".join(chunk.name for chunk in chunks))[:ID_SIZE]
+            with storage.lock:
+                span = storage.log.index.chunked.get(name)
+                if span is None or storage.chunks(span) != chunks:
+                    storage.write(CHUNKED, name, encode_chunks(chunks))
                 known.update(chunker.fresh)
                 self.written += sum(chunk.stored for chunk in chunker.fresh.values())
                 self.unrecorded.add(name)
             return name.hex()
         finally:
-            self.putting.discard(ticket)
+            self.putting.discard(token)
 
-    def _write(self, chunker: Chunker, views: Iterator[memoryview]) -> list[Chunk]:
+    def _write(self, chunker: Chunker, views: Iterator[memoryview]) -> list[StoredChunk]:
         try:
             for view in views:
                 # Pickles and text are worth compressing. An array's memory is wanted at the speed of the disk.
                 self._guarded(chunker.add, view, compress=isinstance(view.obj, bytes | bytearray))
-            chunks: list[Chunk] = self._guarded(chunker.finish)
+            chunks: list[StoredChunk] = self._guarded(chunker.finish)
             return chunks
         except NoRoom:
             chunker.discard()
@@ -129,41 +129,41 @@ class Blobs:
         try:
             return call(*args, **options)
         except OSError as error:
-            raise (NoRoom(0) if error.errno in DISK_FULL else self._vault.fail(error)) from error
+            raise (NoRoom(0) if error.errno in DISK_FULL else self._storage.fail(error)) from error
 
-    def _known_chunks(self) -> dict[bytes, Chunk]:
-        if self._known[0] != self._vault.log.name:
-            sound = {chunk.name: chunk for chunk in self._vault.all_chunks() if chunk not in self._spoilt}
-            self._known = self._vault.log.name, sound
+    def _known_chunks(self) -> dict[bytes, StoredChunk]:
+        if self._known[0] != self._storage.log.name:
+            sound = {chunk.name: chunk for chunk in self._storage.all_chunks() if chunk not in self._damaged}
+            self._known = self._storage.log.name, sound
         return self._known[1]
 
-    def _find(self, ref: str) -> bytes | list[Chunk]:
+    def _find(self, ref: str) -> bytes | list[StoredChunk]:
         name = bytes.fromhex(ref)
-        with self._vault.lock:
-            log = self._vault.log
+        with self._storage.lock:
+            log = self._storage.log
             if span := log.index.inline.get(name):
                 return log.read(*span)
             if span := log.index.chunked.get(name):
-                return self._vault.chunks(span)
-        raise refusal(Problem.DAMAGED, f"{self._vault.folder} has no blob {ref}")
+                return self._storage.chunks(span)
+        raise refusal(Problem.DAMAGED, f"{self._storage.folder} has no blob {ref}")
 
-    def _read(self, chunks: list[Chunk], out: memoryview | None, held: memoryview | None) -> None:
+    def _read(self, chunks: list[StoredChunk], out: memoryview | None, held: memoryview | None) -> None:
         offsets = [0, *itertools.accumulate(chunk.size for chunk in chunks)]
         done: list[int] = []
 
         def work(taken: Iterator[int]) -> None:
-            codec = self._vault.codec()
+            codec = self._storage.codec()
             for number in taken:
                 chunk, place = chunks[number], slice(offsets[number], offsets[number + 1])
-                if held is None or self._vault.keys.chunk_name(held[place]) != chunk.name:
+                if held is None or self._storage.keys.chunk_name(held[place]) != chunk.name:
                     try:
                         codec.read(chunk, None if out is None else out[place])
                     except DurableError:
-                        with reading(log := self._vault.log.file.path):
-                            if not self._vault.disk.exists(log):
-                                raise moved_on(self._vault.folder) from None
+                        with reading(log := self._storage.log.file.path):
+                            if not self._storage.disk.exists(log):
+                                raise moved_on(self._storage.folder) from None
                         # The step will run again, and must not be deduplicated against this chunk.
-                        self._spoilt.add(chunk)
+                        self._damaged.add(chunk)
                         self._known = ("", {})
                         raise
                 done.append(chunk.size)
@@ -181,7 +181,7 @@ class Blobs:
 class _Stream(io.RawIOBase):
     """Whole chunks go straight into the caller's buffer; only a part of one goes through a copy."""
 
-    def __init__(self, chunks: list[Chunk], read: Callable[[list[Chunk], memoryview], None]) -> None:
+    def __init__(self, chunks: list[StoredChunk], read: Callable[[list[StoredChunk], memoryview], None]) -> None:
         self._chunks, self._read = chunks, read
         self._offsets = [0, *itertools.accumulate(chunk.size for chunk in chunks)]
         self._next = 0

@@ -8,10 +8,10 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from nb_durable.errors import Problem
+from nb_durable.journal.blobs.sidelog import new_name
 from nb_durable.journal.disk import Disk, Mode
 from nb_durable.journal.faults import reading, refusal
 from nb_durable.journal.keys import OVERHEAD, Keys
-from nb_durable.journal.sidelog import new_name
 
 CHUNK_SIZE = 1 << 20
 PACK_SIZE = 64 << 20
@@ -21,7 +21,7 @@ _LISTED = struct.Struct("<16s8sIII")
 _SAMPLE = 8 << 10
 
 
-class Chunk(NamedTuple):
+class StoredChunk(NamedTuple):
     name: bytes
     pack: bytes
     offset: int
@@ -37,12 +37,12 @@ class Chunk(NamedTuple):
         return self.stored < self.size + OVERHEAD
 
 
-def encode_chunks(chunks: Iterable[Chunk]) -> bytes:
+def encode_chunks(chunks: Iterable[StoredChunk]) -> bytes:
     return b"".join(_LISTED.pack(*chunk) for chunk in chunks)
 
 
-def decode_chunks(data: bytes) -> list[Chunk]:
-    return list(map(Chunk._make, _LISTED.iter_unpack(data)))
+def decode_chunks(data: bytes) -> list[StoredChunk]:
+    return list(map(StoredChunk._make, _LISTED.iter_unpack(data)))
 
 
 class Pack:
@@ -54,8 +54,8 @@ class Pack:
         self._disk, self._folder = disk, folder
         self.file = disk.open(os.path.join(folder, self.name), Mode.CREATE)
 
-    def add(self, name: bytes, size: int, sealed: memoryview) -> Chunk:
-        chunk = Chunk(name, bytes.fromhex(self.name.removesuffix(PACK)), self.end, len(sealed), size)
+    def add(self, name: bytes, size: int, sealed: memoryview) -> StoredChunk:
+        chunk = StoredChunk(name, bytes.fromhex(self.name.removesuffix(PACK)), self.end, len(sealed), size)
         self.file.write_at(self.end, sealed)
         self.end += len(sealed)
         return chunk
@@ -83,14 +83,14 @@ class Codec:
         plain = _compressed(data) if compress else data
         return self._cipher.seal_into(plain, name, self._room(len(plain) + OVERHEAD))
 
-    def sealed(self, chunk: Chunk) -> memoryview:
+    def sealed(self, chunk: StoredChunk) -> memoryview:
         path, sealed = os.path.join(self._folder, chunk.file), self._room(chunk.stored)
         with reading(path), self._disk.open(path) as file:
             if file.read_into(chunk.offset, sealed) < chunk.stored:
                 raise refusal(Problem.DAMAGED, f"{path} is cut short")
         return sealed
 
-    def read(self, chunk: Chunk, out: memoryview | None) -> None:
+    def read(self, chunk: StoredChunk, out: memoryview | None) -> None:
         """With no `out`, only authenticate."""
         sealed = self.sealed(chunk)
         if out is not None and not chunk.compressed:

@@ -15,10 +15,10 @@ from jupyter_client.manager import KernelManager
 
 from nb_durable.batch import kernels, parameters
 from nb_durable.batch.claim import Launch, label_of
+from nb_durable.batch.commands.plans import folder_of
 from nb_durable.batch.files import Notebook, as_current, read_notebook
-from nb_durable.batch.plans import folder_of
 from nb_durable.errors import DurableError, Problem, bad_input
-from nb_durable.inputs import kind_of, name_changes, shorten
+from nb_durable.inputs import PATH_KINDS, InputKey, InputKind, Inputs, kind_of, name_changes, shorten, subject_of
 from nb_durable.joining.choice import parameters_label
 from nb_durable.kernel.notebook.sources import Sources, code_cells, source_of, tags_of
 from nb_durable.kernel.notebook.state import PARAMETERS
@@ -31,7 +31,7 @@ from nb_durable.runs.source import STAND_IN
 from nb_durable.secrets.recognise import REDACTED
 from nb_durable.settings import load_settings
 
-_FILE_KINDS = ("file", "folder", "exists", "module", "watch")
+_FILE_KINDS = PATH_KINDS | {InputKind.WATCH}
 
 
 def require_unfinished(archive: Archive) -> None:
@@ -64,7 +64,11 @@ def launch_of(archive: Archive, file: Path | None, given: Mapping[str, Any], ker
     parameters.inject(notebook, given, keep=True)
     cwd = folder_of(archive)
     if not cwd.is_dir():
-        raise bad_input("run", f"run {run.id[:8]} executes in {cwd}, which is gone. Bring that folder back.")
+        message = (
+            f"run {run.id[:8]} executes in {cwd}, which is gone. If it has moved, first run "
+            f"`nb-durable adopt {run.id[:8]} NOTEBOOK` with the notebook's new path. If not, bring that folder back."
+        )
+        raise bad_input("run", message)
     auto = bool(run.queued and run.queued.auto) or any(step.auto for step in run.steps.values())
     settings = replace(load_settings(meta.workspace), journal=True, auto=auto, run_key=None)
     kernel = kernel or (run.queued and run.queued.kernel) or kernels.name_in(notebook)
@@ -124,26 +128,28 @@ def _first_difference(stored: Notebook, notebook: Notebook) -> int | None:
     return next((number for number, (old, new) in pairs if not (old and new and same(old, new))), None)
 
 
-def _changed_files(plan: Plan, workspace: str) -> list[str]:
+def _changed_files(plan: Plan, workspace: str) -> list[InputKey]:
     """A file that one of the run's steps makes is no input of the run: that step makes it again."""
     made = {path for row in plan.rows for path in row.files}
     keys = dict.fromkeys(key for row in plan.rows for key in row.changed if kind_of(key) in _FILE_KINDS)
-    return [key for key in keys if shorten(key.partition(":")[2], workspace) not in made]
+    return [key for key in keys if shorten(subject_of(key), workspace) not in made]
 
 
 def _upgrades(archive: Archive, launch: Launch) -> list[str]:
     recordings = (archive.recording(step.results[-1].blob) for step in archive.run.steps.values() if step.results)
     inputs = (item for recording in recordings for item in recording.inputs.items())
-    # A library that is missing may be one that the notebook installs.
-    before = {
-        key: token for key, token in inputs if key == "python:" or (kind_of(key) == "lib" and token[:1].isdigit())
-    }
+    before = {key: token for key, token in inputs if _is_version(key, token)}
     now = _versions(kernels.manager(launch.kernel), launch.cwd, list(before)) if before else {}
-    changed = [key for key, token in now.items() if token != before[key] and (key == "python:" or token[:1].isdigit())]
-    return [f"{key.partition(':')[2] or 'Python'} was {before[key]} and is {now[key]}" for key in changed]
+    changed = [key for key, token in now.items() if token != before[key] and _is_version(key, token)]
+    return [f"{subject_of(key) or 'Python'} was {before[key]} and is {now[key]}" for key in changed]
 
 
-def _versions(manager: KernelManager, cwd: Path, keys: list[str]) -> dict[str, str]:
+def _is_version(key: InputKey, token: str) -> bool:
+    """A missing library has none. It is no upgrade, as the notebook may be about to install it."""
+    return kind_of(key) is InputKind.PYTHON or (kind_of(key) is InputKind.LIBRARY and token[:1].isdigit())
+
+
+def _versions(manager: KernelManager, cwd: Path, keys: list[InputKey]) -> Inputs:
     """Asks the kernel's Python, which need not be this one. If it cannot say, the steps find out by themselves."""
     argv, env = kernels.python_of(manager)
     if not argv:

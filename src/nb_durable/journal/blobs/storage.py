@@ -1,4 +1,4 @@
-"""A run's blobs/ folder: its side log and packs, the order in which they are synced, and the free-space guard."""
+"""A run's side log and packs, once open: the order in which they are synced, and the free-space guard."""
 
 from __future__ import annotations
 
@@ -10,12 +10,12 @@ from collections.abc import Iterator
 
 from nb_durable.errors import DurableError, DurableStop, Problem, Refusal
 from nb_durable.host.threads import start_helper
+from nb_durable.journal.blobs.packs import Codec, Pack, StoredChunk, decode_chunks
+from nb_durable.journal.blobs.sidelog import FRAME_OVERHEAD, SideLog, Span
 from nb_durable.journal.chain import Seal
 from nb_durable.journal.disk import Disk, Mode
 from nb_durable.journal.faults import DISK_FULL, NoRoom, reading, refusal, unwritable
 from nb_durable.journal.keys import Keys
-from nb_durable.journal.packs import Chunk, Codec, Pack, decode_chunks
-from nb_durable.journal.sidelog import FRAME_OVERHEAD, SideLog, Span
 
 BLOBS = "blobs"
 LOG = ".log"
@@ -26,7 +26,7 @@ _GUARD_EVERY = 32 << 10
 _SHARED_PACK_SIZE = 16 << 20
 
 
-class Vault:
+class Storage:
     def __init__(self, disk: Disk, folder: str, keys: Keys, seal: Seal) -> None:
         """Authenticates the side log, and changes nothing."""
         self.disk, self.folder, self.keys = disk, folder, keys
@@ -37,7 +37,7 @@ class Vault:
         self._sync_due = 0.0  # until then, a helper is waiting to sync
         self._shared: Pack | None = None
         self._synced = seal
-        self._lists: dict[tuple[str, Span], list[Chunk]] = {}
+        self._lists: dict[tuple[str, Span], list[StoredChunk]] = {}
         self._unsealed_packs: set[str] = set()
         with reading(self.path(seal.name)):
             self.log = SideLog(disk.open(self.path(seal.name)), keys)
@@ -53,12 +53,12 @@ class Vault:
     def codec(self) -> Codec:
         return Codec(self.disk, self.folder, self.keys)
 
-    def chunks(self, span: Span) -> list[Chunk]:
+    def chunks(self, span: Span) -> list[StoredChunk]:
         if (self.log.name, span) not in self._lists:
             self._lists[self.log.name, span] = decode_chunks(self.log.read(*span))
         return self._lists[self.log.name, span]
 
-    def all_chunks(self) -> Iterator[Chunk]:
+    def all_chunks(self) -> Iterator[StoredChunk]:
         return (chunk for span in self.log.index.chunked.values() for chunk in self.chunks(span))
 
     def packs(self) -> dict[str, int]:
@@ -119,7 +119,7 @@ class Vault:
             except OSError as error:
                 raise (NoRoom(len(plain)) if error.errno in DISK_FULL else self.fail(error)) from error
 
-    def add_to_shared_pack(self, name: bytes, size: int, sealed: memoryview) -> Chunk:
+    def add_to_shared_pack(self, name: bytes, size: int, sealed: memoryview) -> StoredChunk:
         """Modest blobs share a pack, and so one sync."""
         with self.lock:
             if self._shared is None or self._shared.end > _SHARED_PACK_SIZE:

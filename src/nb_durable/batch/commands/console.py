@@ -12,8 +12,8 @@ import nbformat
 
 from nb_durable.batch import files
 from nb_durable.batch.claim import Claim, Launch
-from nb_durable.batch.options import Options
-from nb_durable.batch.terminal import put, put_json, text_of, without_colours
+from nb_durable.batch.commands.options import RunOptions
+from nb_durable.batch.commands.terminal import put, put_json, text_of, without_colours
 from nb_durable.batch.watcher import Watcher
 from nb_durable.kernel.outputs.redaction import redact_bundle, redact_streams
 from nb_durable.redact import redact, redact_data, redact_output
@@ -29,7 +29,7 @@ _LINES = ("replayed", "recorded", "skipped", "retrying", "unrecorded", "note")
 
 
 class Console(Watcher):
-    def __init__(self, notebook: files.Notebook, options: Options) -> None:
+    def __init__(self, notebook: files.Notebook, options: RunOptions) -> None:
         self._notebook, self._options = notebook, options
         self.wants_events = options.stream
         self.unsaved: OSError | None = None
@@ -45,7 +45,7 @@ class Console(Watcher):
         if not (claim.resumed or self._restarted):
             self.note(f"Started run {claim.ref.id[:8]} of {launch.name}")
         else:
-            from nb_durable.batch.plans import forecast
+            from nb_durable.batch.commands.plans import forecast
             from nb_durable.plan.views.text import as_text
 
             with inspect(claim.ref) as archive:
@@ -85,7 +85,7 @@ class Console(Watcher):
             put_json(event, indent=None)
 
     def tick(self) -> None:
-        import_module("nb_durable.batch.report")  # the first tick comes while there is only the kernel to wait for
+        import_module("nb_durable.batch.commands.report")  # early, while there is only the kernel to wait for
         output = self._options.output
         if self._dirty and output and time.monotonic() > self._save_at and not files.is_device(output):
             self.save()

@@ -17,7 +17,7 @@ as_mermaid = click.option("--mermaid", is_flag=True, help="Print the plan as a M
 
 
 @dataclass(frozen=True)
-class Options:
+class RunOptions:
     output: Path | None
     input: str | None
     kernel: str | None

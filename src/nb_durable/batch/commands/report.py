@@ -9,14 +9,15 @@ from typing import Any
 
 from nbclient.exceptions import CellExecutionError
 
-from nb_durable.batch import documents, files, outcome
+from nb_durable.batch import files, outcome
 from nb_durable.batch.client import DurableClient
-from nb_durable.batch.options import Options
-from nb_durable.batch.plans import forecast
+from nb_durable.batch.commands import documents
+from nb_durable.batch.commands.options import RunOptions
+from nb_durable.batch.commands.plans import forecast
+from nb_durable.batch.commands.terminal import Exit, exit_for, put, put_json, without_colours
 from nb_durable.batch.stopper import RunStopped, RunTimedOut
-from nb_durable.batch.terminal import Exit, exit_for, put, put_json, without_colours
 from nb_durable.errors import Problem, Refusal
-from nb_durable.journal import Store
+from nb_durable.journal import open_store
 from nb_durable.plan.model import Plan
 from nb_durable.plan.views import markdown, mermaid, text
 from nb_durable.redact import redact, redact_parameters
@@ -25,7 +26,7 @@ from nb_durable.runs.archive import inspect
 from nb_durable.settings import load_settings
 
 
-def conclude(client: DurableClient, options: Options, error: BaseException | None) -> None:
+def conclude(client: DurableClient, options: RunOptions, error: BaseException | None) -> None:
     status, envelope = outcome.ending(error)
     args = redact_parameters(injection.values_of(client.nb))
     document, plan = documents.bare(client.run_id, status, client.notebook_path or "", args), None
@@ -34,7 +35,7 @@ def conclude(client: DurableClient, options: Options, error: BaseException | Non
         document["error"] = documents.Error(**envelope)  # type: ignore[typeddict-item]
     if client.run_id:
         try:
-            ref = client.claim.ref if client.claim else Store(load_settings(Path.cwd())).find(client.run_id)
+            ref = client.claim.ref if client.claim else open_store(load_settings(Path.cwd())).find(client.run_id)
             with inspect(ref) as archive:
                 plan = forecast(archive)
                 errors = documents.error_notes(archive.run)
@@ -60,7 +61,7 @@ def _explain(error: BaseException) -> str:
     return f"Timed out: {error}" if isinstance(error, RunTimedOut) else f"{str(error)[:1].upper()}{str(error)[1:]}."
 
 
-def present(plan: Plan | None, document: Mapping[str, Any], kind: str, options: Options, errors: list[str]) -> None:
+def present(plan: Plan | None, document: Mapping[str, Any], kind: str, options: RunOptions, errors: list[str]) -> None:
     brief = f"The notebook {document['status']}."
     if options.stream:
         put_json({"type": kind, **document}, indent=None)

@@ -6,9 +6,9 @@ from typing import Any, NotRequired
 
 from typing_extensions import TypedDict  # pydantic cannot read typing's own before Python 3.12
 
-from nb_durable.batch.terminal import text_of
+from nb_durable.batch.commands.terminal import text_of
 from nb_durable.errors import Refusal
-from nb_durable.joining.choice import status_of
+from nb_durable.joining.listing import status_of
 from nb_durable.journal import RunRef
 from nb_durable.plan.forecast import KernelView
 from nb_durable.plan.model import Plan, Row

@@ -10,8 +10,8 @@ from contextlib import suppress
 
 from nb_durable.batch.stopper import GRACE
 from nb_durable.errors import DurableError, Problem
-from nb_durable.joining.choice import status_of
 from nb_durable.joining.lanes import has_ended
+from nb_durable.joining.listing import status_of
 from nb_durable.journal import RunRef
 from nb_durable.runs import runner
 from nb_durable.runs.archive import inspect

@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from nb_durable.batch import documents, files, stopping
-from nb_durable.batch.plans import forecast
-from nb_durable.batch.terminal import put, put_json
+from nb_durable.batch import files
+from nb_durable.batch.commands import documents, stopping
+from nb_durable.batch.commands.plans import forecast
+from nb_durable.batch.commands.terminal import put, put_json
 from nb_durable.errors import DurableError, Problem, Refusal, bad_input
 from nb_durable.joining import choice as joining
 from nb_durable.joining import pruning
-from nb_durable.journal import RunRef, Store
+from nb_durable.joining.listing import status_of, summarise
+from nb_durable.journal import RunRef, Store, open_store
 from nb_durable.plan.views.mermaid import as_mermaid
 from nb_durable.plan.views.text import as_text, one_line, runs_as_text
 from nb_durable.redact import redact_data
@@ -22,7 +24,7 @@ from nb_durable.units import size
 
 
 def store() -> Store:
-    return Store(load_settings(Path.cwd()))
+    return open_store(load_settings(Path.cwd()))
 
 
 def runs(*, here: bool, limit: int | None, as_json: bool) -> None:
@@ -30,7 +32,7 @@ def runs(*, here: bool, limit: int | None, as_json: bool) -> None:
     if as_json:
         put_json([documents.listed(ref) for ref in refs])
     else:
-        put(runs_as_text([joining.summarise(ref) for ref in refs]))
+        put(runs_as_text([summarise(ref) for ref in refs]))
 
 
 def show(prefix: str, *, as_json: bool, mermaid: bool = False, only_plan: bool = False) -> None:
@@ -50,7 +52,7 @@ def show(prefix: str, *, as_json: bool, mermaid: bool = False, only_plan: bool =
 
 def stop(prefix: str, *, as_json: bool) -> None:
     stopping.stop(ref := store().find(prefix))
-    _done(ref, f"Run {ref.id[:8]} is {joining.status_of(ref)}.", as_json)
+    _done(ref, f"Run {ref.id[:8]} is {status_of(ref)}.", as_json)
 
 
 def verify(prefix: str | None, *, as_json: bool) -> bool:
@@ -62,12 +64,12 @@ def verify(prefix: str | None, *, as_json: bool) -> bool:
                 archive.reader.verify()
                 notes, count = archive.reader.notes, len(archive.reader.records)
             results.append({"id": ref.id, "ok": True, "records": count, "notes": notes})
-            words = " ".join([f"ok, {count} records.", *notes])
+            text = " ".join([f"ok, {count} records.", *notes])
         except Refusal as refusal:
             results.append({"id": ref.id, "ok": False, "error": refusal.envelope()})
-            words = str(refusal)
+            text = str(refusal)
         if not as_json:
-            put(one_line(f"{ref.id[:8]}  {words}"), error=not results[-1]["ok"])
+            put(one_line(f"{ref.id[:8]}  {text}"), error=not results[-1]["ok"])
     if as_json:
         put_json(results)
     elif not results:
@@ -77,7 +79,7 @@ def verify(prefix: str | None, *, as_json: bool) -> bool:
 
 def gc(prefixes: Sequence[str], *, as_json: bool) -> None:
     settings = load_settings(Path.cwd())
-    found = Store(settings)
+    found = open_store(settings)
     refs = found.runs()
     sizes = {ref.id: ref.size() for ref in refs}
     gone = _remove(map(found.find, prefixes)) if prefixes else pruning.prune(found, settings, gc=True)
@@ -96,7 +98,7 @@ def _remove(named: Iterable[RunRef]) -> list[RunRef]:
     """None goes unless all are found and free."""
     refs = list({ref.id: ref for ref in named}.values())
     for ref in refs:
-        if ref.owner() or joining.status_of(ref) is Status.PENDING:
+        if ref.owner() or status_of(ref) is Status.PENDING:
             short = ref.id[:8]
             raise DurableError(Problem.IN_USE, f"run {short} is executing. Run `nb-durable stop {short}` first.")
     for ref in refs:
@@ -117,7 +119,7 @@ def export(prefix: str, file: Path, *, as_json: bool) -> None:
 
 def import_(file: Path, *, as_json: bool) -> None:
     ref = store().import_(file)
-    _done(ref, f"Imported run {ref.id[:8]} of {ref.meta.notebook}, which is {joining.status_of(ref)}.", as_json)
+    _done(ref, f"Imported run {ref.id[:8]} of {ref.meta.notebook}, which is {status_of(ref)}.", as_json)
 
 
 def adopt(prefix: str, notebook: str, *, as_json: bool) -> None:
@@ -130,8 +132,8 @@ def adopt(prefix: str, notebook: str, *, as_json: bool) -> None:
     _done(ref, f"Run {ref.id[:8]} now belongs to {name}.", as_json)
 
 
-def _done(ref: RunRef, words: str, as_json: bool) -> None:
+def _done(ref: RunRef, text: str, as_json: bool) -> None:
     if as_json:
         show(ref.id, as_json=True)
     else:
-        put(one_line(words))
+        put(one_line(text))

@@ -5,10 +5,10 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Iterator, Mapping
 
+from nb_durable.journal.blobs.packs import CHUNK_SIZE, PACK_SIZE, Codec, Pack, StoredChunk
+from nb_durable.journal.blobs.storage import Storage
 from nb_durable.journal.faults import NoRoom
-from nb_durable.journal.packs import CHUNK_SIZE, PACK_SIZE, Chunk, Codec, Pack
 from nb_durable.journal.parallel import share
-from nb_durable.journal.vault import Vault
 
 # A part this large starts a chunk of its own, so that an unchanged array is found again whatever stands before it.
 _OWN_CHUNK = 128 << 10
@@ -19,13 +19,13 @@ _THREADS = 3
 
 
 class Chunker:
-    def __init__(self, vault: Vault, known: Mapping[bytes, Chunk], report: Callable[[int], object]) -> None:
-        self.fresh: dict[bytes, Chunk] = {}
-        self._vault, self._known, self._report = vault, known, report
+    def __init__(self, storage: Storage, known: Mapping[bytes, StoredChunk], report: Callable[[int], object]) -> None:
+        self.fresh: dict[bytes, StoredChunk] = {}
+        self._storage, self._known, self._report = storage, known, report
         self._names: list[bytes] = []
         self._claims: dict[bytes, object] = {}
         self._loose = bytearray()
-        self._codec = vault.codec()
+        self._codec = storage.codec()
         self._shared_bytes = 0
         self._pack: Pack | None = None
         self._packs: list[Pack] = []
@@ -41,7 +41,7 @@ class Chunker:
         if len(self._loose) > CHUNK_SIZE - _OWN_CHUNK:
             self._flush()
 
-    def finish(self) -> list[Chunk]:
+    def finish(self) -> list[StoredChunk]:
         self._flush()
         if self._pack:
             self._pack.finish()
@@ -51,7 +51,7 @@ class Chunker:
         for pack in self._packs:
             with contextlib.suppress(OSError):
                 pack.file.close()
-                self._vault.disk.remove(pack.file.path)
+                self._storage.disk.remove(pack.file.path)
 
     def _flush(self) -> None:
         if self._loose:
@@ -60,8 +60,8 @@ class Chunker:
 
     def _store(self, part: memoryview, compress: bool) -> None:
         self.needed += len(part)
-        if len(part) > (room := self._vault.room()):
-            sizes = {self._vault.keys.chunk_name(piece): len(piece) for piece in _cut(part, CHUNK_SIZE)}
+        if len(part) > (room := self._storage.room()):
+            sizes = {self._storage.keys.chunk_name(piece): len(piece) for piece in _cut(part, CHUNK_SIZE)}
             new = sum(size for name, size in sizes.items() if name not in self._known and name not in self.fresh)
             if new > max(room, 0):
                 raise NoRoom(new)
@@ -73,18 +73,18 @@ class Chunker:
                 self._report(len(piece))
 
     def _write(
-        self, piece: memoryview, compress: bool, codec: Codec, add: Callable[[bytes, int, memoryview], Chunk]
+        self, piece: memoryview, compress: bool, codec: Codec, add: Callable[[bytes, int, memoryview], StoredChunk]
     ) -> bytes:
-        name = self._vault.keys.chunk_name(piece)
+        name = self._storage.keys.chunk_name(piece)
         claim = object()
         if name not in self._known and self._claims.setdefault(name, claim) is claim:
             self.fresh[name] = add(name, len(piece), codec.seal(name, piece, compress=compress))
         return name
 
-    def _add_in_turn(self, name: bytes, size: int, sealed: memoryview) -> Chunk:
+    def _add_in_turn(self, name: bytes, size: int, sealed: memoryview) -> StoredChunk:
         if self._shared_bytes < _OWN_PACK:
             self._shared_bytes += len(sealed)
-            return self._vault.add_to_shared_pack(name, size, sealed)
+            return self._storage.add_to_shared_pack(name, size, sealed)
         if self._pack is None or self._pack.end > PACK_SIZE:
             if self._pack:
                 self._pack.finish()
@@ -98,7 +98,7 @@ class Chunker:
         done: list[int] = []
 
         def work(taken: Iterator[tuple[memoryview, list[bytes]]]) -> None:
-            codec = self._vault.codec()
+            codec = self._storage.codec()
             for batch, names in taken:
                 names += self._write_pack(batch, compress, codec)
                 done.append(len(batch))
@@ -109,7 +109,7 @@ class Chunker:
     def _write_pack(self, batch: memoryview, compress: bool, codec: Codec) -> list[bytes]:
         pack: Pack | None = None
 
-        def add(name: bytes, size: int, sealed: memoryview) -> Chunk:
+        def add(name: bytes, size: int, sealed: memoryview) -> StoredChunk:
             nonlocal pack
             pack = pack or self._new_pack()
             return pack.add(name, size, sealed)
@@ -120,7 +120,7 @@ class Chunker:
         return names
 
     def _new_pack(self) -> Pack:
-        self._packs.append(pack := Pack(self._vault.disk, self._vault.folder))
+        self._packs.append(pack := Pack(self._storage.disk, self._storage.folder))
         return pack
 
 

@@ -1,4 +1,4 @@
-"""The user's secret, and the envelope that everything outside the state dir travels in."""
+"""Encrypts all that leaves the state dir, with a key made from the user's secret."""
 
 from __future__ import annotations
 
@@ -9,17 +9,17 @@ from typing import Any
 from nb_durable.errors import DurableError, Problem
 from nb_durable.journal.faults import refusal
 from nb_durable.journal.keys import KEY_SIZE, Cipher, Keys
-from nb_durable.journal.mirror.buckets import Shelf
+from nb_durable.journal.mirror.buckets import Objects
 from nb_durable.journal.signed import FORMAT, encode
 from nb_durable.settings import Settings
 
 _MAGIC = b"NBD"
 # The mirror's objects have not changed since format 1. An earlier release thus reads whose run it is, refuses that run
 # by its lines, and goes on with other notebooks on the same mirror.
-_ENVELOPE = 1
+_MIRROR_FORMAT = 1
 
 
-class Secret:
+class Envelope:
     """An object is bound to its name, so none can stand in for another."""
 
     def __init__(self, settings: Settings, where: str) -> None:
@@ -34,15 +34,15 @@ class Secret:
     def name(self, *parts: object) -> str:
         return self._keys.mac("name", encode(parts).encode())[:16].hex()
 
-    def seal(self, name: str, plain: bytes, version: int = _ENVELOPE) -> bytes:
+    def seal(self, name: str, plain: bytes, version: int = _MIRROR_FORMAT) -> bytes:
         start = _MAGIC + bytes([version])
         return start + self._cipher(name).seal(plain, start)
 
-    def seal_json(self, name: str, fields: object, version: int = _ENVELOPE) -> bytes:
+    def seal_json(self, name: str, fields: object, version: int = _MIRROR_FORMAT) -> bytes:
         return self.seal(name, encode(fields).encode(), version)
 
-    def fetch(self, shelf: Shelf, name: str) -> bytes:
-        sealed = shelf.get(name)
+    def fetch(self, objects: Objects, name: str) -> bytes:
+        sealed = objects.get(name)
         if sealed is None:
             raise refusal(Problem.DAMAGED, f"{name} is missing from {self.where}")
         start = sealed[: len(_MAGIC) + 1]
@@ -57,8 +57,8 @@ class Secret:
             raise refusal(Problem.NEWER_FORMAT, f"{name} in {self.where} has format {start[-1]}")
         return plain
 
-    def fetch_json(self, shelf: Shelf, name: str) -> Any:
-        return json.loads(self.fetch(shelf, name))
+    def fetch_json(self, objects: Objects, name: str) -> Any:
+        return json.loads(self.fetch(objects, name))
 
     def _cipher(self, name: str) -> Cipher:
         return Cipher(self._keys.mac("object", name.encode()))

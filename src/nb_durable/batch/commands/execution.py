@@ -17,20 +17,20 @@ from nbformat import NotebookNode
 from nb_durable.batch import files, parameters
 from nb_durable.batch.claim import Claim, Launch
 from nb_durable.batch.client import DurableClient
-from nb_durable.batch.console import Console
-from nb_durable.batch.options import Options
+from nb_durable.batch.commands.console import Console
+from nb_durable.batch.commands.options import RunOptions
+from nb_durable.batch.commands.terminal import Exit, put
 from nb_durable.batch.stopper import RunStopped
-from nb_durable.batch.terminal import Exit, put
 from nb_durable.errors import DurableError, Refusal, bad_input
 from nb_durable.joining import choice as joining
-from nb_durable.journal import Store
+from nb_durable.journal import Store, open_store
 from nb_durable.runs.archive import inspect
 from nb_durable.settings import load_settings
 
-_LAST_WORDS = 2000  # bytes of a dead kernel's stderr
+_STDERR_TAIL = 2000  # bytes of a dead kernel's stderr
 
 
-def run(path: Path, pairs: Iterable[tuple[str, str]], options: Options, **choice: Any) -> int:
+def run(path: Path, pairs: Iterable[tuple[str, str]], options: RunOptions, **choice: Any) -> int:
     _check_files(options, path)
     notebook = files.read_notebook(path)
     given = _input(options) | {name: parameters.typed(text) for name, text in pairs}
@@ -43,7 +43,7 @@ def run(path: Path, pairs: Iterable[tuple[str, str]], options: Options, **choice
 
 
 class _Resumer(DurableClient):
-    def __init__(self, run: str, launch: Launch, objections: list[DurableError], options: Options) -> None:
+    def __init__(self, run: str, launch: Launch, objections: list[DurableError], options: RunOptions) -> None:
         super().__init__(_node(launch.notebook), **_traits(options))
         self._run, self._launch, self._objections = run, launch, objections
 
@@ -53,15 +53,15 @@ class _Resumer(DurableClient):
     def take(self, store: Store, launch: Launch) -> Claim:
         for objection in self._objections:
             self.object_to(objection)
-        return Claim(launch, joining.own(store.find(self._run)))
+        return Claim(store, launch, joining.own(store.find(self._run)))
 
 
-def resume(prefix: str, file: Path | None, options: Options, *, only_plan: bool) -> int:
-    from nb_durable.batch import documents, report, resuming
-    from nb_durable.batch.plans import forecast
+def resume(prefix: str, file: Path | None, options: RunOptions, *, only_plan: bool) -> int:
+    from nb_durable.batch.commands import documents, report, resuming
+    from nb_durable.batch.commands.plans import forecast
 
     _check_files(options, file)
-    ref = Store(load_settings(Path.cwd())).find(prefix)
+    ref = open_store(load_settings(Path.cwd())).find(prefix)
     with inspect(ref) as archive:
         resuming.require_unfinished(archive)
         if only_plan:
@@ -83,7 +83,7 @@ def _node(notebook: files.Notebook) -> NotebookNode:
     return notebook
 
 
-def _check_files(options: Options, notebook: Path | None) -> None:
+def _check_files(options: RunOptions, notebook: Path | None) -> None:
     if options.mermaid and (options.json or options.stream):
         raise bad_input("mermaid", "--mermaid prints a diagram where --json and --stream print JSON. Choose one.")
     for field, path in (("output", options.output), ("summary", options.summary)):
@@ -94,7 +94,7 @@ def _check_files(options: Options, notebook: Path | None) -> None:
         raise bad_input("summary", f"the summary would replace the notebook {options.summary}. Name another file.")
 
 
-def _input(options: Options) -> dict[str, Any]:
+def _input(options: RunOptions) -> dict[str, Any]:
     if options.input is None:
         return {}
     if not options.input.startswith("@"):
@@ -105,7 +105,7 @@ def _input(options: Options) -> dict[str, Any]:
         raise bad_input("input", f"{options.input[1:]} cannot be read: {error.strerror}. Check the path.") from None
 
 
-def _traits(options: Options) -> dict[str, Any]:
+def _traits(options: RunOptions) -> dict[str, Any]:
     same = ("force", "allow_repeat_writes", "restarts", "max_steps", "max_tokens", "max_cost")
     log = logging.Logger("nb-durable")  # what nbclient would log is said here in other words
     log.addHandler(logging.NullHandler())
@@ -113,7 +113,7 @@ def _traits(options: Options) -> dict[str, Any]:
     return {**{name: getattr(options, name) for name in same}, **named}
 
 
-def _execute(client: DurableClient, options: Options) -> int:
+def _execute(client: DurableClient, options: RunOptions) -> int:
     console = client.watcher = Console(client.nb, options)
     error: BaseException | None = None
     # The kernel echoes what its cells print to its own streams, where it would spoil ours.
@@ -127,13 +127,13 @@ def _execute(client: DurableClient, options: Options) -> int:
         finally:
             console.close()
         if isinstance(error, DeadKernelError):
-            stderr.seek(max(0, stderr.seek(0, os.SEEK_END) - _LAST_WORDS))
+            stderr.seek(max(0, stderr.seek(0, os.SEEK_END) - _STDERR_TAIL))
             lines = stderr.read().decode(errors="replace").splitlines()
             for line in (line for line in lines if "[IPKernelApp] WARNING" not in line):
                 console.note(line)
     if client.claim or (client.status and not client.run_id):
         console.save()
-    from nb_durable.batch import report
+    from nb_durable.batch.commands import report
 
     report.conclude(client, options, error)
     if console.unsaved:

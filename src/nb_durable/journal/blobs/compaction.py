@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Set
 
+from nb_durable.journal.blobs.packs import PACK_SIZE, Pack, StoredChunk, encode_chunks
+from nb_durable.journal.blobs.sidelog import CHUNKED, SideLog, new_name, pairs
+from nb_durable.journal.blobs.storage import LOG, Storage
 from nb_durable.journal.disk import Mode
-from nb_durable.journal.packs import PACK_SIZE, Chunk, Pack, encode_chunks
-from nb_durable.journal.sidelog import CHUNKED, SideLog, new_name, pairs
-from nb_durable.journal.vault import LOG, Vault
 
 _WORTHWHILE = 64 << 10
 # A file is copied once a quarter of it is dead, so copying stays in proportion to what was written.
@@ -16,12 +16,12 @@ _DEAD_SHARE = 0.25
 
 
 class Compaction:
-    """What would be gained by keeping only these blobs. The caller holds the vault's lock throughout."""
+    """What would be gained by keeping only these blobs. The caller holds the storage's lock throughout."""
 
-    def __init__(self, vault: Vault, live: Set[bytes]) -> None:
-        self._vault, index = vault, vault.log.index
+    def __init__(self, storage: Storage, live: Set[bytes]) -> None:
+        self._storage, index = storage, storage.log.index
         self._inline = [span for name, span in index.inline.items() if name in live]
-        self._lists = {name: vault.chunks(span) for name, span in index.chunked.items() if name in live}
+        self._lists = {name: storage.chunks(span) for name, span in index.chunked.items() if name in live}
         dead_frames = (
             span for spans in (index.inline, index.chunked) for name, span in spans.items() if name not in live
         )
@@ -32,8 +32,8 @@ class Compaction:
         used: Counter[str] = Counter()
         for chunk in chunks:
             used[chunk.file] += chunk.stored
-        sizes = {name: vault.disk.status(vault.path(name)).st_size for name in vault.packs()}
-        room = max(vault.room(1 / 8) - log_cost, 0)
+        sizes = {name: storage.disk.status(storage.path(name)).st_size for name in storage.packs()}
+        room = max(storage.room(1 / 8) - log_cost, 0)
         gain, emptied = log_gain, set()
         for name in sorted(sizes, key=used.__getitem__):
             if sizes[name] - used[name] >= sizes[name] * _DEAD_SHARE and used[name] <= room:
@@ -42,26 +42,26 @@ class Compaction:
                 emptied.add(name)
         self._moving = sorted((chunk for chunk in chunks if chunk.file in emptied), key=lambda chunk: chunk[1:])
         # The new log may dip into the reserve: a nearly full disk is when space is wanted most.
-        self.worthwhile = log_cost < vault.room(0) and gain >= max(_WORTHWHILE, log_cost * _DEAD_SHARE)
+        self.worthwhile = log_cost < storage.room(0) and gain >= max(_WORTHWHILE, log_cost * _DEAD_SHARE)
 
     def write(self) -> SideLog:
         """The new log, synced with its packs. Nothing refers to it yet."""
-        vault = self._vault
+        storage = self._storage
         moved = self._move_chunks()
-        log = SideLog(vault.disk.open(vault.path(new_name(LOG)), Mode.CREATE), vault.keys)
-        entries = [span for spans in vault.log.index.logs.values() for span in pairs(spans)]
-        log.copy(vault.log, entries + self._inline)
+        log = SideLog(storage.disk.open(storage.path(new_name(LOG)), Mode.CREATE), storage.keys)
+        entries = [span for spans in storage.log.index.logs.values() for span in pairs(spans)]
+        log.copy(storage.log, entries + self._inline)
         for name, listed in self._lists.items():
             log.append(CHUNKED, name, encode_chunks(moved.get(chunk, chunk) for chunk in listed))
         log.file.sync()
-        vault.disk.sync_folder(vault.folder)
+        storage.disk.sync_folder(storage.folder)
         return log
 
-    def _move_chunks(self) -> dict[Chunk, Chunk]:
-        codec, moved = self._vault.codec(), {}
+    def _move_chunks(self) -> dict[StoredChunk, StoredChunk]:
+        codec, moved = self._storage.codec(), {}
         waiting = self._moving[::-1]
         while waiting:
-            pack = Pack(self._vault.disk, self._vault.folder)
+            pack = Pack(self._storage.disk, self._storage.folder)
             while waiting and pack.end < PACK_SIZE:
                 chunk = waiting.pop()
                 moved[chunk] = pack.add(chunk.name, chunk.size, codec.sealed(chunk))

@@ -1,0 +1,1 @@
+"""What the commands of `nb-durable` do, and what they print."""
