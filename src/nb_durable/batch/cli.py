@@ -21,10 +21,10 @@ _NAME = "nb-durable"
 
 def _run_ids(context: object, parameter: object, typed: str) -> list[CompletionItem]:
     from nb_durable.journal import Store
-    from nb_durable.settings import load_settings
+    from nb_durable.settings import Settings, load_settings
 
     try:
-        refs = Store(load_settings(Path.cwd())).runs()  # without the mirror, which would be too slow
+        refs = Store(Settings(load_settings(Path.cwd()).state_dir)).runs()  # a mirror would be too slow
     except Refusal:
         return []
     length = 8 if len(typed) <= 8 else None

@@ -2,6 +2,7 @@
 
 from nb_durable.journal.blobs.blobs import Blobs
 from nb_durable.journal.chain import Record
+from nb_durable.journal.disk import Disk
 from nb_durable.journal.faults import NoRoom
 from nb_durable.journal.folder import RunFolder
 from nb_durable.journal.meta import Meta, Sighting
@@ -28,10 +29,10 @@ __all__ = [
 ]
 
 
-def open_store(settings: Settings) -> Store:
+def open_store(settings: Settings, disk: Disk | None = None) -> Store:
     """Without a mirror, none of its code is imported."""
     if not settings.mirror:
-        return Store(settings)
+        return Store(settings, disk)
     from nb_durable.journal.mirror.store import MirroredStore
 
-    return MirroredStore(settings)
+    return MirroredStore(settings, disk)

@@ -36,7 +36,10 @@ _JOIN_WAIT = 30.0
 class Store:
     """The state dir alone. `open_store` gives the store that the settings ask for, which may have a mirror too."""
 
+    mirrored = False
+
     def __init__(self, settings: Settings, disk: Disk | None = None) -> None:
+        assert self.mirrored or not settings.mirror, "a store with a mirror comes from open_store"
         self._settings, self._disk = settings, disk or Disk()
         self._root = os.path.abspath(settings.state_dir)
         self.on_wait: Callable[[str], object] = lambda text: None  # told why, before a wait for another machine

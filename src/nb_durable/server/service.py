@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -21,7 +22,7 @@ class Service:
 
     def local_runs(self) -> list[RunRef]:
         """Without the mirror, which is too slow to poll."""
-        return list(filter(self._serves, Store(load_settings(self._root)).runs()))
+        return list(filter(self._serves, open_store(replace(load_settings(self._root), mirror=None)).runs()))
 
     def runs(self, limit: int) -> list[documents.ListedRun]:
         refs = list(filter(self._serves, self._store().runs()))

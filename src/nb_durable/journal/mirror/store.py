@@ -18,6 +18,7 @@ from nb_durable.journal.writer import Journal
 
 
 class MirroredStore(Store):
+    mirrored = True
     # The claims that stood when exclusive() began.
     _claims: list[str] | None = None
 
