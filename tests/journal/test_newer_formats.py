@@ -6,13 +6,13 @@ import zipfile
 import pytest
 
 from nb_durable.errors import DurableError
-from nb_durable.journal import Store, signed
+from nb_durable.journal import open_store, signed
 
 
 @pytest.fixture
 def machine(settings, tmp_path):
     shared = dataclasses.replace(settings, mirror=str(tmp_path / "mirror"), key="a secret for this test")
-    return lambda name: Store(dataclasses.replace(shared, state_dir=tmp_path / name))
+    return lambda name: open_store(dataclasses.replace(shared, state_dir=tmp_path / name))
 
 
 def test_a_later_format_on_a_mirror_stops_only_its_own_run(machine, workspace, monkeypatch):
