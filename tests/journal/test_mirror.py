@@ -14,7 +14,7 @@ from support.disks import UnsyncedDisk
 from support.journals import FIRST, eventually, process, refused
 
 from nb_durable.errors import Refusal
-from nb_durable.journal import Fate, Store
+from nb_durable.journal import Fate, Store, open_store
 from nb_durable.journal.lock import Owner
 from nb_durable.journal.mirror import buckets, lease, writer
 from nb_durable.settings import Settings
@@ -31,7 +31,7 @@ class Machine:
         self.workspace.mkdir(parents=True)
         self.notebook = str(self.workspace / "train.ipynb")
         self.settings = Settings(folder / "state", mirror=mirror.url, **{"key": SECRET, **settings})
-        self.store, self.bucket = Store(self.settings), buckets.open_bucket(self.settings)
+        self.store, self.bucket = open_store(self.settings), buckets.open_bucket(self.settings)
 
     def create(self, **labels):
         return self.store.create(self.workspace, self.notebook, labels, FIRST)
@@ -334,12 +334,12 @@ def test_a_mirror_needs_a_secret(machine):
 
 def test_a_folder_on_a_drive_that_is_not_mounted_is_no_empty_mirror(settings, workspace, tmp_path):
     with refused("0026", tmp_path):
-        Store(dataclasses.replace(settings, mirror=str(tmp_path / "drive" / "runs"), key=SECRET)).runs(workspace)
+        open_store(dataclasses.replace(settings, mirror=str(tmp_path / "drive" / "runs"), key=SECRET)).runs(workspace)
 
 
 def test_a_url_that_names_no_store_is_a_usage_error(settings):
     with refused("0001"):
-        Store(dataclasses.replace(settings, mirror="nonsense://runs", key=SECRET)).runs()
+        open_store(dataclasses.replace(settings, mirror="nonsense://runs", key=SECRET)).runs()
 
 
 @folder_only

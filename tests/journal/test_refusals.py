@@ -82,8 +82,8 @@ TAMPERING = {
     "a pack is cut": ("0020", edit("blobs/*.pack", lambda data: data[:-1])),
     "the last line is null": ("0021", edit("journal.ndjson", lambda data: data + b"null\n")),
     "a pack is gone": ("0020", delete("blobs/*.pack")),
-    "a newer format": ("0027", lines(lambda them: [*them, b'{"v":2,"anything":[]}\n'])),
-    "a newer meta": ("0027", edit("meta.json", lambda data: data.replace(b'"v":1', b'"v":2'))),
+    "a newer format": ("0027", lines(lambda them: [*them, b'{"v":3,"anything":[]}\n'])),
+    "a newer meta": ("0027", edit("meta.json", lambda data: data.replace(b'"v":2', b'"v":3'))),
     "the journal is a FIFO": ("0020", replace_with("journal.ndjson", lambda path, _: os.mkfifo(path))),
     **{
         f"{name} is a symlink": ("0020", replace_with(name, lambda path, moved: path.symlink_to(moved)))

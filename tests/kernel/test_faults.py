@@ -193,7 +193,7 @@ def test_an_interrupt_in_a_save_or_a_restore_changes_nothing(lab):
         blobs.Blobs._report = report
         signal.raise_signal(signal.SIGINT)
 blobs.Blobs._report = interrupt_once"""
-    setup = "import os, signal\nfrom nb_durable.journal import blobs\nreport, rows = blobs.Blobs._report, []"
+    setup = "import os, signal\nfrom nb_durable.journal.blobs import blobs\nreport, rows = blobs.Blobs._report, []"
     probe = "print(rows, 'data' in dir())"
     for left in ("[1] True\n", "[] False\n"):
         with lab.kernel() as kernel:

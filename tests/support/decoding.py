@@ -1,4 +1,4 @@
-"""A second reader of format 1, written from docs/format.md with none of the journal's code."""
+"""A second reader of the journal, written from docs/format.md with none of the journal's code."""
 
 import hashlib
 import hmac
@@ -31,7 +31,7 @@ def decode(run):
     def signed(purpose, line, previous=""):
         fields = json.loads(line)
         opening = line.rpartition(b',"mac":"')[0]
-        assert fields["v"] == 1
+        assert fields["v"] in (1, 2)
         assert fields["mac"] == hmac.digest(derive(run, purpose), previous.encode() + opening, "sha256").hex()
         return fields
 

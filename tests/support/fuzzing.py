@@ -11,9 +11,9 @@ from nb_durable.errors import DurableError
 
 FRAGMENTS = [
     *(b"\n", b"\r\n", b"\0", b"\xff\xfe", b"\xef\xbb\xbf", b'"', b"\\", b"\\ud800", b"\\u0000", b"{}", b"[]", b"null"),
-    *(b"NaN", b"-1", b"1e999", b"9" * 5000, b"[" * 5000, b'{"v":2}', b',"mac":"', b"\xff\xff\xff\xff"),
+    *(b"NaN", b"-1", b"1e999", b"9" * 5000, b"[" * 5000, b'{"v":3}', b',"mac":"', b"\xff\xff\xff\xff"),
 ]
-VALUES = [None, True, -1, 2, 10**30, 1.5, float("nan"), "", "\0", "\ud800", "/", "../..", [], [[]], {}, {"v": {}}]
+VALUES = [None, True, -1, 3, 10**30, 1.5, float("nan"), "", "\0", "\ud800", "/", "../..", [], [[]], {}, {"v": {}}]
 
 
 def mutated_json(rng, value):

@@ -39,9 +39,9 @@ def process(settings, code):
         import os, sys
         from pathlib import Path
         from nb_durable.errors import Refusal
-        from nb_durable.journal import Store
+        from nb_durable.journal import open_store
         from nb_durable.settings import Settings
-        store = Store(Settings(Path({str(settings.state_dir)!r}), **{fields!r}))
+        store = open_store(Settings(Path({str(settings.state_dir)!r}), **{fields!r}))
     """
     command = [sys.executable, "-uc", f"{textwrap.dedent(start)}\n{textwrap.dedent(code)}\nsys.stdin.read()"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as child:

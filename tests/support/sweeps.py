@@ -18,7 +18,7 @@ from support.disks import UnsyncedDisk, WatchedDisk, all_lost, contents, nothing
 
 from nb_durable import journal as layer
 from nb_durable.errors import DurableError, Problem, Refusal
-from nb_durable.journal import Fate, NoRoom, Store
+from nb_durable.journal import Fate, NoRoom, open_store
 from nb_durable.settings import Settings
 
 WORKSPACE = Path("/notebooks")
@@ -26,14 +26,14 @@ REFUSALS = {Problem.DAMAGED, Problem.FORGED, Problem.ROLLED_BACK, Problem.KEY_MI
 LOGS = ("calls", "spend")
 # Everything a large run does, at a thousandth of the size.
 MINIATURE = {
-    "blobs._INLINE_SIZE": 64,
-    "chunker.CHUNK_SIZE": 512,
-    "chunker.PACK_SIZE": 2048,
-    "chunker._OWN_CHUNK": 128,
-    "chunker._OWN_PACK": 2048,
-    "compaction.PACK_SIZE": 2048,
-    "compaction._WORTHWHILE": 256,
-    "vault._SHARED_PACK_SIZE": 2048,
+    "blobs.blobs._INLINE_SIZE": 64,
+    "blobs.chunker.CHUNK_SIZE": 512,
+    "blobs.chunker.PACK_SIZE": 2048,
+    "blobs.chunker._OWN_CHUNK": 128,
+    "blobs.chunker._OWN_PACK": 2048,
+    "blobs.compaction.PACK_SIZE": 2048,
+    "blobs.compaction._WORTHWHILE": 256,
+    "blobs.storage._SHARED_PACK_SIZE": 2048,
     "writer._LARGE_ENTRY": 256,
 }
 
@@ -53,7 +53,7 @@ def scratch():
 
 
 def store_in(folder, disk=None, **settings):
-    return Store(Settings(folder / "state", **settings), disk or UnsyncedDisk())
+    return open_store(Settings(folder / "state", **settings), disk or UnsyncedDisk())
 
 
 def state_of(reader):

@@ -7,7 +7,7 @@ import pytest
 from bs4 import BeautifulSoup
 from markdown_it import MarkdownIt
 
-from nb_durable.joining.choice import Summary
+from nb_durable.joining.listing import RunSummary
 from nb_durable.plan.model import Plan, Row, WriteRow
 from nb_durable.plan.views import wording
 from nb_durable.plan.views.graph import as_svg
@@ -61,7 +61,7 @@ def test_names_and_errors_stay_text_in_every_view():
     odd = row(2, Action.WARN, MARKUP, needs=[1], error=MARKUP, inputs=[MARKUP], marks=[MARKUP], spend={MARKUP: 1})
     odd.reason, odd.writes = f"`{MARKUP}`", [WriteRow(MARKUP, 0, False)]
     hostile = plan(row(1), odd, notebook=MARKUP, notes=[MARKUP])
-    runs = [Summary("0123456789", Status.FAILED, MARKUP, 0, 1, 1, None)]
+    runs = [RunSummary("0123456789", Status.FAILED, MARKUP, 0, 1, 1, None)]
     markdown = MarkdownIt("commonmark").enable("table").render(as_markdown(hostile))
     for html in (as_html(hostile), runs_as_html(runs), markdown):
         assert not soup(html).select("img, a, h1") and "<img src=x>" in soup(html).text

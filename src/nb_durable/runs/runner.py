@@ -13,7 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from nb_durable.errors import DurableError, Problem
-from nb_durable.journal import RunRef
+from nb_durable.journal import RunFolder
 from nb_durable.journal.faults import writing
 from nb_durable.journal.lock import Owner
 from nb_durable.runs.records import Runner
@@ -48,13 +48,13 @@ def admit(run: str, runner: Runner | None, ticket: str | None) -> None:
         raise DurableError(Problem.IN_USE, f"run {run[:8]} {who}. {remedy}")
 
 
-def ask_to_stop(ref: RunRef) -> None:
+def ask_to_stop(ref: RunFolder) -> None:
     """A file, not a signal: the command may be a thread of somebody's program, or in another container."""
     with writing(ref.folder), suppress(FileExistsError):
         os.close(os.open(ref.file(_STOP), os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
 
 
-def take_stop(ref: RunRef) -> bool:
+def take_stop(ref: RunFolder) -> bool:
     """Whether someone has asked the run to stop. The request is used up."""
     try:
         Path(ref.file(_STOP)).unlink()

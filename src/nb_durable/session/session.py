@@ -16,7 +16,7 @@ from nb_durable.errors import Refusal
 from nb_durable.inputs import InputKey
 from nb_durable.joining import choice, pruning
 from nb_durable.joining.request import Request
-from nb_durable.journal import Store
+from nb_durable.journal import open_store
 from nb_durable.observe import Observer
 from nb_durable.redact import redact
 from nb_durable.runs import records
@@ -67,7 +67,7 @@ class Session:
         outline: Callable[[], Outline | None],
     ) -> None:
         """`hidden` tells the shell's own variables. `request` says which run to join, and `outline` what is saved."""
-        self.settings, self.namespace, self.store = settings, namespace, Store(settings)
+        self.settings, self.namespace, self.store = settings, namespace, open_store(settings)
         self.analyse, self.outline, self._request = analyse, outline, request
         self.interrupts, self.background = Interrupts(), Background(namespace)
         self.subshells = subshells = Subshells(namespace)

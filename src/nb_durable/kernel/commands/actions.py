@@ -9,6 +9,7 @@ from contextlib import suppress
 from nb_durable.errors import DurableError, Problem, Refusal
 from nb_durable.inside.context import CallContext
 from nb_durable.joining import choice as joining
+from nb_durable.joining.listing import summaries
 from nb_durable.kernel.binding import Binding
 from nb_durable.kernel.commands.board import Board
 from nb_durable.plan.model import Row
@@ -60,7 +61,7 @@ def _plan(binding: Binding, board: Board) -> str | None:
 
 def _runs(binding: Binding, board: Board) -> None:
     """The recent runs in this folder."""
-    board.show_runs(joining.summaries(binding.session.store, binding.notebook.workspace))
+    board.show_runs(summaries(binding.session.store, binding.notebook.workspace))
 
 
 def _show(binding: Binding, board: Board, run: str | None = None) -> None:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from nb_durable.errors import Refusal
 from nb_durable.joining import choice
-from nb_durable.joining.choice import Summary
+from nb_durable.joining.listing import RunSummary
 from nb_durable.kernel.binding import Binding
 from nb_durable.kernel.commands.throttle import Throttle
 from nb_durable.plan.model import Plan
@@ -75,7 +75,7 @@ class Board:
         self._draw(plan)
         return binding.screen.own(controls.bundle(), {"event": "controls"})
 
-    def show_runs(self, runs: list[Summary]) -> None:
+    def show_runs(self, runs: list[RunSummary]) -> None:
         from nb_durable.plan.views.html import runs_as_html
 
         bundle = {"text/plain": runs_as_text(runs), "text/html": runs_as_html(runs)}
