@@ -5,31 +5,28 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Collection, Mapping
 from functools import partial
-from typing import TYPE_CHECKING
 
 from nb_durable.analysis import Code
 from nb_durable.analysis.facts import RUN_MAGIC
 from nb_durable.secrets.known import known
-from nb_durable.state import atoms
-from nb_durable.state.bindings import Bindings
-from nb_durable.state.capture import Capture, what
-from nb_durable.state.changes import Changes, Delta
-from nb_durable.state.drift import Drift, describe_again
-from nb_durable.state.graph import place_of
-from nb_durable.state.kinds import is_atom
-from nb_durable.state.kinds.standard import make_shell
-from nb_durable.state.leaves import Leaf
-from nb_durable.state.load import no_collection
-from nb_durable.state.local_modules import is_state
-from nb_durable.state.outside import GLOBAL
-from nb_durable.state.reach import VAR, Reach
-from nb_durable.state.restore import Restore
-from nb_durable.state.shape import Unrestorable
-from nb_durable.state.table import Sink, Source
-from nb_durable.state.walk import Walk
-
-if TYPE_CHECKING:
-    from nb_durable.state.scope import Scope
+from nb_durable.state.changes.bindings import Bindings
+from nb_durable.state.changes.capture import Capture, what
+from nb_durable.state.changes.delta import Changes, Delta
+from nb_durable.state.changes.mutations import Drift, describe_again
+from nb_durable.state.changes.restore import Restore
+from nb_durable.state.describers.by_name import is_atom
+from nb_durable.state.describers.standard import make_shell
+from nb_durable.state.graph.paths import place_of
+from nb_durable.state.graph.walk import Walk
+from nb_durable.state.inputs.library_values import GLOBAL
+from nb_durable.state.inputs.local_modules import is_state
+from nb_durable.state.inputs.reach import VAR, Reach
+from nb_durable.state.inputs.scope_state import ScopeState
+from nb_durable.state.storage.load import no_collection
+from nb_durable.state.storage.table import Sink, Source
+from nb_durable.state.values import atoms
+from nb_durable.state.values.leaves import Leaf
+from nb_durable.state.values.shape import Unrestorable
 
 _UNBOUND = "unbound"
 _DEFINED = "defined:"
@@ -37,7 +34,8 @@ _NAMES = "names:"
 
 
 class Reading:
-    def __init__(self, scope: Scope, code: Code) -> None:
+    def __init__(self, scope: ScopeState, code: Code, on_begin: Callable[[Reading], None]) -> None:
+        self._on_begin = on_begin
         self._scope, self._code, self._namespace = scope, code, scope.namespace
         self._walk = Walk(scope.namespace, scope.memo, origin=scope.origins.of)
         with no_collection():
@@ -98,7 +96,8 @@ class Reading:
         self._bindings = Bindings(walk.namespace, reach.binds - reach.names.keys())
         self._secrets = known.secrets()
         self._baseline = self._scope.process.baseline()
-        self._scope.begun(self)
+        self._scope.memo.clear()
+        self._on_begin(self)
 
     def imported(self, names: list[str]) -> None:
         """The body has imported these local modules. From here on their objects are older ones."""

@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from nb_durable.state.setting import Setting
-from nb_durable.state.shape import Describer
-from nb_durable.state.stream import Stream
+from nb_durable.state.adapters.setting import Setting
+from nb_durable.state.adapters.stream import Stream
+from nb_durable.state.values.shape import Describer
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ import warnings
 from typing import Any
 
 from nb_durable.patching import Patcher
+from nb_durable.state.adapters.setting import GONE, ListSetting, Parts, Setting, Snapshot
 from nb_durable.state.process.libraries import Workspace, is_installed
-from nb_durable.state.setting import GONE, ListSetting, Parts, Setting, Snapshot
 
 
 class WorkingFolder(Setting):

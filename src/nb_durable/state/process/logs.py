@@ -11,8 +11,8 @@ from weakref import WeakSet
 
 from nb_durable.locality import importing
 from nb_durable.patching import Patcher
+from nb_durable.state.adapters.setting import GONE, Parts, Setting, Snapshot
 from nb_durable.state.process.libraries import is_installed
-from nb_durable.state.setting import GONE, Parts, Setting, Snapshot
 
 _UNSET = {"level": logging.NOTSET, "propagate": True, "disabled": False}
 _switches = attrgetter(*_UNSET)

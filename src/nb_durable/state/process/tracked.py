@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from nb_durable.patching import Patcher
-from nb_durable.state.setting import Parts, Setting, Snapshot
+from nb_durable.state.adapters.setting import Parts, Setting, Snapshot
 
 
 class Tracked(Setting):

@@ -13,13 +13,14 @@ import wrapt
 
 from nb_durable.errors import DurableError, Problem
 from nb_durable.patching import Patcher
-from nb_durable.state import adapters, library
+from nb_durable.state.adapters import registry
+from nb_durable.state.adapters.setting import Parts, Setting, Snapshot
+from nb_durable.state.adapters.stream import UNSEEDED, Mark, Stream
 from nb_durable.state.process import interpreter
 from nb_durable.state.process.libraries import Libraries, Workspace, lies_in
 from nb_durable.state.process.logs import Logging
 from nb_durable.state.process.tracked import Tracked
-from nb_durable.state.setting import Parts, Setting, Snapshot
-from nb_durable.state.stream import UNSEEDED, Mark, Stream
+from nb_durable.state.values import library
 
 BEFORE_IMPORTS = ("setting:cwd", "setting:os.environ", "setting:sys.path")
 """The changes that bear on imports, and so are applied before anything of a record is loaded."""
@@ -64,7 +65,7 @@ class Process:
         self.streams: dict[str, Stream] = {}
         self.origins: dict[str, Mark] = {}  # each stream as its import left it
         self.brings: dict[str, tuple[str, ...]] = {}
-        for module in adapters.MODULES:
+        for module in registry.MODULES:
             wrapt.register_post_import_hook(partial(self._adopt, module), module)
 
     def _adopt(self, module: str, imported: object) -> None:
@@ -76,7 +77,7 @@ class Process:
             self.settings[f"setting:{module}"] = _Unreadable(self._patcher)
 
     def _adapt(self, module: str) -> None:
-        adapter = adapters.adapter_for(module)
+        adapter = registry.adapter_for(module)
         self.brings[module] = adapter.brings
         if adapter.setting:
             setting = adapter.setting(self._patcher)
@@ -130,7 +131,7 @@ class Process:
 
     def _apply(self, key: str, change: Any) -> None:
         kind, _, name = key.partition(":")
-        if kind == "stream" or name in adapters.MODULES:
+        if kind == "stream" or name in registry.MODULES:
             importlib.import_module(name)
         elif key.startswith(_TRACKED) and "get" in change:
             self.track(key.removeprefix(_TRACKED), change["get"], change["set"])

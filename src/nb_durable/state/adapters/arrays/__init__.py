@@ -1,0 +1,1 @@
+"""Adapters for libraries of numerical arrays."""

@@ -1,0 +1,72 @@
+"""SQLAlchemy. An engine is known by its URL and, for SQLite, by the database behind it."""
+
+from __future__ import annotations
+
+import os
+import re
+from typing import Any
+
+from nb_durable.state.adapters.interface import Adapter
+from nb_durable.state.describers import dispatch, handles, objects
+from nb_durable.state.values.shape import Description, Handle, Origin, Shape
+
+
+def _in_memory(engine: Any) -> list[Any]:
+    """The connections that are the database, once it has anything in it."""
+    pool = vars(engine.pool)
+    records = [*pool.get("_all_conns", ()), *filter(None, [pool.get("connection")])]
+    found = [(each, dispatch.describe(each)) for record in records if (each := record.dbapi_connection) is not None]
+    return [each for each, shape in found if isinstance(shape, Handle) and bytes in map(type, shape.state)]
+
+
+def _describe_engine(engine: Any) -> Shape:
+    url, files, memory = engine.url, [], []
+    if url.get_backend_name() in ("sqlite", "duckdb"):
+        if url.database in (None, "", ":memory:"):
+            memory = _in_memory(engine)
+        else:
+            files = [os.path.abspath(url.database)]
+    return Handle("a database engine", (url.render_as_string(hide_password=True), *memory), files=files)
+
+
+def _describe_connection(connection: Any) -> Shape:
+    if connection.closed:
+        return handles.leftover("a closed connection")
+    is_sqlite = connection.engine.url.get_backend_name() == "sqlite"
+    beneath = [connection.connection.dbapi_connection] if is_sqlite else []
+    return Handle("a connection to a database", (connection.engine, *beneath))
+
+
+def _describe_session(session: Any) -> Shape:
+    unsent = len(session.new), len(session.dirty), len(session.deleted)
+    return Handle("a database session", (session.bind, unsent), origin=Origin.MADE)
+
+
+def _describe_result(result: Any) -> Shape:
+    spent = getattr(result, "_soft_closed", False) or getattr(result, "closed", False)
+    return handles.leftover("a result that had been read") if spent else handles.unknown(result)
+
+
+def _describe_schema(item: Any) -> Shape:
+    # Tables and mappers register themselves all over the library, so none is made from a record.
+    return Handle(handles.a(item), (re.sub(r"0x\w+", "", repr(item)), *sorted(getattr(item, "tables", ()))))
+
+
+def _describe_state(state: Any) -> Description:
+    if not state.session_id:
+        return objects.by_pickling(state)
+    return Handle("a row that a session is tracking", (state.session, *sorted(state.committed_state)))
+
+
+ADAPTER = Adapter(
+    values={
+        "Engine": _describe_engine,
+        "Connection": _describe_connection,
+        "Session": _describe_session,
+        "sessionmaker": lambda maker: Handle("a maker of sessions", (maker.kw.get("bind"),), origin=Origin.MADE),
+        "Result": _describe_result,
+        "InstanceState": _describe_state,
+        **dict.fromkeys(("SchemaItem", "Mapper", "registry"), _describe_schema),
+        **dict.fromkeys(("QueryableAttribute", "ClassManager"), lambda each: handles.constant(handles.a(each))),
+    }
+)

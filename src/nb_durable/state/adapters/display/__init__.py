@@ -1,0 +1,1 @@
+"""Adapters for plots, images and progress bars."""

@@ -1,0 +1,187 @@
+"""PyTorch's tensors. The data is in the storage, which views and parameters share."""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+from collections.abc import Iterator
+from functools import cache
+from typing import Any
+
+import torch
+
+from nb_durable.state.describers import objects
+from nb_durable.state.values import library
+from nb_durable.state.values.leaves import Data, Produced
+from nb_durable.state.values.shape import Describer, Description, Shape, atom
+
+_ARRAYS = "nb_durable.state.adapters.arrays._arrays"  # by name, since torch works without NumPy
+_ALIGNMENT = 64  # of what torch allocates
+_NEED_THE_GRAPH = dict.fromkeys(("backward", "autograd", "grad_fn"), "the use of a tensor's graph")
+
+
+def bytes_of(storage: Any) -> Any:
+    return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
+
+
+def _data(storage: Any) -> Data:
+    if not storage.nbytes():
+        return Data(b"")
+    memory: Any = (ctypes.c_ubyte * storage.nbytes()).from_address(storage.data_ptr())
+    memory.keep = storage
+    return Data(memory, storage.data_ptr())
+
+
+def make_storage(size: int, device: str, misalignment: int = 0) -> Any:
+    if misalignment:
+        return torch.UntypedStorage(misalignment + size)[misalignment:]
+    return torch.UntypedStorage(size, device=device)
+
+
+def make_borrowed(array: Any) -> Any:
+    return torch.from_numpy(library.find(_ARRAYS, "bytes_of")(array)).untyped_storage()
+
+
+def fill_storage(storage: Any, stored: Any) -> None:
+    if storage.device.type == "cpu":
+        stored.into(_data(storage))
+    elif storage.nbytes():
+        stored.send(lambda data: storage.copy_(torch.frombuffer(bytearray(data), dtype=torch.uint8).untyped_storage()))
+
+
+def _describe_storage(storage: Any) -> Shape:
+    size, device = storage.nbytes(), storage.device
+    if device.type == "meta":
+        return Shape(make_storage, (size, "meta"))
+    data = _data(storage) if device.type == "cpu" else Produced(lambda: _data(storage.cpu()).buffer)
+    arrays = sys.modules.get(_ARRAYS)
+    lender = arrays.OWNERS.get(storage.data_ptr()) if arrays and not storage.resizable() else None
+    if lender is not None and lender.nbytes == size:
+        return Shape(make_borrowed, (lender,), key=(data,))
+    # Weights that are mapped from a file lie anywhere, and the last bits of a product depend on where.
+    misalignment = storage.data_ptr() % _ALIGNMENT if device.type == "cpu" and size else 0
+    hints = (misalignment,) if misalignment else ()
+    return Shape(make_storage, (size, str(device)), fill_storage, (data,), key=(data,), hints=hints)
+
+
+def _graph(tensor: Any) -> Iterator[Any]:
+    seen, pending = set(), [tensor.grad_fn]
+    while pending:
+        node = pending.pop()
+        if node is not None and node not in seen:
+            seen.add(node)
+            yield node
+            pending += (each for each, _ in node.next_functions)
+
+
+def _is_spent(node: Any) -> bool:
+    """Whether backward has been through this node, and freed what it had saved."""
+    try:
+        cls: Any = type(node)
+        for name in _saved_by(cls):
+            getattr(node, name)
+    except RuntimeError:
+        return True
+    return hasattr(node, "stands_in")
+
+
+@cache
+def _saved_by(cls: Any) -> list[str]:
+    return [name for name in dir(cls) if name.startswith("_saved_") or name == "saved_tensors"]
+
+
+@cache
+def _stand_in(name: str) -> Any:
+    """A restored graph shows its name, and cannot be gone through."""
+
+    def forward(context: Any, anchor: Any, values: Any) -> Any:
+        context.stands_in = True
+        return values.detach()
+
+    def backward(context: Any, gradient: Any) -> Any:
+        raise RuntimeError("Trying to backward through a graph that was freed, or that a replayed step made")
+
+    methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
+    function: Any = type(name, (torch.autograd.Function,), methods)
+    function._backward_cls.__name__ = name
+    return function
+
+
+def _look(storage: Any, dtype: Any, offset: int, size: Any, stride: Any, conjugate: bool) -> Any:
+    tensor = torch.empty(0, dtype=dtype, device=storage.device).set_(storage, offset, size, stride)
+    return tensor.conj() if conjugate else tensor
+
+
+def make_tensor(cls: Any) -> Any:
+    return torch.empty(0) if cls is torch.Tensor else torch.Tensor._make_subclass(cls, torch.empty(0))
+
+
+def make_result(name: str, *look: Any) -> Any:
+    with torch.enable_grad():
+        return _stand_in(name).apply(torch.empty(0, requires_grad=True), _look(*look))
+
+
+def fill_result(tensor: Any, *leaves: Any) -> None:
+    """The leaves of its graph are named only so that a step which calls backward reaches them."""
+
+
+def fill_tensor(tensor: Any, requires_grad: bool, grad: Any, attributes: Any, hooks: Any, *look: Any) -> None:
+    tensor.grad = None
+    tensor.requires_grad_(False)
+    tensor.data = _look(*look)
+    tensor.requires_grad_(requires_grad)
+    tensor.grad = grad
+    tensor.__dict__ = {} if attributes is None else attributes
+    if hooks is not None or tensor._backward_hooks:
+        tensor._backward_hooks = hooks
+
+
+def _describe_tensor(tensor: Any) -> Description:
+    if tensor.layout != torch.strided or tensor.is_quantized or tensor.is_nested:
+        return objects.by_pickling(tensor)
+    storage = tensor.untyped_storage()
+    look = (storage, tensor.dtype, tensor.storage_offset(), tuple(tensor.shape), tensor.stride(), tensor.is_conj())
+    if tensor.grad_fn is None:
+        state = (tensor.requires_grad, tensor.grad, tensor.__dict__ or None, tensor._backward_hooks, *look)
+        return Shape(make_tensor, (type(tensor),), fill_tensor, state, holds=True, lasting=True)
+    name, graph = type(tensor.grad_fn).__name__, list(_graph(tensor))
+    if any(map(_is_spent, graph)):
+        return Shape(make_result, (name, *look), fill_result, key=(name, *look), lasting=True)
+    leaves = [node.variable for node in graph if hasattr(node, "variable")]
+    return Shape(
+        make_result, (name, *look), fill_result, leaves, key=(name, *look), lasting=True, lacks=_NEED_THE_GRAPH
+    )
+
+
+def make_typed(storage: Any, dtype: Any) -> Any:
+    return torch.storage.TypedStorage(wrap_storage=storage, dtype=dtype, _internal=True)
+
+
+def _describe_module(module: Any) -> Description:
+    if type(module).__module__.startswith(("torch.jit", "torch.fx", "torch.ao")):  # these keep state natively
+        return objects.by_pickling(module)
+    return objects.as_attributes(module)
+
+
+def make_optimizer(*args: Any) -> Any:
+    optimizer = objects.make_instance(*args)
+    optimizer._patch_step_function()  # what the first of its class does to that class
+    return optimizer
+
+
+def _describe_optimizer(optimizer: Any) -> Description:
+    # Its own pickling forgets hooks, and the scheduler's watch on step().
+    shape = objects.as_attributes(optimizer)
+    if "_optimizer_step_pre_hooks" not in vars(optimizer):  # a wrapper, as accelerate's is, that skips `__init__`
+        return shape
+    return Shape(make_optimizer, shape.args, shape.fill, shape.state, holds=True)
+
+
+VALUES: dict[str, Describer] = {
+    "Tensor": _describe_tensor,
+    "UntypedStorage": _describe_storage,
+    "TypedStorage": lambda typed: Shape(make_typed, (typed._untyped_storage, typed.dtype), value=True),
+    "Module": _describe_module,
+    "Optimizer": _describe_optimizer,
+    **dict.fromkeys(("dtype", "device", "Size", "layout", "memory_format"), atom),
+}

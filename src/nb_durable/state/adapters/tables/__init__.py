@@ -1,0 +1,1 @@
+"""Adapters for data frames, and the engines that compute them."""

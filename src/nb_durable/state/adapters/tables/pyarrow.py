@@ -1,0 +1,76 @@
+"""Arrow. Its values never change, so none is looked at again after a step."""
+
+from __future__ import annotations
+
+import struct
+from typing import Any
+
+import pyarrow as pa
+
+from nb_durable.state.adapters.interface import Adapter
+from nb_durable.state.describers import handles
+from nb_durable.state.values import atoms
+from nb_durable.state.values.leaves import Data
+from nb_durable.state.values.shape import Handle, Origin, Shape, atom, call
+
+_OFFSETS: dict[Any, Any] = {pa.string(): "i", pa.binary(): "i", pa.large_string(): "q", pa.large_binary(): "q"}
+
+
+def make_buffer(size: int, stored: Any) -> Any:
+    def build(stored: Any) -> Any:
+        buffer = pa.allocate_buffer(size)
+        stored.into(Data(buffer, buffer.address))
+        return buffer
+
+    return stored.frozen(build)
+
+
+def _describe_buffer(buffer: Any) -> Shape:
+    return Shape(make_buffer, (buffer.size, Data(buffer, buffer.address)), value=True)
+
+
+def _describe_value(value: Any) -> Shape:
+    function, args = value.__reduce__()
+    return Shape(call, (function, *args), frozen=True)
+
+
+def _describe_array(array: Any) -> Shape:
+    if not pa.types.is_primitive(array.type) and any(each and atoms.holds_secret(each) for each in array.buffers()):
+        return Shape(call, (pa.array, array.to_pylist(), array.type), frozen=True)
+    if array.offset or array.get_total_buffer_size() > 2 * array.nbytes:  # a slice holds all of its parent's buffers
+        array = pa.concat_arrays([array])
+    function, (data,) = array.__reduce__()
+    return Shape(call, (function, _trimmed(*data)), frozen=True)
+
+
+def _trimmed(kind: Any, length: int, nulls: int, offset: int, buffers: list[Any], children: Any, words: Any) -> Any:
+    """Without the padding and the idle bitmaps in which equal arrays differ."""
+    count, buffers = offset + length, list(buffers)
+    sizes = [(count + 7) // 8]
+    if kind in _OFFSETS and length:
+        ends = memoryview(buffers[1])[: (count + 1) * struct.calcsize(_OFFSETS[kind])]
+        sizes += len(ends), ends.cast(_OFFSETS[kind])[-1]
+    elif pa.types.is_primitive(kind) and not pa.types.is_null(kind):
+        sizes.append((count * kind.bit_width + 7) // 8)
+    for position, (buffer, size) in enumerate(zip(buffers, sizes, strict=False)):
+        if buffer is not None:
+            buffers[position] = buffer.slice(0, min(size, buffer.size)) if position or nulls else None
+    return kind, length, nulls, offset, buffers, [_trimmed(*each) for each in children], words and _trimmed(*words)
+
+
+def _describe_dataset(dataset: Any) -> Shape:
+    files = tuple(getattr(dataset, "files", ()))
+    local = isinstance(getattr(dataset, "filesystem", None), pa.fs.LocalFileSystem) if files else False
+    return Handle(handles.a(dataset), files, origin=Origin.MADE, files=files if local else ())
+
+
+ADAPTER = Adapter(
+    values={
+        "Buffer": _describe_buffer,
+        "Array": _describe_array,
+        **dict.fromkeys(("ChunkedArray", "Table", "RecordBatch"), _describe_value),
+        **dict.fromkeys(("DataType", "Field", "Schema"), atom),
+        "Dataset": _describe_dataset,
+        "ParquetFile": lambda file: Handle(handles.a(file), origin=Origin.MADE),
+    }
+)

@@ -1,0 +1,1 @@
+"""Adapters for HTTP clients, and the libraries that parse what they fetch."""

@@ -1,0 +1,174 @@
+"""What a step changed, and its record: new objects, the new contents of older ones, names and settings."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import chain
+from types import FunctionType, SimpleNamespace
+from typing import Any
+
+from nb_durable.state.changes.mutations import Drift
+from nb_durable.state.describers import dispatch
+from nb_durable.state.graph.memo import Memo
+from nb_durable.state.graph.paths import Place, place_of, reached_from
+from nb_durable.state.graph.walk import BEHIND, Node, Ref, Walk
+from nb_durable.state.inputs.reach import VAR
+from nb_durable.state.storage import table
+from nb_durable.state.storage.load import no_collection
+from nb_durable.state.storage.table import LEAVES, NEW, Sink
+from nb_durable.state.values import atoms, library
+from nb_durable.state.values.shape import Named, Shape, call, existing
+
+
+@dataclass(frozen=True)
+class Saved:
+    manifest: bytes
+    live: dict[str, str]
+    """What each name holds that could not be saved. The key "" says why the step cannot be replayed at all.
+
+    A key `name.attribute` is for a value that does come back, but is of no use to code that uses that attribute.
+    """
+
+
+@dataclass
+class Record:
+    """The head of a manifest. Values are as they stand in a row."""
+
+    bound: dict[str, Any] = field(default_factory=dict)
+    deleted: list[str] = field(default_factory=list)
+    missing: dict[str, str] = field(default_factory=dict)
+    """Why each of these names has no value in the record."""
+    refilled: list[tuple[Ref, int]] = field(default_factory=list)
+    """An older object's place, and the row that fills it."""
+    rebuilt: list[tuple[Ref, int]] = field(default_factory=list)
+    """An older object's place, and the row of the new object that it takes over from."""
+    settings: dict[str, Any] = field(default_factory=dict)
+    outside: dict[str, Any] = field(default_factory=dict)
+    extra: dict[str, Any] = field(default_factory=dict)
+    imports: list[str] = field(default_factory=list)
+    imported: list[tuple[list[str], dict[str, tuple[str, int]]]] = field(default_factory=list)
+    """For each import of local modules: their names, and the token and count of objects of each root it added."""
+    layouts: dict[str, str] = field(default_factory=dict)
+    """What the older segments must be, for their places to mean what they meant."""
+    definitions: dict[Place, str] = field(default_factory=dict)
+    """Older functions and classes that it refers to, which can be found by name once their places have shifted."""
+    sharing: list[Any] | None = None
+    """How the variables read shared memory, if the step changed anything in place."""
+    tokens: dict[str, str] = field(default_factory=dict)
+    """The fingerprints of values that do not come back quite alike, or at all, and are to count as the same."""
+    stamp: str = ""
+    touched: list[str] = field(default_factory=list)
+
+    def rebound(self) -> set[str]:
+        return {*self.bound, *self.deleted, *self.missing}
+
+    def survivors(self, older: Walk, rows: Sequence[Any]) -> set[Place]:
+        """The places, older and new, that the variables still lead to once this record with these rows is applied."""
+        lost = {VAR + name for name in self.rebound()}
+        changed = {place_of(ref): row for ref, row in self.refilled + self.rebuilt}
+        pending = [each for root, each in older.roots.items() if root.startswith(VAR) and root not in lost]
+        pending += self.bound.values()
+        found: set[Place] = set()
+        while pending:
+            if not (place := place_of(pending.pop())) or place in found:
+                continue
+            segment, ordinal = place
+            if place in changed:
+                pending.append([NEW, changed[place]])
+            elif segment == NEW:
+                pending += chain(*rows[ordinal][2:]) if rows[ordinal] and rows[ordinal][0] not in LEAVES else ()
+            elif ordinal < len(older.segments.get(segment, ())):
+                node = older.segments[segment][ordinal]
+                pending += chain(node.refs(), node.key_row[1] if node.key_row else ())
+            else:
+                continue  # a kept record may name a place that is no longer there
+            found.add(place)
+        return found
+
+
+class Delta:
+    """A saving walk of all that is new, which stops at the objects of the older walk."""
+
+    def __init__(self, older: Walk, memo: Memo | None) -> None:
+        self.older, self.record = older, Record()
+        self.walk = Walk(older.namespace, memo, older=older, saving=True)
+        self.walk.segments[NEW] = []
+
+    def encode(self, values: Mapping[str, object]) -> dict[str, Any]:
+        return dict(zip(values, self.walk.encode_in(NEW, tuple(values.values())), strict=True)) if values else {}
+
+    def refill(self, node: Node, shape: Shape) -> None:
+        filling = Shape(existing, (), shape.fill, shape.state, holds=shape.holds)
+        self.record.refilled.append((node.ref, self.walk.add_shape(NEW, node.obj, filling).ref[1]))
+
+    def find_again(self, container: object, name: Named) -> None:
+        """A library's own container: it is found by name, and given the content that it has now."""
+        shape: Any = dispatch.describe(container)
+        found = Shape(library.find, (name.module, name.path), shape.fill, shape.state, holds=shape.holds)
+        self.walk.index[id(container)] = self.walk.add_shape(NEW, container, found).ref
+
+    def tie_dicts(self) -> None:
+        """A SimpleNamespace cannot be given a dict, so whoever holds its dict gets that from it."""
+        for owner in [node.obj for walk in (self.older, self.walk) for node in walk.nodes()]:
+            ref = self.walk.index.get(id(vars(owner))) if type(owner) is SimpleNamespace else None
+            if ref and len(ref) == 2:
+                node = self.walk.node(ref)
+                self.walk.reshape(node, Shape(call, (vars, owner), node.shape.fill, node.shape.state, holds=True))
+
+    def take(self, drift: Drift, leave: Collection[int] = ()) -> None:
+        for node, shape in drift.refilled:
+            if id(node) not in leave:
+                self.refill(node, shape)
+        for node, shape in drift.rebuilt:
+            if id(node) not in leave:
+                self.record.rebuilt.append((node.ref, self.walk.add_shape(NEW, node.obj, shape).ref[1]))
+
+    def write(self, sink: Sink | None) -> bytes:
+        record, nodes = self.record, self.walk.segments[NEW]
+        for node in self.walk.handles:
+            node.row = (None, node.shape.what, (), ())
+        changed = record.refilled + record.rebuilt
+        roots = [
+            each for part in (record.bound, record.settings, record.outside, record.extra) for each in part.values()
+        ]
+        needed: list[Node | None] = [None] * len(nodes)
+        older = []
+        for node in reached_from(
+            [*roots, *(ref for ref, _ in changed), *([NEW, row] for _, row in changed)], self.walk
+        ):
+            if node.ref[0] == NEW:
+                needed[node.ref[1]] = node
+            else:
+                older.append(node)
+        self._pin(older, bool(changed))
+        return table.write(vars(record), needed, sink)
+
+    def _pin(self, nodes: list[Node], changes_in_place: bool) -> None:
+        segments = {node.ref[0].removeprefix(BEHIND) for node in nodes}
+        if changes_in_place:  # what shares memory with a changed object changes with it
+            self.record.sharing = self.older.sharing_behind()
+        self.record.layouts = {segment: self.older.layout(segment) for segment in sorted(segments)}
+        for node in nodes:
+            if name := definition_name(node.obj):
+                self.record.definitions[node.ref[0], node.ref[1]] = name
+
+
+def definition_name(obj: Any) -> str | None:
+    if issubclass(type(obj), type | FunctionType) and "<" not in obj.__qualname__:
+        return f"{obj.__module__}:{obj.__qualname__}"
+    return None
+
+
+class Changes:
+    def __init__(self, delta: Delta, inputs: dict[str, str], names: list[str], live: dict[str, str]) -> None:
+        self.inputs, self.names = inputs, names
+        self._delta, self._live = delta, live
+        record = delta.record
+        parts = record.bound, record.deleted, record.refilled, record.rebuilt, record.settings, record.outside
+        # Equal when two executions left equal values.
+        self.digest = atoms.digest((parts, delta.walk.token(NEW)))
+
+    def save(self, sink: Sink) -> Saved:
+        with no_collection():
+            return Saved(self._delta.write(sink), self._live)

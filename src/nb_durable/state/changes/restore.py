@@ -1,0 +1,200 @@
+"""Applies a record: everything is built first, and only then is anything that the notebook can see changed."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from collections.abc import Callable, Collection
+from contextlib import ExitStack, suppress
+from functools import partial
+from typing import Any
+
+from nb_durable.errors import DurableError, Problem, Refusal
+from nb_durable.state.adapters import registry
+from nb_durable.state.changes.delta import Record, definition_name
+from nb_durable.state.changes.mutations import describe_again
+from nb_durable.state.describers import objects
+from nb_durable.state.graph.paths import Place, leading_to, place_of
+from nb_durable.state.graph.walk import BEHIND, Ref
+from nb_durable.state.inputs.local_modules import LOCAL
+from nb_durable.state.inputs.reach import Reach
+from nb_durable.state.inputs.scope_state import ScopeState
+from nb_durable.state.process.tracker import BEFORE_IMPORTS
+from nb_durable.state.storage.load import Loader, no_collection
+from nb_durable.state.storage.table import LEAVES, NEW, Source, Table
+from nb_durable.state.values import atoms
+from nb_durable.state.values.chunks import Chunk
+from nb_durable.state.values.leaves import Leaf, Packed
+from nb_durable.state.values.placeholder import NotRecorded
+from nb_durable.state.values.shape import Unrestorable
+
+_SMALL = (type(None), bool, int, float)
+
+
+class Restore:
+    def __init__(self, scope: ScopeState, reach: Reach, manifest: bytes, source: Source) -> None:
+        self._scope, self._reach, self._walk = scope, reach, reach.walk
+        self._manifest, self._source = manifest, source
+        self._shifted: set[str] = set()
+
+    def apply(self, *, over: bool, only: Collection[Place | None] | None = None) -> tuple[Record, dict[str, object]]:
+        """`only`: the older objects to restore, if not all."""
+        try:
+            with no_collection(), ExitStack() as undo:
+                undo.callback(self._scope.memo.clear)
+                self._table = Table(atoms.decode(self._manifest), self._source, None if over else self._scope.memo)
+                self._record = Record(**self._table.head)
+                values, extra = self._apply(undo, only, over=over)
+                undo.pop_all()
+        except (Unrestorable, Refusal):
+            raise
+        except Exception as error:
+            raise Unrestorable(f"{type(error).__name__}: {error}") from error
+        if not over:
+            values |= {name: NotRecorded(why) for name, why in self._record.missing.items()}
+        _run_to_the_end([*(self._table.deferred or ()), partial(self._bind, values)])
+        return self._record, extra
+
+    def _apply(
+        self, undo: ExitStack, only: Collection[Place | None] | None, *, over: bool
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
+        """All that can fail, and can be undone."""
+        scope, record = self._scope, self._record
+        loader = Loader(self._table, scope.namespace, self._older, keys_may_change=bool(record.refilled))
+
+        def built(encoded: dict[str, Any]) -> dict[str, Any]:
+            return {key: loader.value(each) for key, each in encoded.items()}
+
+        early = {key: each for key, each in record.settings.items() if key in BEFORE_IMPORTS}
+        undo.callback(scope.process.apply(built(early)))
+        self._import(over=over)
+        self._verify()
+        # Before anything is built: the step's own lazy copies are to see what it wrote.
+        self._unshare([ref for ref, _ in record.refilled if only is None or place_of(ref) in only])
+        if not over:
+            self._trim_memo()
+        values, outside, extra = built(record.bound), built(record.outside), {}
+        late = built({key: each for key, each in record.settings.items() if key not in early})
+        mends = [(ref, loader.filling(row)) for ref, row in record.refilled if only is None or place_of(ref) in only]
+        mends += [(ref, partial(objects.take_over, fresh=loader.value([NEW, row]))) for ref, row in record.rebuilt]
+        for name, each in record.extra.items():
+            with suppress(Exception):
+                extra[name] = loader.value(each)
+
+        self._table.deferred = []
+        for ref, mend in mends:
+            self._mend(self._walk.node(ref).obj, mend, undo)
+        if mends:
+            loader.rehash()
+            scope.memo.forget_containers()
+        for key, value in outside.items():
+            scope.outside.adopt(key)
+            undo.callback(scope.outside.set, key, scope.outside.get(key))
+            scope.outside.set(key, value)
+        undo.callback(scope.process.apply(late))
+        return values, extra
+
+    def _trim_memo(self) -> None:
+        """The memo must not keep alive what this record replaces."""
+        record, memo, namespace = self._record, self._scope.memo, self._scope.namespace
+        if not (memo.holds_any() or any(row and row[0] in LEAVES for row in self._table.rows)):
+            return
+        segments = self._walk.segments.items()
+        memo.forget_copies({name: [n.obj for n in nodes if isinstance(n.shape, Leaf)] for name, nodes in segments})
+        changed = [place_of(ref) for ref, _ in record.refilled + record.rebuilt]
+        if changed or record.outside or any(type(namespace.get(name)) not in _SMALL for name in record.rebound()):
+            places = record.survivors(self._walk, self._table.rows)
+            memo.retain(self._walk.segments[segment][n].obj for segment, n in places if segment != NEW)
+            if not places.issuperset(changed):  # it changes something and then lets go of it
+                self._table.memo = None
+
+    def _bind(self, values: dict[str, Any]) -> None:
+        for name in self._record.deleted:
+            self._scope.namespace.pop(name, None)
+        self._scope.namespace.update(values)
+
+    def _import(self, *, over: bool) -> None:
+        record, walk = self._record, self._walk
+        loaded = {name for names, _ in record.imported for name in names if name in sys.modules and not over}
+        for names, roots in record.imported:
+            for name in reversed(names):  # the one that imported the others was the last to end
+                importlib.import_module(name)
+            self._reach.imported(names)
+            for root, (token, count) in roots.items():
+                # What an import leaves may differ each time (a start time), but not in its outline.
+                stale = root.removeprefix(LOCAL).rpartition(".")[0] in loaded and walk.token(root) != token
+                if stale or root not in walk.roots or len(walk.segments[root]) != count:
+                    raise Unrestorable(f"{root.removeprefix(LOCAL)} is not as its import leaves it")
+        for name in record.imports:
+            importlib.import_module(name)
+
+    def _verify(self) -> None:
+        record, walk = self._record, self._walk
+        if record.layouts:
+            walk.look_behind()
+        for segment, layout in record.layouts.items():
+            if not any(segment in roots for _, roots in record.imported) and walk.layout(segment) != layout:
+                self._shifted.add(segment)
+        for ref, _ in record.refilled + record.rebuilt:
+            self._refuse_if_shifted(ref)
+        if record.sharing is not None and record.sharing != walk.sharing_behind():
+            raise Unrestorable("the values that it changes in place share their memory in another way")
+
+    def _refuse_if_shifted(self, ref: Ref) -> None:
+        if (segment := ref[0].removeprefix(BEHIND)) in self._shifted:
+            name = segment.partition(":")[2]
+            raise Unrestorable(f"its results are bound up with `{name}`, which is not laid out as it was")
+
+    def _older(self, ref: Ref) -> Any:
+        if ref[0].removeprefix(BEHIND) in self._shifted and (name := self._record.definitions.get((ref[0], ref[1]))):
+            found = [node.obj for node in self._walk.nodes() if definition_name(node.obj) == name]
+            if len(found) == 1:
+                return found[0]
+        self._refuse_if_shifted(ref)
+        obj = self._walk.node(ref).obj
+        if type(obj) is Chunk:
+            obj.shared = None  # something else is about to hold its items
+        return obj
+
+    def _unshare(self, refs: list[Ref]) -> None:
+        walk = self._walk
+        # What a variable holds directly may have been written to behind the library's back.
+        direct = set(map(place_of, walk.roots.values()))
+        targets = [walk.node(ref) for ref in refs if place_of(ref) not in direct]
+        values = [node.obj for node in walk.nodes() if node.key_row is not None] if targets else []
+        if values:
+            written = leading_to(targets, walk)
+            for adapter in registry.loaded().values():
+                if adapter.unshare:
+                    adapter.unshare(values, lambda obj: place_of(walk.index.get(id(obj))) in written)
+
+    def _mend(self, obj: Any, mend: Callable[[Any], None], undo: ExitStack) -> None:
+        target = obj.members() if type(obj) is Chunk else obj
+        was = describe_again(obj, self._walk.namespace)
+        if was.fill is objects.fill_reduced and objects.can_take_over(type(obj)):
+            was = objects.as_attributes(obj)  # exact, where pickling may leave things out
+        if was.fill:
+            undo.callback(_refill, target, was)
+        mend(target)
+
+
+def _refill(target: object, was: Any) -> None:
+    try:
+        was.fill(target, *(each.value if type(each) is Packed else each for each in was.state))
+    except MemoryError:  # the step must not execute on what is left
+        message = "memory ran out during a replay, and a variable is half restored. Restart the kernel with more."
+        raise DurableError(Problem.NOT_ALLOWED, message) from None
+
+
+def _run_to_the_end(actions: list[Callable[[], None]]) -> None:
+    """Overwritten memory cannot be put back, so an interrupt waits until the restore is whole."""
+    interrupt = None
+    actions.reverse()
+    while actions:
+        try:
+            actions[-1]()
+            actions.pop()
+        except KeyboardInterrupt as error:
+            interrupt = error
+    if interrupt:
+        raise interrupt

@@ -1,0 +1,1 @@
+"""How each type of Python object is taken apart, and made again."""

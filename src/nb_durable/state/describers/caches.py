@@ -1,0 +1,71 @@
+"""Functions under `functools.lru_cache`, with what they have cached: a later call must get the very same result."""
+
+from __future__ import annotations
+
+import functools
+import gc
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any
+
+from nb_durable import locality
+from nb_durable.state.describers.containers import flatten, pairs
+from nb_durable.state.values import library
+from nb_durable.state.values.shape import Description, Handle, Shape
+
+CACHED: Any = type(functools.cache(len))
+_ANSWER = (lambda *args, **kwargs: "answers".pop()).__code__  # type: ignore[attr-defined]
+
+
+def make_cached(function: Any, maxsize: int | None, typed: bool) -> Any:
+    return functools.lru_cache(maxsize, typed)(function)
+
+
+def fill_cached(cached: Any, attributes: tuple[Any, ...], *entries: Any) -> None:
+    """The only way into the cache is a call, so for a moment the function answers from the record."""
+    vars(cached).update(pairs(attributes))
+    cached.cache_clear()
+    if not entries:
+        return
+    function, answers = cached.__wrapped__, list(entries[::-3])
+    code = function.__code__
+    constants = tuple(answers if each == "answers" else each for each in _ANSWER.co_consts)
+    function.__code__ = _ANSWER.replace(co_consts=constants, co_freevars=code.co_freevars)
+    try:
+        for args, keywords in zip(entries[::3], entries[1::3], strict=True):
+            cached(*args, **dict(pairs(keywords)))
+    finally:
+        function.__code__ = code
+
+
+def _entries(cached: Any, typed: bool) -> list[tuple[Any, Any, Any]]:
+    """From the least recently used. The collector is shown: the links in order, the table, the function, the mark."""
+    held = gc.get_referents(cached)
+    at = max(position for position, each in enumerate(held) if each is cached.__wrapped__)
+    table, mark = held[at - 1], held[at + 1]
+    if table and cached.cache_parameters()["maxsize"] is not None:
+        links = held[1 : at - 1]
+        width = len(links) // len(table)
+        table = dict(zip(links[::width], links[1::width], strict=True))
+    entries = []
+    for key, result in table.items():
+        parts = key if type(key) is tuple else (key,)
+        split = next((position for position, each in enumerate(parts) if each is mark), None)
+        if split is None:
+            entries.append((parts[: len(parts) // 2] if typed else parts, (), result))
+        else:  # a typed key ends with the type of each argument
+            count = (len(parts) - 1 - 2 * split) // 3 if typed else len(parts)
+            entries.append((parts[:split], parts[split + 1 : split + 1 + 2 * count], result))
+    return entries
+
+
+def describe(describe_result: Callable[[Any], Any], cached: Any) -> Description:
+    named = library.own_name(cached, getattr(cached, "__module__", None), getattr(cached, "__qualname__", None))
+    if named and named.module != "__main__" and not locality.is_local(named.module):
+        return named
+    function, options = cached.__wrapped__, cached.cache_parameters()
+    attributes = flatten(item for item in sorted(vars(cached).items()) if item[0] != "cache_parameters")
+    entries = _entries(cached, options["typed"]) if type(function) is FunctionType else []
+    # A cached client is simply made again.
+    kept = (part for entry in entries if not isinstance(describe_result(entry[2]), Handle) for part in entry)
+    return Shape(make_cached, (function, options["maxsize"], options["typed"]), fill_cached, (attributes, *kept))

@@ -1,0 +1,186 @@
+"""What cannot be saved: how to fingerprint it, and how to tell whether a step advanced it."""
+
+from __future__ import annotations
+
+import gc
+import inspect
+import os
+import re
+import threading
+import types
+from collections.abc import Mapping
+from enum import Enum
+from typing import Any
+
+from nb_durable import locality
+from nb_durable.state.values.placeholder import NotRecorded
+from nb_durable.state.values.shape import UNKNOWN, Describer, Handle, Origin, Shape
+
+# A library's class of such a name talks to a server, and using it changes nothing that a notebook can see.
+_CLIENT = re.compile(r"(?i:client|connection|connector|transport)$|(?:ConnectionPool|PoolManager|Channel|Session)$")
+_SETTING = re.compile(
+    r"(?i)_?(?:\w+_)?(?:url|uri|host|endpoint|database|dbname|schema|region|project|organization|model|user|username"
+    r"|headers|params|timeout|max_retries|api_version|api_key|autocommit)(?:_name)?"
+)
+_DATA_MARKS = ("__dataclass_fields__", "__pydantic_fields__", "__attrs_attrs__")
+_WRAPPERS = ("buffer", "raw")
+
+
+def a(obj: object) -> str:
+    name = type(obj).__name__
+    return f"{'an' if name[0].lower() in 'aeiou' else 'a'} {name}"
+
+
+def constant(what: str) -> Handle:
+    """Nothing about it can change, or matter."""
+    return Handle(what)
+
+
+def leftover(what: str) -> Shape:
+    """It has done its work, and no later cell is the worse for a stand-in."""
+    return Shape(NotRecorded, (f"it was {what}",), key=(what,))
+
+
+def describe_placeholder(obj: NotRecorded) -> Shape:
+    why = obj._nb_durable_why
+    return Shape(NotRecorded, (why,), key=(why.removeprefix("it was "),))
+
+
+def unknown(obj: object) -> Handle:
+    return Handle(a(obj), probe=UNKNOWN, origin=Origin.TOUCHED)
+
+
+def _setting(value: object) -> object:
+    if isinstance(value, Mapping):
+        return tuple(f"{key}={each}" for key, each in value.items() if isinstance(each, str | int | float))
+    return str(value) if isinstance(value, str | int | float) or type(value).__name__.lower() == "url" else None
+
+
+def client(obj: object) -> Handle:
+    attributes = getattr(obj, "__dict__", {})
+    settings = [(name, _setting(value)) for name, value in sorted(attributes.items()) if _SETTING.fullmatch(name)]
+    return Handle(a(obj), [each for each in settings if each[1] is not None], origin=Origin.MADE)
+
+
+def is_client(cls: type) -> bool:
+    is_marked = any(locality.defines(cls, each) for each in _DATA_MARKS)
+    is_data = is_marked or issubclass(cls, dict | tuple | Enum | BaseException)
+    return not (is_data or locality.is_users(cls)) and any(_CLIENT.search(each.__name__) for each in cls.__mro__)
+
+
+def _describe_generator(running: Any) -> Shape:
+    prefix = {types.GeneratorType: "gi", types.CoroutineType: "cr"}.get(type(running), "ag")
+    if inspect.isgenerator(running) and inspect.getgeneratorstate(running) == inspect.GEN_CLOSED:
+        return Shape(make_exhausted)
+    frame = getattr(running, f"{prefix}_frame")
+    if frame is None:
+        return leftover(f"a finished {type(running).__name__}")
+    # The collector sees the loops' iterators, which the frame does not show.
+    names = {id(frame), id(frame.f_locals)}
+    held = [each for each in gc.get_referents(running) if id(each) not in names]
+    return Handle(a(running), (frame.f_lasti, *held))
+
+
+def make_exhausted() -> Any:
+    empty: Any = (each for each in "")
+    empty.close()
+    return empty
+
+
+def make_closed_file(name: Any, mode: str, encoding: str | None) -> Any:
+    with open(os.devnull, mode.replace("x", "w"), encoding=encoding) as file:
+        raw: Any = file
+        for layer in _WRAPPERS:
+            raw = getattr(raw, layer, raw)
+        raw.name = name
+    if encoding:
+        vars(file)["mode"] = mode
+    return file
+
+
+def describe_file(file: Any) -> Shape:
+    try:
+        closed, name, mode = file.closed, getattr(file, "name", None), getattr(file, "mode", None)
+    except ValueError:  # detached
+        return leftover("a closed file")
+    if closed:
+        if type(file).__module__ == "_io" and isinstance(mode, str) and isinstance(name, str):
+            return Shape(make_closed_file, (name, mode, getattr(file, "encoding", None)))
+        return leftover("a closed file")
+    path = os.path.abspath(name) if isinstance(name, str) and os.path.isfile(name) else None
+    try:
+        position = file.tell()
+    except (OSError, ValueError):  # a pipe, or text that is being iterated
+        return Handle("an open file", probe=UNKNOWN, origin=Origin.TOUCHED, files=[path] if path else ())
+    if "a" in str(mode) and not file.readable():
+        return Handle("an open file", origin=Origin.MADE)  # every write goes to the end, wherever it stands
+    if file.writable():
+        # The cell that opened it has already changed the file, so where it stands there says nothing.
+        return Handle("an open file", probe=position, origin=Origin.TOUCHED if file.readable() else Origin.MADE)
+    return Handle("an open file", (position,), origin=Origin.MADE, files=[path] if path else ())
+
+
+def fill_lock(lock: Any, locked: bool) -> None:
+    if locked != lock.locked():
+        lock.acquire() if locked else lock.release()
+
+
+def make_lock() -> Any:
+    return threading.Lock()
+
+
+def describe_pool(pool: Any) -> Shape:
+    finished = getattr(pool, "_shutdown", False) or getattr(pool, "_shutdown_thread", False)
+    if finished or getattr(pool, "_state", "RUN") != "RUN":
+        return leftover("a pool that had been shut down")
+    return Handle("a pool of workers")
+
+
+def describe_thread(thread: threading.Thread) -> Shape:
+    if thread.is_alive() or thread.ident is None:
+        return Handle("a thread", (thread.ident is None,))
+    return leftover("a finished thread")
+
+
+def _describe_archive(archive: Any) -> Shape:
+    if getattr(archive, "closed", False) or getattr(archive, "fp", archive) is None:
+        return leftover("a closed archive")
+    name = getattr(archive, "filename", None) or getattr(archive, "name", None)
+    if archive.mode != "r" or not isinstance(name, str):
+        return unknown(archive)
+    return Handle("an open archive", (name,), origin=Origin.MADE, files=[os.path.abspath(name)])
+
+
+def _describe_hash(hasher: Any) -> Shape:
+    return Handle("a hash in progress", (hasher.name, hasher.digest() if hasher.digest_size else hasher.digest(32)))
+
+
+EXACT: dict[type, Describer] = {
+    NotRecorded: describe_placeholder,
+    types.GeneratorType: _describe_generator,
+    types.CoroutineType: _describe_generator,
+    types.AsyncGeneratorType: _describe_generator,
+    types.FrameType: lambda _: leftover("a frame"),
+    types.TracebackType: lambda _: leftover("a traceback"),
+    type(threading.Lock()): lambda lock: Shape(make_lock, (), fill_lock, (lock.locked(),)),
+    type(threading.RLock()): lambda _: Shape(threading.RLock),
+}
+
+# By the top-level module and the name of a class in the MRO, so that none has to be imported.
+BY_NAME: dict[str, Describer] = {
+    "concurrent.Executor": describe_pool,
+    "multiprocessing.Pool": describe_pool,
+    "threading.Thread": describe_thread,
+    **dict.fromkeys(("_io.TextIOWrapper", "_io.FileIO"), describe_file),
+    **dict.fromkeys(("_io.BufferedReader", "_io.BufferedWriter", "_io.BufferedRandom"), describe_file),
+    **dict.fromkeys(("zipfile.ZipFile", "tarfile.TarFile"), _describe_archive),
+    # Never computed, nor asked anything: each attribute is a call to a server.
+    **dict.fromkeys(
+        ("pyspark.DataFrame", "pyspark.RDD", "py4j.JavaObject"), lambda remote: Handle(a(remote), origin=Origin.MADE)
+    ),
+    "_socket.socket": client,
+    "_ssl._SSLContext": lambda _: constant("a TLS context"),
+    "asyncio.AbstractEventLoop": lambda _: constant("an event loop"),
+    **dict.fromkeys(("_hashlib.HASH", "_blake2.blake2b", "_blake2.blake2s"), _describe_hash),
+    **dict.fromkeys(("gzip.GzipFile", "bz2.BZ2File", "lzma.LZMAFile", "zipfile.ZipExtFile"), describe_file),
+}

@@ -1,0 +1,190 @@
+"""What a piece of code reaches: its variables, the notebook's functions and theirs, local modules, names in strings."""
+
+from __future__ import annotations
+
+import sys
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from types import FunctionType
+from typing import Any
+
+from nb_durable.analysis import Code, analyse_function
+from nb_durable.analysis.facts import EVALUATORS, words_in
+from nb_durable.state.graph.walk import Node, Walk
+from nb_durable.state.inputs.library_values import PATCH, Outside
+from nb_durable.state.inputs.local_modules import LocalModules
+from nb_durable.state.values.chunks import CHUNK, Chunk
+
+VAR = "var:"
+
+
+def evaluates(code: Code) -> bool:
+    named = not (EVALUATORS.isdisjoint(code.attributes) and EVALUATORS.isdisjoint(code.reads))
+    return named or ("duckdb" in sys.modules and not code.attributes.isdisjoint(("execute", "table", "view")))
+
+
+class Reach:
+    """Roots join the walk in a fixed order: what is certainly read first, so that a guess cannot shift its places."""
+
+    def __init__(self, walk: Walk, hidden: Callable[[str], bool], outside: Outside, code: Code | None = None) -> None:
+        self.walk, self._hidden, self._namespace, self._code = walk, hidden, walk.namespace, code
+        self.names: dict[str, bool] = {}  # and whether each is bound
+        self.binds: set[str] = set()
+        self.attributes: set[str] = set()
+        self.imports: set[str] = set()
+        self.local = LocalModules(walk)
+        self.assigned: set[str] = set()
+        self.filled: set[str] = set()
+        self.pieces: set[str] = set()
+        self.words: set[str] = set()  # in lower case, for a look at SQL
+        self.outside: dict[str, tuple[Any, ...]] = {}
+        self.dynamic = False
+        self._outside = outside
+        self.extensions = outside.extensions() if code else {}
+        self._reads: deque[str] = deque()
+        self._words: set[str] = set()
+        self._evaluates = False
+        self._own_results = code.always_binds & code.labels if code else frozenset[str]()
+        self._codes_seen = 0
+        self._scanned: set[str] = set()
+        if code:
+            self._take(code, code.reads - code.only_deleted)
+        self.follow()
+
+    def follow(self) -> None:
+        walk = self.walk
+        while True:
+            if self._codes_seen < len(walk.codes):
+                code = walk.codes[self._codes_seen]
+                self._codes_seen += 1
+                self._take(code, code.reads)
+                if self._code:  # it may call a function that this cell is about to define
+                    self._words.update(*(self._code.latent[name] for name in code.reads if name in self._code.latent))
+            elif self._reads:
+                name = self._reads.popleft()
+                if name not in self.names:
+                    self.names[name] = name in self._namespace
+                    if self.names[name]:
+                        walk.add(VAR + name, self._namespace[name])
+            elif not (self.local.advance() or self._add_outside() or self._add_subclasses() or self._guess()):
+                return
+
+    def imported(self, names: list[str]) -> list[str]:
+        """Take in local modules that have just been imported. Returns the new roots."""
+        known = len(self.local.roots)
+        self.local.want(names)
+        while self.local.advance():
+            pass
+        return list(self.local.roots)[known:]
+
+    def visible(self) -> list[str]:
+        return sorted(name for name in list(self._namespace) if isinstance(name, str) and not self._hidden(name))
+
+    def libraries(self) -> set[str]:
+        modules = (*self.walk.modules, *self.local.wanted)
+        return {name.partition(".")[0] for name in modules} - {"", "nb_durable"}
+
+    def _take(self, code: Code, reads: frozenset[str]) -> None:
+        self._reads += sorted(reads)
+        self._words |= code.words
+        self.local.take(code, self._namespace)
+        self.words.update(map(str.lower, code.words))
+        self.assigned |= code.assigned
+        self.filled |= code.filled
+        self.pieces |= code.pieces
+        self._outside.filled(code.filled)
+        self.binds |= code.binds
+        self.attributes |= code.attributes
+        self.imports |= code.imports
+        self.dynamic |= code.dynamic
+        self._evaluates |= evaluates(code)
+
+    def registration(self) -> str | None:
+        """The name through which it may register something with a library."""
+        walk, registration = self.walk, self._outside.registration
+        if self._code and (found := registration(self._code, self._namespace)):
+            return found
+        codes = [*walk.codes, *(code for _, code in walk.local_codes)]
+        if not any(code.registers or code.filled for code in codes):
+            return None
+        spelt = self.attributes.union(*(code.mentions for code in (self._code, *codes) if code))
+        scopes = {id(self._namespace), *map(id, self.local.reached.values())}
+        functions = (node.obj for node in walk.nodes() if type(node.obj) is FunctionType)
+        called = (each for each in functions if id(each.__globals__) in scopes and _may_run(each, spelt))
+        return next(filter(None, (registration(analyse_function(f.__code__), f.__globals__) for f in called)), None)
+
+    def patches(self) -> list[str]:
+        """The patches to libraries that bear on it, apart from its own."""
+        return [key for key in self.outside if key.startswith(PATCH)]
+
+    def _add_outside(self) -> bool:
+        own = {target.rpartition(".")[2] for target in self.assigned}
+        keys = [
+            key
+            for key in self._outside.keys(self.libraries(), self.attributes | self.names.keys())
+            if key not in self.outside
+        ]
+        keys = [key for key in keys if key.rpartition(":")[2] not in own]
+        for key in keys:
+            self.outside[key] = value = self._outside.get(key)
+            if value:
+                self.walk.add(key, value)
+        return bool(keys)
+
+    def _add_subclasses(self) -> bool:
+        """A class leads to its subclasses only for code that asks for them."""
+        met = [node.obj for node in self.walk.nodes()] if "__subclasses__" in self.attributes else []
+        keys = {f"subclasses:{each.__qualname__}": each for each in met if issubclass(type(each), type)}
+        new = sorted(keys.keys() - self.outside.keys())
+        for key in new:
+            self.outside[key] = tuple(type.__subclasses__(keys[key]))
+            self.walk.add(key, self.outside[key])
+        return bool(new)
+
+    def _guess(self) -> bool:
+        if not (self._evaluates or any(each.path.rpartition(".")[2] in EVALUATORS for each in self.walk.named)):
+            # As in `y = df.pop("y")`: the value that an earlier execution left is no input.
+            self._words -= self._own_results
+        else:
+            for segment in [each for each in self.walk.segments if each not in self._scanned]:
+                self._scanned.add(segment)
+                for text in _strings([self.walk.roots.get(segment), *map(_atoms_of, self.walk.segments[segment])]):
+                    self._words.update(words_in(text))
+        words = self.visible() if self.dynamic else sorted(self._words)
+        self._reads += (
+            each for each in words if each in self._namespace and each not in self.names and not self._hidden(each)
+        )
+        self._words = set()
+        return bool(self._reads)
+
+
+def _may_run(function: FunctionType, spelt: set[str]) -> bool:
+    """Whoever holds an instance reaches all of its methods, but runs only those that some code names."""
+    owner, name = ["", *function.__code__.co_qualname.split(".")][-2:]
+    if not (owner.isidentifier() and name.isidentifier()):
+        return True
+    if name in ("__init__", "__new__", "__post_init__"):
+        return owner in spelt or name in spelt
+    return name.startswith("__") or name in spelt
+
+
+def _atoms_of(node: Node) -> tuple[Any, ...]:
+    if type(node.obj) is Chunk:  # a longer list is data
+        return (
+            (*node.obj.items(), *(tuple(each.values() if type(each) is dict else each) for each in node.obj.members()))
+            if len(node.obj.all) <= CHUNK
+            else ()
+        )
+    if type(node.obj) is FunctionType:  # a definition's name and docstring are prose
+        return node.obj.__defaults__ or ()
+    if issubclass(type(node.obj), type):
+        return tuple(value for name, value in vars(node.obj).items() if not name.startswith("__"))
+    return (*node.row[2], *node.row[3]) if node.row else ()
+
+
+def _strings(items: Iterable[Any]) -> Iterator[str]:
+    for item in items:
+        if type(item) is str:
+            yield item
+        elif type(item) is tuple:
+            yield from _strings(item)

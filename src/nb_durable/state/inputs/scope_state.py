@@ -1,0 +1,50 @@
+"""What is known about the notebook's namespace from one cell to the next, and fingerprints of its values."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from nb_durable.state.describers.by_name import is_atom
+from nb_durable.state.graph.memo import Memo
+from nb_durable.state.graph.walk import Walk, is_inline
+from nb_durable.state.inputs.library_values import Outside
+from nb_durable.state.inputs.origins import Origins
+from nb_durable.state.inputs.reach import VAR, Reach
+from nb_durable.state.process.tracker import Process
+from nb_durable.state.values import atoms
+
+
+class ScopeState:
+    """The part of a `Scope` that reading, capture and restore share. `hidden` tells which names are IPython's own."""
+
+    def __init__(self, namespace: dict[str, Any], hidden: Callable[[str], bool]) -> None:
+        self.namespace, self.hidden = namespace, hidden
+        self.memo, self.origins, self.outside = Memo(), Origins(namespace), Outside(namespace)
+        # The fingerprint that a restored value has, and the one that it had when it was recorded.
+        self.aliases: dict[str, str] = {}
+        self.process = Process(self.fingerprint)
+
+    def token_alone(
+        self, name: str, *, older: Walk | None = None, aliased: bool = True, met: set[int] | None = None
+    ) -> str:
+        """The fingerprint of one variable, apart from what functions in it may read. Its objects are added to `met`."""
+        walk = Walk(self.namespace, self.memo, older=older, origin=self.origins.of)
+        walk.add(VAR + name, self.namespace[name])
+        token = walk.token(VAR + name)
+        if met is not None:
+            met.update(place for place in walk.index if place not in walk.temporaries)
+        return self.aliases.get(token, token) if aliased else token
+
+    def fingerprint(self, value: object) -> str:
+        """Of a value with all that it reaches: for a function, its code, its closure and the globals that it reads."""
+        if is_plain(value):
+            return atoms.digest(value)
+        walk = Walk(self.namespace, origin=self.origins.of)
+        walk.add("value:", value)
+        unbound = [name for name, bound in Reach(walk, self.hidden, self.outside).names.items() if not bound]
+        return atoms.digest(([(root, walk.token(root)) for root in walk.roots], unbound))
+
+
+def is_plain(value: Any) -> bool:
+    return is_atom(type(value)) or (type(value) is tuple and is_inline(value))

@@ -1,0 +1,1 @@
+"""What the other folders are built from: shapes, atoms, large leaves, masked secrets and stored names."""

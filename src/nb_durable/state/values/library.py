@@ -1,0 +1,53 @@
+"""What belongs to libraries, and so is found again by name, and what belongs to the user, and so is state."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from functools import cache
+from typing import Any
+
+from nb_durable.locality import attributes_of, is_users
+from nb_durable.state.values.shape import Named
+from nb_durable.state.values.stable_ids import present_name, stable_id
+
+PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
+IMMUTABLE_TYPE, HEAP_TYPE = 1 << 8, 1 << 9
+
+
+def find(module: str, path: str = "") -> Any:
+    module, path = present_name(module, path)
+    if (found := sys.modules.get(module)) is None:
+        found = importlib.import_module(module)
+    for name in filter(None, path.split(".")):
+        found = getattr(found, name)
+    return found
+
+
+def own_name(obj: object, module: object, path: object) -> Named | None:
+    """The name that it claims, if that leads back to it."""
+    if not isinstance(module, str) or not isinstance(path, str) or module not in sys.modules:
+        return None
+    try:
+        return Named(*stable_id(module, path)) if find(module, path) is obj else None
+    except Exception:
+        return None
+
+
+def name_in(module: str, obj: object) -> Named | None:
+    """A name that it has in this module."""
+    attributes = attributes_of(sys.modules.get(module))
+    return next((Named(*stable_id(module, name)) for name, value in list(attributes.items()) if value is obj), None)
+
+
+@cache
+def singletons(cls: Any) -> dict[int, Named]:
+    """The instances of a library's class that its module, or a package above that, holds: `os.environ`, `pd.NA`."""
+    found: dict[int, Named] = {}
+    module = cls.__module__ if isinstance(cls.__module__, str) and not is_users(cls) else ""
+    while module:
+        attributes = attributes_of(sys.modules.get(module))
+        found |= {id(value): Named(module, name) for name, value in list(attributes.items()) if type(value) is cls}
+        module = module.rpartition(".")[0]
+    # IPython keeps the last results in builtins.
+    return {place: name for place, name in found.items() if name.module != "builtins"}
