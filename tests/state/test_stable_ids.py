@@ -4,6 +4,7 @@ The source is read and not imported, since an adapter imports its library.
 """
 
 import ast
+import re
 from functools import cache
 from pathlib import Path
 
@@ -18,6 +19,8 @@ from nb_durable.state.values import forms, library, stable_ids
 
 IDS = Path(__file__).with_name("stable_ids.txt").read_text().split()
 SOURCE = Path(nb_durable.__file__).parents[1]
+
+may_store = re.compile(r"Shape\(|\.fill = |nb_durable_recipe = |\(InstanceForm\)").search
 
 
 @cache
@@ -60,11 +63,11 @@ def storable_in(module):
 
 def storable():
     """As (module, name): what the package exports, and what its modules put in records."""
-    files = (file for file in SOURCE.glob("nb_durable/**/*.py") if file.name != "__init__.py")
+    files = [file for file in SOURCE.glob("nb_durable/**/*.py") if may_store(file.read_text())]
     modules = [".".join(file.relative_to(SOURCE).with_suffix("").parts) for file in files]
     mentioned = {name.rpartition(".")[::2] for module in modules for name in storable_in(module)}
     public = [getattr(nb_durable, name) for name in nb_durable.__all__]
-    ours = {(module, name) for module, name in mentioned if module in modules and name in definitions(module)}
+    ours = {(module, name) for module, name in mentioned if name in definitions(module)}
     return ours | {(each.__module__, each.__qualname__) for each in public}
 
 

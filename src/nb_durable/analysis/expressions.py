@@ -10,7 +10,7 @@ from typing import Any
 
 from nb_durable.analysis.bytecode import analyse_function
 from nb_durable.analysis.facts import FILLERS, NAMESPACE_MODULE, REBINDER, Code, names_a_registration, names_in
-from nb_durable.analysis.names import Names, Path
+from nb_durable.analysis.names import BoundNames, NameTracker
 
 Rest = Iterable[ast.AST | None] | None
 """What a visitor leaves to be walked next."""
@@ -31,7 +31,7 @@ def _unless_key(node: ast.AST | None) -> ast.AST | None:
 
 class Expressions:
     def __init__(self) -> None:
-        self.names = Names()
+        self.names = NameTracker()
         self.facts = self.names.facts
 
     def walk(self, *nodes: ast.AST | None) -> None:
@@ -44,7 +44,7 @@ class Expressions:
                 if rest := visit(node):
                     pending += reversed(list(rest))
 
-    def test(self, node: ast.expr) -> Path:
+    def test(self, node: ast.expr) -> BoundNames:
         """Walk a condition and go on as if it were true. Returns the path on which it is false."""
         first, *others = node.values if isinstance(node, ast.BoolOp) and isinstance(node.op, ast.And) else [node]
         self.walk(first)

@@ -62,13 +62,13 @@ class Code:
     imports: frozenset[str]
     attributes: frozenset[str]
     dynamic: bool
-    """It may read names that it does not spell."""
+    """It may read names that do not appear in it."""
     assigned: frozenset[str] = frozenset()
     """The attributes of globals that it may assign or delete, dotted: `pd.DataFrame.summary`."""
     filled: frozenset[str] = frozenset()
     """Those whose items it may change, as in `library.TABLE[key] = value`."""
     registers: frozenset[str] = frozenset()
-    """The dotted globals whose names speak of a registry, like `yaml.add_constructor`."""
+    """The dotted globals whose names suggest a registration, like `yaml.add_constructor`."""
     pieces: frozenset[str] = frozenset()
     """If it writes to `globals()`: the words of its strings, from which it may build names."""
     labels: frozenset[str] = frozenset()

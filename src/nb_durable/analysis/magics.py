@@ -18,7 +18,7 @@ _EXPANDED = re.compile(r"\{(.*)\}|\$(\w+)", re.DOTALL)
 _OUTPUT_OPTION = re.compile(r"(?:^|\s)(?:--out|--err|--proc|-v)[\s=]+([^\W\d]\w*)")
 
 
-class Binding(Enum):
+class MagicScope(Enum):
     """What becomes of the names that a magic's Python body binds."""
 
     GLOBAL = auto()
@@ -30,15 +30,15 @@ def _options(with_value: str, flags: str) -> re.Pattern[str]:
     return re.compile(rf"""(\s*(--[a-z-]+|-[{flags}]*[{with_value}]\s*("[^"]*"|'[^']*'|\S+)|-[{flags}]+)(?=\s|$))*""")
 
 
-# For each magic that runs Python: its binding, and the options that stand before the code on its line.
+# For each magic that runs Python: its scope, and the options that stand before the code on its line.
 _PYTHON = {
-    "time": (Binding.GLOBAL, re.compile(r"(\s*--no-raise-error)?")),
-    "timeit": (Binding.LOCAL, _options("nrpv", "tcqo")),
-    "prun": (Binding.GLOBAL, _options("lsTD", "rq")),
-    "lprun": (Binding.GLOBAL, _options("fmDTu", "rs")),
-    "mprun": (Binding.GLOBAL, _options("fT", "rc")),
-    "memit": (Binding.GLOBAL, _options("rti", "coq")),
-    "capture": (Binding.UNLESS_IT_FAILS, re.compile(".*")),
+    "time": (MagicScope.GLOBAL, re.compile(r"(\s*--no-raise-error)?")),
+    "timeit": (MagicScope.LOCAL, _options("nrpv", "tcqo")),
+    "prun": (MagicScope.GLOBAL, _options("lsTD", "rq")),
+    "lprun": (MagicScope.GLOBAL, _options("fmDTu", "rs")),
+    "mprun": (MagicScope.GLOBAL, _options("fT", "rc")),
+    "memit": (MagicScope.GLOBAL, _options("rti", "coq")),
+    "capture": (MagicScope.UNLESS_IT_FAILS, re.compile(".*")),
 }
 
 
@@ -50,11 +50,11 @@ class Magic:
     line: str
 
     @property
-    def binding(self) -> Binding | None:
+    def scope(self) -> MagicScope | None:
         """None when the magic's text is not Python."""
         if self.name not in _PYTHON:
             return None
-        return Binding.UNLESS_IT_FAILS if "--no-raise-error" in self.line else _PYTHON[self.name][0]
+        return MagicScope.UNLESS_IT_FAILS if "--no-raise-error" in self.line else _PYTHON[self.name][0]
 
     def split(self) -> tuple[str, str]:
         """The options and the code on the line of a magic that runs Python."""

@@ -12,11 +12,11 @@ from dataclasses import replace
 
 from nb_durable.analysis.facts import REBINDER, Code, Facts
 
-Path = set[str] | None
+BoundNames = set[str] | None
 """The names bound on a way through the code, or None if that way cannot be taken."""
 
 
-class Names:
+class NameTracker:
     def __init__(self) -> None:
         self.facts = Facts()
         self.bound: set[str] = set()  # a local name is kept under its scope's prefix
@@ -27,8 +27,8 @@ class Names:
         self._scopes = 0
         self._reads: set[str] = set()
         self._words: set[str] = set()
-        self._phrased: set[str] = set()
-        self._spelt: set[str] = set()
+        self._in_phrases: set[str] = set()
+        self._in_strings: set[str] = set()
         self._deleted: set[str] = set()
         self._used: set[str] = set()
         self._defined: dict[str, list[Code]] = {}
@@ -42,9 +42,9 @@ class Names:
             self._use([name], self._reads)
 
     def read_words(self, words: Collection[str], *, label: bool = False) -> None:
-        self._spelt.update(words)
+        self._in_strings.update(words)
         if not label:
-            self._phrased.update(words)
+            self._in_phrases.update(words)
         self._use(words, self._words)
 
     def bind(self, name: str) -> None:
@@ -76,7 +76,7 @@ class Names:
         for function in self._with_callees(functions):
             self._reads |= function.reads - self.bound
             self._words |= function.words - self.bound
-            self._phrased |= function.words
+            self._in_phrases |= function.words
             self._used |= function.reads | function.words
 
     def _with_callees(self, functions: list[Code]) -> list[Code]:
@@ -95,10 +95,10 @@ class Names:
             if name in self._defined:
                 self.call(self._defined[name])
 
-    def here(self) -> Path:
+    def here(self) -> BoundNames:
         return set(self.bound) if self.reachable else None
 
-    def join(self, *paths: Path) -> None:
+    def join(self, *paths: BoundNames) -> None:
         """Go on from where these paths meet."""
         taken = [path for path in paths if path is not None]
         self.reachable = bool(taken)
@@ -124,9 +124,9 @@ class Names:
     def code(self, digest: str) -> Code:
         self.facts.mentions |= self._used
         if REBINDER in self.facts.attributes:
-            self.facts.pieces |= self._spelt
+            self.facts.pieces |= self._in_strings
         code = self.facts.code(digest, self._reads | self._deleted, self._words, self.bound & self.facts.binds)
-        if labels := self._words - self._phrased:
+        if labels := self._words - self._in_phrases:
             code = replace(code, labels=frozenset(labels))
         if not (self._deleted or self._latent):
             return code

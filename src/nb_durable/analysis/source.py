@@ -9,14 +9,14 @@ from contextlib import AbstractContextManager, nullcontext
 
 from nb_durable.analysis.expressions import Rest, is_call_of, text_of
 from nb_durable.analysis.facts import RUN_MAGIC, Code, digest_of, words_in
-from nb_durable.analysis.magics import MAGIC_CALLS, SHELL_CALLS, Binding, Magic, expanded_names
+from nb_durable.analysis.magics import MAGIC_CALLS, SHELL_CALLS, Magic, MagicScope, expanded_names
 from nb_durable.analysis.statements import Statements
 
 
 def analyse(source: str, transform: Callable[[str], str]) -> Code:
     """Analyse Python source; `transform` turns the body of a magic into Python. Raises SyntaxError."""
     cell = _Cell(transform)
-    with warnings.catch_warnings(action="ignore"):  # the user hears of them when the cell itself is compiled
+    with warnings.catch_warnings(action="ignore"):  # the user sees them when the cell itself is compiled
         return cell.names.code(cell.run(source))
 
 
@@ -56,7 +56,7 @@ class _Cell(Statements):
         self.facts.dynamic |= magic.dynamic
         if magic.name == "run":
             self.facts.attributes.add(RUN_MAGIC)
-        if magic.binding is None:
+        if magic.scope is None:
             self._expand(magic.line)
             if magic.may_name_variables:
                 self.names.read_words(words_in(f"{magic.line} {body}"))
@@ -65,13 +65,13 @@ class _Cell(Statements):
         options, statement = magic.split()
         self._expand(options)
         self.facts.binds.update(magic.outputs)
-        with self._scope_of(magic.binding):
+        with self._scope_of(magic.scope):
             return [magic.name, options, self._embedded(statement), self._embedded(body)]
 
-    def _scope_of(self, binding: Binding) -> AbstractContextManager[None]:
-        if binding is Binding.LOCAL:
+    def _scope_of(self, scope: MagicScope) -> AbstractContextManager[None]:
+        if scope is MagicScope.LOCAL:
             return self.names.scope()
-        return self.names.maybe() if binding is Binding.UNLESS_IT_FAILS else nullcontext()
+        return self.names.maybe() if scope is MagicScope.UNLESS_IT_FAILS else nullcontext()
 
     def _embedded(self, text: str) -> str:
         if not text.strip():

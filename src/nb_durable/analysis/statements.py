@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from nb_durable.analysis.expressions import Expressions, Rest, is_call_of, text_of
 from nb_durable.analysis.facts import Code
-from nb_durable.analysis.names import Path
+from nb_durable.analysis.names import BoundNames
 
 # Any other context manager might swallow an exception, and so skip the rest of its block.
 _NEVER_SWALLOWS = re.compile(
@@ -20,8 +20,8 @@ _NEVER_SWALLOWS = re.compile(
 
 @dataclass
 class _Loop:
-    breaks: list[Path] = field(default_factory=list)
-    continues: list[Path] = field(default_factory=list)
+    breaks: list[BoundNames] = field(default_factory=list)
+    continues: list[BoundNames] = field(default_factory=list)
 
 
 def _never_swallows(manager: ast.expr) -> bool:

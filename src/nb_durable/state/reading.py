@@ -1,4 +1,4 @@
-"""One visit to a step: the state that it reads, what it then changes, and the replay of that."""
+"""One execution or replay of a step, as the state layer sees it: what it reads, and what it then changes."""
 
 from __future__ import annotations
 
@@ -8,42 +8,45 @@ from functools import partial
 
 from nb_durable.analysis import Code
 from nb_durable.analysis.facts import RUN_MAGIC
+from nb_durable.inputs import InputKey, InputKind, Inputs, kind_of, subject_of
 from nb_durable.secrets.known import known
 from nb_durable.state.changes.bindings import Bindings
 from nb_durable.state.changes.capture import Capture, what
 from nb_durable.state.changes.delta import Changes, Delta
-from nb_durable.state.changes.mutations import Drift, describe_again
+from nb_durable.state.changes.mutations import Mutations, describe_again
 from nb_durable.state.changes.restore import Restore
 from nb_durable.state.describers.by_name import is_atom
 from nb_durable.state.describers.standard import make_shell
 from nb_durable.state.graph.paths import place_of
 from nb_durable.state.graph.walk import Walk
-from nb_durable.state.inputs.library_values import GLOBAL
+from nb_durable.state.inputs.library_values import GLOBAL, Address
 from nb_durable.state.inputs.local_modules import is_state
-from nb_durable.state.inputs.reach import VAR, Reach
+from nb_durable.state.inputs.reach import CodeReach
 from nb_durable.state.inputs.scope_state import ScopeState
 from nb_durable.state.storage.load import no_collection
-from nb_durable.state.storage.table import Sink, Source
+from nb_durable.state.storage.table import BlobSink, BlobSource
 from nb_durable.state.values import atoms
 from nb_durable.state.values.leaves import Leaf
 from nb_durable.state.values.shape import Unrestorable
 
 _UNBOUND = "unbound"
-_DEFINED = "defined:"
-_NAMES = "names:"
+# Inputs of these kinds are roots of the walk whenever they are bound.
+_ROOT_KINDS = (InputKind.LOCAL, InputKind.PATCH, InputKind.SHARED, InputKind.SUBCLASSES)
 
 
 class Reading:
+    """Made before a step. Check a record with `token`; then `restore` it, or `begin`, execute, and take `changes`."""
+
     def __init__(self, scope: ScopeState, code: Code, on_begin: Callable[[Reading], None]) -> None:
         self._on_begin = on_begin
         self._scope, self._code, self._namespace = scope, code, scope.namespace
         self._walk = Walk(scope.namespace, scope.memo, origin=scope.origins.of)
         with no_collection():
-            self._reach = Reach(self._walk, scope.hidden, scope.outside, code)
+            self._reach = CodeReach(self._walk, scope.hidden, scope.library_values, code)
         self._walk.keep_containers(scope.memo)
-        self._imported: list[tuple[list[str], dict[str, tuple[str, int]]]] = []
+        self._imported: list[tuple[list[str], dict[InputKey, tuple[str, int]]]] = []
         self._globals: dict[str, Bindings] = {}
-        self._inputs: dict[str, str] = {}
+        self._inputs: Inputs = {}
 
     @property
     def variables(self) -> list[str]:
@@ -65,34 +68,35 @@ class Reading:
         """The source files of the local modules that it reaches."""
         return sorted(str(file) for scope in self._reach.local.reached.values() if (file := scope.get("__file__")))
 
-    def token(self, key: str) -> str | None:
+    def token(self, key: InputKey) -> str | None:
         """Any state input as it stands before the body. None for a key of another layer."""
         if key in self._inputs:
             return self._inputs[key]
-        kind, _, name = key.partition(":")
         if key in self._walk.roots:
             token = self._walk.token(key)
             return self._scope.aliases.get(token, token)
-        if kind == "var":
-            return self._token_aside(name)
-        if kind in ("local", "patch", "shared", "subclasses"):
+        kind, name = kind_of(key), subject_of(key)
+        if kind is InputKind.VARIABLE:
+            return self._token_of_unread(name)
+        if kind in _ROOT_KINDS:
             return _UNBOUND
-        if kind == "defined":
+        if kind is InputKind.DEFINED:
             return "defined" if name in self._namespace else _UNBOUND
-        if kind == "names":
+        if kind is InputKind.NAMES:
             return atoms.digest(self._reach.visible())
-        if kind == "patches":
+        if kind is InputKind.PATCHES:
             return atoms.digest(self._reach.patches())
-        return self._scope.process.token(key) if kind in ("setting", "stream", "lib", "python") else None
+        return self._scope.process.token(key)
 
     def begin(self) -> None:
         """The body is about to execute."""
         reach, walk = self._reach, self._walk
-        keys = [VAR + name for name in reach.names] + [*reach.local.roots, *reach.outside]
-        keys += [_DEFINED + name for name in self._code.only_deleted] + [_NAMES] * reach.dynamic
+        keys = [InputKind.VARIABLE.key(name) for name in reach.names] + [*reach.local.roots, *reach.library_roots]
+        keys += map(InputKind.DEFINED.key, self._code.only_deleted)
+        keys += [InputKind.NAMES.key()] * reach.dynamic
         with no_collection():
-            self._inputs = {key: self.token(key) or "" for key in [*keys, "patches:"]}
-            self._settle()
+            self._inputs = {key: self.token(key) or "" for key in [*keys, InputKind.PATCHES.key()]}
+            self._hash_mutable()
         self._bindings = Bindings(walk.namespace, reach.binds - reach.names.keys())
         self._secrets = known.secrets()
         self._baseline = self._scope.process.baseline()
@@ -105,9 +109,9 @@ class Reading:
         walk.memo = None
         roots = self._reach.imported(names)
         self._imported.append((names, {root: (walk.token(root), len(walk.segments[root])) for root in roots}))
-        self._settle()
+        self._hash_mutable()
 
-    def snapshot(self, sink: Sink) -> Callable[[Source], None]:
+    def snapshot(self, sink: BlobSink) -> Callable[[BlobSource], None]:
         """Save what the step reads. Calling the result puts back the state that the step began with."""
         walk, namespace = self._walk, self._namespace
         delta, self._bindings = Delta(walk, None), Bindings(namespace, ())
@@ -118,15 +122,15 @@ class Reading:
                 delta.refill(node, shape)
             return partial(self._put_back, delta.write(sink))
 
-    def _put_back(self, manifest: bytes, source: Source) -> None:
+    def _put_back(self, manifest: bytes, source: BlobSource) -> None:
         scope = self._scope
         scope.memo.clear()
-        drift = Drift(self._walk, scope.memo, frozenset())
-        for node in [node for node, _ in drift.rebuilt] + drift.advanced:
+        mutations = Mutations(self._walk, scope.memo, frozenset())
+        for node in [node for node, _ in mutations.rebuilt] + mutations.advanced:
             if getattr(node.shape, "probe", None) is None:
                 raise Unrestorable(f"the step has advanced {what(node)}")
-        changed = {place_of(node.ref) for node, _ in drift.refilled}
-        del drift  # it has a copy of each changed member of a chunk
+        changed = {place_of(node.ref) for node, _ in mutations.refilled}
+        del mutations  # it has a copy of each changed member of a chunk
         Restore(scope, self._reach, manifest, source).apply(over=True, only=changed)
         self._bindings.put_back(lambda name, _: not scope.hidden(name))
         for module, bindings in self._globals.items():
@@ -153,25 +157,24 @@ class Reading:
             record.imports = sorted(name for name in self._code.imports | shown if name in sys.modules)
             record.imported, record.stamp = self._imported, stamp
             if used := self._reach.registration():
-                capture.live[""] = f"a replay cannot repeat its use of `{used}` (move that to a plain cell)"
+                capture.obstacle = f"a replay cannot repeat its use of `{used}` (move that to a plain cell)"
             for name, value in known.secrets().items():
                 if self._secrets.get(name) != value:
-                    capture.live[""] = f"it sets {name}, and a secret is never stored"
-            changes = Changes(
-                capture.delta, self._all_inputs(rebound, capture.delta), sorted(capture.names), capture.live
-            )
+                    capture.obstacle = f"it sets {name}, and a secret is never stored"
+            inputs = self._all_inputs(rebound, capture.delta)
+            changes = Changes(capture.delta, inputs, sorted(capture.names), capture.live, capture.obstacle)
             if extra:
                 capture.keep(extra)
         if completed:
             scope.origins.note(stamp, [*record.bound, *record.missing], record.touched)
             with no_collection():
-                capture.leave_to_memo()
+                capture.update_memo()
                 capture.note_tokens()
         else:
             scope.memo.clear()
         return changes
 
-    def restore(self, manifest: bytes, source: Source, *, over: bool = False) -> dict[str, object]:
+    def restore(self, manifest: bytes, source: BlobSource, *, over: bool = False) -> dict[str, object]:
         """All or none. With `over`, the record is laid over what the body has done since `begin`."""
         scope = self._scope
         record, extra = Restore(scope, self._reach, manifest, source).apply(over=over)
@@ -188,8 +191,8 @@ class Reading:
         """Let go of every value. The reading is of no use after this."""
         vars(self).clear()
 
-    def _settle(self) -> None:
-        """Take note of all that the body could change."""
+    def _hash_mutable(self) -> None:
+        """Hash all that the body could change, while it still has its old content."""
         self._walk.look_behind()
         for node in self._walk.nodes():
             if isinstance(node.shape, Leaf):
@@ -200,16 +203,16 @@ class Reading:
             if module not in self._globals:
                 self._globals[module] = Bindings(names, ())
 
-    def _rebound_globals(self) -> dict[str, tuple[object, ...]]:
+    def _rebound_globals(self) -> dict[InputKey, tuple[object, ...]]:
         local, found = self._reach.local, {}
         for module, bindings in self._globals.items():
             for name in sorted(bindings.changed()):
                 value = local.reached[module].get(name)
                 if is_state(module, name, value) and not (value is not None and local.is_lazy(module, name, value)):
-                    found[f"{GLOBAL}{module}::{name}"] = (value,) * (name in local.reached[module])
+                    found[Address(GLOBAL, module, "", name).key] = (value,) * (name in local.reached[module])
         return found
 
-    def _token_aside(self, name: str) -> str:
+    def _token_of_unread(self, name: str) -> str:
         """Of a name that the step does not read, but may have bound to the value that it had."""
         if name not in self._namespace:
             return _UNBOUND
@@ -234,11 +237,11 @@ class Reading:
             if id(value) in walk.index or type(value) is tuple or is_atom(type(value)) or callable(value)
         }
 
-    def _all_inputs(self, rebound: set[str], delta: Delta) -> dict[str, str]:
+    def _all_inputs(self, rebound: set[str], delta: Delta) -> Inputs:
         reach = self._reach
         undecided = (reach.binds | self._from_scripts() | self._built_names()) - rebound - reach.names.keys()
         inputs = self._inputs | {
-            VAR + name: self._token_aside(name)
+            InputKind.VARIABLE.key(name): self._token_of_unread(name)
             for name in sorted(undecided)
             if name in self._namespace and not self._scope.hidden(name)
         }

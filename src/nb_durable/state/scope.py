@@ -47,8 +47,8 @@ class Scope(ScopeState):
         self.memo.clear()
         if code:
             self.origins.note(self._stamp, code.binds, code.reads)
-            self.outside.patched(code.assigned)
-            self.outside.filled(code.filled)
+            self.library_values.patched(code.assigned)
+            self.library_values.filled(code.filled)
 
     def read(self, code: Code) -> Reading:
         self._open.add(reading := Reading(self, code, on_begin=self._running.add))

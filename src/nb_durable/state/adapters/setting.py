@@ -20,7 +20,7 @@ GONE = Gone.PART
 """Stands for a part that is not there."""
 
 
-class Snapshot(NamedTuple):
+class SettingSnapshot(NamedTuple):
     parts: Parts
     assignments: Mapping[Hashable, int]
 
@@ -60,17 +60,17 @@ class Setting:
             self.assignments[part] = self.assignments.get(part, 0) + 1
 
     def used(self, *args: object, **kwargs: object) -> None:
-        """For a spy on a function that consults the setting, whichever library calls it."""
+        """Patch this onto a function that consults the setting, whichever library calls it."""
         self.uses += 1
 
-    def snapshot(self) -> Snapshot:
-        return Snapshot(self.read(), self.assignments.copy())
+    def snapshot(self) -> SettingSnapshot:
+        return SettingSnapshot(self.read(), self.assignments.copy())
 
     def significant(self, parts: Parts) -> Parts:
-        """What its token is made from: empty while nobody has set anything."""
+        """The parts that its token is made from: empty while nobody has set anything."""
         return differences(self.defaults, parts)
 
-    def changes(self, before: Snapshot) -> Parts:
+    def changes(self, before: SettingSnapshot) -> Parts:
         """The parts that were set since then. Assigned twice to no effect means set and put back."""
         now = self.read()
         once = [part for part, count in self.assignments.items() if count - before.assignments.get(part, 0) == 1]
@@ -79,7 +79,7 @@ class Setting:
     def apply(self, changes: Parts) -> None:
         self.write(changes)
 
-    def undo(self, before: Snapshot) -> None:
+    def undo(self, before: SettingSnapshot) -> None:
         if changed := self.changes(before):
             self.write({part: before.parts.get(part, GONE) for part in changed})
         self.assignments = dict(before.assignments)
@@ -108,7 +108,7 @@ class ListSetting(Setting):
     def write(self, parts: Parts) -> None:
         self.entries()[:] = parts["entries"]
 
-    def changes(self, before: Snapshot) -> Parts:
+    def changes(self, before: SettingSnapshot) -> Parts:
         old, new = before.parts["entries"], self.entries()
         old_keys, new_keys = list(map(self.identify, old)), list(map(self.identify, new))
         if old_keys == new_keys:
@@ -132,5 +132,5 @@ class ListSetting(Setting):
             entries.insert(len(entries) if index is None else index, entry)
         self.write({"entries": entries})
 
-    def undo(self, before: Snapshot) -> None:
+    def undo(self, before: SettingSnapshot) -> None:
         self.write(before.parts)

@@ -25,14 +25,14 @@ class _Epoch:
     seeded: bool | None  # None: we did not see it begin
     marked: bool = False  # only then is its end worth noting
     end: object = None
-    looks: int = 0  # how often its state was handed out
+    reads: int = 0  # how often its state was handed out
 
 
 class Mark(NamedTuple):
     """A stream at one moment."""
 
     epoch: _Epoch
-    looks: int
+    reads: int
     state: object
     seeded: bool
 
@@ -47,7 +47,7 @@ class Stream:
     def __init__(self, patcher: Patcher) -> None:
         self._patcher = patcher
         self._epoch = _Epoch(seeded=None)
-        self._lent_unseeded: deque[object] = deque(maxlen=16)
+        self._unseeded_states: deque[object] = deque(maxlen=16)
 
     def state(self) -> Any:
         """The whole state, in built-in types."""
@@ -75,14 +75,14 @@ class Stream:
 
     def _get_state(self, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         state = original(*args, **kwargs)
-        self._epoch.looks += 1
+        self._epoch.reads += 1
         if not self.seeded():
-            self._lent_unseeded.append(state)
+            self._unseeded_states.append(state)
         return state
 
     def _set_state(self, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         # Code that seeds for a moment and puts the old state back leaves the stream as unseeded as it was.
-        put_back = any(given is lent for given in (*args, *kwargs.values()) for lent in self._lent_unseeded)
+        put_back = any(given is state for given in (*args, *kwargs.values()) for state in self._unseeded_states)
         return self._begin(not put_back, lambda: original(*args, **kwargs))
 
     def _begin(self, seeded: bool, change: Callable[[], Any]) -> Any:
@@ -97,12 +97,12 @@ class Stream:
 
     def mark(self) -> Mark:
         self._epoch.marked = True
-        return Mark(self._epoch, self._epoch.looks, self.state(), self.seeded())
+        return Mark(self._epoch, self._epoch.reads, self.state(), self.seeded())
 
     def drew_since(self, mark: Mark) -> bool:
         """Whether anything depends on the state at the mark."""
         end = self.state() if mark.epoch is self._epoch else mark.epoch.end
-        return mark.epoch.looks != mark.looks or end != mark.state
+        return mark.epoch.reads != mark.reads or end != mark.state
 
     def changes(self, mark: Mark) -> dict[str, object]:
         if mark.epoch is self._epoch and self.state() == mark.state:

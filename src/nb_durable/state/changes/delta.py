@@ -6,34 +6,39 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from types import FunctionType, SimpleNamespace
-from typing import Any
+from typing import Any, TypeVar
 
-from nb_durable.state.changes.mutations import Drift
+from nb_durable.inputs import InputKey, Inputs
+from nb_durable.state.changes.mutations import Mutations
 from nb_durable.state.describers import dispatch
 from nb_durable.state.graph.memo import Memo
-from nb_durable.state.graph.paths import Place, place_of, reached_from
+from nb_durable.state.graph.paths import NodePlace, place_of, reached_from
 from nb_durable.state.graph.walk import BEHIND, Node, Ref, Walk
-from nb_durable.state.inputs.reach import VAR
+from nb_durable.state.inputs.reach import by_variable
 from nb_durable.state.storage import table
 from nb_durable.state.storage.load import no_collection
-from nb_durable.state.storage.table import LEAVES, NEW, Sink
+from nb_durable.state.storage.table import LEAVES, NEW, BlobSink
 from nb_durable.state.values import atoms, library
 from nb_durable.state.values.shape import Named, Shape, call, existing
+
+Key = TypeVar("Key", bound=str)
 
 
 @dataclass(frozen=True)
 class Saved:
     manifest: bytes
     live: dict[str, str]
-    """What each name holds that could not be saved. The key "" says why the step cannot be replayed at all.
+    """What each name holds that could not be saved.
 
     A key `name.attribute` is for a value that does come back, but is of no use to code that uses that attribute.
     """
+    obstacle: str | None
+    """Why the step cannot be replayed at all, if it cannot."""
 
 
 @dataclass
-class Record:
-    """The head of a manifest. Values are as they stand in a row."""
+class ManifestHead:
+    """The head of a manifest. Values are encoded as in a row. The names of the fields are stored."""
 
     bound: dict[str, Any] = field(default_factory=dict)
     deleted: list[str] = field(default_factory=list)
@@ -43,15 +48,16 @@ class Record:
     """An older object's place, and the row that fills it."""
     rebuilt: list[tuple[Ref, int]] = field(default_factory=list)
     """An older object's place, and the row of the new object that it takes over from."""
-    settings: dict[str, Any] = field(default_factory=dict)
-    outside: dict[str, Any] = field(default_factory=dict)
+    settings: dict[InputKey, Any] = field(default_factory=dict)
+    outside: dict[InputKey, Any] = field(default_factory=dict)
+    """Values that libraries keep, and the globals of local modules."""
     extra: dict[str, Any] = field(default_factory=dict)
     imports: list[str] = field(default_factory=list)
-    imported: list[tuple[list[str], dict[str, tuple[str, int]]]] = field(default_factory=list)
+    imported: list[tuple[list[str], dict[InputKey, tuple[str, int]]]] = field(default_factory=list)
     """For each import of local modules: their names, and the token and count of objects of each root it added."""
     layouts: dict[str, str] = field(default_factory=dict)
-    """What the older segments must be, for their places to mean what they meant."""
-    definitions: dict[Place, str] = field(default_factory=dict)
+    """The layout of each older segment that it refers to. In another layout a place may be another object."""
+    definitions: dict[NodePlace, str] = field(default_factory=dict)
     """Older functions and classes that it refers to, which can be found by name once their places have shifted."""
     sharing: list[Any] | None = None
     """How the variables read shared memory, if the step changed anything in place."""
@@ -63,13 +69,13 @@ class Record:
     def rebound(self) -> set[str]:
         return {*self.bound, *self.deleted, *self.missing}
 
-    def survivors(self, older: Walk, rows: Sequence[Any]) -> set[Place]:
+    def survivors(self, older: Walk, rows: Sequence[Any]) -> set[NodePlace]:
         """The places, older and new, that the variables still lead to once this record with these rows is applied."""
-        lost = {VAR + name for name in self.rebound()}
+        lost = self.rebound()
         changed = {place_of(ref): row for ref, row in self.refilled + self.rebuilt}
-        pending = [each for root, each in older.roots.items() if root.startswith(VAR) and root not in lost]
+        pending = [each for name, each in by_variable(older.roots).items() if name not in lost]
         pending += self.bound.values()
-        found: set[Place] = set()
+        found: set[NodePlace] = set()
         while pending:
             if not (place := place_of(pending.pop())) or place in found:
                 continue
@@ -88,14 +94,14 @@ class Record:
 
 
 class Delta:
-    """A saving walk of all that is new, which stops at the objects of the older walk."""
+    """A walk of all that a step made, for saving. It stops at the older objects, which are those that the step read."""
 
     def __init__(self, older: Walk, memo: Memo | None) -> None:
-        self.older, self.record = older, Record()
+        self.older, self.record = older, ManifestHead()
         self.walk = Walk(older.namespace, memo, older=older, saving=True)
         self.walk.segments[NEW] = []
 
-    def encode(self, values: Mapping[str, object]) -> dict[str, Any]:
+    def encode(self, values: Mapping[Key, object]) -> dict[Key, Any]:
         return dict(zip(values, self.walk.encode_in(NEW, tuple(values.values())), strict=True)) if values else {}
 
     def refill(self, node: Node, shape: Shape) -> None:
@@ -108,7 +114,7 @@ class Delta:
         found = Shape(library.find, (name.module, name.path), shape.fill, shape.state, holds=shape.holds)
         self.walk.index[id(container)] = self.walk.add_shape(NEW, container, found).ref
 
-    def tie_dicts(self) -> None:
+    def link_namespace_dicts(self) -> None:
         """A SimpleNamespace cannot be given a dict, so whoever holds its dict gets that from it."""
         for owner in [node.obj for walk in (self.older, self.walk) for node in walk.nodes()]:
             ref = self.walk.index.get(id(vars(owner))) if type(owner) is SimpleNamespace else None
@@ -116,15 +122,15 @@ class Delta:
                 node = self.walk.node(ref)
                 self.walk.reshape(node, Shape(call, (vars, owner), node.shape.fill, node.shape.state, holds=True))
 
-    def take(self, drift: Drift, leave: Collection[int] = ()) -> None:
-        for node, shape in drift.refilled:
-            if id(node) not in leave:
+    def add_mutations(self, mutations: Mutations, skip: Collection[int] = ()) -> None:
+        for node, shape in mutations.refilled:
+            if id(node) not in skip:
                 self.refill(node, shape)
-        for node, shape in drift.rebuilt:
-            if id(node) not in leave:
+        for node, shape in mutations.rebuilt:
+            if id(node) not in skip:
                 self.record.rebuilt.append((node.ref, self.walk.add_shape(NEW, node.obj, shape).ref[1]))
 
-    def write(self, sink: Sink | None) -> bytes:
+    def write(self, sink: BlobSink | None) -> bytes:
         record, nodes = self.record, self.walk.segments[NEW]
         for node in self.walk.handles:
             node.row = (None, node.shape.what, (), ())
@@ -145,6 +151,7 @@ class Delta:
         return table.write(vars(record), needed, sink)
 
     def _pin(self, nodes: list[Node], changes_in_place: bool) -> None:
+        """Note what a replay must check before it uses these older objects."""
         segments = {node.ref[0].removeprefix(BEHIND) for node in nodes}
         if changes_in_place:  # what shares memory with a changed object changes with it
             self.record.sharing = self.older.sharing_behind()
@@ -161,14 +168,18 @@ def definition_name(obj: Any) -> str | None:
 
 
 class Changes:
-    def __init__(self, delta: Delta, inputs: dict[str, str], names: list[str], live: dict[str, str]) -> None:
+    """What one execution read and changed, ready to be saved."""
+
+    def __init__(
+        self, delta: Delta, inputs: Inputs, names: list[str], live: dict[str, str], obstacle: str | None
+    ) -> None:
         self.inputs, self.names = inputs, names
-        self._delta, self._live = delta, live
+        self._delta, self._live, self._obstacle = delta, live, obstacle
         record = delta.record
         parts = record.bound, record.deleted, record.refilled, record.rebuilt, record.settings, record.outside
         # Equal when two executions left equal values.
         self.digest = atoms.digest((parts, delta.walk.token(NEW)))
 
-    def save(self, sink: Sink) -> Saved:
+    def save(self, sink: BlobSink) -> Saved:
         with no_collection():
-            return Saved(self._delta.write(sink), self._live)
+            return Saved(self._delta.write(sink), self._live, self._obstacle)

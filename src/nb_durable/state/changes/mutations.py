@@ -12,7 +12,7 @@ from nb_durable.state.graph.memo import Memo
 from nb_durable.state.graph.walk import Node, Walk, is_inline
 from nb_durable.state.values import atoms
 from nb_durable.state.values.atoms import ATOMS
-from nb_durable.state.values.chunks import Chunk, identical
+from nb_durable.state.values.chunks import ItemChunk, identical
 from nb_durable.state.values.leaves import Data, Leaf
 from nb_durable.state.values.shape import UNKNOWN, Handle, Shape, existing
 
@@ -20,27 +20,30 @@ from nb_durable.state.values.shape import UNKNOWN, Handle, Shape, existing
 def describe_again(obj: Any, namespace: dict[str, Any]) -> Any:
     if type(obj) is FunctionType:
         return definitions.describe_function(obj, namespace)
-    if type(obj) is Chunk:
+    if type(obj) is ItemChunk:
         return Shape(existing, (), containers.fill_members, tuple(map(containers.content_of, obj.members())))
     return dispatch.describe(obj)
 
 
 @dataclass
-class Drift:
-    """Each changed object is in one of three lists, by what can be done about it."""
+class Mutations:
+    """Each changed object is in one of three lists, by how a replay can repeat the change."""
 
     walk: Walk
     memo: Memo
-    said: frozenset[str] | set[str]
+    mentioned: frozenset[str] | set[str]
     """The attributes and the words in the code that ran."""
     refilled: list[tuple[Node, Shape]] = field(default_factory=list)
+    """Each can be given its new contents in place."""
     rebuilt: list[tuple[Node, Shape]] = field(default_factory=list)
+    """Each must be made anew, and can then take on the new object's attributes."""
     advanced: list[Node] = field(default_factory=list)
+    """A replay cannot repeat these changes, such as that to a generator."""
 
     def __post_init__(self) -> None:
         for node in self.walk.nodes():
             old = node.shape
-            if type(old) is Chunk:
+            if type(old) is ItemChunk:
                 if old.misfits():
                     self.advanced.append(node)
                 elif not old.intact():
@@ -53,7 +56,9 @@ class Drift:
 
     def _compare(self, node: Node, old: Shape, new: Any) -> None:
         if isinstance(old, Handle) or type(new) is not Shape:
-            if not self._same_shape(old, new) or (isinstance(old, Handle) and old.moved_by and old.moved_by(self.said)):
+            if not self._same_shape(old, new) or (
+                isinstance(old, Handle) and old.moved_by and old.moved_by(self.mentioned)
+            ):
                 self.advanced.append(node)
         elif old.make is new.make and old.fill is new.fill and self._same_parts(old.args, new.args):
             if not self._same_parts(old.state, new.state):

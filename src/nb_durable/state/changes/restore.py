@@ -10,20 +10,20 @@ from functools import partial
 from typing import Any
 
 from nb_durable.errors import DurableError, Problem, Refusal
+from nb_durable.inputs import InputKey, subject_of
 from nb_durable.state.adapters import registry
-from nb_durable.state.changes.delta import Record, definition_name
+from nb_durable.state.changes.delta import ManifestHead, definition_name
 from nb_durable.state.changes.mutations import describe_again
 from nb_durable.state.describers import objects
-from nb_durable.state.graph.paths import Place, leading_to, place_of
+from nb_durable.state.graph.paths import NodePlace, leading_to, place_of
 from nb_durable.state.graph.walk import BEHIND, Ref
-from nb_durable.state.inputs.local_modules import LOCAL
-from nb_durable.state.inputs.reach import Reach
+from nb_durable.state.inputs.reach import CodeReach
 from nb_durable.state.inputs.scope_state import ScopeState
 from nb_durable.state.process.tracker import BEFORE_IMPORTS
 from nb_durable.state.storage.load import Loader, no_collection
-from nb_durable.state.storage.table import LEAVES, NEW, Source, Table
+from nb_durable.state.storage.table import LEAVES, NEW, BlobSource, Table
 from nb_durable.state.values import atoms
-from nb_durable.state.values.chunks import Chunk
+from nb_durable.state.values.chunks import ItemChunk
 from nb_durable.state.values.leaves import Leaf, Packed
 from nb_durable.state.values.placeholder import NotRecorded
 from nb_durable.state.values.shape import Unrestorable
@@ -32,18 +32,20 @@ _SMALL = (type(None), bool, int, float)
 
 
 class Restore:
-    def __init__(self, scope: ScopeState, reach: Reach, manifest: bytes, source: Source) -> None:
+    def __init__(self, scope: ScopeState, reach: CodeReach, manifest: bytes, source: BlobSource) -> None:
         self._scope, self._reach, self._walk = scope, reach, reach.walk
         self._manifest, self._source = manifest, source
         self._shifted: set[str] = set()
 
-    def apply(self, *, over: bool, only: Collection[Place | None] | None = None) -> tuple[Record, dict[str, object]]:
-        """`only`: the older objects to restore, if not all."""
+    def apply(
+        self, *, over: bool, only: Collection[NodePlace | None] | None = None
+    ) -> tuple[ManifestHead, dict[str, object]]:
+        """`over`: the body has begun, as for a checkpoint. `only`: the older objects to restore, if not all."""
         try:
             with no_collection(), ExitStack() as undo:
                 undo.callback(self._scope.memo.clear)
                 self._table = Table(atoms.decode(self._manifest), self._source, None if over else self._scope.memo)
-                self._record = Record(**self._table.head)
+                self._record = ManifestHead(**self._table.head)
                 values, extra = self._apply(undo, only, over=over)
                 undo.pop_all()
         except (Unrestorable, Refusal):
@@ -56,13 +58,13 @@ class Restore:
         return self._record, extra
 
     def _apply(
-        self, undo: ExitStack, only: Collection[Place | None] | None, *, over: bool
+        self, undo: ExitStack, only: Collection[NodePlace | None] | None, *, over: bool
     ) -> tuple[dict[str, Any], dict[str, Any]]:
         """All that can fail, and can be undone."""
         scope, record = self._scope, self._record
         loader = Loader(self._table, scope.namespace, self._older, keys_may_change=bool(record.refilled))
 
-        def built(encoded: dict[str, Any]) -> dict[str, Any]:
+        def built(encoded: dict[Any, Any]) -> dict[Any, Any]:
             return {key: loader.value(each) for key, each in encoded.items()}
 
         early = {key: each for key, each in record.settings.items() if key in BEFORE_IMPORTS}
@@ -75,22 +77,22 @@ class Restore:
             self._trim_memo()
         values, outside, extra = built(record.bound), built(record.outside), {}
         late = built({key: each for key, each in record.settings.items() if key not in early})
-        mends = [(ref, loader.filling(row)) for ref, row in record.refilled if only is None or place_of(ref) in only]
-        mends += [(ref, partial(objects.take_over, fresh=loader.value([NEW, row]))) for ref, row in record.rebuilt]
+        fills = [(ref, loader.filling(row)) for ref, row in record.refilled if only is None or place_of(ref) in only]
+        fills += [(ref, partial(objects.take_over, fresh=loader.value([NEW, row]))) for ref, row in record.rebuilt]
         for name, each in record.extra.items():
             with suppress(Exception):
                 extra[name] = loader.value(each)
 
         self._table.deferred = []
-        for ref, mend in mends:
-            self._mend(self._walk.node(ref).obj, mend, undo)
-        if mends:
+        for ref, fill in fills:
+            self._fill(self._walk.node(ref).obj, fill, undo)
+        if fills:
             loader.rehash()
             scope.memo.forget_containers()
         for key, value in outside.items():
-            scope.outside.adopt(key)
-            undo.callback(scope.outside.set, key, scope.outside.get(key))
-            scope.outside.set(key, value)
+            scope.library_values.adopt(key)
+            undo.callback(scope.library_values.set, key, scope.library_values.get(key))
+            scope.library_values.set(key, value)
         undo.callback(scope.process.apply(late))
         return values, extra
 
@@ -121,14 +123,15 @@ class Restore:
                 importlib.import_module(name)
             self._reach.imported(names)
             for root, (token, count) in roots.items():
-                # What an import leaves may differ each time (a start time), but not in its outline.
-                stale = root.removeprefix(LOCAL).rpartition(".")[0] in loaded and walk.token(root) != token
+                # What an import leaves may differ each time (a start time), but not in its number of objects.
+                stale = subject_of(root).rpartition(".")[0] in loaded and walk.token(root) != token
                 if stale or root not in walk.roots or len(walk.segments[root]) != count:
-                    raise Unrestorable(f"{root.removeprefix(LOCAL)} is not as its import leaves it")
+                    raise Unrestorable(f"{subject_of(root)} is not as its import leaves it")
         for name in record.imports:
             importlib.import_module(name)
 
     def _verify(self) -> None:
+        """Check that the places in the record still mean the same objects."""
         record, walk = self._record, self._walk
         if record.layouts:
             walk.look_behind()
@@ -142,7 +145,7 @@ class Restore:
 
     def _refuse_if_shifted(self, ref: Ref) -> None:
         if (segment := ref[0].removeprefix(BEHIND)) in self._shifted:
-            name = segment.partition(":")[2]
+            name = subject_of(InputKey(segment))
             raise Unrestorable(f"its results are bound up with `{name}`, which is not laid out as it was")
 
     def _older(self, ref: Ref) -> Any:
@@ -152,7 +155,7 @@ class Restore:
                 return found[0]
         self._refuse_if_shifted(ref)
         obj = self._walk.node(ref).obj
-        if type(obj) is Chunk:
+        if type(obj) is ItemChunk:
             obj.shared = None  # something else is about to hold its items
         return obj
 
@@ -168,17 +171,17 @@ class Restore:
                 if adapter.unshare:
                     adapter.unshare(values, lambda obj: place_of(walk.index.get(id(obj))) in written)
 
-    def _mend(self, obj: Any, mend: Callable[[Any], None], undo: ExitStack) -> None:
-        target = obj.members() if type(obj) is Chunk else obj
+    def _fill(self, obj: Any, fill: Callable[[Any], None], undo: ExitStack) -> None:
+        target = obj.members() if type(obj) is ItemChunk else obj
         was = describe_again(obj, self._walk.namespace)
         if was.fill is objects.fill_reduced and objects.can_take_over(type(obj)):
             was = objects.as_attributes(obj)  # exact, where pickling may leave things out
         if was.fill:
-            undo.callback(_refill, target, was)
-        mend(target)
+            undo.callback(_undo_fill, target, was)
+        fill(target)
 
 
-def _refill(target: object, was: Any) -> None:
+def _undo_fill(target: object, was: Any) -> None:
     try:
         was.fill(target, *(each.value if type(each) is Packed else each for each in was.state))
     except MemoryError:  # the step must not execute on what is left

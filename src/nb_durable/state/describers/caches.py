@@ -14,7 +14,7 @@ from nb_durable.state.values import library
 from nb_durable.state.values.shape import Description, Handle, Shape
 
 CACHED: Any = type(functools.cache(len))
-_ANSWER = (lambda *args, **kwargs: "answers".pop()).__code__  # type: ignore[attr-defined]
+_POP_RESULT = (lambda *args, **kwargs: "results".pop()).__code__  # type: ignore[attr-defined]
 
 
 def make_cached(function: Any, maxsize: int | None, typed: bool) -> Any:
@@ -22,15 +22,15 @@ def make_cached(function: Any, maxsize: int | None, typed: bool) -> Any:
 
 
 def fill_cached(cached: Any, attributes: tuple[Any, ...], *entries: Any) -> None:
-    """The only way into the cache is a call, so for a moment the function answers from the record."""
+    """The only way into the cache is a call, so for a moment the function returns the recorded results."""
     vars(cached).update(pairs(attributes))
     cached.cache_clear()
     if not entries:
         return
-    function, answers = cached.__wrapped__, list(entries[::-3])
+    function, results = cached.__wrapped__, list(entries[::-3])
     code = function.__code__
-    constants = tuple(answers if each == "answers" else each for each in _ANSWER.co_consts)
-    function.__code__ = _ANSWER.replace(co_consts=constants, co_freevars=code.co_freevars)
+    constants = tuple(results if each == "results" else each for each in _POP_RESULT.co_consts)
+    function.__code__ = _POP_RESULT.replace(co_consts=constants, co_freevars=code.co_freevars)
     try:
         for args, keywords in zip(entries[::3], entries[1::3], strict=True):
             cached(*args, **dict(pairs(keywords)))

@@ -15,11 +15,11 @@ from typing import Any
 
 from nb_durable import locality
 from nb_durable.analysis import analyse_function
-from nb_durable.state.describers import containers, handles
+from nb_durable.state.describers import containers
 from nb_durable.state.describers.containers import flatten, pairs
 from nb_durable.state.values import library
 from nb_durable.state.values.leaves import Packed
-from nb_durable.state.values.shape import Describer, Description, Named, Shape, Unrestorable, call
+from nb_durable.state.values.shape import Describer, Description, Handle, Named, Shape, Unrestorable, call
 from nb_durable.state.values.stable_ids import stable_id
 
 # Stands for the notebook's namespace, which the loader puts in its place.
@@ -197,7 +197,7 @@ def library_name(cls: type) -> Named | None:
 
 def describe_class(cls: type, *, ignore: frozenset[str] = frozenset()) -> Shape:
     if cls.__flags__ & library.IMMUTABLE_TYPE:
-        return handles.constant(f"the class {cls.__qualname__}")
+        return Handle(f"the class {cls.__qualname__}")
     attributes = {name: value for name, value in class_attributes(cls).items() if name not in ignore}
     created = flatten((name, attributes[name]) for name in _AT_CREATION if name in attributes)
     args = (type(cls), cls.__name__, cls.__bases__, *created)

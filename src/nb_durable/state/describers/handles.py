@@ -31,13 +31,8 @@ def a(obj: object) -> str:
     return f"{'an' if name[0].lower() in 'aeiou' else 'a'} {name}"
 
 
-def constant(what: str) -> Handle:
-    """Nothing about it can change, or matter."""
-    return Handle(what)
-
-
 def leftover(what: str) -> Shape:
-    """It has done its work, and no later cell is the worse for a stand-in."""
+    """For an object that is closed or finished, so that a placeholder will do after a replay."""
     return Shape(NotRecorded, (f"it was {what}",), key=(what,))
 
 
@@ -179,8 +174,8 @@ BY_NAME: dict[str, Describer] = {
         ("pyspark.DataFrame", "pyspark.RDD", "py4j.JavaObject"), lambda remote: Handle(a(remote), origin=Origin.MADE)
     ),
     "_socket.socket": client,
-    "_ssl._SSLContext": lambda _: constant("a TLS context"),
-    "asyncio.AbstractEventLoop": lambda _: constant("an event loop"),
+    "_ssl._SSLContext": lambda _: Handle("a TLS context"),
+    "asyncio.AbstractEventLoop": lambda _: Handle("an event loop"),
     **dict.fromkeys(("_hashlib.HASH", "_blake2.blake2b", "_blake2.blake2s"), _describe_hash),
     **dict.fromkeys(("gzip.GzipFile", "bz2.BZ2File", "lzma.LZMAFile", "zipfile.ZipExtFile"), describe_file),
 }

@@ -205,7 +205,7 @@ def by_pickling(obj: Any) -> Description:
 
 
 def _without_pickling(obj: Any, cls: Any) -> Shape:
-    """Its class will not pickle it. If there is good reason, that lies among its attributes and will be met there."""
+    """Its class refuses to pickle it. If an attribute really cannot be saved, the walk will find that out."""
     return as_attributes(obj) if native_base(cls) is object else handles.unknown(obj)
 
 

@@ -33,7 +33,7 @@ def _describe_reference(reference: Any) -> Shape:
 
 
 class _Unwrapper:
-    """A weak proxy has no accessor for its target, but answers an operator by applying it again to that target."""
+    """A weak proxy has no accessor for its target, but handles an operator by applying it again to that target."""
 
     def __matmul__(self, other: object) -> Any:
         return NotImplemented if type(other) in weakref.ProxyTypes else (other,)
@@ -156,5 +156,5 @@ BY_NAME: dict[str, Describer] = {
     "_asyncio.Future": _describe_task,
     "IPython.InteractiveShell": lambda _: Shape(make_shell),
     "ipywidgets.Widget": _describe_widget,
-    "nb_durable.Scope": lambda _: handles.constant("a part of nb_durable"),
+    "nb_durable.Scope": lambda _: Handle("a part of nb_durable"),
 }

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from nb_durable.state.describers.dispatch import form_of
-from nb_durable.state.values.chunks import Chunk
+from nb_durable.state.values.chunks import ItemChunk
 from nb_durable.state.values.leaves import Data, Packed
 from nb_durable.state.values.shape import Shape
 
@@ -20,8 +20,8 @@ class Memo:
     def __init__(self) -> None:
         self._data: dict[tuple[int, int], Data] = {}
         self._texts: dict[int, Packed] = {}
-        self._containers: dict[int, tuple[object, Shape, dict[int, Chunk]]] = {}
-        self._restored: dict[int, tuple[object, dict[int, Chunk]]] = {}
+        self._containers: dict[int, tuple[object, Shape, dict[int, ItemChunk]]] = {}
+        self._restored: dict[int, tuple[object, dict[int, ItemChunk]]] = {}
         self._met: dict[str, set[object]] = {}  # the keys of the leaves in each segment, when it was last walked
         # What the last restore built that cannot change, by digest: the next may well need the same.
         self.frozen: dict[str, Any] = {}
@@ -43,23 +43,23 @@ class Memo:
         entry = self._containers.get(id(obj))
         return entry and entry[1]
 
-    def chunks(self, obj: object, shape: Shape, items: Sequence[Any]) -> dict[int, Chunk]:
+    def chunks(self, obj: object, shape: Shape, items: Sequence[Any]) -> dict[int, ItemChunk]:
         """The chunks of a large container that are known already, by their start."""
         if restored := self._restored.pop(id(obj), None):
             chunks = {}
             for start, loaded in restored[1].items():
                 if loaded.form and loaded.form is not form_of(loaded.cls):
                     continue  # its class has been changed since it was recorded
-                chunks[start] = chunk = Chunk(items, start, 1 + shape.holds, loaded.depth, loaded.cls, loaded.form)
+                chunks[start] = chunk = ItemChunk(items, start, 1 + shape.holds, loaded.depth, loaded.cls, loaded.form)
                 chunk.known, chunk.shared = loaded.known, loaded.shared
             self.keep(obj, shape, chunks)
         entry = self._containers.get(id(obj))
         return entry[2] if entry and entry[1] is shape else {}
 
-    def keep(self, obj: object, shape: Shape, chunks: dict[int, Chunk]) -> None:
+    def keep(self, obj: object, shape: Shape, chunks: dict[int, ItemChunk]) -> None:
         self._containers[id(obj)] = obj, shape, chunks
 
-    def keep_restored(self, obj: object, chunks: dict[int, Chunk]) -> None:
+    def keep_restored(self, obj: object, chunks: dict[int, ItemChunk]) -> None:
         self._restored[id(obj)] = obj, chunks
 
     def retain(self, objects: Iterable[Any]) -> None:

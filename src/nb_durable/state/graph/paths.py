@@ -8,20 +8,20 @@ from typing import Any
 
 from nb_durable.state.graph.walk import Node, Walk
 
-Place = tuple[str, int]
+NodePlace = tuple[str, int]
 
 
-def place_of(encoded: Any) -> Place | None:
+def place_of(encoded: Any) -> NodePlace | None:
     """None for an atom or a name. A member counts as its chunk."""
     return (encoded[0], encoded[1]) if type(encoded) is list and len(encoded) > 1 else None
 
 
-def leading_to(targets: Iterable[Node], walk: Walk) -> dict[Place | None, Node]:
+def leading_to(targets: Iterable[Node], walk: Walk) -> dict[NodePlace | None, Node]:
     """Each place from which one of the targets can be reached, with that target."""
     found = {place_of(node.ref): node for node in targets}
     if not found:
         return found
-    parents: dict[Place | None, list[Place]] = defaultdict(list)
+    parents: dict[NodePlace | None, list[NodePlace]] = defaultdict(list)
     for node in walk.nodes():
         for ref in node.refs():
             parents[ref[0], ref[1]].append((node.ref[0], node.ref[1]))

@@ -3,6 +3,9 @@
 The objects first reached from one root form a segment, and an object's place is `[segment, ordinal]`, or
 `[segment, ordinal, position]` for a member of a chunk. A row is an object's shape with each part replaced by an atom,
 a place, or `["module:path:kind"]` for what libraries own. Places and names are the only lists in a row.
+
+A shape with a `key` is fingerprinted by that key alone. Its real parts are said to lie behind the key. They are walked
+last, into a segment of their own, so that they cannot shift the places that fingerprints cover.
 """
 
 from __future__ import annotations
@@ -21,7 +24,7 @@ from nb_durable.state.describers.by_name import is_atom
 from nb_durable.state.graph.memo import Memo
 from nb_durable.state.values import atoms, library
 from nb_durable.state.values.atoms import ATOMS
-from nb_durable.state.values.chunks import ALONE, CHUNK, MANY, Chunk
+from nb_durable.state.values.chunks import ALONE, CHUNK, MANY, ItemChunk
 from nb_durable.state.values.forms import FORMS
 from nb_durable.state.values.leaves import LARGE, Data, Leaf, Packed
 from nb_durable.state.values.shape import Handle, Named, Origin, Shape, existing
@@ -51,7 +54,7 @@ class Node:
 
     def can_change(self) -> bool:
         """Whether code can change it in place."""
-        if type(self.obj) is Chunk:
+        if type(self.obj) is ItemChunk:
             return self.obj.can_change()
         return bool(getattr(self.shape, "fill", None)) and not self.temporary
 
@@ -73,7 +76,7 @@ def is_inline(obj: tuple[Any, ...], depth: int = 3) -> bool:
 
 
 class Walk:
-    """`older` is a walk whose objects are referred to and not entered. With `saving`, keys are of no account."""
+    """`older` is a walk whose objects are referred to and not entered. With `saving`, shapes' keys are ignored."""
 
     def __init__(
         self,
@@ -128,7 +131,7 @@ class Walk:
         return encoded
 
     def look_behind(self) -> None:
-        """Walk what lies behind keys. This comes last, so that it cannot shift the places that fingerprints cover."""
+        """Walk what lies behind keys."""
         while self._keyed:
             node = self._keyed.popleft()
             self._enter(BEHIND + node.ref[0])
@@ -169,11 +172,14 @@ class Walk:
         return sorted(pairs)
 
     def register_members(self, refilled: Iterable[tuple[Node, Shape]], otherwise_changed: Iterable[Node]) -> None:
-        """Code has run. Counts tell which members it has shared, but only in a chunk that none of them has left."""
+        """After code has run, index the members of chunks that something new may hold.
+
+        Reference counts tell which those are, but only in a chunk that still has all of its members.
+        """
         moved = {each for node in otherwise_changed for each in (node, *(node.chunks or {}).values())}
         described: set[Node] = set()  # the new shape of their container holds each item once more
         for node, shape in refilled:
-            if type(node.obj) is Chunk and not node.obj.has_its_members():
+            if type(node.obj) is ItemChunk and not node.obj.has_its_members():
                 moved.add(node)
             for start, chunk in (node.chunks or {}).items():
                 (described if chunk.obj.is_run_of(shape.state, start) else moved).add(chunk)
@@ -187,7 +193,7 @@ class Walk:
                 self.outdated.append(node)
 
     def register_shared(self) -> None:
-        """This waits until a new walk meets something that could be a member, which after most steps is never."""
+        """Index the shared members of the other chunks. This waits until a new walk meets what could be one."""
         for node in self.outdated:
             self._register(node, node.obj.find_shared())
         self.outdated = []
@@ -202,7 +208,7 @@ class Walk:
                 memo.keep(node.obj, node.shape, {start: each.obj for start, each in chunks.items()})
 
     def _register(self, node: Node, positions: Sequence[int]) -> None:
-        """Let these members of a chunk be recognised. Most are never met again, so their positions are left open."""
+        """Index these members of a chunk. Most are never met again, so `_locate` works out their positions later."""
         if positions:
             members = map(node.obj.members().__getitem__, positions)
             self.index.update(zip(map(id, members), repeat([*node.ref, None])))
@@ -357,7 +363,7 @@ class Walk:
             if start in before and before[start].obj.is_run_of(items, start):
                 encoded.append(before[start].ref)
                 continue
-            chunk = known.get(start) or Chunk.of(items, start, 1 + parent.shape.holds, is_atom, dispatch.form_of)
+            chunk = known.get(start) or ItemChunk.of(items, start, 1 + parent.shape.holds, is_atom, dispatch.form_of)
             shared = chunk and (chunk.find_shared() if chunk.shared is None else chunk.shared)
             if chunk is None or (shared and not self._unseen(chunk, shared)):
                 # A list, because the slice of a whole tuple is no copy, and the counts allow for one.
@@ -370,7 +376,7 @@ class Walk:
             encoded.append(node.ref)
         return encoded
 
-    def _unseen(self, chunk: Chunk, positions: Sequence[int]) -> bool:
+    def _unseen(self, chunk: ItemChunk, positions: Sequence[int]) -> bool:
         members = map(chunk.members().__getitem__, positions)
         places = [id(each) for each in members if type(each) is not tuple or not is_inline(each)]
         walks = [self, self.older] if self.older else [self]

@@ -11,19 +11,43 @@ import sys
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 from nb_durable import locality
 from nb_durable.analysis import Code
 from nb_durable.analysis.facts import IMPORTED
+from nb_durable.inputs import InputKey, InputKind
 from nb_durable.state.adapters import registry
 from nb_durable.state.describers import definitions, dispatch
 from nb_durable.state.values import library
 from nb_durable.state.values.shape import Named
+from nb_durable.state.values.stable_ids import present_name
 
-PATCH, SHARED, GLOBAL = "patch:", "shared:", "global:"
+# Beside patches and shared objects, a record has keys of this kind for the globals of local modules.
+GLOBAL = "global"
 # An adapter follows what is registered with these, or it is kept on a server.
 _FOLLOWED = re.compile(r"(_?csv|mlflow)\b.*|pandas\b.*_accessor").fullmatch
+
+
+class Address(NamedTuple):
+    """The parts of a key. `path` leads from the module to the owner of the attribute."""
+
+    kind: str
+    module: str
+    path: str = ""
+    attribute: str = ""
+
+    @classmethod
+    def of(cls, key: str) -> Address:
+        return cls(*key.split(":", 3))
+
+    @property
+    def key(self) -> InputKey:
+        return InputKey(":".join(self))
+
+    @property
+    def last_name(self) -> str:
+        return self.attribute or self.module
 
 
 def _is_table(owner: object, attribute: str) -> bool:
@@ -40,34 +64,34 @@ def _resolve(path: Sequence[str], scope: Mapping[str, Any]) -> Any:
     return found
 
 
-class Outside:
-    """Each goes by a key, like a variable, and its value is a tuple: empty when there is nothing."""
+class LibraryValues:
+    """Each has a key, as a variable has a name. Its value is a tuple, which is empty when nothing is there."""
 
     def __init__(self, namespace: dict[str, Any]) -> None:
         self._namespace = namespace
-        self._patches: set[str] = set()
+        self._patches: set[InputKey] = set()
 
-    def patched(self, targets: Iterable[str]) -> list[str]:
+    def patched(self, targets: Iterable[str]) -> list[InputKey]:
         """The keys for those of these dotted assignment targets that are attributes of something in a library."""
         return self._adopt_all(targets, lambda owner, attribute: True)
 
-    def filled(self, targets: Iterable[str]) -> list[str]:
+    def filled(self, targets: Iterable[str]) -> list[InputKey]:
         """The keys for those of these dotted containers that are the tables of a library's module."""
         return self._adopt_all(targets, _is_table)
 
-    def _adopt_all(self, targets: Iterable[str], counts: Callable[[Any, str], bool]) -> list[str]:
+    def _adopt_all(self, targets: Iterable[str], counts: Callable[[Any, str], bool]) -> list[InputKey]:
         keys = []
         for target in sorted(targets):
             *path, attribute = target.split(".")
             with suppress(Exception):
                 owner = _resolve(path, self._namespace)
                 if counts(owner, attribute) and (named := self._name_of(owner)):
-                    keys.append(f"{PATCH}{named.module}:{named.path}:{attribute}")
+                    keys.append(Address(InputKind.PATCH, named.module, named.path, attribute).key)
         self._patches.update(keys)
         return keys
 
     def registration(self, code: Code, scope: Mapping[str, Any]) -> str | None:
-        """What this code uses to put something in a library's keeping, where no record can follow it."""
+        """What this code uses to register something with a library, which a replay cannot repeat."""
         for target in sorted(code.registers):
             with suppress(Exception):
                 if self._registers(target.split("."), scope):
@@ -92,38 +116,40 @@ class Outside:
                 return not inspect.isfunction(getattr(owner, path[-1]))
         return True
 
-    def extensions(self) -> dict[str, object]:
+    def extensions(self) -> dict[InputKey, object]:
         """What has been added to libraries' classes by other libraries, as `tqdm.pandas()` does."""
         added = [each for adapter in registry.loaded().values() if adapter.added for each in adapter.added()]
-        found = {f"{PATCH}{cls.__module__}:{cls.__qualname__}:{name}": vars(cls)[name] for cls, name in added}
+        found = {
+            Address(InputKind.PATCH, cls.__module__, cls.__qualname__, name).key: vars(cls)[name] for cls, name in added
+        }
         self._patches.update(found)
         return found
 
-    def keys(self, libraries: Collection[str], attributes: Collection[str]) -> list[str]:
+    def keys(self, libraries: Collection[str], attributes: Collection[str]) -> list[InputKey]:
         """Those that bear on code which uses these libraries and attributes."""
         keys = [
             key
             for key in sorted(self._patches)
-            for _, module, path, attribute in [key.split(":")]
+            for _, module, path, attribute in [Address.of(key)]
             if attribute in attributes
             or (module.partition(".")[0] in libraries and (not path or attribute.startswith("__")))
         ]
         for module, adapter in registry.loaded().items():
             shared = adapter.shared
             if shared and (module in libraries or not shared.reached_by.isdisjoint([*libraries, *attributes])):
-                keys.append(SHARED + module)
+                keys.append(InputKind.SHARED.key(module))
         return keys
 
     def get(self, key: str) -> tuple[Any, ...]:
-        _, module, *rest = key.split(":")
-        if module not in sys.modules:
+        kind, module, path, attribute = Address.of(key)
+        if present_name(module)[0] not in sys.modules:
             return ()
-        if key.startswith(SHARED):
+        if kind == InputKind.SHARED:
             shared = registry.adapter_for(module).shared
             return shared.read() if shared else ()
-        if key.startswith(PATCH) and key not in self._patches:
+        if kind == InputKind.PATCH and key not in self._patches:
             return ()
-        owner, attribute = library.find(module, rest[0]), rest[1]
+        owner = library.find(module, path)
         if locality.is_a(owner, type):
             return (vars(owner)[attribute],) if attribute in vars(owner) else ()
         try:
@@ -132,19 +158,19 @@ class Outside:
             return ()
 
     def set(self, key: str, value: tuple[Any, ...]) -> None:
-        _, module, *rest = key.split(":")
-        if key.startswith(SHARED):
+        kind, module, path, attribute = Address.of(key)
+        if kind == InputKind.SHARED:
             shared = registry.adapter_for(module).shared
             assert shared and shared.write
             shared.write(value)
         elif value:
-            setattr(library.find(module, rest[0]), rest[1], *value)
+            setattr(library.find(module, path), attribute, *value)
         elif self.get(key):
-            delattr(library.find(module, rest[0]), rest[1])
+            delattr(library.find(module, path), attribute)
 
     def adopt(self, key: str) -> None:
-        if key.startswith(PATCH):
-            self._patches.add(key)
+        if Address.of(key).kind == InputKind.PATCH:
+            self._patches.add(InputKey(key))
 
     def _name_of(self, owner: object) -> Named | None:
         cls: Any = type(owner)
@@ -152,8 +178,6 @@ class Outside:
         if not (is_function or issubclass(cls, type | ModuleType) or library.singletons(cls)):
             return None
         named = definitions.describe_function(owner, self._namespace) if is_function else dispatch.describe(owner)
-        return (
-            named
-            if type(named) is Named and named.module != "__main__" and not locality.is_local(named.module)
-            else None
-        )
+        if type(named) is not Named or named.module == "__main__" or locality.is_local(named.module):
+            return None
+        return named

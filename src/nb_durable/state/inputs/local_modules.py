@@ -12,11 +12,15 @@ from typing import Any
 
 from nb_durable import locality
 from nb_durable.analysis import Code
+from nb_durable.inputs import InputKey, InputKind
 from nb_durable.state.describers import handles
 from nb_durable.state.graph.walk import Walk
 
-LOCAL = "local:"
 _REFLECTIVE = frozenset({"getattr", "hasattr", "setattr", "vars", "dir", "__dict__", "getmembers", "attrgetter"})
+
+
+def global_key(module: str, name: str) -> InputKey:
+    return InputKind.LOCAL.key(f"{module}.{name}")
 
 
 def is_state(module: str, name: str, value: object) -> bool:
@@ -29,7 +33,7 @@ class LocalModules:
     def __init__(self, walk: Walk) -> None:
         self._walk = walk
         self.reached: dict[str, dict[str, Any]] = {}
-        self.roots: dict[str, object] = {}
+        self.roots: dict[InputKey, object] = {}
         self._named: set[str] = set()  # attributes, of whichever module
         self._globals: dict[str, set[str]] = {}  # what each module's own functions use
         self._lazy: set[tuple[str, str]] = set()
@@ -74,7 +78,7 @@ class LocalModules:
         for module, scope in self.reached.items():
             self._add(module, scope, scope.keys() & (self._named | self._globals.get(module, set())))
         for module, scope in self.reached.items() if (len(self.roots), len(self.wanted)) == count else ():
-            # With no function of its own in play, it may be handed on as a bag of settings.
+            # If none of its functions is used, the module may be passed around as a bag of settings.
             unnamed = self._reflective or self._named.isdisjoint(scope)
             if module in self._whole or (unnamed and module in walk.modules and module not in self._globals):
                 self._add(module, scope, set(scope))
@@ -90,7 +94,7 @@ class LocalModules:
 
     def _add(self, module: str, scope: dict[str, Any], names: set[str]) -> None:
         for name in sorted(names):
-            root, value = f"{LOCAL}{module}.{name}", scope[name]
+            root, value = global_key(module, name), scope[name]
             if not is_state(module, name, value):
                 self.wanted.add(f"{module}.{name}")
             elif root not in self.roots and not self.is_lazy(module, name, value):

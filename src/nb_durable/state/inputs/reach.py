@@ -4,29 +4,39 @@ from __future__ import annotations
 
 import sys
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import FunctionType
-from typing import Any
+from typing import Any, TypeVar
 
 from nb_durable.analysis import Code, analyse_function
 from nb_durable.analysis.facts import EVALUATORS, words_in
+from nb_durable.inputs import InputKey, InputKind, kind_of, subject_of
 from nb_durable.state.graph.walk import Node, Walk
-from nb_durable.state.inputs.library_values import PATCH, Outside
+from nb_durable.state.inputs.library_values import Address, LibraryValues
 from nb_durable.state.inputs.local_modules import LocalModules
-from nb_durable.state.values.chunks import CHUNK, Chunk
+from nb_durable.state.values.chunks import CHUNK, ItemChunk
 
-VAR = "var:"
+T = TypeVar("T")
+
+
+def by_variable(roots: Mapping[str, T]) -> dict[str, T]:
+    """The entries for those roots of a walk that are variables, by the variables' names."""
+    keyed = ((InputKey(root), each) for root, each in roots.items())
+    return {subject_of(key): each for key, each in keyed if kind_of(key) is InputKind.VARIABLE}
 
 
 def evaluates(code: Code) -> bool:
+    """Whether it may have a library look up variables that a string names, as `df.query` does."""
     named = not (EVALUATORS.isdisjoint(code.attributes) and EVALUATORS.isdisjoint(code.reads))
     return named or ("duckdb" in sys.modules and not code.attributes.isdisjoint(("execute", "table", "view")))
 
 
-class Reach:
-    """Roots join the walk in a fixed order: what is certainly read first, so that a guess cannot shift its places."""
+class CodeReach:
+    """Roots join the walk in a fixed order, with what is certainly read first, so that a guess cannot shift places."""
 
-    def __init__(self, walk: Walk, hidden: Callable[[str], bool], outside: Outside, code: Code | None = None) -> None:
+    def __init__(
+        self, walk: Walk, hidden: Callable[[str], bool], library_values: LibraryValues, code: Code | None = None
+    ) -> None:
         self.walk, self._hidden, self._namespace, self._code = walk, hidden, walk.namespace, code
         self.names: dict[str, bool] = {}  # and whether each is bound
         self.binds: set[str] = set()
@@ -37,10 +47,10 @@ class Reach:
         self.filled: set[str] = set()
         self.pieces: set[str] = set()
         self.words: set[str] = set()  # in lower case, for a look at SQL
-        self.outside: dict[str, tuple[Any, ...]] = {}
+        self.library_roots: dict[InputKey, tuple[Any, ...]] = {}
         self.dynamic = False
-        self._outside = outside
-        self.extensions = outside.extensions() if code else {}
+        self._library_values = library_values
+        self.extensions = library_values.extensions() if code else {}
         self._reads: deque[str] = deque()
         self._words: set[str] = set()
         self._evaluates = False
@@ -52,6 +62,7 @@ class Reach:
         self.follow()
 
     def follow(self) -> None:
+        """Add roots to the walk until what it holds leads to nothing new."""
         walk = self.walk
         while True:
             if self._codes_seen < len(walk.codes):
@@ -65,11 +76,11 @@ class Reach:
                 if name not in self.names:
                     self.names[name] = name in self._namespace
                     if self.names[name]:
-                        walk.add(VAR + name, self._namespace[name])
-            elif not (self.local.advance() or self._add_outside() or self._add_subclasses() or self._guess()):
+                        walk.add(InputKind.VARIABLE.key(name), self._namespace[name])
+            elif not (self.local.advance() or self._add_library_values() or self._add_subclasses() or self._guess()):
                 return
 
-    def imported(self, names: list[str]) -> list[str]:
+    def imported(self, names: list[str]) -> list[InputKey]:
         """Take in local modules that have just been imported. Returns the new roots."""
         known = len(self.local.roots)
         self.local.want(names)
@@ -92,7 +103,7 @@ class Reach:
         self.assigned |= code.assigned
         self.filled |= code.filled
         self.pieces |= code.pieces
-        self._outside.filled(code.filled)
+        self._library_values.filled(code.filled)
         self.binds |= code.binds
         self.attributes |= code.attributes
         self.imports |= code.imports
@@ -101,7 +112,7 @@ class Reach:
 
     def registration(self) -> str | None:
         """The name through which it may register something with a library."""
-        walk, registration = self.walk, self._outside.registration
+        walk, registration = self.walk, self._library_values.registration
         if self._code and (found := registration(self._code, self._namespace)):
             return found
         codes = [*walk.codes, *(code for _, code in walk.local_codes)]
@@ -113,20 +124,16 @@ class Reach:
         called = (each for each in functions if id(each.__globals__) in scopes and _may_run(each, spelt))
         return next(filter(None, (registration(analyse_function(f.__code__), f.__globals__) for f in called)), None)
 
-    def patches(self) -> list[str]:
+    def patches(self) -> list[InputKey]:
         """The patches to libraries that bear on it, apart from its own."""
-        return [key for key in self.outside if key.startswith(PATCH)]
+        return [key for key in self.library_roots if kind_of(key) is InputKind.PATCH]
 
-    def _add_outside(self) -> bool:
+    def _add_library_values(self) -> bool:
         own = {target.rpartition(".")[2] for target in self.assigned}
-        keys = [
-            key
-            for key in self._outside.keys(self.libraries(), self.attributes | self.names.keys())
-            if key not in self.outside
-        ]
-        keys = [key for key in keys if key.rpartition(":")[2] not in own]
+        relevant = self._library_values.keys(self.libraries(), self.attributes | self.names.keys())
+        keys = [key for key in relevant if key not in self.library_roots and Address.of(key).last_name not in own]
         for key in keys:
-            self.outside[key] = value = self._outside.get(key)
+            self.library_roots[key] = value = self._library_values.get(key)
             if value:
                 self.walk.add(key, value)
         return bool(keys)
@@ -134,14 +141,15 @@ class Reach:
     def _add_subclasses(self) -> bool:
         """A class leads to its subclasses only for code that asks for them."""
         met = [node.obj for node in self.walk.nodes()] if "__subclasses__" in self.attributes else []
-        keys = {f"subclasses:{each.__qualname__}": each for each in met if issubclass(type(each), type)}
-        new = sorted(keys.keys() - self.outside.keys())
+        keys = {InputKind.SUBCLASSES.key(each.__qualname__): each for each in met if issubclass(type(each), type)}
+        new = sorted(keys.keys() - self.library_roots.keys())
         for key in new:
-            self.outside[key] = tuple(type.__subclasses__(keys[key]))
-            self.walk.add(key, self.outside[key])
+            self.library_roots[key] = tuple(type.__subclasses__(keys[key]))
+            self.walk.add(key, self.library_roots[key])
         return bool(new)
 
     def _guess(self) -> bool:
+        """Add the variables that words in strings may name. False if there are no more."""
         if not (self._evaluates or any(each.path.rpartition(".")[2] in EVALUATORS for each in self.walk.named)):
             # As in `y = df.pop("y")`: the value that an earlier execution left is no input.
             self._words -= self._own_results
@@ -169,7 +177,7 @@ def _may_run(function: FunctionType, spelt: set[str]) -> bool:
 
 
 def _atoms_of(node: Node) -> tuple[Any, ...]:
-    if type(node.obj) is Chunk:  # a longer list is data
+    if type(node.obj) is ItemChunk:  # a longer list is data
         return (
             (*node.obj.items(), *(tuple(each.values() if type(each) is dict else each) for each in node.obj.members()))
             if len(node.obj.all) <= CHUNK

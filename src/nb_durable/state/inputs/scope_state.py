@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from nb_durable.inputs import InputKind
 from nb_durable.state.describers.by_name import is_atom
 from nb_durable.state.graph.memo import Memo
 from nb_durable.state.graph.walk import Walk, is_inline
-from nb_durable.state.inputs.library_values import Outside
+from nb_durable.state.inputs.library_values import LibraryValues
 from nb_durable.state.inputs.origins import Origins
-from nb_durable.state.inputs.reach import VAR, Reach
+from nb_durable.state.inputs.reach import CodeReach
 from nb_durable.state.process.tracker import Process
 from nb_durable.state.values import atoms
 
@@ -20,7 +21,7 @@ class ScopeState:
 
     def __init__(self, namespace: dict[str, Any], hidden: Callable[[str], bool]) -> None:
         self.namespace, self.hidden = namespace, hidden
-        self.memo, self.origins, self.outside = Memo(), Origins(namespace), Outside(namespace)
+        self.memo, self.origins, self.library_values = Memo(), Origins(namespace), LibraryValues(namespace)
         # The fingerprint that a restored value has, and the one that it had when it was recorded.
         self.aliases: dict[str, str] = {}
         self.process = Process(self.fingerprint)
@@ -30,8 +31,8 @@ class ScopeState:
     ) -> str:
         """The fingerprint of one variable, apart from what functions in it may read. Its objects are added to `met`."""
         walk = Walk(self.namespace, self.memo, older=older, origin=self.origins.of)
-        walk.add(VAR + name, self.namespace[name])
-        token = walk.token(VAR + name)
+        walk.add(key := InputKind.VARIABLE.key(name), self.namespace[name])
+        token = walk.token(key)
         if met is not None:
             met.update(place for place in walk.index if place not in walk.temporaries)
         return self.aliases.get(token, token) if aliased else token
@@ -42,7 +43,7 @@ class ScopeState:
             return atoms.digest(value)
         walk = Walk(self.namespace, origin=self.origins.of)
         walk.add("value:", value)
-        unbound = [name for name, bound in Reach(walk, self.hidden, self.outside).names.items() if not bound]
+        unbound = [name for name, bound in CodeReach(walk, self.hidden, self.library_values).names.items() if not bound]
         return atoms.digest(([(root, walk.token(root)) for root in walk.roots], unbound))
 
 

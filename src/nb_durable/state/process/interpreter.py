@@ -10,7 +10,7 @@ import warnings
 from typing import Any
 
 from nb_durable.patching import Patcher
-from nb_durable.state.adapters.setting import GONE, ListSetting, Parts, Setting, Snapshot
+from nb_durable.state.adapters.setting import GONE, ListSetting, Parts, Setting, SettingSnapshot
 from nb_durable.state.process.libraries import Workspace, is_installed
 
 
@@ -47,7 +47,7 @@ class Environment(Setting):
     def read(self) -> Parts:
         return self._table.copy()
 
-    def changes(self, before: Snapshot) -> Parts:
+    def changes(self, before: SettingSnapshot) -> Parts:
         if self.assignments == before.assignments:
             return {}
         return {
@@ -64,7 +64,7 @@ class Environment(Setting):
             else:
                 os.environ[name] = value
 
-    def undo(self, before: Snapshot) -> None:
+    def undo(self, before: SettingSnapshot) -> None:
         old = {os.fsdecode(name): os.fsdecode(value) for name, value in before.parts.items()}
         self.write({name: old.get(name, GONE) for name in self.changes(before)})
         self.assignments = dict(before.assignments)

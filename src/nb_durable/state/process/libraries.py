@@ -5,7 +5,6 @@ from __future__ import annotations
 import importlib.util
 import os
 import re
-import site
 import sys
 from collections.abc import Collection
 from functools import lru_cache
@@ -13,18 +12,13 @@ from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 
-from nb_durable.locality import attributes_of, path_in
-
-_INSTALLED = tuple(
-    os.path.join(folder, "")
-    for folder in (os.path.dirname(os.__file__), site.getusersitepackages(), *site.getsitepackages())
-)
+from nb_durable.locality import attributes_of, is_local_file, path_in
 
 
 def is_installed(path: str) -> bool:
-    """Whether a path lies in the standard library or among the installed packages."""
+    """Whether a file or a folder lies in the standard library or among the installed packages."""
     is_zipped_library = path.endswith(".zip") and path.startswith(sys.base_prefix)
-    return is_zipped_library or os.path.join(path, "").startswith(_INSTALLED) or "site-packages" in path
+    return is_zipped_library or not is_local_file(os.path.join(path, "__init__.py"))
 
 
 class Workspace:
@@ -68,7 +62,7 @@ def _place(spec: Any) -> str | None:
 
 
 def _place_of_imported(name: str) -> str | None:
-    """What a library puts in `sys.modules` in its own stead need not say where it came from."""
+    """What a library puts in `sys.modules` in place of itself need not say where it came from."""
     return _place(attributes_of(sys.modules.get(name)).get("__spec__")) or _place(PathFinder.find_spec(name))
 
 

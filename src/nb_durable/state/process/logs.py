@@ -11,7 +11,7 @@ from weakref import WeakSet
 
 from nb_durable.locality import importing
 from nb_durable.patching import Patcher
-from nb_durable.state.adapters.setting import GONE, Parts, Setting, Snapshot
+from nb_durable.state.adapters.setting import GONE, Parts, Setting, SettingSnapshot
 from nb_durable.state.process.libraries import is_installed
 
 _UNSET = {"level": logging.NOTSET, "propagate": True, "disabled": False}
@@ -82,7 +82,7 @@ class Logging(Setting):
             if part[0] in ("", "root") or part[1] == "handlers" or part in cast(_Parts, parts).assigned
         }
 
-    def changes(self, before: Snapshot) -> Parts:
+    def changes(self, before: SettingSnapshot) -> Parts:
         """A handler that was there before is named by its place, since no variable need hold it."""
         changes = {
             part: value

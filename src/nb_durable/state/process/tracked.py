@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from nb_durable.patching import Patcher
-from nb_durable.state.adapters.setting import Parts, Setting, Snapshot
+from nb_durable.state.adapters.setting import Parts, Setting, SettingSnapshot
 
 
 class Tracked(Setting):
@@ -33,6 +33,6 @@ class Tracked(Setting):
     def significant(self, parts: Parts) -> Parts:
         return {"fingerprint": parts["fingerprint"]}
 
-    def changes(self, before: Snapshot) -> Parts:
+    def changes(self, before: SettingSnapshot) -> Parts:
         now = self.read()
         return {} if now["fingerprint"] == before.parts["fingerprint"] else {"value": now["value"]}

@@ -12,9 +12,10 @@ from typing import Any
 import wrapt
 
 from nb_durable.errors import DurableError, Problem
+from nb_durable.inputs import InputKey, InputKind, Inputs, kind_of, subject_of
 from nb_durable.patching import Patcher
 from nb_durable.state.adapters import registry
-from nb_durable.state.adapters.setting import Parts, Setting, Snapshot
+from nb_durable.state.adapters.setting import Parts, Setting, SettingSnapshot
 from nb_durable.state.adapters.stream import UNSEEDED, Mark, Stream
 from nb_durable.state.process import interpreter
 from nb_durable.state.process.libraries import Libraries, Workspace, lies_in
@@ -22,11 +23,12 @@ from nb_durable.state.process.logs import Logging
 from nb_durable.state.process.tracked import Tracked
 from nb_durable.state.values import library
 
-BEFORE_IMPORTS = ("setting:cwd", "setting:os.environ", "setting:sys.path")
+_FOLDER, _ENVIRONMENT, _IMPORT_PATH = map(InputKind.SETTING.key, ("cwd", "os.environ", "sys.path"))
+BEFORE_IMPORTS = (_FOLDER, _ENVIRONMENT, _IMPORT_PATH)
 """The changes that bear on imports, and so are applied before anything of a record is loaded."""
 
 _UNTOUCHED = "default"
-_TRACKED = "setting:tracked "
+_TRACKED = "tracked "
 
 
 class _Unreadable(Setting):
@@ -52,18 +54,18 @@ class Process:
         self._closed = False
         self.workspace = workspace = Workspace()
         self.libraries = Libraries(workspace)
-        self.settings: dict[str, Setting] = {
-            "setting:cwd": interpreter.WorkingFolder(patcher, workspace),
-            "setting:os.environ": interpreter.Environment(patcher),
-            "setting:sys.path": interpreter.ImportPath(patcher, workspace),
-            "setting:warnings": interpreter.WarningFilters(patcher),
-            "setting:recursion limit": interpreter.RecursionLimit(patcher),
-            "setting:locale": interpreter.Locale(patcher),
-            "setting:time zone": interpreter.TimeZone(patcher),
-            "setting:logging": Logging(patcher),
+        self.settings: dict[InputKey, Setting] = {
+            _FOLDER: interpreter.WorkingFolder(patcher, workspace),
+            _ENVIRONMENT: interpreter.Environment(patcher),
+            _IMPORT_PATH: interpreter.ImportPath(patcher, workspace),
+            InputKind.SETTING.key("warnings"): interpreter.WarningFilters(patcher),
+            InputKind.SETTING.key("recursion limit"): interpreter.RecursionLimit(patcher),
+            InputKind.SETTING.key("locale"): interpreter.Locale(patcher),
+            InputKind.SETTING.key("time zone"): interpreter.TimeZone(patcher),
+            InputKind.SETTING.key("logging"): Logging(patcher),
         }
-        self.streams: dict[str, Stream] = {}
-        self.origins: dict[str, Mark] = {}  # each stream as its import left it
+        self.streams: dict[InputKey, Stream] = {}
+        self.at_import: dict[InputKey, Mark] = {}  # each stream as its import left it
         self.brings: dict[str, tuple[str, ...]] = {}
         for module in registry.MODULES:
             wrapt.register_post_import_hook(partial(self._adopt, module), module)
@@ -74,7 +76,7 @@ class Process:
         try:
             self._adapt(module)
         except Exception:  # the user's import must not fail for our sake
-            self.settings[f"setting:{module}"] = _Unreadable(self._patcher)
+            self.settings[InputKind.SETTING.key(module)] = _Unreadable(self._patcher)
 
     def _adapt(self, module: str) -> None:
         adapter = registry.adapter_for(module)
@@ -82,41 +84,40 @@ class Process:
         if adapter.setting:
             setting = adapter.setting(self._patcher)
             setting.read()
-            self.settings[f"setting:{module}"] = setting
+            self.settings[InputKind.SETTING.key(module)] = setting
         for name, kind in adapter.streams.items():
             stream = kind(self._patcher)
-            self.origins[f"stream:{name}"] = stream.mark()
-            self.streams[f"stream:{name}"] = stream
+            self.at_import[InputKind.STREAM.key(name)] = stream.mark()
+            self.streams[InputKind.STREAM.key(name)] = stream
 
     def track(self, name: str, get: Callable[[], Any], set: Callable[[Any], object]) -> None:
         if not (isinstance(name, str) and callable(get) and callable(set)):
             raise DurableError(Problem.USAGE, "track takes a name and two functions: track(name, get, set).")
         setting = Tracked(self._patcher, get, set, self._fingerprint)
         setting.read()  # a getter that fails should fail here, not in every later step
-        self.settings[_TRACKED + name] = setting
+        self.settings[InputKind.SETTING.key(_TRACKED + name)] = setting
 
-    def token(self, key: str) -> str:
-        kind, _, name = key.partition(":")
-        if kind == "python":
+    def token(self, key: InputKey) -> str | None:
+        """None for a kind of input that is not the process's."""
+        kind, name = kind_of(key), subject_of(key)
+        if kind is InputKind.PYTHON:
             return library.PYTHON
-        if kind == "lib":
+        if kind is InputKind.LIBRARY:
             return self.libraries.version(name)
-        if kind == "stream":
+        if kind is InputKind.STREAM:
             return self.streams[key].mark().token if key in self.streams else UNSEEDED
+        if kind is not InputKind.SETTING:
+            return None
         return self.token_of(self.settings[key], self.settings[key].read()) if key in self.settings else _UNTOUCHED
 
     def token_of(self, setting: Setting, parts: Parts) -> str:
-        significant = setting.significant(parts)
-        return (
-            self._fingerprint(sorted(significant.items(), key=lambda item: repr(item[0])))
-            if significant
-            else _UNTOUCHED
-        )
+        significant = sorted(setting.significant(parts).items(), key=lambda item: repr(item[0]))
+        return self._fingerprint(significant) if significant else _UNTOUCHED
 
     def baseline(self) -> Baseline:
         return Baseline(self)
 
-    def apply(self, changes: Mapping[str, Any]) -> Callable[[], None]:
+    def apply(self, changes: Mapping[InputKey, Any]) -> Callable[[], None]:
         """Make all of these changes or none. Returns what undoes them."""
         if not changes:
             return lambda: None
@@ -129,22 +130,22 @@ class Process:
             raise
         return before.undo
 
-    def _apply(self, key: str, change: Any) -> None:
-        kind, _, name = key.partition(":")
-        if kind == "stream" or name in registry.MODULES:
+    def _apply(self, key: InputKey, change: Any) -> None:
+        kind, name = kind_of(key), subject_of(key)
+        if kind is InputKind.STREAM or name in registry.MODULES:
             importlib.import_module(name)
-        elif key.startswith(_TRACKED) and "get" in change:
-            self.track(key.removeprefix(_TRACKED), change["get"], change["set"])
-        (self.streams[key] if kind == "stream" else self.settings[key]).apply(change)
+        elif name.startswith(_TRACKED) and "get" in change:
+            self.track(name.removeprefix(_TRACKED), change["get"], change["set"])
+        (self.streams[key] if kind is InputKind.STREAM else self.settings[key]).apply(change)
 
-    def seeded_streams(self) -> dict[str, object]:
+    def seeded_streams(self) -> dict[InputKey, object]:
         """The state of each seeded stream. States compare with `==`."""
         return {key: stream.state() for key, stream in list(self.streams.items()) if stream.seeded()}
 
-    def set_streams(self, states: Mapping[str, object]) -> None:
+    def set_streams(self, states: Mapping[InputKey, object]) -> None:
         """Move streams on, as a call that drew from them did."""
         for key, state in states.items():
-            importlib.import_module(key.partition(":")[2])
+            importlib.import_module(subject_of(key))
             self.streams[key].advance(state)
 
     def close(self) -> None:
@@ -162,22 +163,22 @@ class Baseline:
         self._uses = {key: setting.uses for key, setting in self._settings.items()}
         self._marks = {key: stream.mark() for key, stream in list(process.streams.items())}
 
-    def _each_setting(self) -> list[tuple[str, Setting, Snapshot | None]]:
+    def _each_setting(self) -> list[tuple[InputKey, Setting, SettingSnapshot | None]]:
         """With None for one that the step began to track."""
         return [
             (key, setting, self._snapshots[key])
             if setting is self._settings.get(key)
-            else (key, setting, None if isinstance(setting, Tracked) else Snapshot(setting.defaults, {}))
+            else (key, setting, None if isinstance(setting, Tracked) else SettingSnapshot(setting.defaults, {}))
             for key, setting in list(self._process.settings.items())
         ]
 
-    def _each_stream(self) -> list[tuple[str, Stream, Mark]]:
-        marks = self._process.origins | self._marks
+    def _each_stream(self) -> list[tuple[InputKey, Stream, Mark]]:
+        marks = self._process.at_import | self._marks
         return [(key, stream, marks[key]) for key, stream in list(self._process.streams.items())]
 
-    def changes(self) -> dict[str, object]:
+    def changes(self) -> dict[InputKey, object]:
         """Only the parts that have changed, in the order in which to apply them."""
-        changes: dict[str, object] = {}
+        changes: dict[InputKey, object] = {}
         for key, setting, before in self._each_setting():
             if before:
                 changes[key] = setting.changes(before)
@@ -186,26 +187,26 @@ class Baseline:
         changes |= {key: stream.changes(mark) for key, stream, mark in self._each_stream()}
         return {key: change for key, change in changes.items() if change}
 
-    def inputs(self, libraries: Collection[str]) -> dict[str, str]:
+    def inputs(self, libraries: Collection[str]) -> Inputs:
         """The tokens, as they were, of all that bears on a step that used these top-level modules."""
         process = self._process
-        inputs = {"python:": library.PYTHON}
+        inputs = {InputKind.PYTHON.key(): library.PYTHON}
         added = self._folders_added()
         for name in libraries:
             # Before the step, a module in a folder that the step adds is nowhere to be found.
             if name not in sys.stdlib_module_names and name != "__main__" and not (added and lies_in(name, added)):
-                inputs[f"lib:{name}"] = process.libraries.version(name)
+                inputs[InputKind.LIBRARY.key(name)] = process.libraries.version(name)
         used = set(libraries).union(*(process.brings.get(name, ()) for name in libraries))
         for key, setting, before in self._each_setting():
-            named = setting.users is None or not used.isdisjoint((key.removeprefix("setting:"), *setting.users))
+            named = setting.users is None or not used.isdisjoint((subject_of(key), *setting.users))
             if before and (named or setting.uses != self._uses.get(key, 0)):
                 inputs[key] = process.token_of(setting, before.parts)
         return inputs | {key: mark.token for key, stream, mark in self._each_stream() if stream.drew_since(mark)}
 
     def _folders_added(self) -> set[str]:
         """Where imports now look and did not before."""
-        folder, path = self._snapshots["setting:cwd"].parts, self._snapshots["setting:sys.path"].parts["entries"]
-        folder_now = self._process.settings["setting:cwd"].read()
+        folder, path = self._snapshots[_FOLDER].parts, self._snapshots[_IMPORT_PATH].parts["entries"]
+        folder_now = self._process.settings[_FOLDER].read()
         if (path, folder) == (sys.path, folder_now):
             return set()
 

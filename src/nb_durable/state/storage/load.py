@@ -1,4 +1,4 @@
-"""Builds the objects of a table. There is no recursion here, so depth is of no account."""
+"""Builds the objects of a table. There is no recursion here, so a graph may be of any depth."""
 
 from __future__ import annotations
 
@@ -13,10 +13,10 @@ from typing import Any
 
 from nb_durable.state.describers import containers, definitions
 from nb_durable.state.graph.walk import Ref
-from nb_durable.state.storage.table import LEAVES, NEW, Stored, Table
+from nb_durable.state.storage.table import LEAVES, NEW, StoredData, Table
 from nb_durable.state.values import library
 from nb_durable.state.values.atoms import ATOMS
-from nb_durable.state.values.chunks import Chunk
+from nb_durable.state.values.chunks import ItemChunk
 from nb_durable.state.values.leaves import LARGE, Packed
 from nb_durable.state.values.placeholder import NotRecorded
 from nb_durable.state.values.shape import Unrestorable, call
@@ -31,7 +31,7 @@ _KEYS = {
 _MANY_YOUNG = 50_000
 _COPIED = (list, dict, set)
 # An object, by its ordinal, and the stage that it must have reached.
-Condition = tuple[int, int]
+Requirement = tuple[int, int]
 _MET, _MADE, _FILLED = 1, 2, 3
 
 
@@ -61,7 +61,7 @@ class Loader:
         self._table, self._rows, self._namespace, self._older = table, table.rows, namespace, older
         self._objects: list[Any] = [None] * len(self._rows)
         self._stage = bytearray(len(self._rows))
-        self._waiting: dict[Condition, list[Callable[[], None]]] = defaultdict(list)
+        self._waiting: dict[Requirement, list[Callable[[], None]]] = defaultdict(list)
         self._ready: list[Callable[[], None]] = []
         self._names: dict[str, Any] = {_NAMESPACE: namespace}
         self._members: dict[int, list[Any]] = {}
@@ -111,7 +111,7 @@ class Loader:
         elif kind == "chunk":
             depth, *record = state
             yield from _new(record)
-            self._objects[ordinal] = Chunk.restored(self._table.plain(args), digest, depth, *self._resolve(record))
+            self._objects[ordinal] = ItemChunk.restored(self._table.plain(args), digest, depth, *self._resolve(record))
         elif kind in LEAVES:
             self._objects[ordinal] = self._leaf(kind, digest, args)
         else:
@@ -132,7 +132,7 @@ class Loader:
 
     def _leaf(self, kind: str, digest: str, location: Any) -> Any:
         if kind == "data":
-            return Stored(self._table, digest, location)
+            return StoredData(self._table, digest, location)
         value = self._table.plain(location)
         if self._table.memo and isinstance(value, str | bytes) and len(value) >= LARGE:
             self._table.memo.text(value).known = digest
@@ -154,13 +154,13 @@ class Loader:
                 self._fill_with(function, obj, items)
         self._reach(ordinal, _FILLED)
 
-    def _before_making(self, make: str, parts: list[int]) -> Iterator[Condition]:
+    def _before_making(self, make: str, parts: list[int]) -> Iterator[Requirement]:
         for part in parts:
             yield part, _MADE
             if self._named(make) is call and type(self._objects[part]) in _COPIED:
                 yield part, _FILLED
 
-    def _before_filling(self, ordinal: int, parts: list[int], contents: list[int]) -> Iterator[Condition]:
+    def _before_filling(self, ordinal: int, parts: list[int], contents: list[int]) -> Iterator[Requirement]:
         """All must exist, and what filling looks into must be full: keys to be hashed, containers to be copied."""
         yield from ((each, _MADE) for each in (ordinal, *contents))
         _, fill, _, state = self._rows[ordinal]
@@ -175,7 +175,7 @@ class Loader:
             looked_into = [each for each in contents if type(self._objects[each]) in _COPIED]
         yield from ((each, _FILLED) for each in looked_into if each != ordinal)
 
-    def _when(self, conditions: Iterator[Condition], action: Callable[[], None]) -> None:
+    def _when(self, conditions: Iterator[Requirement], action: Callable[[], None]) -> None:
         for ordinal, stage in conditions:
             if self._stage[ordinal] < stage:
                 self._waiting[ordinal, stage].append(partial(self._when, conditions, action))
@@ -187,7 +187,7 @@ class Loader:
         if (ordinal, stage) in self._waiting:
             self._wake((ordinal, stage))
 
-    def _wake(self, key: Condition) -> None:
+    def _wake(self, key: Requirement) -> None:
         busy = bool(self._ready)
         self._ready += self._waiting.pop(key)
         if not busy:
@@ -229,7 +229,7 @@ class Loader:
                     if id(found) not in self._members:
                         self._members[id(found)] = found.members()
                     items.append(self._members[id(found)][each[2]])
-                elif type(found) is Chunk:
+                elif type(found) is ItemChunk:
                     chunks[len(items)] = found
                     items += found.items()
                 else:

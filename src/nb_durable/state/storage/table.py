@@ -11,22 +11,22 @@ from typing import IO, Any, Protocol
 from nb_durable.state.graph.memo import Memo
 from nb_durable.state.graph.walk import Node
 from nb_durable.state.values import atoms
-from nb_durable.state.values.chunks import Chunk
-from nb_durable.state.values.leaves import LARGE, Data, Leaf, Produced
+from nb_durable.state.values.chunks import ItemChunk
+from nb_durable.state.values.leaves import LARGE, Data, LazyBytes, Leaf
 
 NEW = "+"
 LEAVES = ("data", "chunk", "packed")
 # Small leaves are stored together, this many bytes at a time.
 _PACK = 4 << 20
-# So few bytes ride in the manifest.
+# Up to this many bytes are kept in the manifest itself.
 _INLINE = 16 << 10
 
 
-class Sink(Protocol):
+class BlobSink(Protocol):
     def put(self, parts: Iterable[Any]) -> str: ...
 
 
-class Source(Protocol):
+class BlobSource(Protocol):
     def size(self, ref: str) -> int: ...
     def get(self, ref: str) -> bytes: ...
     def open(self, ref: str) -> IO[bytes]: ...
@@ -37,7 +37,7 @@ class Source(Protocol):
 class _Packer:
     """A leaf's location is a blob's ref, or (pack, offset, size)."""
 
-    def __init__(self, sink: Sink | None) -> None:
+    def __init__(self, sink: BlobSink | None) -> None:
         self.sink, self.open = sink, bytearray()
         self.packs: list[str | bytes] = []
 
@@ -58,16 +58,16 @@ class _Packer:
         self.packs.append(self.sink.put([data]) if self.sink is not None and len(data) > _INLINE else data)
 
 
-def write(head: object, nodes: Sequence[Node | None], sink: Sink | None) -> bytes:
+def write(head: object, nodes: Sequence[Node | None], sink: BlobSink | None) -> bytes:
     """Without a sink, everything is in the result. A node that nothing needs is None."""
     packer = _Packer(sink)
     rows: list[Any] = []
     for node in nodes:
         if node is None or not isinstance(leaf := node.shape, Leaf):
             rows.append(node and node.row)
-        elif isinstance(leaf, Data | Produced):
+        elif isinstance(leaf, Data | LazyBytes):
             rows.append(("data", leaf.digest(), packer.add(leaf), None))
-        elif isinstance(leaf, Chunk):
+        elif isinstance(leaf, ItemChunk):
             rows.append(("chunk", leaf.digest(), packer.add(leaf), (leaf.depth, *node.row[2])))
         else:
             rows.append(("packed", leaf.digest(), packer.add(leaf), None))
@@ -82,22 +82,22 @@ class Table:
     def __init__(self, content: Any, source: Any, memo: Memo | None) -> None:
         """`content` is a decoded manifest."""
         self.head, self.rows, self._packs = atoms.decode(source.open(content)) if isinstance(content, str) else content
-        self.source: Source = source
+        self.source: BlobSource = source
         self.memo = memo
         # Once this is a list, writes to buffers are only prepared, and put here.
         self.deferred: list[Callable[[], Any]] | None = None
         if memo and memo.frozen:
             memo.frozen = {row[1]: memo.frozen[row[1]] for row in self.rows if row and row[1] in memo.frozen}
-        self._held: dict[int, bytes] = {}
+        self._open_packs: dict[int, bytes] = {}
         self._uses = Counter(row[2][0] for row in self.rows if row and row[0] in LEAVES and type(row[2]) is tuple)
 
     def small(self, location: tuple[int, int, int]) -> memoryview:
         number, offset, size = location
-        pack = self._held.get(number, self._packs[number])
-        self._held[number] = pack = self.source.get(pack) if isinstance(pack, str) else pack
+        pack = self._open_packs.get(number, self._packs[number])
+        self._open_packs[number] = pack = self.source.get(pack) if isinstance(pack, str) else pack
         self._uses[number] -= 1
         if not self._uses[number]:
-            del self._held[number]
+            del self._open_packs[number]
         return memoryview(pack)[offset : offset + size]
 
     def plain(self, location: Any) -> Any:
@@ -106,7 +106,7 @@ class Table:
         )
 
 
-class Stored:
+class StoredData:
     """What `make` and `fill` receive in place of a Data."""
 
     def __init__(self, table: Table, digest: str, location: Any) -> None:
@@ -147,7 +147,7 @@ class Stored:
         else:
             self._table.deferred.append(action)
 
-    def frozen(self, build: Callable[[Stored], Any]) -> Any:
+    def frozen(self, build: Callable[[StoredData], Any]) -> Any:
         """What `build` makes of it, which can never change, and so may be what an earlier restore made."""
         built = self._table.memo.frozen if self._table.memo else {}
         if self._digest not in built:

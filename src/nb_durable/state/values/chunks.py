@@ -27,7 +27,7 @@ _DEEPEST = 24
 _CONTAINERS = frozenset({list, dict, tuple})
 
 
-class Chunk(Leaf):
+class ItemChunk(Leaf):
     """A run of items made only of atoms, tuples, lists and dicts, or of such records of one class, `cls`.
 
     Its members are its records and containers, none of them in it twice. A member's place is its position among them,
@@ -53,7 +53,7 @@ class Chunk(Leaf):
         holders: int,
         is_atom: Callable[[type], bool],
         form_of: Callable[[type], type[InstanceForm] | None],
-    ) -> Chunk | None:
+    ) -> ItemChunk | None:
         """The chunk that begins at `start`, or None if those items are not plain enough."""
         form = form_of(kind := type(items[start]))
         chunk = cls(items, start, holders, 0, form and kind, form)
@@ -64,7 +64,7 @@ class Chunk(Leaf):
     @classmethod
     def restored(
         cls, plain: Sequence[Any], digest: str, depth: int, kind: Any, form: type[InstanceForm] | None
-    ) -> Chunk:
+    ) -> ItemChunk:
         chunk = cls(form.build(kind, plain) if form else plain, 0, 0, depth, kind, form)
         chunk.known, chunk.shared = digest, ()
         return chunk

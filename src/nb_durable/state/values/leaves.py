@@ -70,7 +70,7 @@ class Data(Leaf):
         return self.buffer
 
 
-class Produced(Leaf):
+class LazyBytes(Leaf):
     """Bytes that are made on demand from something that cannot change, and not kept. Received like a Data."""
 
     __slots__ = ("produce",)

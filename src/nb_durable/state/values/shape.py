@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence, Set
+from dataclasses import KW_ONLY, dataclass
 from enum import Enum
 from typing import Any, NamedTuple
 
@@ -17,65 +18,39 @@ class Unrestorable(Exception):
     """A record does not fit this process. Nothing was changed."""
 
 
+@dataclass(slots=True, eq=False, repr=False)
 class Shape:
     """`make(*args)` builds the object, and `fill(obj, *state)` gives it its contents, replacing any that it had.
 
-    Both are stored by name, so they must be module-level callables whose names never change. An older object can be
-    restored in place for as long as its `args` stay the same.
+    Both are stored by name, so they must be module-level callables with stable ids (`stable_ids.py`). An older object
+    can be restored in place for as long as its `args` stay the same.
     """
 
-    __slots__ = (
-        "args",
-        "code",
-        "fill",
-        "frozen",
-        "hints",
-        "holds",
-        "key",
-        "lacks",
-        "lasting",
-        "make",
-        "state",
-        "value",
-    )
-
-    def __init__(
-        self,
-        make: Callable[..., Any] | None,
-        args: Sequence[Any] = (),
-        fill: Callable[..., None] | None = None,
-        state: Sequence[Any] = (),
-        *,
-        key: Sequence[Any] | None = None,
-        holds: bool = False,
-        frozen: bool = False,
-        value: bool = False,
-        lasting: bool = False,
-        code: Code | None = None,
-        lacks: Mapping[str, str] | None = None,
-        hints: Sequence[Any] = (),
-    ) -> None:
-        self.make, self.args, self.fill, self.state = make, args, fill, state
-        # More arguments for `make`, which are saved but never compared.
-        self.hints = hints
-        # What the object means, where that is less than how it is laid out. The fingerprint then covers this alone.
-        self.key = key
-        # The object itself holds one reference to each of its parts.
-        self.holds = holds
-        # It cannot change, though its parts may.
-        self.frozen = frozen
-        # It cannot change, and its identity means nothing.
-        self.value = value
-        # Native code holds its parts, so they are no temporaries, whatever their reference counts suggest.
-        self.lasting = lasting
-        # It is a function whose globals are the notebook's.
-        self.code = code
-        # Attributes that will not work once it is restored, each with what it would need.
-        self.lacks = lacks
+    make: Callable[..., Any] | None
+    args: Sequence[Any] = ()
+    fill: Callable[..., None] | None = None
+    state: Sequence[Any] = ()
+    _: KW_ONLY
+    key: Sequence[Any] | None = None
+    """What the fingerprint covers in place of `args` and `state`, when equal objects can be laid out differently."""
+    hints: Sequence[Any] = ()
+    """More arguments for `make`, which are saved but never compared."""
+    holds: bool = False
+    """The object itself holds one reference to each of its parts."""
+    frozen: bool = False
+    """It cannot change, though its parts may."""
+    value: bool = False
+    """It cannot change, and its identity means nothing."""
+    lasting: bool = False
+    """Native code holds its parts, so they are no temporaries, whatever their reference counts suggest."""
+    code: Code | None = None
+    """It is a function whose globals are the notebook's."""
+    lacks: Mapping[str, str] | None = None
+    """Attributes that will not work once it is restored, each with what it would need."""
 
 
 class Origin(Enum):
-    """Which cells an opaque value stands for in a fingerprint."""
+    """Which cells enter the fingerprint of a handle: none, the one that made it, or also those that used it."""
 
     NONE = "none"
     MADE = "made"
@@ -87,7 +62,10 @@ UNKNOWN = object()
 
 
 class Handle(Shape):
-    """An object that cannot be saved. It has been advanced once its `state` or its `probe` differs."""
+    """An object that cannot be saved.
+
+    A step has advanced it if `state` or `probe` differs afterwards. Only `state` enters its fingerprint.
+    """
 
     __slots__ = ("files", "moved_by", "origin", "probe", "what")
 
@@ -103,7 +81,7 @@ class Handle(Shape):
     ) -> None:
         super().__init__(None, (), None, state)
         self.what, self.probe, self.origin, self.files = what, probe, origin, files
-        # For what no look can show: whether code with these attributes and words in it may have advanced it.
+        # For a change that cannot be seen: whether code with these attributes and words in it may have advanced it.
         self.moved_by = moved_by
 
 

@@ -21,7 +21,7 @@ from nb_durable.state.values.shape import UNKNOWN, Description, Handle, Origin, 
 
 # A matrix of few, long rows is usually a frame's block of columns, and each is hashed and stored by itself.
 _MOST_ROWS = 256
-# Up to this many bytes, a copy is cheaper than a look at the memory.
+# Up to this many bytes, a copy is cheaper than working on the memory in place.
 _TINY = 512
 # ... and up to this many in a long list, where there is no Python code for each.
 _SMALL = 4096
@@ -155,14 +155,14 @@ def describe(array: Any) -> Shape:
         spelt = deepcopy(dtype)
     state = (flags.writeable, None if cls is np.ndarray else getattr(array, "__dict__", None))
     owner = _owner(array) if not flags.owndata and array.size and dtype.kind != "T" else array
-    if owner is not array and _dense(memory := _as_array(owner)) is not None and not _tells_secret(memory):
+    if owner is not array and _dense(memory := _as_array(owner)) is not None and not _contains_secret(memory):
         args = (cls, spelt, array.shape, array.strides, owner, address(array) - address(memory))
         return Shape(make_view, args, fill_view, state, lasting=True)
     if cls is np.ndarray and 0 < array.nbytes <= _TINY and flags.c_contiguous and dtype.kind in "biufc":
-        _lend(array)
+        _note_owner(array)
         return Shape(make_array, (cls, spelt, array.shape, None), fill_tiny, (flags.writeable, array.tobytes()))
     dense = _dense(array)
-    if _tells_secret(array):  # another secret may need another width
+    if _contains_secret(array):  # another secret may need another width
         if dtype.names:
             return Handle("a structured array with a secret in it", (spelt, array.tolist()))
         return Shape(make_texts, (dtype.kind, array.tolist()))
@@ -173,18 +173,18 @@ def describe(array: Any) -> Shape:
         return Shape(make_array, layout, fill_items, (*state, *items), holds=dtype.kind == "O")
     if dense is None:
         return Shape(make_array, layout, fill_copy, (*state, np.ascontiguousarray(array)))
-    _lend(array)
+    _note_owner(array)
     return Shape(make_array, layout, fill_array, (*state, *_pieces(dense)))
 
 
-def _lend(array: Any) -> None:
+def _note_owner(array: Any) -> None:
     if "torch" in sys.modules:
         OWNERS[address(array)] = array
 
 
-def _tells_secret(array: Any) -> bool:
+def _contains_secret(array: Any) -> bool:
     if array.dtype.names and not array.dtype.hasobject:
-        return any(_tells_secret(_plain(array)[name]) for name in array.dtype.names)
+        return any(_contains_secret(_plain(array)[name]) for name in array.dtype.names)
     if array.dtype.kind not in "SU" or not array.nbytes or not atoms.secret_bytes():
         return False
     encoding = atoms.WIDE if array.dtype.kind == "U" else None

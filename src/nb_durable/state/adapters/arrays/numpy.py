@@ -28,7 +28,7 @@ _PRINTING = {
 }
 
 
-class Options(Setting):
+class NumpyOptions(Setting):
     def __init__(self, patcher: Patcher) -> None:
         super().__init__(patcher)
         self.defaults = dict.fromkeys(self.read()) | _PRINTING | _ERRORS
@@ -47,7 +47,7 @@ class Options(Setting):
 
 
 ADAPTER = Adapter(
-    setting=Options,
+    setting=NumpyOptions,
     values={
         "ndarray": _arrays.describe,
         "memmap": _arrays.describe_mapped,

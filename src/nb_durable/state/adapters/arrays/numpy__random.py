@@ -12,7 +12,7 @@ from nb_durable.state.adapters.interface import Adapter
 from nb_durable.state.adapters.stream import Stream
 
 
-class Generator(Stream):
+class NumpyStream(Stream):
     def __init__(self, patcher: Patcher) -> None:
         super().__init__(patcher)
         module = sys.modules["numpy.random"]  # not yet an attribute of numpy while its import is ending
@@ -44,4 +44,4 @@ def _thawed(value: Any) -> Any:
     return np.frombuffer(value[1], value[0]) if isinstance(value, tuple) else value
 
 
-ADAPTER = Adapter(streams={"numpy.random": Generator})
+ADAPTER = Adapter(streams={"numpy.random": NumpyStream})

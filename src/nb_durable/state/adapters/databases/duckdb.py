@@ -24,16 +24,19 @@ _PRIVATE = frozenset({"register", "unregister", "create_function", "temp", "temp
 _OPTIONS: list[str] = []
 
 
-def _moves(said: Set[str]) -> bool:
-    fetches = any(each.startswith("fetch") or each in ("df", "pl", "arrow") for each in said)
+def _may_advance(mentioned: Set[str]) -> bool:
+    fetches = any(each.startswith("fetch") or each in ("df", "pl", "arrow") for each in mentioned)
     leaves_rows = (
-        "execute" in said and "select" in said and not fetches and said.isdisjoint(("create", "insert", "copy"))
+        "execute" in mentioned
+        and "select" in mentioned
+        and not fetches
+        and mentioned.isdisjoint(("create", "insert", "copy"))
     )
-    takes_rows = fetches and said.isdisjoint(("execute", "sql", "query", "table")) and "df" not in said
-    return leaves_rows or takes_rows or not said.isdisjoint(_PRIVATE)
+    takes_rows = fetches and mentioned.isdisjoint(("execute", "sql", "query", "table")) and "df" not in mentioned
+    return leaves_rows or takes_rows or not mentioned.isdisjoint(_PRIVATE)
 
 
-def _survey(connection: Any) -> tuple[list[str], list[Any]]:
+def _contents(connection: Any) -> tuple[list[str], list[Any]]:
     """Its files, and the content of what it has in memory. A cursor leaves the connection's own result alone."""
     with connection.cursor() as cursor:
         paths = dict(cursor.execute("select database_name, path from duckdb_databases() where not internal").fetchall())
@@ -56,12 +59,12 @@ def _options(connection: Any) -> list[str | None]:
 
 def _describe_connection(connection: Any) -> Shape:
     try:
-        files, content = _survey(connection)
+        files, content = _contents(connection)
     except duckdb.ConnectionException:
         return handles.leftover("a closed connection")
     what = "a connection to a database" if files else "a database in memory"
     return Handle(
-        what, (*files, *content), probe=_options(connection), origin=Origin.TOUCHED, files=files, moved_by=_moves
+        what, (*files, *content), probe=_options(connection), origin=Origin.TOUCHED, files=files, moved_by=_may_advance
     )
 
 
@@ -74,7 +77,7 @@ def _describe_relation(relation: Any) -> Shape:
 
 def _default_in_use() -> tuple[Any, ...]:
     connection = duckdb.default_connection()
-    return (connection,) if any(_survey(connection)) else ()
+    return (connection,) if any(_contents(connection)) else ()
 
 
 VALUES = {"DuckDBPyConnection": _describe_connection, "DuckDBPyRelation": _describe_relation}

@@ -67,6 +67,6 @@ ADAPTER = Adapter(
         "Result": _describe_result,
         "InstanceState": _describe_state,
         **dict.fromkeys(("SchemaItem", "Mapper", "registry"), _describe_schema),
-        **dict.fromkeys(("QueryableAttribute", "ClassManager"), lambda each: handles.constant(handles.a(each))),
+        **dict.fromkeys(("QueryableAttribute", "ClassManager"), lambda each: Handle(handles.a(each))),
     }
 )

@@ -101,7 +101,8 @@ def fill_callbacks(registry: Any, handler: Any, signals: Any, *connections: Any)
 
 
 def _describe_callbacks(registry: Any) -> Shape:
-    # Its own __getstate__ moves its counter on, and parts a colorbar from its image. Only events belong to a canvas.
+    # Its own __getstate__ moves its counter on, and drops a colorbar's tie to its image.
+    # Only events belong to a canvas.
     connections = [
         (signal, number, function, number in registry._pickled_cids)
         for signal, references in registry.callbacks.items()

@@ -12,7 +12,7 @@ import torch
 
 from nb_durable.state.describers import objects
 from nb_durable.state.values import library
-from nb_durable.state.values.leaves import Data, Produced
+from nb_durable.state.values.leaves import Data, LazyBytes
 from nb_durable.state.values.shape import Describer, Description, Shape, atom
 
 _ARRAYS = "nb_durable.state.adapters.arrays._arrays"  # by name, since torch works without NumPy
@@ -53,7 +53,7 @@ def _describe_storage(storage: Any) -> Shape:
     size, device = storage.nbytes(), storage.device
     if device.type == "meta":
         return Shape(make_storage, (size, "meta"))
-    data = _data(storage) if device.type == "cpu" else Produced(lambda: _data(storage.cpu()).buffer)
+    data = _data(storage) if device.type == "cpu" else LazyBytes(lambda: _data(storage.cpu()).buffer)
     arrays = sys.modules.get(_ARRAYS)
     lender = arrays.OWNERS.get(storage.data_ptr()) if arrays and not storage.resizable() else None
     if lender is not None and lender.nbytes == size:
@@ -107,7 +107,7 @@ def _stand_in(name: str) -> Any:
     return function
 
 
-def _look(storage: Any, dtype: Any, offset: int, size: Any, stride: Any, conjugate: bool) -> Any:
+def _view(storage: Any, dtype: Any, offset: int, size: Any, stride: Any, conjugate: bool) -> Any:
     tensor = torch.empty(0, dtype=dtype, device=storage.device).set_(storage, offset, size, stride)
     return tensor.conj() if conjugate else tensor
 
@@ -116,19 +116,19 @@ def make_tensor(cls: Any) -> Any:
     return torch.empty(0) if cls is torch.Tensor else torch.Tensor._make_subclass(cls, torch.empty(0))
 
 
-def make_result(name: str, *look: Any) -> Any:
+def make_result(name: str, *view: Any) -> Any:
     with torch.enable_grad():
-        return _stand_in(name).apply(torch.empty(0, requires_grad=True), _look(*look))
+        return _stand_in(name).apply(torch.empty(0, requires_grad=True), _view(*view))
 
 
 def fill_result(tensor: Any, *leaves: Any) -> None:
     """The leaves of its graph are named only so that a step which calls backward reaches them."""
 
 
-def fill_tensor(tensor: Any, requires_grad: bool, grad: Any, attributes: Any, hooks: Any, *look: Any) -> None:
+def fill_tensor(tensor: Any, requires_grad: bool, grad: Any, attributes: Any, hooks: Any, *view: Any) -> None:
     tensor.grad = None
     tensor.requires_grad_(False)
-    tensor.data = _look(*look)
+    tensor.data = _view(*view)
     tensor.requires_grad_(requires_grad)
     tensor.grad = grad
     tensor.__dict__ = {} if attributes is None else attributes
@@ -140,16 +140,16 @@ def _describe_tensor(tensor: Any) -> Description:
     if tensor.layout != torch.strided or tensor.is_quantized or tensor.is_nested:
         return objects.by_pickling(tensor)
     storage = tensor.untyped_storage()
-    look = (storage, tensor.dtype, tensor.storage_offset(), tuple(tensor.shape), tensor.stride(), tensor.is_conj())
+    view = (storage, tensor.dtype, tensor.storage_offset(), tuple(tensor.shape), tensor.stride(), tensor.is_conj())
     if tensor.grad_fn is None:
-        state = (tensor.requires_grad, tensor.grad, tensor.__dict__ or None, tensor._backward_hooks, *look)
+        state = (tensor.requires_grad, tensor.grad, tensor.__dict__ or None, tensor._backward_hooks, *view)
         return Shape(make_tensor, (type(tensor),), fill_tensor, state, holds=True, lasting=True)
     name, graph = type(tensor.grad_fn).__name__, list(_graph(tensor))
     if any(map(_is_spent, graph)):
-        return Shape(make_result, (name, *look), fill_result, key=(name, *look), lasting=True)
+        return Shape(make_result, (name, *view), fill_result, key=(name, *view), lasting=True)
     leaves = [node.variable for node in graph if hasattr(node, "variable")]
     return Shape(
-        make_result, (name, *look), fill_result, leaves, key=(name, *look), lasting=True, lacks=_NEED_THE_GRAPH
+        make_result, (name, *view), fill_result, leaves, key=(name, *view), lasting=True, lacks=_NEED_THE_GRAPH
     )
 
 

@@ -53,8 +53,8 @@ class Cpu(Stream):
 class Gpus(Stream):
     """The state is the seed that all GPUs were given, and the seed and offset of each that has left that point.
 
-    So it is the same before and after CUDA starts. Torch puts seeding off until then, and we must not start it for a
-    look: a process that has can no longer fork or choose its devices.
+    So it is the same before and after CUDA starts. Torch puts seeding off until then, and we must not start it to read
+    the state: a process that has can no longer fork or choose its devices.
     """
 
     def __init__(self, patcher: Patcher) -> None:
@@ -125,7 +125,7 @@ class Gpus(Stream):
 
     def _keep_the_others(self) -> None:
         """One GPU starts afresh, but what the others draw still depends on the state before."""
-        self._epoch.looks += cuda.device_count() > 1
+        self._epoch.reads += cuda.device_count() > 1
 
 
 def _positions() -> list[tuple[int, int]]:

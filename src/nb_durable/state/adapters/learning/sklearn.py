@@ -13,7 +13,7 @@ from nb_durable.state.describers import objects
 from nb_durable.state.values.shape import Shape, call
 
 
-class Config(Setting):
+class SklearnOptions(Setting):
     def __init__(self, patcher: Patcher) -> None:
         super().__init__(patcher)
         self.defaults = dict(sklearn._config._global_config)  # each thread changes a copy of it
@@ -33,7 +33,7 @@ def _describe_tree(tree: Any) -> Shape:
 
 
 ADAPTER = Adapter(
-    setting=Config,
+    setting=SklearnOptions,
     values={
         "BinaryTree64": _describe_tree,
         "Bunch": objects.as_attributes,

@@ -13,7 +13,7 @@ _PRINTING = {"precision": 4, "threshold": 1000, "edgeitems": 3, "linewidth": 80,
 _CUDNN = {"deterministic": False, "benchmark": False}
 
 
-class Options(Setting):
+class TorchOptions(Setting):
     def __init__(self, patcher: Patcher) -> None:
         super().__init__(patcher)
         modes = {"dtype": "float32", "device": "cpu", "grad": True, "algorithms": 0, "threads": None}
@@ -58,5 +58,7 @@ class Options(Setting):
 
 
 ADAPTER = Adapter(
-    setting=Options, streams={"torch": _torch_streams.Cpu, "torch.cuda": _torch_streams.Gpus}, values=_tensors.VALUES
+    setting=TorchOptions,
+    streams={"torch": _torch_streams.Cpu, "torch.cuda": _torch_streams.Gpus},
+    values=_tensors.VALUES,
 )

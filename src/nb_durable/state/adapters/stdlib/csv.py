@@ -22,7 +22,7 @@ _FIELDS = (
 )
 
 
-class Options(Setting):
+class CsvOptions(Setting):
     """The limit on a field's size, and the dialects that have been added."""
 
     def __init__(self, patcher: Patcher) -> None:
@@ -44,4 +44,4 @@ class Options(Setting):
                 csv.unregister_dialect(name)
 
 
-ADAPTER = Adapter(setting=Options)
+ADAPTER = Adapter(setting=CsvOptions)

@@ -30,7 +30,7 @@ def _describe_file_handler(handler: logging.FileHandler) -> Shape:
     return Shape(make_file_handler, (type(handler),), fill_file_handler, (attributes,))
 
 
-def _keepers() -> tuple[object, ...]:
+def _collectors() -> tuple[object, ...]:
     """What a line that is logged may change in memory: the user's own handlers, and the buffers of plain ones."""
     loggers = [logging.root, *logging.root.manager.loggerDict.values()]
     found = [
@@ -41,8 +41,8 @@ def _keepers() -> tuple[object, ...]:
         if (own := locality.is_users(type(handler)))
         or (type(handler) is logging.StreamHandler and type(handler.stream) is io.StringIO)
     ]
-    return tuple(keeper for _, keeper in sorted(found, key=lambda each: each[0]))
+    return tuple(collector for _, collector in sorted(found, key=lambda each: each[0]))
 
 
 # Which handlers a logger has is a setting, so there is nothing to write here.
-ADAPTER = Adapter(shared=Shared(_keepers, lambda _: None), values={"FileHandler": _describe_file_handler})
+ADAPTER = Adapter(shared=Shared(_collectors, lambda _: None), values={"FileHandler": _describe_file_handler})

@@ -16,7 +16,7 @@ _SIZE, _SHIFT, _WORD, _TOP = 624, 397, 0xFFFFFFFF, 0x80000000
 _BLOCKS_BACK = 64  # some 20,000 calls of random()
 
 
-class Generator(Stream):
+class RandomStream(Stream):
     def __init__(self, patcher: Patcher) -> None:
         super().__init__(patcher)
         self._random: random.Random = random.random.__self__  # type: ignore[attr-defined]
@@ -84,4 +84,4 @@ def _block_before(words: Sequence[int]) -> list[int]:
     return old
 
 
-ADAPTER = Adapter(streams={"random": Generator})
+ADAPTER = Adapter(streams={"random": RandomStream})

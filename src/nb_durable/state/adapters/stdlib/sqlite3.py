@@ -18,7 +18,7 @@ _EXTENSIONS = ("create_function", "create_aggregate", "create_window_function", 
 _MODES = ("pragma foreign_keys", "pragma recursive_triggers", "pragma query_only", "select 'a' like 'A'")
 
 
-def _ask(connection: Any, query: str) -> list[Any]:
+def _query(connection: Any, query: str) -> list[Any]:
     cursor = sqlite3.Cursor(connection)  # one of our own has no row factory, and disturbs no result
     cursor.row_factory = None
     return sqlite3.Cursor.execute(cursor, query).fetchall()
@@ -27,15 +27,15 @@ def _ask(connection: Any, query: str) -> list[Any]:
 def _describe_connection(connection: Any) -> Shape:
     try:
         changes = connection.total_changes
-        databases = [(_text(name), _text(file)) for _, name, file in _ask(connection, "pragma database_list")]
+        databases = [(_text(name), _text(file)) for _, name, file in _query(connection, "pragma database_list")]
     except sqlite3.ProgrammingError as error:  # closed, or another thread's
         return handles.leftover("a closed connection") if "closed" in str(error) else handles.unknown(connection)
     state: list[Any] = [connection.row_factory, connection.text_factory, connection.isolation_level]
-    state += (_ask(connection, query)[0] for query in _MODES)
+    state += (_query(connection, query)[0] for query in _MODES)
     for name, file in databases:
         if file:
             state += name, file
-        elif _ask(connection, f'select 1 from "{name}".sqlite_master limit 1'):
+        elif _query(connection, f'select 1 from "{name}".sqlite_master limit 1'):
             state += name, connection.serialize(name=name)
     # What is not committed to a file dies with the connection.
     uncommitted = changes if connection.in_transaction else None
@@ -48,7 +48,7 @@ def _describe_connection(connection: Any) -> Shape:
 
 
 def _count_functions(connection: Any) -> int:
-    return len(_ask(connection, "pragma function_list"))
+    return len(_query(connection, "pragma function_list"))
 
 
 @cache
@@ -57,8 +57,8 @@ def _count_built_in() -> int:
         return _count_functions(connection)
 
 
-def _extends(said: Set[str]) -> bool:
-    return not said.isdisjoint(_EXTENSIONS)
+def _extends(mentioned: Set[str]) -> bool:
+    return not mentioned.isdisjoint(_EXTENSIONS)
 
 
 def _text(value: str | bytes) -> str:

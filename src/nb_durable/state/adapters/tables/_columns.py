@@ -10,7 +10,7 @@ from typing import Any
 import polars as pl
 
 from nb_durable.state.values import atoms
-from nb_durable.state.values.leaves import Produced
+from nb_durable.state.values.leaves import LazyBytes
 from nb_durable.state.values.shape import Describer, Shape, atom
 
 _ROWS = 1 << 20
@@ -23,7 +23,7 @@ def _stream(piece: Any) -> memoryview:
     return out.getbuffer()
 
 
-def _tells_secret(series: Any) -> bool:
+def _contains_secret(series: Any) -> bool:
     secrets = atoms.secret_bytes()
     if not secrets or series.dtype.is_numeric() or series.dtype.is_temporal():
         return False
@@ -33,10 +33,10 @@ def _tells_secret(series: Any) -> bool:
 
 
 def _column(series: Any) -> tuple[Any, ...]:
-    if series.dtype == pl.Object or _tells_secret(series):
+    if series.dtype == pl.Object or _contains_secret(series):
         return series.name, series.dtype, series.to_list()
     pieces = (series.slice(start, _ROWS) for start in range(0, len(series) or 1, _ROWS))
-    return series.name, series.dtype, *(Produced(partial(_stream, piece)) for piece in pieces)
+    return series.name, series.dtype, *(LazyBytes(partial(_stream, piece)) for piece in pieces)
 
 
 def _read(piece: Any) -> Any:

@@ -30,7 +30,7 @@ _OF_AN_INDEX = frozenset({"_data", "_range", "_cache", "_id", "_references"})
 _TIMES = (pd.arrays.DatetimeArray, pd.arrays.TimedeltaArray)
 
 
-def _meanings(values: Any) -> list[Any]:
+def _column_keys(values: Any) -> list[Any]:
     """For each column in these values, what its fingerprint should cover."""
     array = values._ndarray if isinstance(values, _TIMES) else values
     columns = len(values) if values.ndim == 2 else 1
@@ -75,7 +75,7 @@ def _describe_frame(frame: Any) -> Shape:
     for block in manager.blocks:
         places = tuple(block.mgr_locs.as_array.tolist()) if frame.ndim == 2 else (0,)
         blocks += places, block.values, block.refs
-        columns.update(zip(places, _meanings(block.values), strict=True))
+        columns.update(zip(places, _column_keys(block.values), strict=True))
     key = (type(frame), *head[:2], *extras, *manager.axes, *flatten(columns[place] for place in sorted(columns)))
     return Shape(make_frame, (type(frame),), fill_frame, (*head, *blocks), key=key)
 
@@ -109,7 +109,7 @@ def _describe_index(index: Any) -> Shape:
     state = flatten(sorted(item for item in vars(index).items() if item[0] not in _OF_AN_INDEX))
     if isinstance(index, pd.RangeIndex):
         return Shape(make_index, (cls, index._range, None), fill_index, state)
-    key = (cls, *state, *_meanings(index._data)[0])
+    key = (cls, *state, *_column_keys(index._data)[0])
     return Shape(make_index, (cls, index._data, index._references), fill_index, state, key=key)
 
 
@@ -123,7 +123,7 @@ def fill_levels(index: Any, *names: Any) -> None:
 
 def _describe_levels(index: Any) -> Shape:
     parts = list(zip(index._levels, index.codes, strict=True))
-    meant = (each for level, codes in parts for each in (*_meanings(level._values)[0], *_meanings(codes)[0]))
+    meant = (each for level, codes in parts for each in (*_column_keys(level._values)[0], *_column_keys(codes)[0]))
     args = (type(index), index.sortorder, *flatten(parts))
     return Shape(make_levels, args, fill_levels, tuple(index.names), key=(*index.names, *meant))
 

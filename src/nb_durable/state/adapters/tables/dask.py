@@ -15,7 +15,7 @@ from nb_durable.state.describers import objects
 from nb_durable.state.values.shape import Description, Shape, call
 
 
-class Config(Setting):
+class DaskOptions(Setting):
     """The keys that the user's code has set. Imports and clients set many more, and will set them again."""
 
     def __init__(self, patcher: Patcher) -> None:
@@ -69,6 +69,6 @@ def _describe_delayed(delayed: Any) -> Description:
 
 # An expression is its operands. The rest is cached, and is shared with any equal expression that is alive.
 ADAPTER = Adapter(
-    setting=Config,
+    setting=DaskOptions,
     values={"Expr": lambda expr: Shape(call, (type(expr), *expr.operands)), "Delayed": _describe_delayed},
 )

@@ -16,7 +16,7 @@ from nb_durable.state.adapters.setting import GONE, Parts, Setting, differences
 from nb_durable.state.adapters.tables import _frames
 
 
-class Options(Setting):
+class PandasOptions(Setting):
     """The options that are not at their defaults, from the tables behind `get_option`, which is slow and warns."""
 
     def __init__(self, patcher: Patcher) -> None:
@@ -47,4 +47,6 @@ def _added() -> list[tuple[type, str]]:
     return [(cls, name) for cls in grown for name in sorted(vars(cls).keys() - _OWN[cls]) if not name.startswith("__")]
 
 
-ADAPTER = Adapter(setting=Options, brings=("numpy",), added=_added, unshare=_frames.unshare, values=_frames.VALUES)
+ADAPTER = Adapter(
+    setting=PandasOptions, brings=("numpy",), added=_added, unshare=_frames.unshare, values=_frames.VALUES
+)

@@ -23,7 +23,7 @@ _DIRECT = {
 }
 
 
-class Config(Setting):
+class PolarsOptions(Setting):
     def __init__(self, patcher: Patcher) -> None:
         super().__init__(patcher)
         self.defaults = {name: _DIRECT.get(name) for name in self.read()}
@@ -47,4 +47,6 @@ def _describe_plan(plan: Any) -> Description:
     return shape
 
 
-ADAPTER = Adapter(setting=Config, values={**_columns.VALUES, "Expr": _describe_plan, "LazyFrame": _describe_plan})
+ADAPTER = Adapter(
+    setting=PolarsOptions, values={**_columns.VALUES, "Expr": _describe_plan, "LazyFrame": _describe_plan}
+)

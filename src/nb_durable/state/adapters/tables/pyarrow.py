@@ -43,9 +43,13 @@ def _describe_array(array: Any) -> Shape:
     return Shape(call, (function, _trimmed(*data)), frozen=True)
 
 
-def _trimmed(kind: Any, length: int, nulls: int, offset: int, buffers: list[Any], children: Any, words: Any) -> Any:
-    """Without the padding and the idle bitmaps in which equal arrays differ."""
+def _trimmed(kind: Any, length: int, nulls: int, offset: int, buffers: list[Any], children: Any, labels: Any) -> Any:
+    """Without the padding and the unused bitmaps in which equal arrays differ."""
     count, buffers = offset + length, list(buffers)
+    if nulls < 0:  # Arrow counts them only when asked
+        nulls = (
+            pa.Array.from_buffers(pa.bool_(), length, buffers[:1] * 2, offset=offset).null_count if buffers[0] else 0
+        )
     sizes = [(count + 7) // 8]
     if kind in _OFFSETS and length:
         ends = memoryview(buffers[1])[: (count + 1) * struct.calcsize(_OFFSETS[kind])]
@@ -55,7 +59,7 @@ def _trimmed(kind: Any, length: int, nulls: int, offset: int, buffers: list[Any]
     for position, (buffer, size) in enumerate(zip(buffers, sizes, strict=False)):
         if buffer is not None:
             buffers[position] = buffer.slice(0, min(size, buffer.size)) if position or nulls else None
-    return kind, length, nulls, offset, buffers, [_trimmed(*each) for each in children], words and _trimmed(*words)
+    return kind, length, nulls, offset, buffers, [_trimmed(*each) for each in children], labels and _trimmed(*labels)
 
 
 def _describe_dataset(dataset: Any) -> Shape:

@@ -1,4 +1,4 @@
-"""Beautiful Soup. Its own pickling writes the tree out as text, which parts a soup from the tags found in it."""
+"""Beautiful Soup. Its own pickling writes the tree out as text, which cuts a soup off from tags found in it."""
 
 from __future__ import annotations
 
