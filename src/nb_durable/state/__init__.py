@@ -1,18 +1,12 @@
-"""Python objects: what a cell reads, fingerprints, capture and restore. It imports neither journal nor IPython."""
+"""Python objects: what a cell reads, fingerprints, capture and restore. It imports neither journal nor IPython.
+
+Start at `scope.py` and `reading.py`. Each folder uses only those before it in this list: values, adapters (the
+interface), describers, process, graph, storage, inputs, changes. The adapters themselves are loaded by name.
+"""
 
 from nb_durable.state.changes.delta import Changes, Saved
 from nb_durable.state.reading import Reading
 from nb_durable.state.scope import Scope
-from nb_durable.state.storage.table import BlobSink, BlobSource
 from nb_durable.state.values.shape import Unrestorable, Unsaveable
 
-__all__ = [
-    "BlobSink",
-    "BlobSource",
-    "Changes",
-    "Reading",
-    "Saved",
-    "Scope",
-    "Unrestorable",
-    "Unsaveable",
-]
+__all__ = ["Changes", "Reading", "Saved", "Scope", "Unrestorable", "Unsaveable"]

@@ -21,7 +21,7 @@ from nb_durable.state.values.shape import Named, Unrestorable, Unsaveable
 
 
 class Scope(ScopeState):
-    """One for each kernel. `hidden` tells IPython's own names, which are never captured."""
+    """One for each kernel. `hidden` tells which names are IPython's own, and so are never captured."""
 
     def __init__(self, namespace: dict[str, Any], *, hidden: Callable[[str], bool]) -> None:
         super().__init__(namespace, hidden)

@@ -116,9 +116,8 @@ class Capture:
     def _library_values(self) -> dict[InputKey, tuple[Any, ...]]:
         values, reach = self._scope.library_values, self._reach
         patched = values.patched(reach.assigned)
-        patched += [
-            key for key in values.filled(reach.filled) if key not in reach.library_roots
-        ]  # it imported the library
+        # A table that is no root belongs to a library that the step itself imported.
+        patched += [key for key in values.filled(reach.filled) if key not in reach.library_roots]
         patched += [key for key, value in values.extensions().items() if value is not reach.extensions.get(key)]
         shared = [key for key in values.keys(reach.libraries(), reach.attributes) if kind_of(key) is InputKind.SHARED]
         now = {key: values.get(key) for key in patched + shared}
@@ -156,6 +155,7 @@ class Capture:
         return {name: found[id(node)] for name, node in by_variable(read).items()} | names
 
     def _lacking(self) -> dict[str, str]:
+        """Each `name.attribute` that will not work after a replay, with what it would need."""
         found = self._holders(node for node in self.delta.walk.nodes() if getattr(node.shape, "lacks", None))
         return {f"{name}.{use}": thing for name, node in found.items() for use, thing in node.shape.lacks.items()}
 
@@ -174,6 +174,7 @@ class Capture:
         return found
 
     def _live(self) -> dict[str, str]:
+        """The variables that hold what cannot be saved. If anything else holds it, that is an obstacle."""
         names, older, keys = self._leading_to(self.delta.walk.handles + self._severed())
         live = {name: what(node) for name, node in names.items()}
         stuck = {id(node.obj): what(node) for node in self.mutations.advanced}

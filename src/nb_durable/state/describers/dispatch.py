@@ -30,6 +30,7 @@ _STREAMS = ("stdout", "stderr", "stdin", "__stdout__", "__stderr__", "__stdin__"
 
 
 def remember(obj: object, description: Description) -> Description:
+    """What belongs to a library keeps its name, so it is looked up only once."""
     if type(description) is Named and not locality.is_local(description.module):
         NAMED[id(obj)] = description
         _kept.append(obj)

@@ -235,8 +235,8 @@ def describer_for(cls: type, describe: Callable[[Any], Any]) -> Describer:
     cached = (name for each in cls.__mro__ if not locality.is_users(each) for name, _ in _cached_properties(each))
     plain = by_attributes(cls, ignore=(ignore := frozenset(cached)))
     if not any(map(locality.is_users, hooks)):
-        is_record = base is (object if cls.__dictoffset__ else tuple) and not (ignore or slots_of(cls))
-        if is_record and _shows_its_dict(cls, base) and not library.singletons(cls):
+        has_form = base is (object if cls.__dictoffset__ else tuple) and not (ignore or slots_of(cls))
+        if has_form and _shows_its_dict(cls, base) and not library.singletons(cls):
             FORMS[cls] = TupleForm if base is tuple else InstanceForm
         return plain
 

@@ -42,6 +42,8 @@ _ANY_NAME = Code("", _NONE, _NONE, _NONE, _NONE, _NONE, _NONE, _NONE, dynamic=Tr
 
 
 class Node:
+    """One object in a walk. `ref` is its place, and `key_row` its row for fingerprints if its shape has a key."""
+
     __slots__ = ("chunks", "key_row", "obj", "ref", "row", "shape", "temporary")
 
     def __init__(self, obj: Any, shape: Any, ref: Ref, temporary: bool) -> None:

@@ -24,7 +24,7 @@ def global_key(module: str, name: str) -> InputKey:
 
 
 def is_state(module: str, name: str, value: object) -> bool:
-    """Submodules come and go with imports, and have their own state."""
+    """Whether a global counts. Submodules come and go with imports, and have their own state."""
     is_special = name.startswith("__") and name.endswith("__")
     return not is_special and (value is None or sys.modules.get(f"{module}.{name}") is not value)
 

@@ -17,7 +17,7 @@ from nb_durable.state.values import atoms
 
 
 class ScopeState:
-    """The part of a `Scope` that reading, capture and restore share. `hidden` tells which names are IPython's own."""
+    """The part of a `Scope` that reading, capture and restore share."""
 
     def __init__(self, namespace: dict[str, Any], hidden: Callable[[str], bool]) -> None:
         self.namespace, self.hidden = namespace, hidden

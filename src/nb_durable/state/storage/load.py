@@ -109,9 +109,9 @@ class Loader:
         if kind is None:
             self._objects[ordinal] = NotRecorded(f"it was {digest}")
         elif kind == "chunk":
-            depth, *record = state
-            yield from _new(record)
-            self._objects[ordinal] = ItemChunk.restored(self._table.plain(args), digest, depth, *self._resolve(record))
+            depth, *form = state
+            yield from _new(form)
+            self._objects[ordinal] = ItemChunk.restored(self._table.plain(args), digest, depth, *self._resolve(form))
         elif kind in LEAVES:
             self._objects[ordinal] = self._leaf(kind, digest, args)
         else:

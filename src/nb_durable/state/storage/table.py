@@ -79,6 +79,8 @@ def write(head: object, nodes: Sequence[Node | None], sink: BlobSink | None) -> 
 
 
 class Table:
+    """A manifest that is being restored."""
+
     def __init__(self, content: Any, source: Any, memo: Memo | None) -> None:
         """`content` is a decoded manifest."""
         self.head, self.rows, self._packs = atoms.decode(source.open(content)) if isinstance(content, str) else content

@@ -28,9 +28,9 @@ _CONTAINERS = frozenset({list, dict, tuple})
 
 
 class ItemChunk(Leaf):
-    """A run of items made only of atoms, tuples, lists and dicts, or of such records of one class, `cls`.
+    """A run of items made only of atoms, tuples, lists and dicts, or of instances of `cls`, which has a form.
 
-    Its members are its records and containers, none of them in it twice. A member's place is its position among them,
+    Its members are its instances and containers, none of them in it twice. A member's place is its position among them,
     layer by layer. Few are held by anything but their parent, and reference counts tell which: only those can be met
     again in a walk. `holders` is how many references to each item the container and its description account for.
     """
@@ -96,7 +96,7 @@ class ItemChunk(Leaf):
         for level, layer in enumerate(self.layers()):
             alone = ALONE + (1 if level else self.holders + more_holders)
             counts = list(map(sys.getrefcount, layer))
-            if self.form and not level:  # a weak reference leads to a record as well
+            if self.form and not level:  # a weak reference leads to an instance as well
                 counts = list(map(add, counts, map(weakref.getweakrefcount, layer)))
             if max(counts, default=0) > alone:
                 shared.extend(compress(count(offset), map(alone.__lt__, counts)))
@@ -105,7 +105,7 @@ class ItemChunk(Leaf):
         return shared
 
     def misfits(self) -> bool:
-        """Whether any of what should be records is not one, or is one no longer."""
+        """Whether any item is not of its class, or does not fit its form."""
         items = self.items() if self.form else ()
         return bool(self.form and (set(map(type, items)) != {self.cls} or not self.form.fit(items)))
 

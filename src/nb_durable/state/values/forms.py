@@ -1,4 +1,4 @@
-"""Classes whose instances can be turned into plain data, and back, a whole run at a time."""
+"""Forms: how a whole run of instances of one class is turned into plain data and back, with no loop in Python."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Handlers that write to a file, or keep their lines in memory. The loggers' set-up is in `process.logs`."""
+"""Handlers that write to a file, or keep their lines in memory. The loggers' set-up is in `process/logs.py`."""
 
 from __future__ import annotations
 
