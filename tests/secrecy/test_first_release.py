@@ -9,7 +9,8 @@ from nb_durable.joining.choice import parameters_label
 from nb_durable.runs.recording import Recording
 from nb_durable.secrets.keyring import Keyring
 from nb_durable.session import credentials
-from nb_durable.state import Scope, Unrestorable, atoms
+from nb_durable.state import Scope, Unrestorable
+from nb_durable.state.values import atoms
 
 TOKEN = "first-7f3a9c1e5b2d4f60"
 # ["postgresql 16"], with PGPASSWORD=postgres

@@ -8,7 +8,8 @@ from support.bare import Disk, Session
 
 from nb_durable.secrets.keyring import keyring
 from nb_durable.secrets.known import Use, known
-from nb_durable.state import Unrestorable, atoms
+from nb_durable.state import Unrestorable
+from nb_durable.state.values import atoms
 
 OLD, NEW = "first-7f3a9c1e5b2d4f60", "second-1b8e6d2a9c4f7e35-longer"
 CREDENTIAL = Use.USER | Use.LOGIN

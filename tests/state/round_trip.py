@@ -34,7 +34,7 @@ def visit(entry, disk, *, make_plainly):
         facts["changed"] = token(session)
         facts["shown"] = look(session, entry)
         facts["executed"] = {name: session.why.get(name) for name in session.executed}
-        facts["live"] = session.live
+        facts["live"] = {name: live or session.obstacle[name] for name, live in session.live.items()}
     return facts
 
 

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from nb_durable.state.process import Process
+from nb_durable.state.process.tracker import Process
 
 KEY = "stream:torch.cuda"
 

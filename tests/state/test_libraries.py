@@ -12,7 +12,7 @@ IMPORTS = "import atexit, codecs, copyreg, mimetypes, sys, yaml; from collection
 def reason(plain, step):
     with Session() as session:
         session.run([IMPORTS, plain, f"#step a\n{step}"])
-    return session.live["a"].get("", "")
+    return session.obstacle["a"] or ""
 
 
 # The calls are not made, so that the tests leave no trace in this process.

@@ -3,7 +3,7 @@
 import pytest
 from support.bare import assert_resumes
 
-from nb_durable.state.chunks import CHUNK, MANY
+from nb_durable.state.values.chunks import CHUNK, MANY
 
 CLASSES = """
 import collections, dataclasses, weakref, pydantic

@@ -22,7 +22,7 @@ import sklearn
 import torch
 
 from nb_durable.errors import DurableError
-from nb_durable.state.process import Process
+from nb_durable.state.process.tracker import Process
 
 
 @pytest.fixture
@@ -51,7 +51,7 @@ def holds(process, inputs):
 
 
 def in_a_fresh_process(source, *arguments):
-    start = "import pickle, sys\nfrom nb_durable.state.process import Process\n"
+    start = "import pickle, sys\nfrom nb_durable.state.process.tracker import Process\n"
     done = subprocess.run([sys.executable, "-c", start + textwrap.dedent(source), *arguments], capture_output=True)
     assert done.returncode == 0, done.stderr.decode()
     return done.stdout.decode().strip()

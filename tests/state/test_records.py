@@ -149,7 +149,7 @@ def test_the_last_value_shares_with_the_variables():
         reading = begun(session, "x = [1]")
         exec("x = [1]", session.names)
         saved = reading.changes(extra={"result": session.names["x"], "lost": (n for n in "a")}).save(Blobs())
-        assert not saved.live
+        assert not saved.live and not saved.obstacle
         extra = reading.restore(saved.manifest, Blobs())
         assert extra.keys() == {"result"}
         assert extra["result"] is session.names["x"]
@@ -157,7 +157,7 @@ def test_the_last_value_shares_with_the_variables():
 
 def test_a_step_that_sets_a_secret_is_not_replayed(monkeypatch):
     monkeypatch.setenv("SERVICE_API_TOKEN", "from-outside")
-    assert "SERVICE_API_TOKEN" in record("import os", "os.environ['SERVICE_API_TOKEN'] = 'from-a-file'").live["a"][""]
+    assert "SERVICE_API_TOKEN" in record("import os", "os.environ['SERVICE_API_TOKEN'] = 'from-a-file'").obstacle["a"]
 
 
 def test_one_value_goes_by_itself_with_the_notebooks_classes_by_name():

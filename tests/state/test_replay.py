@@ -38,12 +38,14 @@ def each(kind):
 
 @each("restores")
 def test_a_replay_restores(case):
-    assert not any(assert_resumes(case["cells"]).live.values())
+    session = assert_resumes(case["cells"])
+    assert not any(session.live.values()) and not any(session.obstacle.values())
 
 
 @each("unsaveable")
 def test_every_holder_of_what_cannot_be_saved_is_named(case):
-    assert sorted(assert_resumes(case["cells"], reruns=["a"]).live["a"]) == case["live"]
+    session = assert_resumes(case["cells"], reruns=["a"])
+    assert (sorted(session.live["a"]), bool(session.obstacle["a"])) == (case["live"], "obstacle" in case)
 
 
 @each("inputs")

@@ -44,7 +44,7 @@ class Session:
     def __init__(self, disk=None):
         self.disk, self.module = disk or Disk(), types.ModuleType("__main__")
         self.names = vars(self.module)
-        self.executed, self.why, self.live = [], {}, {}
+        self.executed, self.why, self.live, self.obstacle = [], {}, {}, {}
 
     def __enter__(self):
         self._main, sys.modules["__main__"] = sys.modules["__main__"], self.module
@@ -72,7 +72,8 @@ class Session:
         code = code_of(source)
         reading = self.scope.read(code)
         for inputs, saved in reversed(self.disk.records[name, code.digest]):
-            self.why[name] = [key for key, token in inputs.items() if reading.token(key) != token] or saved.live
+            changed = [key for key, token in inputs.items() if reading.token(key) != token]
+            self.why[name] = changed or saved.live or saved.obstacle
             if not self.why[name]:
                 try:
                     return reading.restore(saved.manifest, self.disk.blobs)
@@ -84,7 +85,7 @@ class Session:
         changes = reading.changes(**options)
         self.changed = changes.names
         self.saved = saved = changes.save(self.disk.blobs)
-        self.live[name] = saved.live
+        self.live[name], self.obstacle[name] = saved.live, saved.obstacle
         self.disk.records[name, code.digest].append((changes.inputs, saved))
         return None
 
@@ -117,6 +118,6 @@ def assert_resumes(text, *, edit=None, reruns=(), between=lambda: None):
         with Session(disk) as again:
             assert again.run(cells_of(edited)) == expected
             if wanted is None:
-                wanted = [name for name in again.executed if again.live[name]]
+                wanted = [name for name in again.executed if again.live[name] or again.obstacle[name]]
             assert again.executed == wanted, again.why
     return first

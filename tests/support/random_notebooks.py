@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from support.bare import Disk, Session, code_of
 
-from nb_durable.state.chunks import CHUNK, MANY
+from nb_durable.state.values.chunks import CHUNK, MANY
 
 NAMES = "abcdef"
 PRELUDE = """
@@ -229,7 +229,7 @@ def untouched(cells, first_edit):
 
 def needlessly_executed(session):
     """A step that gives an object in a long list another class always executes, and says so."""
-    return {name for name in session.executed if "changed the class" not in session.live[name].get("", "")}
+    return {name for name in session.executed if "changed the class" not in (session.obstacle[name] or "")}
 
 
 def check(seed, *, long=False):

@@ -13,7 +13,7 @@ from contextvars import copy_context
 from typing import Any
 
 from nb_durable.locality import is_users
-from nb_durable.state.kinds.handles import is_client
+from nb_durable.state.describers.handles import is_client
 
 _TOOL_LIBRARIES = frozenset(
     {"_thread", "threading", "asyncio", "concurrent", "multiprocessing", "logging", "tqdm", "rich", "ipywidgets"}

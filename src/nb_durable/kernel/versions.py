@@ -3,7 +3,7 @@
 import json
 import sys
 
-from nb_durable.state.process import Process
+from nb_durable.state.process.tracker import Process
 
 if __name__ == "__main__":
     process = Process(repr)

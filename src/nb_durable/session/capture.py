@@ -42,14 +42,13 @@ def watch(
 
 def save(facts: Recording, changes: Changes, seen: Seen, sink: Collector, outputs: list[Output]) -> Recording:
     saved = changes.save(sink)
-    live = dict(saved.live)
     return replace(
         facts,
         inputs=changes.inputs | seen.inputs,
         wrote=seen.wrote,
         names=changes.names,
-        obstacle=live.pop("", None) or facts.obstacle,
-        live=live,
+        obstacle=saved.obstacle or facts.obstacle,
+        live=saved.live,
         manifest=saved.manifest,
         outputs=sink.put([json.dumps(outputs, default=str).encode()]) if outputs else None,
         blobs=sink.refs,

@@ -14,8 +14,8 @@ from nb_durable.analysis import Code, analyse_function
 from nb_durable.errors import DurableError, Problem
 from nb_durable.inside.value_traits import generator_accessors, is_data
 from nb_durable.locality import is_local_file, is_users
-from nb_durable.state.atoms import ATOMS
-from nb_durable.state.reach import evaluates
+from nb_durable.state.inputs.reach import evaluates
+from nb_durable.state.values.atoms import ATOMS
 
 CONSTANT = frozenset({int, float, complex, bool, str, bytes, range, type(None)})
 _NEUTRAL_BASES = (object, abc.ABC, typing.Generic)

@@ -25,7 +25,7 @@ from nb_durable.locality import is_users
 from nb_durable.secrets.keyring import keyring
 from nb_durable.secrets.recognise import is_distinctive
 from nb_durable.secrets.released import released_secrets
-from nb_durable.state import masks
+from nb_durable.state.values import masks
 
 _DEEPEST = 100
 _TOOL = ["tool"]
