@@ -9,8 +9,9 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from enum import StrEnum
+from typing import NewType
 
-InputKey = str
+InputKey = NewType("InputKey", str)
 Inputs = dict[InputKey, str]
 
 

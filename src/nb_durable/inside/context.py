@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar, cast
 
 from nb_durable.analysis.cells import Cell
 from nb_durable.errors import DurableError, DurableStop, Refusal
-from nb_durable.inputs import Inputs
+from nb_durable.inputs import InputKey, Inputs
 from nb_durable.inside.counter import CallCounter, CallScope, Slot, current_scope, scopes
 from nb_durable.inside.step_start import StepStart
 from nb_durable.runs import records
@@ -76,7 +76,7 @@ class CallContext:
         self.has_bar = False  # a map or a loop is reporting progress, so single calls need not
         self.caller = Caller(threading.get_ident(), cast(Any, running_task()))
         self._audits: list[Callable[[], None]] = []
-        self._shared_streams: dict[str, object] = {}
+        self._shared_streams: dict[InputKey, object] = {}
         self._has_new_calls = False  # since progress was last reported; replays do not advance a run
         self._start_noted = False
         self._streams: list[tuple[Any, object]] = []  # each with its state when the step began
@@ -116,7 +116,7 @@ class CallContext:
         """Whether a random number has been drawn since this named step began."""
         return any(stream.state() != state for stream, state in self._streams)
 
-    def shared_streams(self, now: dict[str, object]) -> dict[str, object]:
+    def shared_streams(self, now: dict[InputKey, object]) -> dict[InputKey, object]:
         """The seeded streams as the first call from a thread or task found them, in this iteration of a loop."""
         self._shared_streams = self._shared_streams or now
         return self._shared_streams

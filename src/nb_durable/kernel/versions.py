@@ -3,8 +3,9 @@
 import json
 import sys
 
-from nb_durable.state.process import Process
+from nb_durable.inputs import InputKey
+from nb_durable.state.process.tracker import Process
 
 if __name__ == "__main__":
     process = Process(repr)
-    print(json.dumps({key: process.token(key) for key in sys.argv[1:]}))
+    print(json.dumps({key: process.token(InputKey(key)) for key in sys.argv[1:]}))

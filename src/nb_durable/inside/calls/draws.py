@@ -7,7 +7,9 @@ import types
 from collections.abc import Awaitable, Callable, Generator
 from typing import Any
 
-States = dict[str, object]
+from nb_durable.inputs import InputKey
+
+States = dict[InputKey, object]
 
 
 class Draws:

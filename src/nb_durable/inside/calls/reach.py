@@ -15,8 +15,8 @@ from nb_durable.analysis.facts import FILLERS
 from nb_durable.errors import DurableError, Problem
 from nb_durable.inside.value_traits import CONSTANT, generator_accessors, is_data
 from nb_durable.locality import is_local_file, is_users
-from nb_durable.state.atoms import ATOMS
-from nb_durable.state.reach import evaluates
+from nb_durable.state.inputs.reach import evaluates
+from nb_durable.state.values.atoms import ATOMS
 
 _STORES = ("STORE_SUBSCR", "STORE_SLICE", "STORE_ATTR", "DELETE_SUBSCR", "DELETE_ATTR")
 _METHODS = ("LOAD_METHOD", "LOAD_ATTR")

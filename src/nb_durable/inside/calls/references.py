@@ -12,7 +12,7 @@ from typing import Any, cast
 from nb_durable.analysis import Code, analyse_function
 from nb_durable.inside.value_traits import CONSTANT, is_recorded, library_of
 from nb_durable.locality import attributes_of, is_a, is_local, is_users
-from nb_durable.state.reach import evaluates
+from nb_durable.state.inputs.reach import evaluates
 
 _KERNEL = ("IPython", "ipykernel", "nb_durable")  # their objects lead to every variable, and change none
 _OUR_WRAPPERS = ("loop", "_Method")  # but these hold the user's own items and functions

@@ -56,7 +56,7 @@ def _place(spec: Any) -> str | None:
 
 
 def _place_of_imported(name: str) -> str | None:
-    """What a library puts in `sys.modules` in its own stead need not say where it came from."""
+    """What a library puts in `sys.modules` in place of itself need not say where it came from."""
     return _place(attributes_of(sys.modules.get(name)).get("__spec__")) or _place(PathFinder.find_spec(name))
 
 
