@@ -1,7 +1,12 @@
 """The kinds of input. An input is a key, such as `var:df` or `file:/data/a.csv`, with a token for its value.
 
-To add a kind, add it here. Then have `state.Reading` (inside the process) or `observe.Watch` (outside it) report it,
-and give its present token in `Reading.token` or `observe/world.py`. Records and `validity/` need no change.
+To add a kind:
+1. Add it to `InputKind`, and its wording to `_PHRASES`.
+2. If it lies inside the process, report it in `state/reading.py` or `state/process/tracker.py`, whose `token` gives its
+   present value.
+3. If it can be checked with no kernel, add it to `OUTSIDE_KINDS`, report it in `observe/watch.py`, and give its present
+   value in `observe/world.py`.
+4. If no cell can change it, add it to `INSTALLED_KINDS`.
 """
 
 from __future__ import annotations
@@ -44,6 +49,7 @@ class InputKind(StrEnum):
 PATH_KINDS = frozenset({InputKind.FILE, InputKind.FOLDER, InputKind.EXISTS, InputKind.MODULE})
 # These can be checked with no kernel, and so before any cell has run.
 OUTSIDE_KINDS = PATH_KINDS | {InputKind.ENVIRONMENT, InputKind.WATCH}
+INSTALLED_KINDS = frozenset({InputKind.LIBRARY, InputKind.PYTHON})
 
 _KINDS = {kind.value: kind for kind in InputKind}
 _PHRASES = {

@@ -63,6 +63,7 @@ PUSHED = {"marks": ["ran `git push`"], "marked_in": 1}
             World(different=["var:x"]),
             "✓ kept, although `x` changed",
         ),
+        (settled(owes=True, keep={"code": "code"}), {}, World(different=["var:x"]), "↻ kept, although"),
         (settled(Status.FAILED), {}, World(), "▶ it failed"),
         (settled(Status.FAILED), {"allow_fail": True}, World(), "✓"),
         (settled(), {}, World(GENERATOR), "▶ `g` is a generator"),

@@ -125,3 +125,12 @@ def test_a_file_that_a_later_step_no_longer_replaces_is_written_again(lab):
 def test_a_command_outside_the_sandbox_is_noted_even_if_the_kernel_then_dies(lab):
     lab.run("%%step look\n!ls\nwitness.crash()")
     assert lab.plan().rows[0].unsandboxed
+
+
+def test_load_brings_the_result_that_was_used_last(lab):
+    with lab.kernel() as kernel:
+        kernel.execute(LOAD)
+        for value in (1, 2, 1):
+            kernel.execute(f"%%step make\nx = {value}", "a")
+    with lab.kernel() as kernel:
+        assert kernel.run_all([LOAD, f"%durable load {lab.runs()[0].id}", "print(x)"])[-1].stdout == "1\n"

@@ -106,7 +106,7 @@ class Attempt(RunWriter):
         """Keep these through compaction although no record names them: a retry needs them."""
         self._held = blobs
 
-    def give_back(self) -> None:
+    def compact_if_worthwhile(self) -> None:
         """Free the space of superseded results. Only after a synced record, which seals the others that decide them."""
         if self.run.dead < _WORTH_COMPACTING:
             return

@@ -20,14 +20,14 @@ def rebased(facts: dict[str, Any], root: str) -> dict[str, Any]:
         return facts
     inputs: Inputs = {}
     for key, token in facts.get("inputs", {}).items():
-        for meant, held in _readings(key, token, old_root, root):
+        for meant, held in _candidate_inputs(key, token, old_root, root):
             if held != ABSENT or meant not in inputs:
                 inputs[meant] = held
     wrote = {_likelier(path, old_root, root): version for path, version in facts.get("wrote", {}).items()}
     return {**facts, "inputs": inputs, "wrote": wrote, "root": root}
 
 
-def _readings(key: InputKey, token: str, old_root: str, root: str) -> list[tuple[InputKey, str]]:
+def _candidate_inputs(key: InputKey, token: str, old_root: str, root: str) -> list[tuple[InputKey, str]]:
     """Where both places exist, both must hold. Where only one does, the other must stay empty."""
     kind, path, file = kind_of(key), subject_of(key), InputKind.FILE
     if kind not in (*PATH_KINDS, InputKind.WATCH) or (moved := _moved(path, old_root, root)) == path:

@@ -44,7 +44,7 @@ class Recording:
     items: str = ""  # a digest of the items that a checkpoint's loop has finished
     carried: list[str] = field(default_factory=list)  # the files whose content a checkpoint holds
     secrets: dict[str, str] = field(default_factory=dict)  # name -> a digest of the value that it used
-    knew_root: str = ""  # the workspace then, if its values may hold paths in it
+    knew_root: str = ""  # the workspace's path, if the step asked for it
     root: str = ""  # the workspace that its paths lie in
     manifest: bytes = b""
 

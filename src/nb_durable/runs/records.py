@@ -163,7 +163,7 @@ class Settled(Reached, stored_as="settled", synced=True):
     size: int
     marks: Sequence[str] = ()
     unsandboxed: bool = False
-    owes: bool = False
+    owes: bool = False  # it has deferred writes to send
     files: bool = False
     cheap: bool = False
     disturbed: str = ""
@@ -202,7 +202,7 @@ class Kept(StepRecord, stored_as="keep"):
 
 
 class Decided(StepRecord, stored_as="decided", synced=True):
-    """The verdict of a `--when` or a `--check`."""
+    """The value of a `--when` or a `--check`."""
 
     code: str
     blob: str

@@ -116,7 +116,7 @@ class Jobs:
             del self.started[job]
         return None
 
-    def fed(self, used: Collection[str], changed: Collection[str]) -> str | None:
+    def shared_with_older_work(self, used: Collection[str], changed: Collection[str]) -> str | None:
         """Older work that shares a changed variable or a queue with the code, which may so have handed it a job."""
         namespace = self._background.namespace
         if not self._older:

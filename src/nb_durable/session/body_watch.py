@@ -49,8 +49,8 @@ class BodyWatch:
     def unfinished_work(self) -> str | None:
         return self._jobs.unfinished()
 
-    def fed_work(self, changed: Collection[str]) -> str | None:
-        return self._jobs.fed(self._used, changed)
+    def shared_with_older_work(self, changed: Collection[str]) -> str | None:
+        return self._jobs.shared_with_older_work(self._used, changed)
 
     def disturbed(self, changed: Collection[str] | None = None) -> str | None:
         """A variable of the step's that a subshell may have changed. `changed`: those that have changed at all."""

@@ -20,7 +20,7 @@ _MOST_COPIED, _LEAST_ROOM = 64 << 20, 64 << 10  # for one execution; what a file
 # A heartbeat vouches for the time until the one after next. So a change that comes that soon after a crash passes for
 # the step's own, as does one made while it runs. The interval grows with the step's time, which keeps the log short.
 _SHORTEST_BEAT, _LONGEST_BEAT, _BEAT_SHARE = 0.015, 0.25, 0.003
-_LASTING = {Act.DECLARED: ChangeKind.SENT, Act.RECORDED: ChangeKind.KEPT, Act.MARKED: ChangeKind.KEPT}
+_LASTING = {Act.DECLARED: ChangeKind.SENT, Act.RECORDED: ChangeKind.BUILT_UPON, Act.MARKED: ChangeKind.BUILT_UPON}
 
 
 class ChangeWatch:
@@ -58,7 +58,7 @@ class ChangeWatch:
 
     def _first_change(self, path: str, act: Act) -> FileChange:
         change = FileChange(
-            self._step.key, path, _LASTING.get(act, ChangeKind.KEPT), self._archive.run.seq, file_version(path)
+            self._step.key, path, _LASTING.get(act, ChangeKind.BUILT_UPON), self._archive.run.seq, file_version(path)
         )
         if act in _LASTING:
             return change
@@ -90,7 +90,7 @@ class ChangeWatch:
                 if path not in self._files.reads:
                     self._keep(path, ChangeKind.REPLACED)
                 elif self._only_appended[path]:
-                    self._keep(path, ChangeKind.KEPT)
+                    self._keep(path, ChangeKind.BUILT_UPON)
         if wrote:
             # A file with no digest is too large for its beginning to be compared.
             appended = [name for path, name in names.items() if self._only_appended.get(path) and wrote[path][0] != "/"]
@@ -119,7 +119,7 @@ class ChangeWatch:
             self._unsettled.note(alive_until=time.time() + 2 * self._interval())
 
     def stop(self, seen: Seen) -> Seen:
-        """Returns what was seen, as an execution would have seen it that found no unsettled changes of its own."""
+        """An input that this step's earlier, unfinished execution changed gets its version from before that change."""
         files, step = self._files, self._step.key
         files.on_change = None
         self._stopped.set()

@@ -62,7 +62,7 @@ def deadline(seconds: float | None, what: str) -> Iterator[None]:
         elif isinstance(task, asyncio.Task) and running_task() is not task:
             task.get_loop().call_soon_threadsafe(task.cancel)  # raising here would end the event loop
         else:
-            _insist(frame, _late(what, seconds))
+            _raise_after_command(frame, _late(what, seconds))
             raise TimedOut(_late(what, seconds))
 
     def alarm() -> None:
@@ -90,7 +90,7 @@ def deadline(seconds: float | None, what: str) -> Iterator[None]:
         raise TimeoutError(_late(what, seconds))
 
 
-def _insist(frame: Any, message: str) -> None:
+def _raise_after_command(frame: Any, message: str) -> None:
     """A `!` command takes an interrupt for itself and lets the cell go on, so raise again when it returns."""
     while frame.f_back and frame.f_back.f_globals.get("__name__") != "__main__":
         frame = frame.f_back

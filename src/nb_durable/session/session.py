@@ -212,7 +212,7 @@ class Session:
 
     def catch_up(self, attempt: Attempt) -> None:
         """Tell the run what happened in the plain cells since its last step."""
-        if digests := self.edits.news(attempt.run):
+        if digests := self.edits.take_unlogged_cells(attempt.run):
             attempt.write(records.CellsExecuted(digests=digests))
         while self._plain_writes:
             label, marks = self._plain_writes.popitem()

@@ -112,7 +112,7 @@ class Body:
         if unfinished:
             self.facts.obstacle = f"{unfinished} when it ended (wait for it in the step)"
         else:
-            self.facts.obstacle = self.watch.fed_work(changes.names)
+            self.facts.obstacle = self.watch.shared_with_older_work(changes.names)
         return changes
 
     def settle(self, changes: Changes, *, cheap: bool) -> StepResult:
@@ -134,9 +134,9 @@ class Body:
         at.session.position.passed(result := results.settle(at, recording, about))
         made = [*map(InputKind.VARIABLE.key, recording.names), *map(InputKind.FILE.key, recording.wrote)]
         at.session.redone.step_executed(recording.inputs, made)
-        results.disown_files(at)
+        results.pin_files_left_stale(at)
         at.attempt.hold([])
-        at.attempt.give_back()
+        at.attempt.compact_if_worthwhile()
         return result
 
     def count_as_plain(self) -> None:

@@ -1,4 +1,4 @@
-"""`--when` and `--check`: an expression's verdict is recorded, and stands while what it read is unchanged."""
+"""`--when` and `--check`: an expression's value is recorded, and stands while what it read is unchanged."""
 
 from __future__ import annotations
 

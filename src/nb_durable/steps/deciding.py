@@ -1,4 +1,4 @@
-"""The present at the step itself, where its variables are known too, and the refusals that follow from a verdict."""
+"""Builds the `Present` and the `Judge` for a step in the kernel, and refuses executions that are costly or unsafe."""
 
 from __future__ import annotations
 
@@ -20,7 +20,9 @@ from nb_durable.validity.verdict import Judge, Verdict
 
 def present_at(session: Session, code: str, ttl: float | None, reading: Reading | None) -> Present:
     def remade(keys: list[InputKey], seq: int) -> bool:
-        return all(session.edits.made(subject_of(key)) for key in keys) and not session.edited_since(seq, keys)
+        return all(session.edits.written_during_a_cell(subject_of(key)) for key in keys) and not session.edited_since(
+            seq, keys
+        )
 
     return Present(session.files, code, ttl, lambda key, token: not reading or reading.token(key) == token, remade)
 

@@ -50,7 +50,7 @@ class StepExecution:
         self._context.open()
         self._reading: Reading | None = None  # of the variables, before the body
         self._fault: str | None = None  # of our own, in deciding
-        self._judge: Judge
+        self._judge = self._judge_with(None)
         self._verdict = Verdict(Action.RUN)
         self._body: Body | None = None
         self._result: StepResult | None = None  # that it replayed or made
@@ -88,7 +88,7 @@ class StepExecution:
         if not at.options.when or conditions.holds(at, at.options.when):
             return Outcome.OK
         at.attempt.write(records.Left(status=Status.SKIPPED, **at.names))
-        results.disown_files(at)
+        results.pin_files_left_stale(at)
         self._line = report.skipped(at)
         return Outcome.SKIP
 
@@ -96,7 +96,6 @@ class StepExecution:
         at, faults = self._at, list[str]()
         assert at.cell.code
         with self._quiet(), contained(faults.append):
-            self._judge = self._judge_with(None)
             self._reading = reading = self._session.scope.read(at.cell.code)
             if at.step.keep:
                 keeping.review(at, reading)
@@ -105,16 +104,18 @@ class StepExecution:
         if faults:
             self._fault, self._reading = faults[0], None
             self._verdict = self._judge.execute(Reason(Why.UNREPLAYABLE, "its inputs could not be checked"))
-        return Outcome.OK if self._verdict.action.replays and not self._rehearsed() else Outcome.MUST_EXECUTE
+        return Outcome.OK if self._verdict.action.replays and not self._result_to_put_back() else Outcome.MUST_EXECUTE
 
     def _judge_with(self, reading: Reading | None) -> Judge:
         at = self._at
         present = deciding.present_at(self._session, at.cell.digest, self._policy.ttl(), reading)
         return deciding.judge_of(self._session, at.step, at.cell, at.options, present)
 
-    def _rehearsed(self) -> StepResult | None:
+    def _result_to_put_back(self) -> StepResult | None:
         result = self._verdict.result
-        return result if result and self._verdict.action.replays and self._policy.rehearses(result) else None
+        return (
+            result if result and self._verdict.action.replays and self._policy.executes_then_restores(result) else None
+        )
 
     async def _restore(self) -> Outcome:
         at, shell, result, reading = self._at, self._shell, self._verdict.result, self._reading
@@ -166,7 +167,8 @@ class StepExecution:
                 deciding.refuse_past_max_steps(session)
             deciding.refuse_replaced_files(at, verdict)
             self._guard.take_permission()
-            session.count_execution()
+            if self._policy.counts_as_step:
+                session.count_execution()
             asked = verdict.cause is Cause.EDIT and self._policy.was_asked_for(verdict)
             session.redone.step_begins(at.attempt.run.seq if asked else None)
             began = records.Began(
@@ -190,11 +192,11 @@ class StepExecution:
         with self._quiet():
             body.begin_try()
         self._context = body.context
-        recording = shell.recording(
+        capturing = shell.capturing(
             body.facts.magics, body.watch.outside.add_watched, terminal=self._policy.needs_terminal
         )
         try:
-            with recording, deadline(at.options.timeout, f'step "{at.cell.label}"'):
+            with capturing, deadline(at.options.timeout, f'step "{at.cell.label}"'):
                 await self._policy.run_body(shell)
             body.end_try()
             with contained(body.note_fault):
@@ -259,15 +261,15 @@ class StepExecution:
     def _record(self, body: Body, *, cheap: bool) -> None:
         at, changes = self._at, body.changes()
         if cheap and not changes.names:
-            return plain.pass_by(at, body.stop_watching(), self._guard.marks)
-        if (earlier := self._rehearsed()) and self._put_back(earlier, changes.digest if cheap else ""):
+            return plain.treat_as_plain(at, body.stop_watching(), self._guard.marks)
+        if (earlier := self._result_to_put_back()) and self._put_back(earlier, changes.digest if cheap else ""):
             return None
         self._result = result = body.settle(changes, cheap=cheap)
         obstacle = self._judge.obstacle(at.attempt.archive.recording(result.blob))
         if not cheap:
             self._line = report.recorded(at, result, self._verdict, obstacle)
         elif obstacle or result.disturbed:  # it will execute every time, as a plain cell does
-            plain.pass_by(at, body.stop_watching(), self._guard.marks)
+            plain.treat_as_plain(at, body.stop_watching(), self._guard.marks)
         return None
 
     def _put_back(self, result: StepResult, values: str) -> bool:

@@ -9,7 +9,7 @@ from functools import partial
 
 from nb_durable.analysis.cells import Cell, Options
 from nb_durable.errors import DurableError, Problem
-from nb_durable.inputs import InputKey, InputKind, is_outside, kind_of, name_changes, subject_of
+from nb_durable.inputs import INSTALLED_KINDS, InputKey, InputKind, is_outside, kind_of, name_changes, subject_of
 from nb_durable.inside.calls.log import outside_inputs
 from nb_durable.observe import current, holds
 from nb_durable.runs import records
@@ -78,7 +78,7 @@ def review(at: Arrival, reading: Reading) -> None:
         if token and (holds(key, token, at.attempt.journal.digest) if outside else token == reading.token(key)):
             return True
         # With no edit since, a cell above may make the same difference in another way: an unseeded one does.
-        remade = not outside or session.edits.made(subject_of(key))
+        remade = not outside or session.edits.written_during_a_cell(subject_of(key))
         if not (unedited and remade):
             return False
         return _only_by_chance(at, keep, key) if token else key in keep["tokens"] or keep["any_variable"]
@@ -98,7 +98,7 @@ def review(at: Arrival, reading: Reading) -> None:
 
 
 def _only_by_chance(at: Arrival, keep: records.Keep, key: InputKey) -> bool:
-    """Whether all that the cells above read is as it was at the keep. Another kernel has another environment."""
+    """Whether the input can differ only by randomness: the same kernel, nothing redone, no file edited by hand."""
     session = at.session
     if keep["attempt"] != at.attempt.run.attempt or session.redone.explains([key], keep["seq"] - 1):
         return False
@@ -132,7 +132,7 @@ def _is_in_place(session: Session, step: Step, above: Sequence[Cell], key: Input
         since = (session.join().archive.recording(result.blob) for result in position.results_from(step.key))
         return name in session.namespace and not any(name in recording.names for recording in since)
     just_above = step.key not in position and above and above[-1].digest in position.digests()
-    return kind_of(key) in (InputKind.LIBRARY, InputKind.PYTHON) or bool(just_above)
+    return kind_of(key) in INSTALLED_KINDS or bool(just_above)
 
 
 def _awaits_edited_cell(session: Session, step: Step, above: Sequence[Cell]) -> bool:

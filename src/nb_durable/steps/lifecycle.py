@@ -5,7 +5,7 @@ each phase. The rules:
 
 - The body executes only after `PERMITTING`, which is where a step stops to ask.
 - A record is made only in `SAVING`, once the shell's own hooks have drawn the figures.
-- Deferred writes are sent only in `DELIVERING`, after the record and every check.
+- Deferred writes are sent only in `DELIVERING`, after every check and the attempt to record.
 - An error in any phase leads to `ABANDONED`.
 """
 

@@ -19,7 +19,8 @@ def load_variables(session: Session, archive: Archive, keys: Iterable[str]) -> t
         settled = [result for result in step.results if result.outcome is not Status.STOPPED] if step else []
         if not (step and settled):
             continue
-        recording = archive.recording(settled[-1].blob)
+        last_used = next((each for each in reversed(settled) if each.finished == step.finished), settled[-1])
+        recording = archive.recording(last_used.blob)
         reads = [subject_of(key) for key in recording.inputs if kind_of(key) is InputKind.VARIABLE]
         reading = session.scope.read(session.analyse("\n".join(filter(str.isidentifier, reads))))
         try:

@@ -82,7 +82,7 @@ def _paths_to_follow(session: Session) -> Container[str]:
     return _EveryPath() if any(step.keep for step in session.attempt.run.steps.values()) else session.files.writers
 
 
-def pass_by(at: Arrival, seen: Seen, marks: Sequence[str]) -> None:
+def treat_as_plain(at: Arrival, seen: Seen, marks: Sequence[str]) -> None:
     """Auto mode has found the cell not worth a record, so it counts as a plain one."""
     at.attempt.write(records.Passed(step=at.step.key))
     at.session.files.unsettled.forget(at.step.key, lambda change: True)

@@ -1,4 +1,4 @@
-"""Where a cell in auto mode is treated otherwise than a `%%step`. Its life is the same."""
+"""The choices in which a cell in auto mode differs from a `%%step`. Its phases are the same."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class StepPolicy:
         """Whatever it has recorded."""
         return None
 
-    def rehearses(self, result: StepResult) -> bool:
+    def executes_then_restores(self, result: StepResult) -> bool:
         """Whether it executes although the result holds, and has that result's values put back afterwards."""
         return False
 
@@ -58,7 +58,7 @@ class AutoPolicy(StepPolicy):
     def must_execute(self) -> Reason | None:
         return Reason(Why.EXECUTED_AGAIN) if self._at.again and not self._at.step.keep else None
 
-    def rehearses(self, result: StepResult) -> bool:
+    def executes_then_restores(self, result: StepResult) -> bool:
         """A cheap cell may set a library up in ways that nothing sees."""
         return result.cheap and not (result.files or self._at.step.marks)
 

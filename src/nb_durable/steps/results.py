@@ -98,8 +98,8 @@ def note_replay(at: Arrival, result: StepResult) -> None:
     at.session.position.passed(result)
 
 
-def disown_files(at: Arrival) -> None:
-    """A step above replayed because this one was to replace its file anyway, and now it has not."""
+def pin_files_left_stale(at: Arrival) -> None:
+    """This step did not rewrite a file that it used to, so that is stale. Have its earlier writer run again."""
     for path, writer in at.session.files.stranded(at.step):
         pin(at.session, writer, path)
         name = shorten(path, at.session.files.workspace)

@@ -34,7 +34,7 @@ class Shell(Protocol):
     def forgive(self) -> None:
         """The failure stays on the screen, but the notebook goes on."""
 
-    def recording(
+    def capturing(
         self, magics: Magics, watch: Callable[[str], None], *, terminal: bool
     ) -> AbstractContextManager[None]:
         """Around one try: keep the outputs, add to `magics`, and `watch` files that only the shell knows it reads."""

@@ -1,1 +1,1 @@
-"""Whether something recorded still holds, and so whether a step replays. Nothing here executes or stores."""
+"""Whether something recorded still holds, and which version of a file a step should see."""

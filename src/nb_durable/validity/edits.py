@@ -43,7 +43,7 @@ class Edits:
     def joined(self) -> None:
         self._unlogged = list(self._digests)
 
-    def news(self, run: Run) -> list[str]:
+    def take_unlogged_cells(self, run: Run) -> list[str]:
         """The cells that the run has yet to be told of."""
         digests, self._unlogged = self._unlogged, []
         return [digest for digest in digests if digest not in run.cells]
@@ -54,7 +54,7 @@ class Edits:
         above = self._digests.keys() - {cell.digest for cell in below}
         return any(run.cells.get(digest, seq + 1) > seq for digest in above)
 
-    def made(self, path: str) -> bool:
+    def written_during_a_cell(self, path: str) -> bool:
         """Whether the file was last written while a cell executed. That catches commands and native writers too."""
         try:
             written = os.stat(path).st_mtime
@@ -64,6 +64,6 @@ class Edits:
 
     def changed_by_hand(self, path: str, since: float) -> bool:
         try:
-            return os.stat(path).st_ctime > since - _FILE_CLOCK_LAG and not self.made(path)
+            return os.stat(path).st_ctime > since - _FILE_CLOCK_LAG and not self.written_during_a_cell(path)
         except OSError:
             return False

@@ -64,7 +64,7 @@ class FileVersions:
         self._reached.add(step.key)
         for change in self.unsettled.of_step(step.key):
             writer = self._above.get(change.path)
-            if writer and writer.seq < change.seq and change.kind in (ChangeKind.SENT, ChangeKind.KEPT):
+            if writer and writer.seq < change.seq and change.kind in (ChangeKind.SENT, ChangeKind.BUILT_UPON):
                 del self._above[change.path]
 
     def put_back(self, result: StepResult) -> list[str]:
@@ -72,7 +72,7 @@ class FileVersions:
         paths = [
             path
             for path, version in self._wrote(result).items()
-            if self.unsettled.put_back(path, version, self._coming)
+            if self.unsettled.put_back(path, version, self._is_by_unreached_step)
         ]
         return [f"{shorten(path, self.workspace)} was put back as this step left it" for path in paths[:3]]
 
@@ -110,13 +110,19 @@ class FileVersions:
         if not writer or file_is(path, version := self._wrote(writer)[path]):
             return None
         # No redo takes a declared write back, and one that starts the file afresh would lose it.
-        if self._hides(path, version, lambda change: change.kind is ChangeKind.SENT):
+        if self._was_before_changes(path, version, lambda change: change.kind is ChangeKind.SENT):
             return None
 
         def replaces(change: FileChange) -> bool:
-            return self._coming(change) or (change.kind is ChangeKind.REPLACED and change.seq > writer.seq)
+            return self._is_by_unreached_step(change) or (
+                change.kind is ChangeKind.REPLACED and change.seq > writer.seq
+            )
 
-        return writer if self._hides(path, version, replaces) or self._ahead(path, writer.seq) else None
+        return (
+            writer
+            if self._was_before_changes(path, version, replaces) or self._left_by_later_result(path, writer.seq)
+            else None
+        )
 
     def stranded(self, step: Step) -> list[tuple[str, StepResult]]:
         """The files that stand as this step once left them, with the step above whose version they should be."""
@@ -133,7 +139,9 @@ class FileVersions:
         """Whether a file that the result wrote is as the run last left it."""
 
         def later(change: FileChange) -> bool:
-            return self._coming(change) and (change.step != result.step.key or change.kind is ChangeKind.SENT)
+            return self._is_by_unreached_step(change) and (
+                change.step != result.step.key or change.kind is ChangeKind.SENT
+            )
 
         def spares_plain_cells(change: FileChange) -> bool:
             return later(change) and change.kind in (ChangeKind.SENT, ChangeKind.COPIED)
@@ -141,22 +149,28 @@ class FileVersions:
         if file_is(path, version):
             return True
         if shorten(path, self.workspace) in result.step.pinned:
-            return self._hides(path, version, spares_plain_cells)
-        return self._hides(path, version, later) or self._ahead(path, result.seq, later)
+            return self._was_before_changes(path, version, spares_plain_cells)
+        return self._was_before_changes(path, version, later) or self._left_by_later_result(path, result.seq, later)
 
     def is_as_left_at(self, seq: int, path: str, version: str) -> bool:
         """Likewise, for a file that a condition wrote."""
-        return file_is(path, version) or self._hides(path, version, self._coming) or self._ahead(path, seq)
+        return (
+            file_is(path, version)
+            or self._was_before_changes(path, version, self._is_by_unreached_step)
+            or self._left_by_later_result(path, seq)
+        )
 
     def follows_checkpoint(self, path: str, version: str, step: Step, seq: int) -> bool:
         """Whether the file was changed after a loop's checkpoint only by that execution, or by later steps."""
 
         def since(change: FileChange) -> bool:
             return (
-                change.kind in (ChangeKind.LOOP, ChangeKind.SENT) if change.step == step.key else self._coming(change)
+                change.kind in (ChangeKind.LOOP, ChangeKind.SENT)
+                if change.step == step.key
+                else self._is_by_unreached_step(change)
             )
 
-        return self._hides(path, version, since) or self._ahead(path, seq)
+        return self._was_before_changes(path, version, since) or self._left_by_later_result(path, seq)
 
     def _holds(self, key: InputKey, token: str, seq: int, later: _Later) -> bool:
         path = subject_of(key)
@@ -164,16 +178,18 @@ class FileVersions:
             return holds(key, token, self._archive.reader.digest, later)
         if writer := self.outdated(path):
             return same_version(token, self._wrote(writer)[path])
-        if holds(key, token, self._archive.reader.digest) or self._hides(path, token, self._coming):
+        if holds(key, token, self._archive.reader.digest) or self._was_before_changes(
+            path, token, self._is_by_unreached_step
+        ):
             return True
-        if path in self._above or not self._ahead(path, seq):
+        if path in self._above or not self._left_by_later_result(path, seq):
             return False
         # It read the file as the run found it, unless that version came from a writer on the same way down.
         attempt = next(result.used for result in self.writers[path] if result.seq >= seq)
         before = [result for result in self.writers[path] if result.seq < seq and result.used >= attempt]
         return not any(same_version(token, self._wrote(result)[path]) for result in before)
 
-    def _ahead(self, path: str, seq: int, counts: Callable[[FileChange], bool] | None = None) -> bool:
+    def _left_by_later_result(self, path: str, seq: int, counts: Callable[[FileChange], bool] | None = None) -> bool:
         """Whether the file is as a result left it that execution has yet to reach."""
         if path not in self.writers:
             return False
@@ -182,14 +198,14 @@ class FileVersions:
         if not (coming and self._exists(last.step.key)):
             return False
         version = self._wrote(last)[path]
-        return file_is(path, version) or self._hides(path, version, counts or self._coming)
+        return file_is(path, version) or self._was_before_changes(path, version, counts or self._is_by_unreached_step)
 
-    def _coming(self, change: FileChange) -> bool:
+    def _is_by_unreached_step(self, change: FileChange) -> bool:
         """Whether it is the work of a step that execution has yet to reach."""
         usable = change.kind not in (ChangeKind.LOOP, ChangeKind.SPOILT)
         return usable and change.step not in self._reached and self._exists(change.step)
 
-    def _hides(self, path: str, version: str, counts: Callable[[FileChange], bool]) -> bool:
+    def _was_before_changes(self, path: str, version: str, counts: Callable[[FileChange], bool]) -> bool:
         """Whether the file would have this version, but for unsettled changes that count."""
         return any(same_version(version, hidden) for hidden in self.unsettled.hidden(path, counts))
 
@@ -206,5 +222,6 @@ class _Later:
     def __contains__(self, path: object) -> bool:
         files = self._file_versions
         return isinstance(path, str) and (
-            files._ahead(path, self._seq) or bool(files.unsettled.hidden(path, files._coming))
+            files._left_by_later_result(path, self._seq)
+            or bool(files.unsettled.hidden(path, files._is_by_unreached_step))
         )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from nb_durable.inputs import InputKey, InputKind, kind_of
+from nb_durable.inputs import INSTALLED_KINDS, InputKey, InputKind, kind_of
 
 
 class Redone:
@@ -35,7 +35,7 @@ class Redone:
 
     def _when(self, key: InputKey) -> int:
         kind = kind_of(key)
-        if kind in (InputKind.VARIABLE, InputKind.LIBRARY, InputKind.PYTHON, InputKind.ENVIRONMENT):
+        if kind in (InputKind.VARIABLE, InputKind.ENVIRONMENT, *INSTALLED_KINDS):
             return self._changed.get(key, -1)
         if kind is InputKind.FILE:  # a plain cell's files are not followed
             return max(self._changed.get(key, -1), self._through_plain_cell)

@@ -34,7 +34,7 @@ _BY_STEP, _UNDER_WAY = "file changes", "file changes under way"
 
 class ChangeKind(StrEnum):
     SENT = "sent"  # by a declared write, so it outlasts the step's later executions
-    KEPT = "kept"  # the step's next execution goes on over it
+    BUILT_UPON = "kept"  # the step's next execution goes on over it
     REPLACED = "replaced"  # the next execution replaces it again, and nothing may read it until then
     COPIED = "copied"  # the next execution needs the file as it was, and there is a copy to put back
     SPOILT = "spoilt"  # likewise with no copy, so the step that wrote the file must run again

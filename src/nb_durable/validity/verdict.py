@@ -50,6 +50,7 @@ class Verdict:
         return self.reason.inputs if self.reason else ()
 
     def explain(self, step: Step) -> str:
+        """The reason, in words for the user."""
         if self.reason is None:
             return "only its deferred writes are left" if self.action is Action.WRITES else "settled"
         if self.action.replays:
@@ -61,7 +62,7 @@ class Verdict:
 
 @dataclass(frozen=True)
 class Judge:
-    """Of one step, with its present options."""
+    """Decides whether one step replays, given its present options."""
 
     step: Step
     options: Options
@@ -79,7 +80,7 @@ class Judge:
         if miss is None:
             return self.execute(Reason(Why.REDO if self.step.redo else _UNSETTLED.get(self.step.status, Why.NOT_RUN)))
         if miss.result and self._is_kept(miss.result):
-            return replace(miss, action=Action.REPLAY)
+            return replace(miss, action=Action.WRITES if miss.result.owes else Action.REPLAY)
         return replace(miss, action=self._way_to_execute())
 
     def execute(self, reason: Reason) -> Verdict:

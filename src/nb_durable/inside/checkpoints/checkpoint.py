@@ -152,7 +152,7 @@ class Checkpoint:
             context.note_start()
             self._write(self._lineage(recording), blob, sink.size, items.done, total)
             self._watch.file_changes.checkpointed(self._name, recording.wrote, recording.carried)
-            attempt.give_back()
+            attempt.compact_if_worthwhile()
         return None
 
     def _write(self, lineage: str, blob: str, size: int, done: int, total: int | None) -> None:

@@ -69,13 +69,13 @@ class Registries:
             for name, table in self._tables.items()
             if table != (before := self._before[name])
             for key in before | table
-            if table.get(key) is not before.get(key) and self._is_the_steps(name, key)
+            if table.get(key) is not before.get(key) and self._was_set_by_step(name, key)
         ]
         kinds = dict.fromkeys(key for name, key in changed if name in self._formatters)
         entries = dict.fromkeys([*changed, *((mime, kind) for kind in kinds for mime in self._formatters)])
         return [(name, key, self._tables[name].get(key)) for name, key in entries]
 
-    def _is_the_steps(self, name: str, key: object) -> bool:
+    def _was_set_by_step(self, name: str, key: object) -> bool:
         """As opposed to what IPython, an extension or matplotlib's start enters by itself."""
         entry = self._tables[name].get(key)
         module = getattr(entry, "__module__", "")

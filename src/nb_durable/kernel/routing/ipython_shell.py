@@ -44,7 +44,7 @@ class IPythonShell:
         self._result.error_before_exec = self._result.error_in_exec = None
 
     @contextmanager
-    def recording(self, magics: Magics, watch: Callable[[str], None], *, terminal: bool) -> Iterator[None]:
+    def capturing(self, magics: Magics, watch: Callable[[str], None], *, terminal: bool) -> Iterator[None]:
         self._registries = self._registries or configuration.Registries(self._shell)
         self.screen.open_cell(record=True)
         with configuration.noting(self._shell, magics, watch), nullcontext() if terminal else self.screen.piping():
