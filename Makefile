@@ -2,13 +2,17 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 OLDEST := $(CURDIR)/.venv-oldest/bin
 
-.PHONY: demo test lint test-oldest test-install bench
+.PHONY: demo test test-all lint test-oldest test-install bench
 
 demo: .venv/.demo
 	$(BIN)/python scripts/demo.py
 
 test: .venv/.dev
-	$(BIN)/python -m pytest -n auto --maxprocesses 8 -q
+	$(BIN)/python -m pytest -n auto --maxprocesses 8 -q -m "not slow"
+
+# The slow tests too, and each kernel is started from nothing instead of forked.
+test-all: .venv/.dev
+	$(BIN)/python -m pytest -n auto --maxprocesses 8 -q --real-kernels
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

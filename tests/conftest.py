@@ -1,8 +1,30 @@
+import compileall
 import tempfile
 from pathlib import Path
 
 import pytest
-from support.lab import Lab
+from support.forking import stop_parents
+from support.lab import Kernel, Lab
+
+
+def pytest_addoption(parser):
+    parser.addoption("--real-kernels", action="store_true", help="start each kernel from nothing, as Jupyter does")
+
+
+def pytest_configure(config):
+    Kernel.forked = not config.getoption("--real-kernels")
+    # The labs' processes write no bytecode, so each would compile the whole package again.
+    compileall.compile_dir(config.rootpath / "src", quiet=2)
+
+
+def pytest_unconfigure():
+    stop_parents()
+
+
+@pytest.fixture
+def real_kernels(monkeypatch):
+    """For a test of what a fork inherits: the command line, the parent process, or what is imported at the start."""
+    monkeypatch.setattr(Kernel, "forked", False)
 
 
 @pytest.fixture

@@ -12,6 +12,7 @@ import pytest
 from support.lab import DIED, Lab, split
 
 HEADER = re.compile(r"^%%step(?: +(\w[\w-]*))?.*\n(%%\w.*\n)?", re.M)
+SLOW_TO_IMPORT = {"torch", "transformers"}
 
 
 @dataclass
@@ -34,6 +35,9 @@ class Case:
     auto: bool = False
     stderr: bool = False
     needs: list = field(default_factory=list)
+
+    def marks(self):
+        return [pytest.mark.slow] if SLOW_TO_IMPORT.intersection(self.needs) else []
 
     def sources(self, *, edited, steps=True):
         """The cells, each step noting that it executed; without `steps`, as plain cells."""
@@ -84,7 +88,7 @@ def assert_counts(lab, wanted, shown):
     assert {name: lab.counts()[name] for name in wanted} == wanted, "\n".join(cell.said for cell in shown)
 
 
-@pytest.mark.parametrize("case", CASES.values(), ids=CASES)
+@pytest.mark.parametrize("case", [pytest.param(case, id=name, marks=case.marks()) for name, case in CASES.items()])
 def test_a_resumed_notebook_ends_as_an_uninterrupted_one(case, lab):
     expected = case.uninterrupted(Lab(lab.root / "plain")) if case.prints is None else None
     case.furnish(lab)

@@ -64,6 +64,7 @@ def fine_tuning():
     return cells
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(600)
 def test_fine_tuning_resumes_to_the_same_result_and_follows_the_learning_rate(fine_tuning, lab):
     def run_all(kernel, cells):

@@ -216,6 +216,7 @@ print(hashlib.sha256(b"".join(each.numpy().tobytes() for each in model.state_dic
 """
 
 
+@pytest.mark.slow
 def test_a_torch_loop_killed_mid_epoch_ends_with_the_same_weights(lab):
     pytest.importorskip("torch")
     assert lab.run(TORCH)[-1].error == DIED

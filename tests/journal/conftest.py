@@ -47,7 +47,7 @@ def s3_port(tmp_path_factory):
         yield port
 
 
-@pytest.fixture(params=["folder", "s3"])
+@pytest.fixture(params=["folder", pytest.param("s3", marks=pytest.mark.slow)])
 def mirror(request, tmp_path, monkeypatch):
     if request.param == "folder":
         folder = tmp_path / "mirror"

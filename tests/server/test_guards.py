@@ -87,6 +87,7 @@ def test_a_journal_that_cannot_be_written_is_the_servers_fault(shared):
     assert (reply.status_code, reply.json()["code"]) == (500, "NBD-0026")
 
 
+@pytest.mark.slow
 def test_schemathesis_finds_no_fault(shared, tmp_path):
     lab, api = shared
     stopped_run(lab, lab.work)

@@ -15,6 +15,7 @@ from pathlib import Path
 import zmq
 from jupyter_client.kernelspec import KernelSpec
 from jupyter_client.manager import KernelManager
+from support.forking import ForkingProvisioner
 
 from nb_durable.journal import Store
 from nb_durable.plan.planner import make_plan
@@ -23,6 +24,7 @@ from nb_durable.settings import Settings
 
 LOAD = "import witness, nb_durable as durable\n%load_ext nb_durable"
 DIED = "the kernel died"
+_WARM_SEEDS = 4  # each costs a warm process
 
 
 def split(text):
@@ -77,11 +79,15 @@ class Shown:
 class Kernel:
     """Leaving its `with` block sends SIGKILL."""
 
+    forked = False  # from a warm process, as opposed to started from nothing; conftest.py chooses
+
     def __init__(self, folder, socket, env, headless=False):
         self.headless, self.history = headless, True
         self.manager = KernelManager(transport="ipc", ip=str(socket))
         argv = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
         self.manager._kernel_spec = KernelSpec(argv=argv)
+        if self.forked:
+            self.manager.provisioner = ForkingProvisioner(kernel_spec=self.manager.kernel_spec, parent=self.manager)
         self.manager.start_kernel(cwd=folder, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
         self.pid = self.manager.provisioner.pid
         self.client = self.manager.client()
@@ -208,7 +214,8 @@ class Lab:
         if self._kernels:
             self.restarted()
         number = len(self._kernels) + 1
-        env = {"NB_DURABLE_NOTEBOOK": self.notebook, "PYTHONHASHSEED": number, "PYTHONDONTWRITEBYTECODE": 1, **env}
+        seed = number % _WARM_SEEDS if Kernel.forked else number
+        env = {"NB_DURABLE_NOTEBOOK": self.notebook, "PYTHONHASHSEED": seed, "PYTHONDONTWRITEBYTECODE": 1, **env}
         self._kernels.append(Kernel(self.work, self.root / f"k{number}", self.env(**env), headless))
         return self._kernels[-1]
 
