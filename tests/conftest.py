@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 from support.forking import stop_parents
-from support.lab import Kernel, Lab
+from support.lab import LOAD, Kernel, Lab
 
 
 def pytest_addoption(parser):
@@ -34,3 +34,11 @@ def lab():
         made = Lab(Path(root).resolve())
         yield made
         made.close()
+
+
+@pytest.fixture
+def kernel(lab):
+    """The lab's first kernel, with the extension loaded."""
+    started = lab.kernel()
+    assert not started.execute(LOAD, "load").error
+    return started

@@ -10,6 +10,8 @@ from support.commands import HOLD, command, refusal, result, save, snapshot
 
 from nb_durable.batch import DurableClient
 
+pytestmark = pytest.mark.slow  # each command starts Python and a kernel from nothing
+
 NOTEBOOK = """
 # tags: parameters
 name = ""

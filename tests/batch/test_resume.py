@@ -3,10 +3,13 @@
 import shutil
 import signal
 
+import pytest
 from support.commands import command, finish, refusal, result, save, snapshot, start
 from support.journals import process
 
 from nb_durable.settings import Settings
+
+pytestmark = pytest.mark.slow  # each command starts Python and a kernel from nothing
 
 NOTEBOOK = """
 %%step load --watch extra.txt
@@ -99,24 +102,39 @@ def test_the_wait_for_a_lost_machine_is_announced_and_can_be_interrupted(lab):
     assert not lab.counts() and not (lab.work / "out.ipynb").exists()
 
 
-def test_a_forged_journal_is_refused_whatever_is_forced_and_new_goes_on(lab):
-    run, env = crashed(lab)
-    assert result(lab, "verify")[0]["ok"]
+def forge(lab):
+    """Returns the run's folder."""
     journal = lab.runs()[0].path / "journal.ndjson"
     journal.write_bytes(journal.read_bytes().replace(b'"rate":0.5', b'"rate":0.6', 1))
-    before = snapshot(journal.parent)
+    return journal.parent
+
+
+def test_a_forged_journal_is_refused_untouched_whatever_is_forced(lab):
+    run, _ = crashed(lab)
+    assert result(lab, "verify")[0]["ok"]
+    before = snapshot(folder := forge(lab))
     assert result(lab, "verify", run, code=3)[0]["error"]["code"] == "NBD-0021"
     assert refusal(lab, "resume", run, "--force").startswith("NBD-0021")
     assert refusal(lab, "run", lab.notebook, "-p", "rate", 0.5, "--force").startswith("NBD-0021")
-    assert snapshot(journal.parent) == before
+    assert snapshot(folder) == before
+
+
+def test_a_new_run_goes_on_beside_a_forged_one(lab):
+    run, env = crashed(lab)
+    forge(lab)
     assert result(lab, "run", lab.notebook, "-p", "rate", 0.5, "--new", **env)["id"] != run
     assert [(each["args"], (each["fault"] or "")[:8]) for each in result(lab, "runs")] == [
         ({"rate": 0.5}, ""),
         ({}, "NBD-0021"),
     ]
-    (journal.parent / "key").unlink()
+
+
+def test_gc_removes_a_run_that_it_cannot_read_only_when_that_is_named(lab):
+    run, _ = crashed(lab)
+    folder = forge(lab)
+    (folder / "key").unlink()
     assert result(lab, "gc") == {"removed": [], "bytes": 0, "refused": [run]}
-    assert result(lab, "gc", run[:8])["removed"] == [run] and not journal.parent.exists()
+    assert result(lab, "gc", run[:8])["removed"] == [run] and not folder.exists()
 
 
 def test_the_run_of_an_interactive_kernel_can_be_finished_unattended(lab):

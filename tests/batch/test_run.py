@@ -6,6 +6,7 @@ import sys
 
 import nbformat
 import pexpect
+import pytest
 from support.commands import HOLD, command, finish, refusal, result, save, start, statuses, until
 from support.decoding import decode
 
@@ -73,6 +74,7 @@ def test_a_failed_run_is_joined_and_a_completed_one_is_not(lab):
     assert lab.notebook.read_bytes() == before
 
 
+@pytest.mark.slow
 def test_a_dead_kernel_is_replaced_but_never_twice_without_progress(lab):
     dies_once = "%%step {0}\nwitness.ran('{0}')\nif witness.count('{0}') == 1:\n    witness.crash()\n---\n"
     save(lab, dies_once.format("a") + dies_once.format("b") + "%%step c\nwitness.ran('c')\nwitness.crash()")
@@ -83,6 +85,7 @@ def test_a_dead_kernel_is_replaced_but_never_twice_without_progress(lab):
     assert "Replay saved" in command(lab, "run", lab.notebook).out and lab.counts() == {"a": 2, "b": 2, "c": 3}
 
 
+@pytest.mark.slow
 def test_neither_replayed_calls_nor_a_step_that_always_runs_count_as_progress(lab):
     save(
         lab,
@@ -107,6 +110,7 @@ witness.crash()
         assert len(settled) == 2 and archive.run.advanced == settled[-1]
 
 
+@pytest.mark.slow
 def test_a_key_completes_once_even_after_its_run_is_pruned(lab):
     save(lab, "%%step only\nwitness.ran('only')\nwitness.fail()")
     words = "run", lab.notebook, "--key", "monday"
@@ -122,6 +126,7 @@ def test_a_key_completes_once_even_after_its_run_is_pruned(lab):
     assert result(lab, *words, "--new")["id"] != first["id"] and lab.counts()["only"] == 3
 
 
+@pytest.mark.slow
 def test_a_marked_step_asks_before_it_executes_again(lab):
     save(lab, "# tags: raises-exception\n%%step send --writes\nwitness.ran('send')\nwitness.crash()")
     command(lab, "run", lab.notebook, code=1)
@@ -132,15 +137,29 @@ def test_a_marked_step_asks_before_it_executes_again(lab):
     assert lab.counts()["send"] == 2
 
 
-def test_limits_end_a_run_that_can_go_on(lab):
-    save(lab, f"%%step a\nx = 1\n---\n%%step b\ndurable.spend(tokens=10, cost=1)\n---\n%%step c\n{HOLD}")
-    run = result(lab, "run", lab.notebook, "--max-steps", 1, code=3)
+LIMITED = f"%%step a\nx = 1\n---\n%%step b\ndurable.spend(tokens=10, cost=1)\n---\n%%step c\n{HOLD}"
+
+
+@pytest.mark.slow
+def test_a_limit_on_steps_ends_a_run_that_can_go_on(lab):
+    run = result(lab, "run", save(lab, LIMITED), "--max-steps", 1, code=3)
     assert run["error"]["code"] == "NBD-0019" and statuses(run)["a"] == "completed"
-    assert "--max-tokens" in result(lab, "run", lab.notebook, "--max-tokens", 5, code=3)["error"]["message"]
-    run = result(lab, "run", lab.notebook, "--timeout", "2s", code=1)
+    lab.restarted()
+    assert result(lab, "run", lab.notebook)["id"] == run["id"]
+
+
+@pytest.mark.slow
+def test_a_limit_on_tokens_ends_a_run(lab):
+    assert "--max-tokens" in result(lab, "run", save(lab, LIMITED), "--max-tokens", 5, code=3)["error"]["message"]
+
+
+@pytest.mark.slow
+def test_a_limit_on_time_fails_a_run(lab):
+    run = result(lab, "run", save(lab, LIMITED), "--timeout", "2s", code=1)
     assert (run["status"], run["error"]["title"]) == ("failed", "Timed out")
 
 
+@pytest.mark.slow
 def test_a_secret_parameter_is_never_kept_and_is_given_again(lab):
     save(lab, "%%step use\nprint(len(api_key), api_key)\n---\nwitness.fail()\nwitness.ran(len(api_key))")
     done = command(lab, "run", lab.notebook, "-p", "api_key", TOKEN, "-p", "n", 1, "-o", "o.ipynb", "--json", code=1)
@@ -155,6 +174,7 @@ def test_a_secret_parameter_is_never_kept_and_is_given_again(lab):
     assert lab.counts() == {str(len(TOKEN)): 1}
 
 
+@pytest.mark.slow
 def test_a_notebook_as_people_save_it_runs_with_its_tags_and_no_journal(lab):
     folder = lab.work / "données 数据"
     folder.mkdir()
@@ -168,6 +188,7 @@ def test_a_notebook_as_people_save_it_runs_with_its_tags_and_no_journal(lab):
     assert lab.counts() == {folder.name: 1} and not lab.state.exists()
 
 
+@pytest.mark.slow
 def test_a_notebook_with_no_step_has_a_run_and_its_output_is_written_as_it_goes(lab):
     save(lab, f"print('so far')\n---\n{HOLD}\n---\nraise SystemExit(0)\n---\nwitness.ran('after')")
     process, output = start(lab, "run", lab.notebook, "-o", "out.ipynb"), lab.work / "out.ipynb"
@@ -178,6 +199,7 @@ def test_a_notebook_with_no_step_has_a_run_and_its_output_is_written_as_it_goes(
     assert lab.plan().status == "completed" and "after" not in lab.counts()
 
 
+@pytest.mark.slow
 def test_a_terminal_shows_a_live_line_and_auto_mode_needs_no_step(lab):
     save(lab, "__import__('time').sleep(1.1)\nx = 1")
     argv = ["-m", "nb_durable.batch", "run", str(lab.notebook), "--auto"]

@@ -1,9 +1,12 @@
 import json
 
+import pytest
 from support.commands import command, refusal, result, save
 from support.decoding import decode
 
 from nb_durable.joining import choice as joining
+
+pytestmark = pytest.mark.slow  # each command starts Python and a kernel from nothing
 
 TOKEN = "first-7f3a9c1e5b2d4f60"
 LEAKS = {

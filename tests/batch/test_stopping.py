@@ -8,6 +8,8 @@ import pytest
 from support.commands import HOLD, command, finish, is_gone, refusal, result, save, start, statuses, until
 from support.lab import LOAD
 
+pytestmark = pytest.mark.slow  # each command starts Python and a kernel from nothing
+
 HELD = f"%%step first\nwitness.ran('first')\n---\n%%step held\n{HOLD}\n---\n%%step last\npass"
 
 

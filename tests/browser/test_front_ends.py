@@ -1,9 +1,12 @@
 """Crash and resume as a user does it, in JupyterLab and Notebook 7."""
 
 import nbformat
+import pytest
 from nbconvert import HTMLExporter
 from playwright.sync_api import expect
 from support.lab import LOAD, split
+
+pytestmark = pytest.mark.slow
 
 PUBLISHING = """
 %%step load

@@ -8,6 +8,8 @@ import pytest
 from playwright.sync_api import expect
 from support.lab import LOAD, split
 
+pytestmark = pytest.mark.slow
+
 # Holds scikit-learn inside its own `try`, in the fortieth epoch, so that the interrupt lands where it is swallowed.
 PAUSE = """
 import time, witness

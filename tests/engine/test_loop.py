@@ -86,20 +86,18 @@ def tick(name):
 """
 
 
-def test_loops_of_every_form_go_on_to_the_result_of_a_plain_run(lab):
-    cells = [LOAD, SETUP]
+@pytest.mark.parametrize("form", FORMS)
+def test_a_loop_goes_on_to_the_result_of_a_plain_run(lab, form):
+    body, result = FORMS[form]
+    body = body.replace("TICK", f"tick({form!r})")
+    cells = [LOAD, SETUP, f"%%step {form} --read-only\n{body}\nprint({result})"]
     (lab.work / "in.csv").write_text("\n".join("n012345"))
-    for name, (body, result) in FORMS.items():
-        body = body.replace("TICK", f"tick({name!r})")
-        cells.append(f"%%step {name} --read-only\n{body}\nprint({result})")
     with lab.kernel() as kernel:
-        kernel.run_all(cells[:2])
-        for cell in cells[2:]:
-            assert kernel.execute(cell).error.startswith("ConnectionError"), cell
+        assert kernel.run_all(cells)[-1].error.startswith("ConnectionError")
     with lab.kernel() as kernel:
         resumed = kernel.run_all(cells)
     assert [each.said for each in resumed if "started over" in each.said or "no checkpoints" in each.said] == []
-    assert lab.counts() == dict.fromkeys(FORMS, 7)
+    assert lab.counts() == {form: 7}
     with lab.kernel(NB_DURABLE_JOURNAL="off") as kernel:
         assert [each.stdout for each in resumed] == [each.stdout for each in kernel.run_all(cells)]
 
@@ -125,59 +123,106 @@ for n in durable.loop(range(3), every=1):
 print(out)"""
 
 
-def test_which_edits_a_checkpoint_outlives(lab):
-    with lab.kernel() as kernel:
+LONGER = TRAIN.replace("= 4", "= 6")
 
-        def run(source, name="epoch"):
-            before = lab.counts()[name]
-            shown = kernel.execute(source)
-            assert not shown.error, shown.traceback
-            return shown.stdout.strip(), lab.counts()[name] - before
 
-        kernel.run_all([LOAD, "rate = 1"])
-        assert run(TRAIN) == ("6", 4)
-        longer = TRAIN.replace("= 4", "= 6")
-        assert run(longer) == ("15", 2)
-        assert run(longer.replace("print(total)", "else:\n    print(-total)")) == ("-15", 0)
-        assert run(TRAIN.replace("= 4", "= 3")) == ("3", 3)
-        assert run(longer.replace("total = 0", "total = 100")) == ("115", 6)
-        kernel.execute("rate = 2")
-        assert run(longer) == ("30", 6)
-        kernel.execute("%durable redo train")
-        assert run(longer) == ("30", 6)
-        kernel.execute("%durable keep train")
-        assert run(longer.replace("= 6", "= 7"))[1] <= 1
-        assert run(TWO, "second") == ("[0, 1, 0, -1, -2]", 3)
-        assert run(TWO + "\nedited = 1", "second") == ("[0, 1, 0, -1, -2]", 0)
-        assert lab.counts()["first"] == 2
+@pytest.fixture
+def run(lab, kernel):
+    """Executes a cell. Gives what it printed, and how many iterations really executed."""
 
-        retried = """%%step retried --retries 1
+    def run(source, name="epoch"):
+        before = lab.counts()[name]
+        shown = kernel.execute(source)
+        assert not shown.error, shown.traceback
+        return shown.stdout.strip(), lab.counts()[name] - before
+
+    return run
+
+
+@pytest.fixture
+def trained(kernel, run):
+    """Four epochs, and then the two that a longer range adds."""
+    kernel.execute("rate = 1")
+    assert run(TRAIN) == ("6", 4)
+    assert run(LONGER) == ("15", 2)
+
+
+def test_a_checkpoint_outlives_a_longer_range_and_an_edit_below_the_loop(trained, run):
+    assert run(LONGER.replace("print(total)", "else:\n    print(-total)")) == ("-15", 0)
+
+
+def test_a_shorter_range_starts_the_loop_over(trained, run):
+    assert run(TRAIN.replace("= 4", "= 3")) == ("3", 3)
+
+
+def test_an_edit_above_the_loop_starts_it_over(trained, run):
+    assert run(LONGER.replace("total = 0", "total = 100")) == ("115", 6)
+
+
+def test_a_changed_input_starts_the_loop_over(trained, kernel, run):
+    kernel.execute("rate = 2")
+    assert run(LONGER) == ("30", 6)
+
+
+def test_redo_starts_the_loop_over(trained, kernel, run):
+    kernel.execute("%durable redo train")
+    assert run(LONGER) == ("15", 6)
+
+
+def test_a_kept_loop_does_not_start_over_for_a_longer_range(trained, kernel, run):
+    kernel.execute("%durable keep train")
+    assert run(LONGER.replace("= 6", "= 7"))[1] <= 1
+
+
+def test_two_loops_in_a_step_both_outlive_an_edit_below_them(lab, run):
+    assert run(TWO, "second") == ("[0, 1, 0, -1, -2]", 3)
+    assert run(TWO + "\nedited = 1", "second") == ("[0, 1, 0, -1, -2]", 0)
+    assert lab.counts()["first"] == 2
+
+
+def test_a_retry_goes_on_from_the_checkpoint(run):
+    retried = """%%step retried --retries 1
 out = []
 for n in durable.loop(range(4), every=1):
     out.append(n)
     witness.ran("try")
     assert witness.count("try") != 3
 print(out)"""
-        assert run(retried, "try") == ("[0, 1, 2, 3]", 5)
+    assert run(retried, "try") == ("[0, 1, 2, 3]", 5)
 
-        for misuse in (
-            "def f():\n    for n in durable.loop(range(2)): pass\nf()",
-            "[n for n in durable.loop(range(2))]",
-            "for n in map(str, durable.loop(range(2))): pass",
-            "from tqdm import tqdm\nfor n in map(str, tqdm(durable.loop(range(2)))): pass",
-            "pairs = enumerate(tqdm(durable.loop(range(2))))\nfor pair in pairs: pass",
-            "list(durable.loop(range(2)))",
-            "durable.loop([], every=0)",
-        ):
-            assert "NBD-0001" in kernel.execute(f"%%step\n{misuse}").error, misuse
-        assert "plain cell" in kernel.execute("for n in durable.loop(range(2)): pass").said
-        live = "%%step\nfeed = (n for n in range(9))\nfor _ in durable.loop(feed, every=1):\n    next(feed, 0)"
-        assert "makes no checkpoints: `feed` is a generator" in kernel.execute(live).said
 
-        holder = "%%step\nw = []\nview = (w, (n for n in w))\nfor n in durable.loop(range(3), every=1):\n    w += [n]"
-        assert "makes no checkpoints: `view`" in kernel.execute(holder).said
+@pytest.mark.parametrize(
+    "misuse",
+    [
+        "def f():\n    for n in durable.loop(range(2)): pass\nf()",
+        "[n for n in durable.loop(range(2))]",
+        "for n in map(str, durable.loop(range(2))): pass",
+        "from tqdm import tqdm\nfor n in map(str, tqdm(durable.loop(range(2)))): pass",
+        "from tqdm import tqdm\npairs = enumerate(tqdm(durable.loop(range(2))))\nfor pair in pairs: pass",
+        "list(durable.loop(range(2)))",
+        "durable.loop([], every=0)",
+    ],
+)
+def test_a_loop_that_could_not_go_on_is_a_usage_error(kernel, misuse):
+    assert "NBD-0001" in kernel.execute(f"%%step\n{misuse}").error
 
-        changing = """%%step changing
+
+def test_a_loop_in_a_plain_cell_says_where_it_is(kernel):
+    assert "plain cell" in kernel.execute("for n in durable.loop(range(2)): pass").said
+
+
+def test_a_loop_that_draws_from_its_own_generator_makes_no_checkpoints(kernel):
+    live = "%%step\nfeed = (n for n in range(9))\nfor _ in durable.loop(feed, every=1):\n    next(feed, 0)"
+    assert "makes no checkpoints: `feed` is a generator" in kernel.execute(live).said
+
+
+def test_a_loop_that_changes_part_of_an_unsavable_value_makes_no_checkpoints(kernel):
+    holder = "%%step\nw = []\nview = (w, (n for n in w))\nfor n in durable.loop(range(3), every=1):\n    w += [n]"
+    assert "makes no checkpoints: `view`" in kernel.execute(holder).said
+
+
+def test_a_resumed_loop_that_changes_a_generators_items_stops_and_then_starts_over(kernel, run):
+    changing = """%%step changing
 rows = [[n] for n in range(5)]
 for row in durable.loop((row for row in rows), every=1):
     witness.ran("row")
@@ -185,9 +230,9 @@ for row in durable.loop((row for row in rows), every=1):
     if row[0] > 2:
         row.append("late")
 print(rows)"""
-        assert kernel.execute(changing).error.startswith("AssertionError")
-        assert "cannot go on from its checkpoint" in kernel.execute(changing).error
-        assert run(changing, "row") == ("[[0], [1], [2], [3, 'late'], [4, 'late']]", 5)
+    assert kernel.execute(changing).error.startswith("AssertionError")
+    assert "cannot go on from its checkpoint" in kernel.execute(changing).error
+    assert run(changing, "row") == ("[[0], [1], [2], [3, 'late'], [4, 'late']]", 5)
 
 
 TORCH = """

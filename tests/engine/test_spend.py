@@ -1,3 +1,4 @@
+import pytest
 from support.lab import DIED, LOAD, split
 
 NOTEBOOK = """
@@ -38,16 +39,36 @@ def test_the_budget_covers_all_attempts_and_stops_only_new_calls(lab):
         kernel.execute("durable.budget(tokens=600)")
         assert kernel.run_all(cells, 3)[-1].stdout == "[0, 1, 2, 3]\n"
         assert lab.counts() == {"ask": 6}
-        hidden = "@durable.step\ndef hide():\n    try:\n        durable.spend(tokens=1)\n    except BaseException:\n"
-        hidden += "        return 'fallback'\n    return 'real'\nprint(hide())"
-        assert "NBD-0019" in kernel.execute(hidden).error
-        pooled = "from multiprocessing.pool import ThreadPool\ntry:\n    ThreadPool(2).map(ask, [8, 9])\n"
-        assert "NBD-0019" in kernel.execute(f"%%step\n{pooled}except Exception:\n    pass").error
-        kernel.execute("durable.budget()")
-        assert kernel.execute(hidden).stdout == "real\n"
-        for wrong in ("tokens=-1", "cost='1'", "cost=float('nan')"):
-            assert "NBD-0001" in kernel.execute(f"durable.spend({wrong})").error
-        assert not kernel.execute("import decimal\ndurable.spend(cost=decimal.Decimal('0.5'))").error
+
+
+@pytest.fixture
+def spent(lab, kernel):
+    """The budget has just been used up."""
+    lab.restarted()
+    setup = split(NOTEBOOK)[0]
+    assert not kernel.run_all([setup, "durable.budget(tokens=100)", "%%step first\nask(0)"])[-1].error
+
+
+def test_a_call_cannot_swallow_the_budgets_stop(spent, kernel):
+    hidden = "@durable.step\ndef hide():\n    try:\n        durable.spend(tokens=1)\n    except BaseException:\n"
+    hidden += "        return 'fallback'\n    return 'real'\nprint(hide())"
+    assert "NBD-0019" in kernel.execute(hidden).error
+    kernel.execute("durable.budget()")
+    assert kernel.execute(hidden).stdout == "real\n"
+
+
+def test_the_budgets_stop_comes_out_of_a_thread_pool(spent, kernel):
+    pooled = "from multiprocessing.pool import ThreadPool\ntry:\n    ThreadPool(2).map(ask, [8, 9])\n"
+    assert "NBD-0019" in kernel.execute(f"%%step\n{pooled}except Exception:\n    pass").error
+
+
+@pytest.mark.parametrize("wrong", ["tokens=-1", "cost='1'", "cost=float('nan')"])
+def test_spend_refuses_what_is_no_amount(kernel, wrong):
+    assert "NBD-0001" in kernel.run_all(["%%step\npass", f"durable.spend({wrong})"])[-1].error
+
+
+def test_a_cost_may_be_a_decimal(kernel):
+    assert not kernel.run_all(["%%step\nimport decimal", "durable.spend(cost=decimal.Decimal('0.5'))"])[-1].error
 
 
 UNDER_WAY = """

@@ -145,28 +145,50 @@ STAMPED = {
 }
 
 
-def test_a_timestamp_is_caught_in_threads_tasks_retries_and_deferred_writes(lab):
-    steps = [f"%%step {name}\n{body}\nwitness.fail()" for name, body in STAMPED.items()]
+def in_a_new_kernel(lab, *cells):
+    """What the last cell shows."""
+    with lab.kernel() as kernel:
+        return kernel.run_all([LOAD, SETUP, *cells])[-1]
+
+
+@pytest.mark.parametrize("name", STAMPED)
+def test_a_timestamp_in_a_write_is_caught(lab, name):
+    step = f"%%step {name}\n{STAMPED[name]}\nwitness.fail()"
+    in_a_new_kernel(lab, step)
+    before = lab.counts()
+    error = in_a_new_kernel(lab, step).error
+    assert "NBD-0015" in error and "key=" in error
+    assert lab.counts() == before
+
+
+def test_a_timestamp_in_a_deferred_write_is_caught(lab):
+    deferred = "%%step deferred\nsend.defer(f'deferred at {time.time()}')"
+    in_a_new_kernel(lab, deferred)
+    error = in_a_new_kernel(lab, "%durable redo deferred", deferred).error
+    assert "NBD-0015" in error and "key=" in error
+    assert lab.counts() == {"deferred": 1}
+
+
+def test_a_timestamp_in_a_retried_write_is_caught(lab):
+    retried = "%%step retried --retries 1\nsend(f'retried at {time.time()}')\n1 / 0"
+    assert "NBD-0015" in in_a_new_kernel(lab, retried).error
+
+
+def test_writes_with_a_timestamp_are_sent_again_once_that_is_allowed(lab):
+    step = f"%%step threads\n{STAMPED['threads']}\nwitness.fail()"
+    in_a_new_kernel(lab, step)
+    with lab.kernel() as kernel:
+        assert "NBD-0015" in kernel.run_all([LOAD, SETUP, step])[-1].error
+        assert not kernel.run_all(["%durable allow-repeat-writes threads", step])[-1].error
+    assert lab.counts() == dict.fromkeys(["threads 0", "threads 1", "threads 2"], 2)
+
+
+def test_a_write_for_one_more_date_is_not_taken_for_a_timestamp(lab):
     dated = "%%step dated\ndays = [f'2020-01-0{n}' for n in range(1, 3 + witness.count('#restarted'))]\n"
     dated += "await asyncio.gather(*map(send_async, reversed(days)))\nwitness.fail()"
-    deferred = "%%step deferred\nsend.defer(f'deferred at {time.time()}')"
-    with lab.kernel() as kernel:
-        kernel.run_all([LOAD, SETUP])
-        for step in (*steps, dated, deferred):
-            kernel.execute(step)
-        retried = kernel.execute("%%step retried --retries 1\nsend(f'retried at {time.time()}')\n1 / 0")
-        assert "NBD-0015" in retried.error
-    before = lab.counts()
-    with lab.kernel() as kernel:
-        kernel.run_all([LOAD, SETUP, "%durable redo deferred"])
-        for step in (*steps, deferred):
-            error = kernel.execute(step).error
-            assert "NBD-0015" in error and "key=" in error, step
-        assert lab.counts() == before
-        assert not kernel.execute(dated).error
-        kernel.execute("%durable allow-repeat-writes threads")
-        assert not kernel.execute(steps[0]).error
-    assert lab.counts() - before == dict.fromkeys(["2020-01-03", "threads 0", "threads 1", "threads 2"], 1)
+    in_a_new_kernel(lab, dated)
+    assert not in_a_new_kernel(lab, dated).error
+    assert lab.counts() == dict.fromkeys(["2020-01-01", "2020-01-02", "2020-01-03"], 1)
 
 
 DOUBTS = """
@@ -189,34 +211,68 @@ def stuck():
 """
 
 
-def test_a_write_that_raised_is_settled_by_its_lookup_or_stops_the_cell(lab):
-    twice = "%%step {0} --allow-fail\nsend = flaky({0!r}, {1})\nfor _ in range(2):\n"
-    twice += "    try:\n        print(send())\n    except Exception:\n        pass"
-    with lab.kernel(API_TOKEN="hunter2-hunter2-hunter2") as kernel:
-        kernel.run_all([LOAD, DOUBTS])
-        assert kernel.execute(twice.format("again", "idempotent=True")).stdout == "sent\n"
-        assert sorted(lab.counts().values()) == [2, 2]  # with one key
-        assert kernel.execute(twice.format("absent", "lookup=lambda key: None")).stdout == "sent\n"
-        assert kernel.execute(twice.format("found", "lookup=lambda key: 0")).stdout == "0\n"
-        for name, options in (("blind", ""), ("broken", "lookup=broken"), ("vague", "lookup=lambda key: []")):
-            shown = kernel.execute(twice.format(name, options))
-            assert "NBD-0015" in shown.error and "hunter2" not in shown.error + shown.traceback
-            assert lab.counts()[name] == 1
-        swallowed = twice.format("bare", "").replace("except Exception", "except BaseException")
-        assert "NBD-0015" in kernel.execute(swallowed + "\nflaky('after')()").error
-        assert not lab.counts()["after"]
-        left_behind = "ThreadPoolExecutor().submit(durable.step(timeout=0.2, retries=1)(lambda: stuck())).result()"
-        assert "still under way" in kernel.execute(f"%%step stuck\n{left_behind}").error
-        assert lab.counts()["stuck"] == 1
-        for misuse in (
-            "stuck()",
-            "%%step\nstuck()",
-            "%%step when --when stuck()\npass",
-            "durable.write_key()",
-            "durable.write(lookup='find')",
-            "%%step opaque\nimport re\ndurable.write(print)(re.finditer('a', ''))",
-        ):
-            assert "NBD-0001" in kernel.execute(misuse).error, misuse
+TWICE = """%%step {0} --allow-fail
+send = flaky({0!r}, {1})
+for _ in range(2):
+    try:
+        print(send())
+    except Exception:
+        pass"""
+
+
+@pytest.fixture
+def doubting(lab):
+    """A kernel with writes that raise the first time."""
+    kernel = lab.kernel(API_TOKEN="hunter2-hunter2-hunter2")
+    assert not kernel.run_all([LOAD, DOUBTS])[-1].error
+    return kernel
+
+
+def test_an_idempotent_write_that_raised_is_sent_again_with_the_same_key(lab, doubting):
+    assert doubting.execute(TWICE.format("again", "idempotent=True")).stdout == "sent\n"
+    assert sorted(lab.counts().values()) == [2, 2]
+
+
+def test_a_write_that_raised_is_sent_again_if_its_lookup_finds_nothing(doubting):
+    assert doubting.execute(TWICE.format("absent", "lookup=lambda key: None")).stdout == "sent\n"
+
+
+def test_a_write_that_raised_gives_what_its_lookup_finds(doubting):
+    assert doubting.execute(TWICE.format("found", "lookup=lambda key: 0")).stdout == "0\n"
+
+
+@pytest.mark.parametrize("options", ["", "lookup=broken", "lookup=lambda key: []"])
+def test_a_write_that_raised_stops_the_cell_if_no_lookup_settles_it(lab, doubting, options):
+    shown = doubting.execute(TWICE.format("unsure", options))
+    assert "NBD-0015" in shown.error and "hunter2" not in shown.error + shown.traceback
+    assert lab.counts()["unsure"] == 1
+
+
+def test_a_cell_that_swallows_the_stop_sends_nothing_more(lab, doubting):
+    swallowed = TWICE.format("bare", "").replace("except Exception", "except BaseException")
+    assert "NBD-0015" in doubting.execute(swallowed + "\nflaky('after')()").error
+    assert not lab.counts()["after"]
+
+
+def test_a_retry_does_not_repeat_a_write_that_is_still_under_way(lab, doubting):
+    left_behind = "ThreadPoolExecutor().submit(durable.step(timeout=0.2, retries=1)(lambda: stuck())).result()"
+    assert "still under way" in doubting.execute(f"%%step stuck\n{left_behind}").error
+    assert lab.counts()["stuck"] == 1
+
+
+@pytest.mark.parametrize(
+    "misuse",
+    [
+        "stuck()",
+        "%%step\nstuck()",
+        "%%step when --when stuck()\npass",
+        "durable.write_key()",
+        "durable.write(lookup='find')",
+        "%%step opaque\nimport re\ndurable.write(print)(re.finditer('a', ''))",
+    ],
+)
+def test_a_write_that_could_have_no_stable_key_is_a_usage_error(doubting, misuse):
+    assert "NBD-0001" in doubting.run_all(["%%step first\npass", misuse])[-1].error
 
 
 DEFERRED = (

@@ -27,6 +27,7 @@ def other(lab):
         yield other
 
 
+@pytest.mark.slow
 def test_a_key_that_one_project_completed_does_not_stop_another(lab, other, env):
     save(lab, SALES), save(other, CHURN)
     for machine in (lab, other, lab, other):
@@ -35,6 +36,7 @@ def test_a_key_that_one_project_completed_does_not_stop_another(lab, other, env)
     assert lab.counts() == other.counts() == {"sent": 1}
 
 
+@pytest.mark.slow
 def test_one_project_does_not_finish_the_run_of_another(lab, other, env):
     command(lab, "run", save(lab, SALES + FAILS), code=1, **env)
     command(other, "run", save(other, CHURN), **env)
@@ -43,6 +45,7 @@ def test_one_project_does_not_finish_the_run_of_another(lab, other, env):
     assert lab.counts() == other.counts() == {"sent": 1}
 
 
+@pytest.mark.slow
 def test_a_look_alike_from_another_project_asks_before_its_write_is_spared(lab, other, env):
     command(lab, "run", save(lab, SALES + FAILS), code=1, **env)
     assert refusal(other, "run", save(other, SALES.replace("[1, 2]", "[3]")), **env).startswith("NBD-0018")
@@ -50,6 +53,7 @@ def test_a_look_alike_from_another_project_asks_before_its_write_is_spared(lab, 
     assert other.counts() == {"sent": 1}
 
 
+@pytest.mark.slow
 def test_a_mirrored_run_follows_its_folder(lab, env):
     command(lab, "run", save(lab, SALES + FAILS), code=1, **env)
     lab.restarted()

@@ -1,5 +1,6 @@
 """`%durable`."""
 
+import pytest
 from support.lab import LOAD, split
 
 TWO = "%%step first\nwitness.ran('first'); a = [1]\n---\n%%step\nwitness.ran('second'); a.append(2); b = 5"
@@ -14,34 +15,47 @@ print(model == [noise])
 """
 
 
-def test_redo_by_name_or_number_executes_that_step_once(lab):
+@pytest.mark.parametrize(
+    ("words", "error"), [("redo third", "no step 'third'"), ("redo", "redo STEP"), ("frobnicate", "no command")]
+)
+def test_a_mistyped_command_says_what_is_wrong(lab, words, error):
     lab.run(TWO)
     with lab.kernel() as kernel:
-        cells = [LOAD, *split(TWO)]
-        kernel.execute(LOAD)
-        assert "no step 'third'" in kernel.execute("%durable redo third").error
-        assert "redo STEP" in kernel.execute("%durable redo").error
-        assert "no command" in kernel.execute("%durable frobnicate").error
-        for step in ("first", "2"):
-            assert not kernel.execute(f"%durable redo {step}").error
-            kernel.run_all(cells)
+        assert error in kernel.run_all([LOAD, f"%durable {words}"])[-1].error
+
+
+@pytest.mark.parametrize(("step", "counts"), [("first", {"first": 2, "second": 1}), ("2", {"first": 1, "second": 2})])
+def test_redo_by_name_or_number_executes_that_step_once(lab, step, counts):
     lab.run(TWO)
-    assert lab.counts() == {"first": 2, "second": 2}
+    with lab.kernel() as kernel:
+        assert not kernel.run_all([LOAD, f"%durable redo {step}"])[-1].error
+        kernel.run_all([LOAD, *split(TWO)])
+    lab.run(TWO)
+    assert lab.counts() == counts
 
 
-def test_new_starts_afresh_and_load_reads_the_finished_run(lab):
+@pytest.fixture
+def old(lab):
+    """The id of a run that `%durable new` has ended."""
     lab.run(TWO + "\n---\n%durable new")
-    old = lab.runs()[1].id[:6]
+    return lab.runs()[1].id[:6]
+
+
+def test_new_completes_the_run_and_starts_afresh(lab, old):
     assert lab.plan(1).status == "completed"
     lab.run(TWO)
     assert lab.counts() == {"first": 2, "second": 2}
-    with lab.kernel() as kernel:
-        kernel.execute(LOAD)
-        assert old in kernel.execute("%durable runs").said
-        assert "first" in kernel.execute(f"%durable show {old}").said
-        assert "NBD-0002" in kernel.execute("%durable show zzz").error
-        assert kernel.run_all([f"%durable load {old} first", "print(a, 'b' in dir())"])[-1].stdout == "[1] False\n"
-        assert kernel.run_all([f"%durable load {old}", "print(a, b)"])[-1].stdout == "[1, 2] 5\n"
+
+
+def test_a_finished_run_is_listed_and_shown(old, kernel):
+    assert old in kernel.execute("%durable runs").said
+    assert "first" in kernel.execute(f"%durable show {old}").said
+    assert "NBD-0002" in kernel.execute("%durable show zzz").error
+
+
+def test_load_reads_a_finished_run_up_to_a_step_or_whole(old, kernel):
+    assert kernel.run_all([f"%durable load {old} first", "print(a, 'b' in dir())"])[-1].stdout == "[1] False\n"
+    assert kernel.run_all([f"%durable load {old}", "print(a, b)"])[-1].stdout == "[1, 2] 5\n"
 
 
 def test_a_name_finds_the_run_whatever_the_cells_above(lab):

@@ -92,22 +92,30 @@ print("after")
     assert lab.counts() == {"work": 1, "picture": 1}
 
 
-def test_commands_and_names_at_odd_moments(lab):
-    with lab.kernel() as kernel:
-        kernel.execute(LOAD)
-        assert "inside a step" in kernel.execute("%%step odd\n%durable new", "a").error
-        kernel.execute("%%step fit\nx = 1", "a")
-        assert "nothing to keep" in kernel.execute("%durable keep fit", "b").error
-        assert "replayed" in kernel.execute("%%step fit\nx = 1", "a").said
-        assert kernel.execute("%%step fit\nx = 2; print(x)", "a").stdout == "2\n"
-        assert not kernel.execute("%%step odd\ny = 1", "c").error  # the first cell has given that name up
-        if IPython.version_info < (9,):  # its `%store` needs a package that is not installed with it
-            return
-        for value, verb in ((1, "recorded"), (1, "replayed"), (2, "ran again")):
-            kernel.execute(f"shared = {value}\n%store shared\ndel shared", "d")
-            shown = kernel.execute("%%step take\n%store -r shared\nprint(shared)", "e")
-            assert shown.stdout == f"{value}\n"
-            assert verb in shown.said
+def test_a_command_inside_a_step_is_refused(kernel):
+    assert "inside a step" in kernel.execute("%%step odd\n%durable new", "a").error
+
+
+def test_keep_is_refused_for_a_step_that_would_replay_and_does_not_cover_a_later_edit(kernel):
+    kernel.execute("%%step fit\nx = 1", "a")
+    assert "nothing to keep" in kernel.execute("%durable keep fit", "b").error
+    assert "replayed" in kernel.execute("%%step fit\nx = 1", "a").said
+    assert kernel.execute("%%step fit\nx = 2; print(x)", "a").stdout == "2\n"
+
+
+def test_a_cell_that_is_renamed_gives_up_its_old_name(kernel):
+    kernel.execute("%%step odd\nx = 1", "a")
+    kernel.execute("%%step fit\nx = 1", "a")
+    assert not kernel.execute("%%step odd\ny = 1", "b").error
+
+
+@pytest.mark.skipif(IPython.version_info < (9,), reason="its `%store` needs a package that is not installed with it")
+def test_a_step_follows_what_it_takes_from_ipythons_store(kernel):
+    for value, verb in ((1, "recorded"), (1, "replayed"), (2, "ran again")):
+        kernel.execute(f"shared = {value}\n%store shared\ndel shared", "a")
+        shown = kernel.execute("%%step take\n%store -r shared\nprint(shared)", "b")
+        assert shown.stdout == f"{value}\n"
+        assert verb in shown.said
 
 
 def test_a_nameless_kernel_finds_the_run_that_new_started(lab):
@@ -174,6 +182,7 @@ def test_terminal_ipython_replays_what_a_command_printed(lab):
 CLIENT = "import nbclient, nbformat; nbclient.NotebookClient(nbformat.read('notebook.ipynb', 4)).execute()"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("argv", "last"), [(["python", "-c", CLIENT], "1 / 0"), (["ipython", "notebook.ipynb"], "print(x)")]
 )

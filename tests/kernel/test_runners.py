@@ -35,6 +35,7 @@ def statuses(lab):
     return [lab.plan(index).status for index in range(len(lab.runs()))]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("runner", RUNNERS)
 def test_a_crashed_batch_run_resumes_and_a_completed_one_is_never_replayed(lab, runner):
     lab.save([LOAD, *split(NOTEBOOK)])

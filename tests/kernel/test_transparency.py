@@ -1,66 +1,119 @@
 """A step behaves as the plain cell does."""
 
+import pytest
 from support.lab import LOAD
 
 
-def test_errors_read_as_in_a_plain_cell_and_stop_run_all(lab):
-    with lab.kernel() as kernel:
-        kernel.execute(LOAD)
-        failed = kernel.execute("# a remark\n%%step bad\nx = 1\n1 / 0", "a")
-        assert failed.error.startswith("ZeroDivisionError")
-        assert "line 4" in failed.traceback
-        assert "nb_durable" not in failed.traceback
-        assert failed.traceback.count("ZeroDivisionError:") == 1
-        assert "line 2" in kernel.execute("%%step\n1 / 0", "b").traceback
-        assert kernel.execute("%%step broken\ndef", "c").error.startswith("SyntaxError")
-        assert kernel.execute("x").displays[0][1].endswith(" 1")
-    assert [(row.name, row.status) for row in lab.plan().rows] == [
-        ("bad", "failed"),
-        ("1 / 0", "failed"),
-        ("broken", "failed"),
-    ]
+def statuses(lab):
+    return [(row.name, row.status) for row in lab.plan().rows]
 
 
-def test_a_bad_header_is_an_error_reply_and_its_body_does_not_run(lab):
-    headers = ["--retry 2", "--retries two", "--ttl soon", "a b", "--when 'x ='", "--check", "--read-only --writes"]
-    with lab.kernel() as kernel:
-        kernel.execute(LOAD)
-        for header in [*headers, '--when "open', "a/b", "--drop 1x"]:
-            assert "NBD-0001" in kernel.execute(f"%%step {header}\nwitness.ran('body')").error, header
-        assert kernel.execute("x = 1\n%%step late\nwitness.ran('body')").error
-        assert not kernel.execute("%%step once\nx = 1", "first").error
-        assert "two cells are named" in kernel.execute("%%step once\nwitness.ran('body')", "second").error
-        assert not kernel.execute("%%step once\nx = 2", "third", deletedCells=["first"]).error
+def test_an_error_reads_as_in_a_plain_cell_and_what_came_before_it_stays(lab, kernel):
+    failed = kernel.execute("# a remark\n%%step bad\nx = 1\n1 / 0", "a")
+    assert failed.error.startswith("ZeroDivisionError")
+    assert "line 4" in failed.traceback
+    assert "nb_durable" not in failed.traceback
+    assert failed.traceback.count("ZeroDivisionError:") == 1
+    assert kernel.execute("x").displays[0][1].endswith(" 1")
+    assert statuses(lab) == [("bad", "failed")]
+
+
+def test_a_failed_step_with_no_name_goes_by_its_code(lab, kernel):
+    assert "line 2" in kernel.execute("%%step\n1 / 0", "a").traceback
+    assert statuses(lab) == [("1 / 0", "failed")]
+
+
+def test_a_step_that_does_not_parse_has_failed(lab, kernel):
+    kernel.execute("%%step sound\npass", "a")
+    assert kernel.execute("%%step broken\ndef", "b").error.startswith("SyntaxError")
+    assert statuses(lab) == [("sound", "completed"), ("broken", "failed")]
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "--retry 2",
+        "--retries two",
+        "--ttl soon",
+        "a b",
+        "--when 'x ='",
+        "--check",
+        "--read-only --writes",
+        '--when "open',
+        "a/b",
+        "--drop 1x",
+    ],
+)
+def test_a_bad_header_is_an_error_reply_and_its_body_does_not_run(lab, kernel, header):
+    assert "NBD-0001" in kernel.execute(f"%%step {header}\nwitness.ran('body')").error
     assert not lab.counts()
 
 
-def test_magics_and_unusual_layouts_are_recorded_and_replayed(lab):
-    notebook = (
-        "%%time\n%%step above\nwitness.ran('above'); a = 1\n---\n"
-        "%%step beneath\n# why\n%%time\nwitness.ran('beneath'); b = 2\n---\n"
-        "%%step automagic\npwd\n---\n"
-        "%%step windows\r\nwitness.ran('windows')\r\nc = 3\r\n---\n"
-        "%%step empty\n---\n"
-        "%%step setup\n%precision 2\nwitness.ran('setup')\n---\n"
-        "%%step shell --read-only\nwitness.ran('shell')\n!exit 3\n---\n"
-        "%%step forked\nimport multiprocessing\nwitness.ran('forked')\n"
-        "child = multiprocessing.get_context('fork').Process(target=lambda: print('from a child', flush=True))\n"
-        "child.start(); child.join(); del child\nimport time; time.sleep(0.2)\n---\n"
-        "%%step widget\nimport ipywidgets\nslider = ipywidgets.IntSlider()\ndisplay(slider)\n"
-        "slider.value = 7\ndel slider\n---\n"
-        "print(a, b, c, _exit_code)\n1 / 3"
-    )
+def test_a_header_below_code_is_an_error(lab, kernel):
+    assert kernel.execute("x = 1\n%%step late\nwitness.ran('body')").error
+    assert not lab.counts()
+
+
+def test_a_name_belongs_to_one_cell_until_that_is_deleted(lab, kernel):
+    assert not kernel.execute("%%step once\nx = 1", "first").error
+    assert "two cells are named" in kernel.execute("%%step once\nwitness.ran('body')", "second").error
+    assert not kernel.execute("%%step once\nx = 2", "third", deletedCells=["first"]).error
+    assert not lab.counts()
+
+
+def replay(lab, notebook):
+    """Run All in two kernels, of which the second must show the same and execute no step."""
     first, second = lab.run(notebook), lab.run(notebook)
     assert not second[-1].error
-    assert [cell.summary() for cell in second[:-2] + second[-1:]] == [c.summary() for c in first[:-2] + first[-1:]]
-    assert second[-1].summary().startswith("1 2 3 3")
-    assert second[-1].summary().endswith("0.33")
-    assert "from a child" in second[-3].stdout
-    assert second[-2].summary().endswith("IntSlider(value=7)")
-    assert "widget-view" not in second[-2].summary()
-    assert "exited 3" in first[7].said
-    assert "exited 3" in second[7].said
+    assert [cell.summary() for cell in second] == [cell.summary() for cell in first]
     assert set(lab.counts().values()) == {1}
+    return first, second
+
+
+LAYOUTS = {
+    "a magic above the header": "%%time\n%%step above\nwitness.ran('above'); a = 1",
+    "a magic beneath a comment": "%%step beneath\n# why\n%%time\nwitness.ran('beneath'); a = 1",
+    "Windows line ends": "%%step windows\r\nwitness.ran('windows')\r\na = 1\r",
+    "an automagic": "%%step automagic\npwd\n---\n%%step next\nwitness.ran('next'); a = 1",
+    "no body": "%%step empty\n---\n%%step next\nwitness.ran('next'); a = 1",
+}
+
+
+@pytest.mark.parametrize("cells", LAYOUTS.values(), ids=LAYOUTS)
+def test_a_step_replays_that_has(lab, cells):
+    _, second = replay(lab, f"{cells}\n---\nprint(a)")
+    assert second[-1].stdout == "1\n"
+
+
+def test_a_magic_that_configures_the_shell_holds_after_a_replay(lab):
+    _, second = replay(lab, "%%step setup\n%precision 2\nwitness.ran('setup')\n---\n1 / 3")
+    assert second[-1].summary().endswith("0.33")
+
+
+def test_a_commands_exit_code_replays(lab):
+    first, second = replay(lab, "%%step shell --read-only\nwitness.ran('shell')\n!exit 3\n---\nprint(_exit_code)")
+    assert second[-1].stdout == "3\n"
+    assert "exited 3" in first[1].said
+    assert "exited 3" in second[1].said
+
+
+def test_what_a_forked_child_printed_replays(lab):
+    step = (
+        "%%step forked\nimport multiprocessing\nwitness.ran('forked')\n"
+        "child = multiprocessing.get_context('fork').Process(target=lambda: print('from a child', flush=True))\n"
+        "child.start(); child.join(); del child\nimport time; time.sleep(0.2)"
+    )
+    _, second = replay(lab, step)
+    assert "from a child" in second[-1].stdout
+
+
+def test_a_widget_replays_as_text_of_its_last_state(lab):
+    step = "%%step\nimport ipywidgets\nslider = ipywidgets.IntSlider()\ndisplay(slider)\nslider.value = 7\ndel slider"
+    lab.run(step)
+    replayed = lab.run(step)[-1]
+    assert not replayed.error
+    assert replayed.summary().endswith("IntSlider(value=7)")
+    assert "widget-view" not in replayed.summary()
 
 
 def test_the_line_under_a_step_says_what_happened_and_is_never_on_a_stream(lab):
@@ -80,21 +133,21 @@ def test_the_line_under_a_step_says_what_happened_and_is_never_on_a_stream(lab):
     assert not any(cell.stdout or cell.stderr for cell in first + second + third)
 
 
-def test_output_streams_while_the_step_runs_and_an_interrupt_settles_nothing(lab):
-    bodies = [
-        "time.sleep(60)",
-        "for _ in range(600): await asyncio.sleep(0.1)",
-        "try: time.sleep(60)\nexcept KeyboardInterrupt: pass",
-    ]
-    with lab.kernel() as kernel:
-        kernel.execute(LOAD + "\nimport asyncio, time")
-        for number, body in enumerate(bodies):
-            cell = f"%%step slow{number}\nimport threading\nthreading.Timer(0.1, print, ['began']).start()\n{body}"
-            request = kernel.send(cell, str(number))
-            kernel.collect(request, until="began")
-            kernel.manager.interrupt_kernel()
-            assert bool(kernel.collect(request).error) == (number < 2)
-    assert [(row.status, row.action.value) for row in lab.plan().rows] == [("stopped", "▶")] * 3
+@pytest.mark.parametrize(
+    ("body", "fails"),
+    [
+        ("time.sleep(60)", True),
+        ("for _ in range(600): await asyncio.sleep(0.1)", True),
+        ("try: time.sleep(60)\nexcept KeyboardInterrupt: pass", False),
+    ],
+)
+def test_output_streams_while_the_step_runs_and_an_interrupt_settles_nothing(lab, kernel, body, fails):
+    kernel.execute("import asyncio, threading, time")
+    request = kernel.send(f"%%step slow\nthreading.Timer(0.1, print, ['began']).start()\n{body}", "a")
+    kernel.collect(request, until="began")
+    kernel.manager.interrupt_kernel()
+    assert bool(kernel.collect(request).error) == fails
+    assert [(row.status, row.action.value) for row in lab.plan().rows] == [("stopped", "▶")]
 
 
 def test_unloading_leaves_a_plain_kernel_and_reloading_finds_the_run(lab):

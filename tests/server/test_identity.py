@@ -7,6 +7,8 @@ import pytest
 from support.front_end import Server
 from support.lab import LOAD
 
+pytestmark = pytest.mark.slow  # a real server starts each kernel from nothing
+
 
 @pytest.fixture
 def server(shared):

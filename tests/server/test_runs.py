@@ -4,7 +4,10 @@ import json
 
 import jsonschema
 import nbformat
+import pytest
 from support.commands import HOLD, save, statuses, until
+
+pytestmark = pytest.mark.slow  # a real server starts each kernel from nothing
 
 CRASHING = """
 %%step load

@@ -54,6 +54,7 @@ def become_kernel(argv, cwd, env):
 
 if __name__ == "__main__":
     os.environ["JPY_PARENT_PID"] = str(os.getpid())  # ipykernel reads it at import, and exits when that process does
+    os.environ["PYDEVD_DISABLE_FILE_VALIDATION"] = "1"  # or the debugger warns at import
     for module in PRELOADED:
         importlib.import_module(module)
     gc.freeze()  # or each child's first collection would copy every page

@@ -6,6 +6,7 @@ import signal
 from pathlib import Path
 
 import nbformat
+import pytest
 from nbclient import NotebookClient
 from support.lab import LOAD, split
 
@@ -89,23 +90,27 @@ def test_a_finished_headless_notebook_shows_how_it_ended_and_no_widget(lab):
     assert "(completed)" in output.data["text/plain"] and "▶" not in output.data["text/plain"]
 
 
-def test_the_magics_complete_and_explain_themselves(lab):
-    def complete(code):
-        reply = kernel.client.complete(code, reply=True, timeout=60)["content"]
-        return sorted(code[: reply["cursor_start"]] + match for match in reply["matches"])
+def completions(kernel, code):
+    reply = kernel.client.complete(code, reply=True, timeout=60)["content"]
+    return sorted(code[: reply["cursor_start"]] + match for match in reply["matches"])
 
-    def explain(code):
-        return kernel.client.execute(code, reply=True, timeout=60)["content"]["payload"][0]["data"]["text/plain"]
 
-    with lab.kernel() as kernel:
-        kernel.run_all([LOAD, "%%step fit-model\nx = 1"])
-        assert complete("%%ste") == ["%%step"]
-        assert complete("%%step a --w") == ["%%step a --watch", "%%step a --when", "%%step a --writes"]
-        assert complete("%durable allow-re") == ["%durable allow-repeat-writes"]
-        assert complete("x = 2\n%durable redo ") == ["x = 2\n%durable redo fit-model"]
-        assert complete("%durable show ") == [f"%durable show {lab.runs()[0].id[:8]}"]
-        assert "--retries N" in explain("%%step?")
-        assert "%durable load RUN [STEP]" in explain("%durable?")
+def test_the_magics_complete_their_own_words(kernel):
+    assert completions(kernel, "%%ste") == ["%%step"]
+    assert completions(kernel, "%%step a --w") == ["%%step a --watch", "%%step a --when", "%%step a --writes"]
+    assert completions(kernel, "%durable allow-re") == ["%durable allow-repeat-writes"]
+
+
+def test_commands_complete_steps_and_runs(lab, kernel):
+    kernel.execute("%%step fit-model\nx = 1", "a")
+    assert completions(kernel, "x = 2\n%durable redo ") == ["x = 2\n%durable redo fit-model"]
+    assert completions(kernel, "%durable show ") == [f"%durable show {lab.runs()[0].id[:8]}"]
+
+
+@pytest.mark.parametrize(("magic", "text"), [("%%step", "--retries N"), ("%durable", "%durable load RUN [STEP]")])
+def test_the_magics_explain_themselves(kernel, magic, text):
+    reply = kernel.client.execute(f"{magic}?", reply=True, timeout=60)["content"]
+    assert text in reply["payload"][0]["data"]["text/plain"]
 
 
 def test_auto_load_waits_to_be_switched_on_and_shows_the_plan_once(lab, monkeypatch):
