@@ -300,7 +300,7 @@ rows.append(2)
 
 def test_deferred_writes_wait_for_the_checks_and_outlive_a_crash(lab):
     assert lab.run(DEFERRED)[-1].error == DIED
-    assert lab.plan().rows[-1].mark.value == "↻"
+    assert lab.plan().rows[-1].action.value == "↻"
     assert "finished its deferred writes" in lab.run(DEFERRED)[-1].said
     assert lab.counts() == {"retried": 2, "now": 2, "later": 1, "first": 2, "publish [1]": 1}
 

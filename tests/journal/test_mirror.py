@@ -423,6 +423,7 @@ def test_many_records_leave_few_objects_and_are_uploaded_only_a_few_times(machin
 
 @folder_only
 @pytest.mark.parametrize("lands", [False, True], ids=["lost", "landed-unanswered"])
+@pytest.mark.slow
 def test_a_machine_lost_at_any_request_leaves_all_that_it_acknowledged(mirror, monkeypatch, quick, lands):
     """The scripted run of the sweeps, with the network cut for good at each change to the mirror in turn."""
     monkeypatch.setattr(writer, "FOLLOW", 1000)

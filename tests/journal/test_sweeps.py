@@ -3,6 +3,8 @@ from support import sweeps
 from support.disks import WatchedDisk, WatchedFile
 from support.fuzzing import fuzz
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("sweep", sweeps.SWEEPS, ids=lambda sweep: sweep.__name__)
 def test_only_a_true_prefix_is_accepted_and_nothing_acknowledged_is_lost(sweep):
@@ -19,7 +21,6 @@ def test_the_sweep_notices_a_missing_sync(skipped, monkeypatch):
         sweeps.power_cuts(1, 5)
 
 
-@pytest.mark.slow
 def test_only_nbd_errors_come_out_of_the_parsers():
     outcomes = fuzz(1, lambda count: count < 2000)
     assert {"NBD-0020", "NBD-0021", "NBD-0022", "NBD-0027"} <= set(outcomes)
