@@ -22,12 +22,6 @@ def pytest_unconfigure():
 
 
 @pytest.fixture
-def real_kernels(monkeypatch):
-    """For a test of what a fork inherits: the command line, the parent process, or what is imported at the start."""
-    monkeypatch.setattr(Kernel, "forked", False)
-
-
-@pytest.fixture
 def lab():
     # pytest's own folders are too long for the path of a Unix socket.
     with tempfile.TemporaryDirectory(prefix="lab", ignore_cleanup_errors=True) as root:

@@ -170,6 +170,7 @@ def test_a_last_step_whose_command_timed_out_does_not_complete_the_run(lab):
     assert lab.plan().status == "stopped"
 
 
+@pytest.mark.slow
 def test_terminal_ipython_replays_what_a_command_printed(lab):
     lab.save([LOAD, "%%step look\nwitness.ran('look')\n!echo pri''nted", "witness.fail()"])
     for _ in range(2):

@@ -21,7 +21,7 @@ from nb_durable.joining.pruning import prune
 from nb_durable.journal import Store
 from nb_durable.runs.attempt import Attempt
 from nb_durable.runs.rebasing import rebased
-from nb_durable.runs.records import Status
+from nb_durable.runs.records import Marked, Status
 from nb_durable.settings import Settings
 
 SENDING = """
@@ -71,7 +71,7 @@ class Desk:
         attempt = Attempt(archive, self.store)
         attempt.begin(request.content, [], request.headless)
         if wrote:
-            attempt.record("marked", step="announce", what="sent mail")
+            attempt.write(Marked(step="announce", what="sent mail"))
         attempt.end(status)
         return attempt.run.id
 
@@ -289,6 +289,7 @@ def test_a_path_that_may_mean_either_of_two_files_after_a_move_must_hold_for_bot
     assert rebased(facts, str(tmp_path / "new/notebooks"))["inputs"] == {f"file:{file}": "version" for file in files}
 
 
+@pytest.mark.slow
 def test_the_command_line_asks_and_takes_the_answer(lab):
     save(lab, SENDING + "---\nwitness.fail()")
     command(lab, "run", lab.notebook, code=1)

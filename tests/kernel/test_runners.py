@@ -50,6 +50,7 @@ def test_a_crashed_batch_run_resumes_and_a_completed_one_is_never_replayed(lab, 
     assert statuses(lab) == ["completed", "completed"]
 
 
+@pytest.mark.slow
 def test_a_refusal_makes_the_runner_exit_non_zero(lab):
     lab.save([LOAD, "%%step typo --retry 2\nwitness.ran('body')"])
     done = run(lab, RUNNERS["jupyter execute"])

@@ -22,7 +22,7 @@ def _fork(argv, cwd, env):
     """Each hash seed has its own parent, so kernels also differ in the order of sets and in addresses."""
     fixed = {name: value for name, value in sorted(env.items()) if name.startswith(_READ_AT_START)}
     if (key := json.dumps(fixed)) not in _parents:
-        pipe, command = subprocess.PIPE, [sys.executable, "-P", _PROGRAM]
+        pipe, command = subprocess.PIPE, [sys.executable, _PROGRAM]
         _parents[key] = subprocess.Popen(command, env=fixed, stdin=pipe, stdout=pipe, text=True, start_new_session=True)
     parent = _parents[key]
     print(json.dumps({"argv": argv, "cwd": str(cwd), "env": env}), file=parent.stdin, flush=True)

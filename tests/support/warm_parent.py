@@ -41,8 +41,7 @@ def become_kernel(argv, cwd, env):
     """Leave the process as `python -m ipykernel_launcher` would find it."""
     os.setsid()
     os.chdir(cwd)
-    os.environ.clear()
-    os.environ.update(env, JPY_PARENT_PID=str(os.getppid()))
+    os.environ.update(env)  # the parent has none that the kernel should lack
     print(os.getpid(), flush=True)
     nowhere = os.open(os.devnull, os.O_RDWR)
     for descriptor in range(3):
@@ -53,9 +52,11 @@ def become_kernel(argv, cwd, env):
 
 
 if __name__ == "__main__":
+    del sys.path[0]  # this folder
     os.environ["JPY_PARENT_PID"] = str(os.getpid())  # ipykernel reads it at import, and exits when that process does
     os.environ["PYDEVD_DISABLE_FILE_VALIDATION"] = "1"  # or the debugger warns at import
     for module in PRELOADED:
         importlib.import_module(module)
+    del os.environ["PYDEVD_DISABLE_FILE_VALIDATION"]
     gc.freeze()  # or each child's first collection would copy every page
     become_kernel(**serve())
