@@ -12,7 +12,7 @@ import pytest
 from support.lab import DIED, Lab, split
 
 HEADER = re.compile(r"^%%step(?: +(\w[\w-]*))?.*\n(%%\w.*\n)?", re.M)
-SLOW_TO_IMPORT = {"torch", "transformers"}
+SLOW_TO_IMPORT = {"openai", "seaborn", "sklearn", "torch", "transformers"}
 
 
 @dataclass

@@ -46,6 +46,7 @@ def cells_of(notebook):
     return [source_of(cell) for cell in code_cells(json.loads(notebook.read_bytes()))]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("notebook", sorted({*ROOT.glob("notebooks/*.ipynb")} - {FINE_TUNING}), ids=lambda p: p.name)
 def test_the_notebooks_run_and_then_replay(notebook, lab):
     lines = run_twice(lab, cells_of(notebook))
