@@ -1,8 +1,24 @@
+import compileall
 import tempfile
 from pathlib import Path
 
 import pytest
-from support.lab import Lab
+from support.forking import stop_parents
+from support.lab import LOAD, Kernel, Lab
+
+
+def pytest_addoption(parser):
+    parser.addoption("--real-kernels", action="store_true", help="start each kernel from nothing, as Jupyter does")
+
+
+def pytest_configure(config):
+    Kernel.forked = not config.getoption("--real-kernels")
+    # The labs' processes write no bytecode, so each would compile the whole package again.
+    compileall.compile_dir(config.rootpath / "src", quiet=2)
+
+
+def pytest_unconfigure():
+    stop_parents()
 
 
 @pytest.fixture
@@ -12,3 +28,11 @@ def lab():
         made = Lab(Path(root).resolve())
         yield made
         made.close()
+
+
+@pytest.fixture
+def kernel(lab):
+    """The lab's first kernel, with the extension loaded."""
+    started = lab.kernel()
+    assert not started.execute(LOAD, "load").error
+    return started

@@ -47,6 +47,7 @@ def cells_of(notebook):
     return [source_of(cell) for cell in code_cells(json.loads(notebook.read_bytes()))]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("notebook", sorted({*ROOT.glob("notebooks/*.ipynb")} - {FINE_TUNING}), ids=lambda p: p.name)
 def test_the_notebooks_run_and_then_replay(notebook, lab):
     lines = run_twice(lab, cells_of(notebook))
@@ -65,6 +66,7 @@ def fine_tuning():
     return cells
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(600)
 def test_fine_tuning_resumes_to_the_same_result_and_follows_the_learning_rate(fine_tuning, lab):
     def run_all(kernel, cells):

@@ -3,6 +3,8 @@ from support import sweeps
 from support.disks import WatchedDisk, WatchedFile
 from support.fuzzing import fuzz
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("sweep", sweeps.SWEEPS, ids=lambda sweep: sweep.__name__)
 def test_only_a_true_prefix_is_accepted_and_nothing_acknowledged_is_lost(sweep):
