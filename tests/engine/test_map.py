@@ -130,6 +130,7 @@ print(squares == [n * n for n in range(200)])
 """
 
 
+@pytest.mark.slow
 def test_a_dask_cluster_loses_a_worker_and_then_the_kernel(lab):
     pytest.importorskip("distributed")
     cells = [LOAD, *split(DASK)]

@@ -6,6 +6,7 @@ import asyncio
 import signal
 import sys
 import threading
+import traceback
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
@@ -57,7 +58,7 @@ def deadline(seconds: float | None, what: str) -> Iterator[None]:
         if not expired.is_set():
             if callable(previous):
                 previous(number, frame)
-        elif over.is_set():
+        elif over.is_set() or _is_showing_a_traceback(frame):
             return
         elif isinstance(task, asyncio.Task) and running_task() is not task:
             task.get_loop().call_soon_threadsafe(task.cancel)  # raising here would end the event loop
@@ -88,6 +89,11 @@ def deadline(seconds: float | None, what: str) -> Iterator[None]:
         signal.signal(SIGNAL, previous)
     if expired.is_set():
         raise TimeoutError(_late(what, seconds))
+
+
+def _is_showing_a_traceback(frame: Any) -> bool:
+    """The body has ended by then, and another interrupt would only lose its traceback."""
+    return any(each.f_code.co_name == "showtraceback" for each, _ in traceback.walk_stack(frame))
 
 
 def _raise_after_command(frame: Any, message: str) -> None:
