@@ -6,6 +6,8 @@ import pytest
 from support.forking import stop_parents
 from support.lab import LOAD, Kernel, Lab
 
+from nb_durable.secrets import keyring
+
 
 def pytest_addoption(parser):
     parser.addoption("--real-kernels", action="store_true", help="start each kernel from nothing, as Jupyter does")
@@ -19,6 +21,12 @@ def pytest_configure(config):
 
 def pytest_unconfigure():
     stop_parents()
+
+
+@pytest.fixture(autouse=True)
+def own_keyring(monkeypatch):
+    """A test that joins a run in this process must not leave that run's keyring to the next."""
+    monkeypatch.setattr(keyring, "_joined", keyring.Keyring(keyring.keyring()._digest))
 
 
 @pytest.fixture
