@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -55,7 +56,14 @@ def __dir__() -> list[str]:
 
 
 def load_ipython_extension(shell: Any) -> None:
-    import_module("nb_durable.kernel.extension").load(shell).board.greet()
+    collecting = gc.isenabled()
+    gc.disable()  # nothing that an import makes is garbage, and each collection walks the user's whole heap
+    try:
+        extension = import_module("nb_durable.kernel.extension")
+    finally:
+        if collecting:
+            gc.enable()
+    extension.load(shell).board.greet()
 
 
 def unload_ipython_extension(shell: Any) -> None:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import asyncio
+import functools
+import os
 import subprocess
 import sys
 import threading
@@ -15,7 +17,7 @@ from typing import Any
 import wrapt
 
 from nb_durable.analysis.usage import globals_behind
-from nb_durable.locality import is_local
+from nb_durable.locality import is_local_file
 from nb_durable.observe import QUIET
 from nb_durable.patching import Patcher
 from nb_durable.session.deadline import ABANDONED
@@ -45,7 +47,7 @@ class Background:
         self._patcher.undo()
 
     def is_users(self, frame: FrameType) -> bool:
-        return frame.f_globals is self.namespace or is_local(frame.f_globals.get("__name__"))
+        return frame.f_globals is self.namespace or _is_local_source(frame.f_code.co_filename)
 
     def _watch_pools(self, pool: Any) -> None:
         if not self._closed:
@@ -136,17 +138,15 @@ class Jobs:
 
     def _running(self) -> Iterator[tuple[FrameType, list[FrameType]]]:
         """For each other thread and task that is inside the user's code: its outermost such frame, and all of them."""
-        tops, stacks = sys._current_frames(), []
+        tops, is_users, stacks = sys._current_frames(), self._background.is_users, []
         for thread in threading.enumerate():
             if thread.ident != self.thread and not thread.name.startswith((SUBSHELL, ABANDONED)):
-                stacks.append([*_callers(tops.get(thread.ident or 0))][::-1])
+                stacks.append([*filter(is_users, _callers(tops.get(thread.ident or 0)))][::-1])
         del tops  # it holds this very frame
         if asyncio._get_running_loop():
             others = asyncio.all_tasks() - {asyncio.current_task()}
-            stacks += [[*_awaited(task.get_coro())] for task in others]
-        for stack in stacks:
-            if frames := [*filter(self._background.is_users, stack)]:
-                yield frames[0], frames
+            stacks += [[*filter(is_users, _awaited(task.get_coro()))] for task in others]
+        return ((frames[0], frames) for frames in stacks if frames)
 
     def _callbacks(self) -> Iterator[Any]:
         """The notebook's functions that wait in the event loop, as after `call_soon`."""
@@ -157,6 +157,11 @@ class Jobs:
                 is self._background.namespace
             ):
                 yield handle
+
+
+@functools.cache
+def _is_local_source(file: str) -> bool:
+    return os.path.isabs(file) and is_local_file(file)
 
 
 def _is_channel(value: object) -> bool:

@@ -19,8 +19,6 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any, ClassVar
 
-import psutil
-
 from nb_durable.errors import DurableStop
 from nb_durable.inputs import shorten
 from nb_durable.journal import Journal
@@ -232,4 +230,6 @@ def _is_of_use(change: FileChange) -> bool:
 
 
 def _is_open(path: str) -> bool:
+    import psutil  # slow to import, and seldom needed
+
     return os.path.realpath(path) in (file.path for file in psutil.Process().open_files())

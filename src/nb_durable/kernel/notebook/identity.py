@@ -118,6 +118,8 @@ def _open_in_front_end(session: Path | None, began: float, cell_id: str, folder:
     named = session if session and session.is_file() else None
     if named and _born(named) <= began:
         return named
+    if not (session or cell_id):
+        return None
     with suppress(OSError):
         around = [path for path in nearby.lately_changed(folder) if _born(path) <= began]
         changed = [path for path in around if path.stat().st_ctime > began]
