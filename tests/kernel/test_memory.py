@@ -51,7 +51,8 @@ def test_a_replaced_value_is_freed_when_recorded_replayed_and_resumed(lab):
     with lab.kernel() as kernel:
         passes.append(kernel.run_all(cells))
     assert [shown[-1].stdout for shown in passes] == ["[]\n"] * 3
-    assert sum("replayed from" in cell.said for cell in passes[-1]) == 2 * len(FORMS)
+    events = [line["metadata"]["nb_durable"]["event"] for cell in passes[-1] for line in cell.ours]
+    assert events.count("replayed") == 2 * len(FORMS)
 
 
 def test_a_replaced_value_is_freed_in_auto_mode(lab):
