@@ -2,17 +2,20 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 OLDEST := $(CURDIR)/.venv-oldest/bin
 
-.PHONY: demo test test-all lint test-oldest test-install bench
+.PHONY: demo test test-all test-libraries lint test-oldest test-install bench
 
 demo: .venv/.demo
 	$(BIN)/python scripts/demo.py
 
 test: .venv/.dev
-	$(BIN)/python -m pytest -n auto --maxprocesses 8 -q -m "not slow"
+	$(BIN)/python -m pytest -n auto --maxprocesses 8 -q --ignore tests/libraries -m "not slow"
 
 # The slow tests too, and each kernel is started from nothing instead of forked.
 test-all: .venv/.dev
-	$(BIN)/python -m pytest -n auto --maxprocesses 8 -q --real-kernels
+	$(BIN)/python -m pytest -n auto --maxprocesses 8 -q --ignore tests/libraries --real-kernels
+
+test-libraries: .venv/.libraries
+	$(BIN)/python -m pytest -n auto --maxprocesses 8 -q tests/libraries
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -31,7 +34,7 @@ test-install: .venv/.dev
 bench: .venv/.dev
 	$(BIN)/python -m benchmarks
 
-.venv/.demo .venv/.dev: .venv/.%: pyproject.toml
+.venv/.demo .venv/.dev .venv/.libraries: .venv/.%: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"
 	touch $@

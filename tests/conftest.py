@@ -14,6 +14,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    pytest.register_assert_rewrite("support.cases")
     Kernel.forked = not config.getoption("--real-kernels")
     # The labs' processes write no bytecode, so each would compile the whole package again.
     compileall.compile_dir(config.rootpath / "src", quiet=2)

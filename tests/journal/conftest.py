@@ -42,7 +42,7 @@ class Mirror:
 @pytest.fixture(scope="session")
 def s3_port(tmp_path_factory):
     if not object_store.weed():
-        pytest.skip("needs SeaweedFS: put `weed` on PATH, or its path in WEED")
+        pytest.skip("needs SeaweedFS: put `weed` on PATH")
     with object_store.seaweed(tmp_path_factory.mktemp("seaweed")) as port:
         yield port
 

@@ -21,6 +21,7 @@ _parents = {}
 def _fork(argv, cwd, env):
     """Each hash seed has its own parent, so kernels also differ in the order of sets and in addresses."""
     fixed = {name: value for name, value in sorted(env.items()) if name.startswith(_READ_AT_START)}
+    fixed.pop("PYTHONPATH", None)  # the child applies it, since it may differ for each lab
     if (key := json.dumps(fixed)) not in _parents:
         pipe, command = subprocess.PIPE, [sys.executable, _PROGRAM]
         _parents[key] = subprocess.Popen(command, env=fixed, stdin=pipe, stdout=pipe, text=True, start_new_session=True)

@@ -179,6 +179,7 @@ class Lab:
     def __init__(self, root):
         self.root, self.work, self.state = root, root / "work", root / "state"
         self.notebook = self.work / "notebook.ipynb"
+        self.installed = root / "site-packages"  # for small stand-ins of libraries
         self.work.mkdir(parents=True)
         self._log = root / "witness.log"
         self._log.touch()
@@ -192,7 +193,7 @@ class Lab:
             "PATH": os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]]),
             "NB_DURABLE_STATE_DIR": str(self.state),
             "IPYTHONDIR": str(self.root / "ipython"),
-            "PYTHONPATH": side,
+            "PYTHONPATH": os.pathsep.join([side, str(self.installed)]) if self.installed.exists() else side,
             "WITNESS_LOG": str(self._log),
             **more,
         }

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import shutil
 import socket
 import subprocess
@@ -14,7 +13,7 @@ _PORTS = ("master.port", "master.port.grpc", "volume.port", "volume.port.grpc", 
 
 
 def weed():
-    return os.environ.get("WEED") or shutil.which("weed")
+    return shutil.which("weed")
 
 
 def free_ports(count):

@@ -42,6 +42,7 @@ def become_kernel(argv, cwd, env):
     os.setsid()
     os.chdir(cwd)
     os.environ.update(env)  # the parent has none that the kernel should lack
+    sys.path[:0] = filter(None, env.get("PYTHONPATH", "").split(os.pathsep))
     print(os.getpid(), flush=True)
     nowhere = os.open(os.devnull, os.O_RDWR)
     for descriptor in range(3):
