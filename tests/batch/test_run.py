@@ -207,3 +207,12 @@ def test_a_terminal_shows_a_live_line_and_auto_mode_needs_no_step(lab):
         " ".join([sys.executable, *argv]), 120, True, env=lab.env(TERM="xterm"), encoding="utf-8"
     )
     assert code == 0 and "1/2" in screen and "\x1b[" in screen and "recorded" in screen
+
+
+def test_a_list_made_from_a_set_keeps_its_order_in_a_resumed_run(lab):
+    cells = "words = list({f'word{n}' for n in range(50)})\n---\n%%step first\nwitness.ran('first'); words[0]\n---\n"
+    save(lab, cells + "witness.fail()")
+    command(lab, "run", "notebook.ipynb", code=1)
+    lab.restarted()
+    command(lab, "run", "notebook.ipynb")
+    assert lab.counts()["first"] == 1

@@ -83,3 +83,10 @@ print(results)
 """
     lab.run(text)
     assert lab.run(text)[-1].stdout == "[0, 1, 2]\n"
+
+
+def test_a_thread_is_seen_behind_a_monitoring_tools_wrapper(lab):
+    lab.installed.mkdir()
+    wrap = "def wrap(old):\n    def start(self):\n        old(self)\n    return start\n"
+    (lab.installed / "monitor.py").write_text(f"from threading import Thread\n{wrap}Thread.start = wrap(Thread.start)")
+    assert "it will run again" in run_twice(lab, "import monitor", LOOSE["timer"][1])

@@ -1,5 +1,6 @@
 """Notebooks run against the state layer alone, in this process: no kernel, no engine, and a dict for a disk."""
 
+import ast
 import contextlib
 import io
 import sys
@@ -9,7 +10,7 @@ from collections import defaultdict
 
 import xxhash
 
-from nb_durable.analysis import analyse
+from nb_durable.analysis import analyse, swallowing
 from nb_durable.state import Scope, Unrestorable
 
 
@@ -81,7 +82,7 @@ class Session:
                     self.why[name] = str(error)
         self.executed.append(name)
         reading.begin()
-        exec(source, self.names)
+        exec(compile(ast.Module(swallowing.counted(ast.parse(source).body), []), "<string>", "exec"), self.names)
         changes = reading.changes(**options)
         self.changed = changes.names
         self.saved = saved = changes.save(self.disk.blobs)

@@ -6,14 +6,16 @@ import dis
 import inspect
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from itertools import dropwhile, pairwise
 from types import CodeType
 from typing import Any
 
 from nb_durable.analysis import paths
-from nb_durable.analysis.facts import NAMESPACE_MODULE, REBINDER, Code, Facts, digest_of, names_in
+from nb_durable.analysis.facts import NAMESPACE_MODULE, REBINDER, Code, Facts, digest_of
 from nb_durable.analysis.magics import MAGIC_CALLS, SHELL_CALLS, Magic
+from nb_durable.analysis.strings import names_in, names_outside_prose
 
 # These come and go with the layout of the source, or only prepare a call.
 _PADDING = frozenset({"NOP", "EXTENDED_ARG", "PRECALL", "PUSH_NULL", "NOT_TAKEN"})
@@ -72,13 +74,27 @@ def analyse_function(code: CodeType) -> Code:
     if "modules" in facts.attributes and (NAMESPACE_MODULE in strings or "__name__" in reads):
         facts.dynamic = True
 
+    code_words = {name for text in strings if not text.isidentifier() for name in names_outside_prose(text)}
+    code_words.update(_lone_arguments(code, instructions))
+    code_words.difference_update(code.co_varnames, code.co_cellvars, code.co_freevars)
+
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             inner = analyse_function(constant)
             facts.include(inner)
             reads |= inner.reads
             words |= inner.words
-    return facts.code(_digest(code, instructions, handlers), reads, words, set())
+            code_words |= inner.code_words
+    found = facts.code(_digest(code, instructions, handlers), reads, words, set())
+    return replace(found, code_words=frozenset(code_words)) if code_words else found
+
+
+def _lone_arguments(code: CodeType, instructions: Sequence[dis.Instruction]) -> Iterator[str]:
+    """Names that a method is given as its one argument, as in `con.table("sales")`."""
+    for method, argument, call in zip(instructions, instructions[1:], instructions[2:], strict=False):
+        is_call = method.opname in _ATTRIBUTE_USES and argument.opcode in dis.hasconst and call.opname == "CALL"
+        if is_call and not hasattr(dict, method.argval) and isinstance(name := _constant(code, argument), str):
+            yield from filter(str.isidentifier, [name])
 
 
 def _strings(code: CodeType, instructions: Sequence[dis.Instruction]) -> Iterator[str]:

@@ -9,8 +9,9 @@ from types import CodeType
 from typing import Any
 
 from nb_durable.analysis.bytecode import analyse_function
-from nb_durable.analysis.facts import FILLERS, NAMESPACE_MODULE, REBINDER, Code, names_a_registration, names_in
+from nb_durable.analysis.facts import FILLERS, NAMESPACE_MODULE, REBINDER, Code, names_a_registration
 from nb_durable.analysis.names import BoundNames, NameTracker
+from nb_durable.analysis.strings import names_in
 
 Rest = Iterable[ast.AST | None] | None
 """What a visitor leaves to be walked next."""
@@ -75,7 +76,7 @@ class Expressions:
 
     def visit_Constant(self, node: ast.Constant) -> Rest:
         if isinstance(node.value, str):
-            self.names.read_words(names_in(node.value), label=node.value.isidentifier())
+            self.names.read_words(names_in(node.value))
         return None
 
     def visit_Attribute(self, node: ast.Attribute) -> Rest:
@@ -179,6 +180,8 @@ class Expressions:
                 return arguments
             if function.attr == "get" and node.args and (name := text_of(node.args[0])):
                 return [*arguments[1:], ast.Name(name, ast.Load())]
+        if isinstance(function, ast.Attribute) and function.attr in ("get", "pop") and node.args:
+            return [function, _unless_key(node.args[0]), *arguments[1:]]
         if isinstance(function, ast.Name):
             if function.id in ("vars", "dir") and not arguments:
                 self.facts.dynamic = True

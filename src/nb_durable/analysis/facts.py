@@ -16,16 +16,6 @@ NAMESPACE_ATTRIBUTES = frozenset({"user_ns", "user_global_ns", "user_module", "f
 NAMESPACE_MODULE = "__main__"
 # Among the reads or attributes of code that may bind any name in its strings, even to the value that it had.
 REBINDER = "globals"
-# Code that uses one of these may have a library look up the words of a string among the notebook's variables.
-EVALUATORS = frozenset(
-    "query eval evaluate sql from_query sqldf timeit get_type_hints ev ex var_expand _getframe currentframe "  # noqa: SIM905
-    "from_formula dmatrix dmatrices model_matrix ols wls gls glm logit probit mixedlm poisson quantreg rlm gee".split()
-) | {REBINDER}
-
-words_in = re.compile(r"[^\W\d]\w*").findall
-_FILE_OR_URL = re.compile(
-    r"https?://\S*|[\w./\\:~*-]*\.(csv|tsv|txt|parquet|feather|jsonl?|xlsx?|pkl|joblib|np[yz]|pth?|h5|png|pdf|zip|gz)"
-)
 # Among the attributes of a cell that uses that magic.
 RUN_MAGIC = "%run"
 # Before the first name of a dotted path: it is no global, but a module that a function imports for itself.
@@ -36,11 +26,6 @@ names_a_registration = re.compile(
     r"(?:un|de)?register(?:_\w+|[A-Z]\w*)?|set_extension|install_(?:opener|cache)|addfont|addLevelName|pickle"
     r"|add_(?:\w+_)?(?:type|constructor|representer|resolver|globals|alias|charset|codec|plugin)"
 ).fullmatch
-
-
-def names_in(text: str) -> list[str]:
-    """The words of a string that could stand for variables. Those of "data/train.csv" cannot."""
-    return [] if _FILE_OR_URL.fullmatch(text) else words_in(text)
 
 
 @dataclass(frozen=True)
@@ -71,14 +56,16 @@ class Code:
     """The dotted globals whose names suggest a registration, like `yaml.add_constructor`."""
     pieces: frozenset[str] = frozenset()
     """If it writes to `globals()`: the words of its strings, from which it may build names."""
-    labels: frozenset[str] = frozenset()
-    """The words that a cell has only as whole strings, never within a formula or a query."""
+    code_words: frozenset[str] = frozenset()
+    """Of a function: those of `words` that stand in what looks like code, not in prose."""
     starred: frozenset[str] = frozenset()
     """The modules of its star imports."""
     only_deleted: frozenset[str] = frozenset()
     """Those of `reads` that it only deletes: they must exist, but their values do not matter."""
     latent: Mapping[str, frozenset[str]] = field(default_factory=dict, compare=False)
     """For each function or class defined here: what else is read if older code calls it by that name."""
+    if_swallowed: Code | None = field(default=None, compare=False)
+    """The facts, where they differ, should a `with` block swallow an exception and so skip the rest of its body."""
 
     def star_imported(self, namespace: Mapping[str, object]) -> set[str]:
         """Once it has run: the names that hold what its star imports give."""

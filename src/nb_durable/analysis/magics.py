@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from nb_durable.analysis.facts import words_in
+from nb_durable.analysis.strings import words_in
 
 SHELL_CALLS = frozenset({"system", "getoutput"})
 MAGIC_CALLS = frozenset({"run_line_magic", "run_cell_magic"})
@@ -55,6 +55,11 @@ class Magic:
         if self.name not in _PYTHON:
             return None
         return MagicScope.UNLESS_IT_FAILS if "--no-raise-error" in self.line else _PYTHON[self.name][0]
+
+    @property
+    def transforms_its_code(self) -> bool:
+        """Whether its Python goes through the shell's AST transformers."""
+        return self.name in ("time", "timeit", "capture")
 
     def split(self) -> tuple[str, str]:
         """The options and the code on the line of a magic that runs Python."""

@@ -27,7 +27,6 @@ class NameTracker:
         self._scopes = 0
         self._reads: set[str] = set()
         self._words: set[str] = set()
-        self._in_phrases: set[str] = set()
         self._in_strings: set[str] = set()
         self._deleted: set[str] = set()
         self._used: set[str] = set()
@@ -41,10 +40,8 @@ class NameTracker:
         if self.is_global(name):
             self._use([name], self._reads)
 
-    def read_words(self, words: Collection[str], *, label: bool = False) -> None:
+    def read_words(self, words: Collection[str]) -> None:
         self._in_strings.update(words)
-        if not label:
-            self._in_phrases.update(words)
         self._use(words, self._words)
 
     def bind(self, name: str) -> None:
@@ -76,7 +73,6 @@ class NameTracker:
         for function in self._with_callees(functions):
             self._reads |= function.reads - self.bound
             self._words |= function.words - self.bound
-            self._in_phrases |= function.words
             self._used |= function.reads | function.words
 
     def _with_callees(self, functions: list[Code]) -> list[Code]:
@@ -126,8 +122,6 @@ class NameTracker:
         if REBINDER in self.facts.attributes:
             self.facts.pieces |= self._in_strings
         code = self.facts.code(digest, self._reads | self._deleted, self._words, self.bound & self.facts.binds)
-        if labels := self._words - self._in_phrases:
-            code = replace(code, labels=frozenset(labels))
         if not (self._deleted or self._latent):
             return code
         only_deleted = frozenset(self._deleted - self._reads - self._words)

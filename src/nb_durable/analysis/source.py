@@ -6,23 +6,29 @@ import ast
 import warnings
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 
 from nb_durable.analysis.expressions import Rest, is_call_of, text_of
-from nb_durable.analysis.facts import RUN_MAGIC, Code, digest_of, words_in
+from nb_durable.analysis.facts import RUN_MAGIC, Code, digest_of
 from nb_durable.analysis.magics import MAGIC_CALLS, SHELL_CALLS, Magic, MagicScope, expanded_names
 from nb_durable.analysis.statements import Statements
+from nb_durable.analysis.strings import words_in
 
 
 def analyse(source: str, transform: Callable[[str], str]) -> Code:
     """Analyse Python source; `transform` turns the body of a magic into Python. Raises SyntaxError."""
-    cell = _Cell(transform)
     with warnings.catch_warnings(action="ignore"):  # the user sees them when the cell itself is compiled
-        return cell.names.code(cell.run(source))
+        cell = _Cell(transform, all_swallow=False)
+        code = cell.names.code(cell.run(source))
+        if not cell.presumed:
+            return code
+        cell = _Cell(transform, all_swallow=True)
+        return replace(code, if_swallowed=cell.names.code(cell.run(source)))
 
 
 class _Cell(Statements):
-    def __init__(self, transform: Callable[[str], str]) -> None:
-        super().__init__()
+    def __init__(self, transform: Callable[[str], str], *, all_swallow: bool) -> None:
+        super().__init__(all_swallow=all_swallow)
         self._transform = transform
 
     def run(self, source: str) -> str:
@@ -65,8 +71,12 @@ class _Cell(Statements):
         options, statement = magic.split()
         self._expand(options)
         self.facts.binds.update(magic.outputs)
+        outside = self.all_swallow
+        self.all_swallow |= not magic.transforms_its_code
         with self._scope_of(magic.scope):
-            return [magic.name, options, self._embedded(statement), self._embedded(body)]
+            text = [magic.name, options, self._embedded(statement), self._embedded(body)]
+        self.all_swallow = outside
+        return text
 
     def _scope_of(self, scope: MagicScope) -> AbstractContextManager[None]:
         if scope is MagicScope.LOCAL:

@@ -3,19 +3,14 @@
 from __future__ import annotations
 
 import ast
-import re
 from dataclasses import dataclass, field
 
 from nb_durable.analysis.expressions import Expressions, Rest, is_call_of, text_of
 from nb_durable.analysis.facts import Code
 from nb_durable.analysis.names import BoundNames
 
-# Any other context manager might swallow an exception, and so skip the rest of its block.
-_NEVER_SWALLOWS = re.compile(
-    r"open|File|ZipFile|Temporary\w+|NamedTemporaryFile|Excel(File|Writer)|\w*Pool(Executor)?|tqdm|urlopen|closing|chdir"
-    r"|connect|begin|cursor|\w*Session|\w*Client|TaskGroup|no_grad|inference_mode|autocast|errstate|printoptions"
-    r"|catch_warnings|(option|config|rc|plotting)_context|localcontext|redirect_std\w+|parallel_(backend|config)"
-)
+# A block under one of these is not presumed to run to its end. That spares a re-run when it does not.
+_MEANT_TO_SWALLOW = ("suppress", "raises", "assertRaises")
 
 
 @dataclass
@@ -24,9 +19,9 @@ class _Loop:
     continues: list[BoundNames] = field(default_factory=list)
 
 
-def _never_swallows(manager: ast.expr) -> bool:
+def _meant_to_swallow(manager: ast.expr) -> bool:
     function = manager.func if isinstance(manager, ast.Call) else None
-    return bool(_NEVER_SWALLOWS.fullmatch(getattr(function, "attr", None) or getattr(function, "id", "")))
+    return (getattr(function, "attr", None) or getattr(function, "id", "")) in _MEANT_TO_SWALLOW
 
 
 def _never_empty(iterable: ast.expr) -> bool:
@@ -39,8 +34,10 @@ def _never_empty(iterable: ast.expr) -> bool:
 
 
 class Statements(Expressions):
-    def __init__(self) -> None:
+    def __init__(self, *, all_swallow: bool) -> None:
         super().__init__()
+        self.all_swallow = all_swallow
+        self.presumed = False  # that some `with` block runs to its end
         self._loops = [_Loop()]  # a stray `break` is for the compiler to refuse
         self._methods: list[Code] = []
 
@@ -137,8 +134,10 @@ class Statements(Expressions):
         swallowed = []
         for item in node.items:
             self.walk(item)
-            if not _never_swallows(item.context_expr):
+            if self.all_swallow or _meant_to_swallow(item.context_expr):
                 swallowed.append(self.names.here())
+            else:
+                self.presumed = True
         self.walk(*node.body)
         self.names.join(self.names.here(), *swallowed)
 

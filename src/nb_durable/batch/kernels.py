@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Mapping
 from string import Template
 
 from jupyter_client.kernelspec import NATIVE_KERNEL_NAME, NoSuchKernel
@@ -33,6 +34,11 @@ def checked(manager: KernelManager) -> KernelManager:
     if spec and spec.language and spec.language.lower() != "python":
         raise bad_input("kernel", f"the kernel {name!r} runs {spec.language}. Choose a Python one with `--kernel`.")
     return manager
+
+
+def with_hash_seed(env: Mapping[str, str]) -> dict[str, str]:
+    """So that a set of strings has the same order in every attempt. A seed of the user's own stands."""
+    return {**env, "PYTHONHASHSEED": env.get("PYTHONHASHSEED") or "1"}
 
 
 def python_of(manager: KernelManager) -> tuple[list[str], dict[str, str]]:

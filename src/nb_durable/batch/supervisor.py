@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import asyncio
 import json
+import os
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import ExitStack, asynccontextmanager, suppress
@@ -20,6 +21,7 @@ from nbformat import NotebookNode
 
 from nb_durable import __version__
 from nb_durable.batch.claim import Claim
+from nb_durable.batch.kernels import with_hash_seed
 from nb_durable.batch.stopper import Stopper
 from nb_durable.batch.watcher import Watcher
 from nb_durable.errors import DurableError, bad_input
@@ -50,7 +52,7 @@ class Supervisor(NotebookClient):
         with ExitStack() as stack:
             if not manager.has_kernel:
                 try:
-                    await self.async_start_new_kernel(**kwargs)
+                    await self.async_start_new_kernel(**kwargs | {"env": with_hash_seed(kwargs.get("env", os.environ))})
                 except OSError as error:
                     await ensure_async(manager.cleanup_resources())
                     raise bad_input("kernel", f"the kernel {self.kernel_name!r} does not start: {error}.") from None

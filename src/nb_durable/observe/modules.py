@@ -6,8 +6,8 @@ import ast
 import os
 import sys
 import warnings
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field
 from functools import cached_property
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
@@ -16,10 +16,12 @@ from typing import Any
 
 import xxhash
 
+from nb_durable.analysis.module_parts import is_reflective, mentions, names_defined, parts_used
 from nb_durable.locality import attributes_of, is_a, is_local_file
 from nb_durable.observe.files.versions import ABSENT, Versions
 
 _LOADS = " loaded by the step"
+_PARTS = " for "  # before the names whose parts of the module a token covers
 
 
 def local_modules() -> Iterator[tuple[str, dict[str, Any]]]:
@@ -35,6 +37,7 @@ class ModuleSource:
     path: str
     text: bytes
     code: CodeType | None = None  # what the loader made of it, which a stale .pyc can make something else
+    _digests: dict[frozenset[str] | None, str] = field(default_factory=dict)
 
     @cached_property
     def tree(self) -> ast.Module | None:
@@ -45,12 +48,18 @@ class ModuleSource:
             return None
 
     @cached_property
-    def digest(self) -> str:
+    def _is_stale(self) -> bool:
+        with warnings.catch_warnings(action="ignore"):
+            return bool(self.code and self.code != compile(self.text, self.path, "exec", dont_inherit=True))
+
+    def digest(self, names: frozenset[str] | None) -> str:
+        """Of the parts that those names lead to, or of the whole."""
         if self.tree is None:
             return xxhash.xxh3_128_hexdigest(self.text)
-        with warnings.catch_warnings(action="ignore"):
-            stale = self.code and self.code != compile(self.text, self.path, "exec", dont_inherit=True)
-        return xxhash.xxh3_128_hexdigest(ast.dump(self.tree).encode()) + ("-stale" if stale else "")
+        if names not in self._digests:
+            tree = self.tree if names is None else ast.Module(parts_used(self.tree, names), [])
+            self._digests[names] = xxhash.xxh3_128_hexdigest(ast.dump(tree).encode()) + "-stale" * self._is_stale
+        return self._digests[names]
 
     @cached_property
     def imports(self) -> list[tuple[int, str]]:
@@ -93,18 +102,41 @@ class Modules:
                 return None
         return self._on_disk[path][1]
 
-    def token(self, path: str, *, loads: bool = False) -> str:
+    def token(self, path: str, *, loads: bool = False, names: frozenset[str] | None = None) -> str:
         """Of the code that is loaded, else the file's. A step that `loads` the module depends on both."""
         name, loaded = self._loaded.get(path, ("", None))
+        covers = "" if names is None else _PARTS + ",".join(sorted(names))
         if loaded and name in sys.modules and not loads:
-            return loaded.digest
+            return loaded.digest(names) + covers
         source = self.on_disk(path)
-        digest = source.digest if source else ABSENT
-        both = digest if not loaded or loaded.digest == digest else f"{loaded.digest}+{digest}"
-        return both + _LOADS * loads
+        digest = source.digest(names) if source else ABSENT
+        both = digest if not loaded or loaded.digest(names) == digest else f"{loaded.digest(names)}+{digest}"
+        return both + covers + _LOADS * loads
 
     def holds(self, path: str, token: str) -> bool:
-        return self.token(path, loads=token.endswith(_LOADS)) == token
+        _, narrowed, names = token.removesuffix(_LOADS).partition(_PARTS)
+        covered = frozenset(filter(None, names.split(","))) if narrowed else None
+        return self.token(path, loads=token.endswith(_LOADS), names=covered) == token
+
+    def narrowed(self, tokens: dict[str, str], reached: Collection[str], names: Collection[str]) -> dict[str, str]:
+        """Those tokens, by path, cut down to the parts that code which uses those names of `reached` can reach."""
+        sources = {path: self._source(path) for path in tokens}
+        trees = {path: source.tree for path, source in sources.items() if source and source.tree}
+        if len(trees) < len(tokens) or not self.closure(reached).issuperset(tokens):
+            return tokens  # something else has loaded a module, and may use any part of it and of the others
+        used, count = set(names), -1
+        while len(used) > count:
+            count, parts = len(used), [each for tree in trees.values() for each in parts_used(tree, used)]
+            used |= mentions(parts)
+        if is_reflective(parts) or not all(map(self.holds, tokens, tokens.values())):
+            return tokens
+        return {
+            path: self.token(path, loads=token.endswith(_LOADS), names=frozenset(used & names_defined(trees[path])))
+            for path, token in tokens.items()
+        }
+
+    def _source(self, path: str) -> ModuleSource | None:
+        return self._loaded[path][1] if path in self._loaded else self.on_disk(path)
 
     def closure(self, paths: Iterable[str], search: Iterable[str] = ()) -> set[str]:
         """Those modules and every local one that they import. `search` comes before sys.path."""
@@ -114,7 +146,7 @@ class Modules:
             if (path := pending.pop()) in found:
                 continue
             found.add(path)
-            source = self._loaded[path][1] if path in self._loaded else self.on_disk(path)
+            source = self._source(path)
             for level, name in set(source.imports) if source else ():
                 package = os.path.normpath(os.path.join(path, *[os.pardir] * level))
                 pending += self.files(name, [package] if level else folders, relative=level > 0)

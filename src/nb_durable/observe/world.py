@@ -5,11 +5,12 @@ from __future__ import annotations
 import functools
 import glob
 import os
+import sys
 from collections.abc import Collection, Container
 from pathlib import Path
 from typing import Any
 
-from nb_durable.inputs import InputKey, InputKind, kind_of, subject_of
+from nb_durable.inputs import InputKey, InputKind, Inputs, kind_of, subject_of
 from nb_durable.observe.files.listings import Listing, existence_token, listing_holds
 from nb_durable.observe.files.versions import Versions, same_version
 from nb_durable.observe.files.watched import WatchedSources
@@ -85,6 +86,17 @@ def current(key: InputKey, digest: Digest) -> str:
             case InputKind.ENVIRONMENT:
                 return variable_token(name, digest)
     raise ValueError(f"not an input from outside the process: {key}")
+
+
+def narrow_modules(inputs: Inputs, files: Collection[str], imports: Collection[str], names: Collection[str]) -> Inputs:
+    """The local modules among the inputs, as far as code that holds or imports some and uses those names can reach."""
+    tokens = {subject_of(key): token for key, token in inputs.items() if kind_of(key) is InputKind.MODULE}
+    if not tokens:
+        return {}
+    with quiet():
+        modules = _world().modules
+        reached = [*files, *(path for name in imports for path in modules.files(name, sys.path))]
+        return {InputKind.MODULE.key(path): token for path, token in modules.narrowed(tokens, reached, names).items()}
 
 
 def file_version(path: str) -> str:

@@ -45,6 +45,7 @@ class Recording:
     carried: list[str] = field(default_factory=list)  # the files whose content a checkpoint holds
     secrets: dict[str, str] = field(default_factory=dict)  # name -> a digest of the value that it used
     knew_root: str = ""  # the workspace's path, if the step asked for it
+    hash_seed: int = 0  # stands for the order in which its process kept sets of strings
     root: str = ""  # the workspace that its paths lie in
     manifest: bytes = b""
 

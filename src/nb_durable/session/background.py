@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import functools
+import inspect
 import os
 import subprocess
 import sys
@@ -23,7 +24,6 @@ from nb_durable.patching import Patcher
 from nb_durable.session.deadline import ABANDONED
 
 SUBSHELL = "subshell-"  # how ipykernel's threads for subshells are named
-_WRAPPERS = ("nb_durable.patching", "nb_durable.observe", "sentry_sdk", "opentelemetry")  # of those same functions
 _CHANNELS = frozenset({"queue", "_queue", "threading", "multiprocessing", "asyncio"})
 
 
@@ -84,8 +84,10 @@ class Background:
     def _called_by_user(self, through: tuple[str, ...]) -> bool:
         """What a library starts for itself counts only while it runs the user's code."""
         for frame in _callers(sys._getframe(2)) if self.open and not QUIET.get() else ():
-            if not frame.f_globals.get("__name__", "").startswith((*_WRAPPERS, *through)):
-                return self.is_users(frame)
+            if self.is_users(frame):
+                return True
+            if not (frame.f_globals.get("__name__", "").startswith(through) or _passes_calls_on(frame)):
+                return False
         return False
 
     def _started(self, job: Any, is_pending: Callable[[Any], bool]) -> None:
@@ -162,6 +164,13 @@ class Jobs:
 @functools.cache
 def _is_local_source(file: str) -> bool:
     return os.path.isabs(file) and is_local_file(file)
+
+
+def _passes_calls_on(frame: FrameType) -> bool:
+    """Whether it looks like a wrapper that somebody has put around the function: it takes whatever it is given."""
+    code = frame.f_code
+    takes_all = code.co_flags & inspect.CO_VARARGS and code.co_flags & inspect.CO_VARKEYWORDS
+    return bool(takes_all) or ("<locals>" in code.co_qualname and bool(code.co_freevars))
 
 
 def _is_channel(value: object) -> bool:

@@ -9,12 +9,13 @@ from functools import partial
 
 from nb_durable import host
 from nb_durable.analysis.cells import Cell
-from nb_durable.observe import Seen, Watch
+from nb_durable.observe import Seen, Watch, narrow_modules
 from nb_durable.runs.attempt import Collector
 from nb_durable.runs.recording import Output, Recording
 from nb_durable.session import credentials
 from nb_durable.session.pinning import require_current
 from nb_durable.session.session import Session
+from nb_durable.session.set_order import hash_seed
 from nb_durable.state import Changes, Reading
 
 
@@ -42,9 +43,13 @@ def watch(
 
 def save(facts: Recording, changes: Changes, seen: Seen, sink: Collector, outputs: list[Output]) -> Recording:
     saved = changes.save(sink)
+    inputs = changes.inputs | seen.inputs
+    if changes.module_use and not seen.commands:  # another process may use any part of a module
+        inputs |= narrow_modules(seen.inputs, *changes.module_use)
     return replace(
         facts,
-        inputs=changes.inputs | seen.inputs,
+        hash_seed=hash_seed(),
+        inputs=inputs,
         wrote=seen.wrote,
         names=changes.names,
         obstacle=saved.obstacle or facts.obstacle or seen.fault,

@@ -29,6 +29,7 @@ class Position:
         self._edits = edits
         self._files: FileVersions | None = None
         self._first: dict[str, int] = {}  # by name: the index in `cells`
+        self._binders: dict[str, str] = {}  # by variable: the last cell that may have bound it
 
     def __contains__(self, name: object) -> bool:
         return name in self._first
@@ -53,6 +54,13 @@ class Position:
         self._edits.executing(cell)
         return self.cells[-1]
 
+    def note_binds(self, cell: Cell) -> set[str]:
+        """Returns those of the variables that no other cell has bound since this one last executed."""
+        name, binds = cell.id or cell.key, cell.code.binds if cell.code else ()
+        leftovers = {variable for variable in binds if self._binders.get(variable) == name}
+        self._binders.update(dict.fromkeys(binds, name))
+        return leftovers
+
     def _go_back(self, index: int, cell: Cell) -> None:
         if not cell.options or cell.auto:  # a step may be executed again for the sake of a cell just added
             self._edits.forget(passed.digest for passed in self.cells[index:])
@@ -75,6 +83,7 @@ class Position:
     def note_edit(self, code: Cell) -> None:
         """Code that is no cell of the notebook has changed variables."""
         self._edits.note(code)
+        self.note_binds(code)
         self.cells.append(PassedCell("", code.digest))
 
     def digests(self) -> set[str]:

@@ -183,6 +183,7 @@ class Session:
         for code in self.subshells.take():
             self.note_outside_code(code)
         self.position.arrive(cell)
+        self.scope.leftovers = self.position.note_binds(cell)
 
     def leave(self) -> None:
         self.edits.executed()

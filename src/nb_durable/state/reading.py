@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Collection, Mapping
 from functools import partial
 
-from nb_durable.analysis import Code
+from nb_durable.analysis import Code, swallowing
 from nb_durable.analysis.facts import RUN_MAGIC
 from nb_durable.inputs import InputKey, InputKind, Inputs, kind_of, subject_of
 from nb_durable.secrets.known import known
@@ -22,7 +22,7 @@ from nb_durable.state.graph.walk import Walk
 from nb_durable.state.inputs.library_values import GLOBAL, Address
 from nb_durable.state.inputs.local_modules import is_state
 from nb_durable.state.inputs.reach import CodeReach
-from nb_durable.state.inputs.scope_state import ScopeState
+from nb_durable.state.inputs.scope_state import ScopeState, is_plain
 from nb_durable.state.storage.load import no_collection
 from nb_durable.state.storage.table import BlobSink, BlobSource
 from nb_durable.state.values import atoms
@@ -42,8 +42,9 @@ class Reading:
         self._scope, self._code, self._namespace = scope, code, scope.namespace
         self._walk = Walk(scope.namespace, scope.memo, origin=scope.origins.of)
         with no_collection():
-            self._reach = CodeReach(self._walk, scope.hidden, scope.library_values, code)
+            self._reach = CodeReach(self._walk, scope.hidden, scope.library_values, code, scope.leftovers)
         self._walk.keep_containers(scope.memo)
+        self.modules = self._reach.local.files()  # the sources of the local modules that it reaches
         self._imported: list[tuple[list[str], dict[InputKey, tuple[str, int]]]] = []
         self._globals: dict[str, Bindings] = {}
         self._inputs: Inputs = {}
@@ -63,11 +64,6 @@ class Reading:
         """The objects that it reaches and that cannot be saved."""
         return [node.obj for node in self._walk.handles]
 
-    @property
-    def modules(self) -> list[str]:
-        """The source files of the local modules that it reaches."""
-        return sorted(str(file) for scope in self._reach.local.reached.values() if (file := scope.get("__file__")))
-
     def token(self, key: InputKey) -> str | None:
         """Any state input as it stands before the body. None for a key of another layer."""
         if key in self._inputs:
@@ -77,7 +73,7 @@ class Reading:
             return self._scope.aliases.get(token, token)
         kind, name = kind_of(key), subject_of(key)
         if kind is InputKind.VARIABLE:
-            return self._token_of_unread(name)
+            return _UNBOUND if name in self._reach.taken_as_unbound else self._token_of_unread(name)
         if kind in _ROOT_KINDS:
             return _UNBOUND
         if kind is InputKind.DEFINED:
@@ -91,14 +87,18 @@ class Reading:
     def begin(self) -> None:
         """The body is about to execute."""
         reach, walk = self._reach, self._walk
-        keys = [InputKind.VARIABLE.key(name) for name in reach.names] + [*reach.local.roots, *reach.library_roots]
+        keys = [InputKind.VARIABLE.key(name) for name in (*reach.names, *sorted(reach.taken_as_unbound))]
+        keys += [*reach.local.roots, *reach.library_roots]
         keys += map(InputKind.DEFINED.key, self._code.only_deleted)
         keys += [InputKind.NAMES.key()] * reach.dynamic
         with no_collection():
             self._inputs = {key: self.token(key) or "" for key in [*keys, InputKind.PATCHES.key()]}
             self._hash_mutable()
         self._bindings = Bindings(walk.namespace, reach.binds - reach.names.keys())
-        self._secrets = known.secrets()
+        self._secrets, self._swallowed = known.secrets(), swallowing.swallowed
+        otherwise = self._code.if_swallowed.reads - reach.names.keys() if self._code.if_swallowed else ()
+        # What it reads only if a block is cut short, and whether each is so plain that a later look will do.
+        self._fallbacks = {name: is_plain(self._namespace[name]) for name in otherwise if name in self._namespace}
         self._baseline = self._scope.process.baseline()
         self._scope.memo.clear()
         self._on_begin(self)
@@ -145,8 +145,9 @@ class Reading:
         scope = self._scope
         scope.memo.clear()
         rebound = self._bindings.changed()
+        cut_short = self._code.if_swallowed if swallowing.swallowed != self._swallowed else None
         if completed:
-            rebound |= self._code.always_binds | self._code.star_imported(self._namespace)
+            rebound |= (cut_short or self._code).always_binds | self._code.star_imported(self._namespace)
         rebound = {name for name in rebound if not scope.hidden(name)}
         stamp = atoms.digest((self._code.digest, sorted(self._inputs.items())))
         with no_collection():
@@ -161,8 +162,13 @@ class Reading:
             for name, value in known.secrets().items():
                 if self._secrets.get(name) != value:
                     capture.obstacle = f"it sets {name}, and a secret is never stored"
+            for name, plain in self._fallbacks.items() if cut_short else ():
+                if name in rebound or not plain:
+                    capture.obstacle = f"a `with` block swallowed an error, so it may have used the older `{name}`"
             inputs = self._all_inputs(rebound, capture.delta)
             changes = Changes(capture.delta, inputs, sorted(capture.names), capture.live, capture.obstacle)
+            if RUN_MAGIC not in self._code.attributes:
+                changes.module_use = self._reach.local.use(self.modules)
             if extra:
                 capture.keep(extra)
         if completed:

@@ -9,6 +9,7 @@ from nb_durable.errors import DurableError, DurableStop, Problem
 from nb_durable.inputs import InputKey, InputKind, kind_of, subject_of
 from nb_durable.runs.model import Step
 from nb_durable.runs.reasons import Cause
+from nb_durable.session import set_order
 from nb_durable.session.pinning import require_current
 from nb_durable.session.session import Session
 from nb_durable.state import Reading
@@ -30,6 +31,13 @@ def present_at(session: Session, code: str, ttl: float | None, reading: Reading 
 def judge_of(session: Session, step: Step, cell: Cell | None, options: Options, present: Present) -> Judge:
     attempt, needed = session.join(), partial(needed_after, session.outline(), cell)
     return Judge(step, options, present, attempt.run.attempt, attempt.archive.recording, needed)
+
+
+def explain_drift(at: Arrival, verdict: Verdict) -> None:
+    if (result := verdict.result) and verdict.cause is Cause.DRIFT:
+        hints = set_order.on_drift(at.attempt.archive.recording(result.blob), at.session.namespace, verdict.changed)
+        if hints and not at.session.edited_since(result.seq, verdict.changed):
+            at.notes.add(*hints)
 
 
 def refuse_if_costly(at: Arrival, verdict: Verdict) -> None:

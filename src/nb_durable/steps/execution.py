@@ -162,6 +162,7 @@ class StepExecution:
         with self._quiet():
             session.files.reach(at.step)
             self._guard.permit(verdict)
+            deciding.explain_drift(at, verdict)
             deciding.refuse_if_costly(at, verdict)
             if self._policy.counts_as_step:
                 deciding.refuse_past_max_steps(session)

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
+from nb_durable.analysis.cells import needed_after
 from nb_durable.errors import DurableError, Problem
 from nb_durable.inputs import InputKind, is_outside, shorten
 from nb_durable.observe import current, file_version
@@ -12,7 +14,7 @@ from nb_durable.runs import records
 from nb_durable.runs.model import StepResult
 from nb_durable.runs.recording import Recording
 from nb_durable.runs.records import Status
-from nb_durable.session import credentials
+from nb_durable.session import credentials, set_order
 from nb_durable.session.log_files import LogFiles
 from nb_durable.session.pinning import pin
 from nb_durable.session.session import Session
@@ -94,7 +96,9 @@ def restore_kept(at: Arrival, reading: Reading, result: StepResult) -> tuple[Ste
 
 def note_replay(at: Arrival, result: StepResult) -> None:
     at.attempt.write(records.Replayed(answer=result.seq, **at.names))
-    at.notes.add(*at.session.files.put_back(result), *credentials.remarks(at.attempt.archive.recording(result.blob)))
+    recording, needed = at.attempt.archive.recording(result.blob), partial(needed_after, at.session.outline(), at.cell)
+    at.notes.add(*at.session.files.put_back(result), *credentials.remarks(recording))
+    at.notes.add(*set_order.on_replay(recording, at.session.namespace, needed))
     at.session.position.passed(result)
 
 

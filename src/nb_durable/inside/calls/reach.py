@@ -15,7 +15,6 @@ from nb_durable.analysis.facts import FILLERS
 from nb_durable.errors import DurableError, Problem
 from nb_durable.inside.value_traits import CONSTANT, generator_accessors, is_data
 from nb_durable.locality import is_local_file, is_users
-from nb_durable.state.inputs.reach import evaluates
 from nb_durable.state.values.atoms import ATOMS
 
 _STORES = ("STORE_SUBSCR", "STORE_SLICE", "STORE_ATTR", "DELETE_SUBSCR", "DELETE_ATTR")
@@ -186,8 +185,7 @@ def _facts(compiled: types.CodeType) -> tuple[Code, list[str], str, frozenset[st
     code = analyse_function(compiled)
     stores = (op.argval for op in dis.get_instructions(compiled) if op.opname == "STORE_DEREF")
     assigned = code.binds.union(name for name in stores if name in compiled.co_freevars)
-    # A prompt is full of words that happen to name variables.
-    names = sorted(code.reads | code.words if evaluates(code) else code.reads)
+    names = sorted(code.reads | code.code_words)
     return code, names, min(assigned, default=""), _written(compiled)
 
 

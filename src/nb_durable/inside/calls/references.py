@@ -12,7 +12,6 @@ from typing import Any, cast
 from nb_durable.analysis import Code, analyse_function
 from nb_durable.inside.value_traits import CONSTANT, is_recorded, library_of
 from nb_durable.locality import attributes_of, is_a, is_local, is_users
-from nb_durable.state.inputs.reach import evaluates
 
 _KERNEL = ("IPython", "ipykernel", "nb_durable")  # their objects lead to every variable, and change none
 _OUR_WRAPPERS = ("loop", "_Method")  # but these hold the user's own items and functions
@@ -76,7 +75,7 @@ class References:
 
     def _named_by(self, code: Code, variables: dict[str, Any]) -> list[object]:
         self.unbounded |= code.dynamic or not _WAYS_ROUND.isdisjoint(code.reads | code.attributes)
-        names = code.reads | code.binds | (code.words if evaluates(code) else frozenset())
+        names = code.reads | code.binds | code.code_words
         found = [*map(variables.get, names), *map(sys.modules.get, code.imports)]
         # Of a library, only what the code names is followed.
         modules = {id(each) for each in found}

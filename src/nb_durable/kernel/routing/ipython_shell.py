@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
+from nb_durable.analysis import swallowing
 from nb_durable.errors import Refusal
 from nb_durable.kernel.outputs.screen import IPythonScreen
 from nb_durable.kernel.routing import configuration
@@ -28,7 +29,7 @@ class IPythonShell:
         return error_of(self._result)
 
     async def run(self, statements: list[ast.stmt], *, last: bool = True) -> None:
-        await self._run(list(statements), last)
+        await self._run(swallowing.counted(statements) if self._registries else list(statements), last)
 
     def fail(self, error: BaseException, *, show: bool = True) -> None:
         shell = self._shell
@@ -47,8 +48,12 @@ class IPythonShell:
     def capturing(self, magics: Magics, watch: Callable[[str], None], *, terminal: bool) -> Iterator[None]:
         self._registries = self._registries or configuration.Registries(self._shell)
         self.screen.open_cell(record=True)
-        with configuration.noting(self._shell, magics, watch), nullcontext() if terminal else self.screen.piping():
-            yield
+        self._shell.ast_transformers.append(counter := swallowing.Counter())  # for the code under `%%time`
+        try:
+            with configuration.noting(self._shell, magics, watch), nullcontext() if terminal else self.screen.piping():
+                yield
+        finally:
+            self._shell.ast_transformers.remove(counter)
 
     def state(self, *, ran_commands: bool) -> ShellState:
         state: ShellState = {} if self._result.result is None else {"result": self._result.result}

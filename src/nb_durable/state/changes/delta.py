@@ -14,6 +14,7 @@ from nb_durable.state.describers import dispatch
 from nb_durable.state.graph.memo import Memo
 from nb_durable.state.graph.paths import NodePlace, place_of, reached_from
 from nb_durable.state.graph.walk import BEHIND, Node, Ref, Walk
+from nb_durable.state.inputs.local_modules import ModuleUse
 from nb_durable.state.inputs.reach import by_variable
 from nb_durable.state.storage import table
 from nb_durable.state.storage.load import no_collection
@@ -174,6 +175,7 @@ class Changes:
         self, delta: Delta, inputs: Inputs, names: list[str], live: dict[str, str], obstacle: str | None
     ) -> None:
         self.inputs, self.names = inputs, names
+        self.module_use: ModuleUse | None = None
         self._delta, self._live, self._obstacle = delta, live, obstacle
         record = delta.record
         parts = record.bound, record.deleted, record.refilled, record.rebuilt, record.settings, record.outside

@@ -9,7 +9,7 @@ import types
 from typing import Any
 
 from nb_durable import locality
-from nb_durable.state.describers import caches, containers, definitions, handles, objects, standard
+from nb_durable.state.describers import caches, containers, definitions, descriptors, handles, objects, standard
 from nb_durable.state.describers.by_name import NOT_ATOMS, describer_by_name, is_atom
 from nb_durable.state.values import library
 from nb_durable.state.values.forms import FORMS, InstanceForm
@@ -25,7 +25,7 @@ _describers: dict[type, Describer] = {
     **standard.EXACT,
     caches.CACHED: functools.partial(caches.describe, lambda result: describe(result)),
 }
-_BY_NAME = handles.BY_NAME | standard.BY_NAME
+_BY_NAME = handles.BY_NAME | standard.BY_NAME | descriptors.BY_NAME
 _STREAMS = ("stdout", "stderr", "stdin", "__stdout__", "__stderr__", "__stdin__")
 
 

@@ -8,13 +8,15 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator
-from typing import Any
+from types import FunctionType
+from typing import Any, NamedTuple
 
 from nb_durable import locality
 from nb_durable.analysis import Code
 from nb_durable.inputs import InputKey, InputKind
 from nb_durable.state.describers import handles
 from nb_durable.state.graph.walk import Walk
+from nb_durable.state.inputs.held_strings import words_held
 
 _REFLECTIVE = frozenset({"getattr", "hasattr", "setattr", "vars", "dir", "__dict__", "getmembers", "attrgetter"})
 
@@ -29,6 +31,14 @@ def is_state(module: str, name: str, value: object) -> bool:
     return not is_special and (value is None or sys.modules.get(f"{module}.{name}") is not value)
 
 
+class ModuleUse(NamedTuple):
+    """How some code leads to local modules, and the names that it may take from them."""
+
+    files: list[str]
+    imports: set[str]
+    names: set[str]
+
+
 class LocalModules:
     def __init__(self, walk: Walk) -> None:
         self._walk = walk
@@ -41,17 +51,31 @@ class LocalModules:
         self.wanted: set[str] = set()
         self._others: set[str] = set()
         self._reflective = False
+        self._imports: set[str] = set()
         self._codes_seen = 0
 
     def take(self, code: Code, scope: dict[str, Any]) -> None:
         """Code that may run, with its globals."""
         self._named |= code.attributes | code.words
         self.wanted |= code.imports
+        self._imports |= code.imports
         self._whole |= code.starred
         if not (_REFLECTIVE.isdisjoint(code.reads) and _REFLECTIVE.isdisjoint(code.attributes)):
             self._reflective = True
             self._whole |= code.imports
             self._whole |= {locality.attributes_of(scope.get(name)).get("__name__", "") for name in code.reads}
+
+    def files(self) -> list[str]:
+        return sorted(str(file) for scope in self.reached.values() if (file := scope.get("__file__")))
+
+    def use(self, files: list[str]) -> ModuleUse | None:
+        """`files`: those that it had reached before it ran. None: it may use any part of a module."""
+        if not self.reached or self._reflective or not self._whole.isdisjoint(self.reached):
+            return None
+        functions = (node.obj for node in self._walk.nodes() if type(node.obj) is FunctionType)
+        names = {function.__code__.co_qualname.partition(".")[0] for function in functions}
+        texts = (word for segment in self._walk.segments for word in words_held(self._walk, segment))
+        return ModuleUse(files, self._imports, names.union(self._named, texts, *self._globals.values()))
 
     def want(self, names: list[str]) -> None:
         """These have just been imported."""
@@ -81,6 +105,7 @@ class LocalModules:
             # If none of its functions is used, the module may be passed around as a bag of settings.
             unnamed = self._reflective or self._named.isdisjoint(scope)
             if module in self._whole or (unnamed and module in walk.modules and module not in self._globals):
+                self._whole.add(module)
                 self._add(module, scope, set(scope))
         return (len(self.roots), len(self.wanted)) != count
 

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import sys
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
 from types import FunctionType
 from typing import Any, TypeVar
 
 from nb_durable.analysis import Code, analyse_function
-from nb_durable.analysis.facts import EVALUATORS, words_in
+from nb_durable.analysis.facts import REBINDER
 from nb_durable.inputs import InputKey, InputKind, kind_of, subject_of
-from nb_durable.state.graph.walk import Node, Walk
+from nb_durable.state.graph.walk import Walk
+from nb_durable.state.inputs.held_strings import names_held, words_held
 from nb_durable.state.inputs.library_values import Address, LibraryValues
 from nb_durable.state.inputs.local_modules import LocalModules
-from nb_durable.state.values.chunks import CHUNK, ItemChunk
 
 T = TypeVar("T")
 
@@ -25,18 +24,18 @@ def by_variable(roots: Mapping[str, T]) -> dict[str, T]:
     return {subject_of(key): each for key, each in keyed if kind_of(key) is InputKind.VARIABLE}
 
 
-def evaluates(code: Code) -> bool:
-    """Whether it may have a library look up variables that a string names, as `df.query` does."""
-    named = not (EVALUATORS.isdisjoint(code.attributes) and EVALUATORS.isdisjoint(code.reads))
-    return named or ("duckdb" in sys.modules and not code.attributes.isdisjoint(("execute", "table", "view")))
-
-
 class CodeReach:
     """Roots join the walk in a fixed order, with what is certainly read first, so that a guess cannot shift places."""
 
     def __init__(
-        self, walk: Walk, hidden: Callable[[str], bool], library_values: LibraryValues, code: Code | None = None
+        self,
+        walk: Walk,
+        hidden: Callable[[str], bool],
+        library_values: LibraryValues,
+        code: Code | None = None,
+        leftovers: Collection[str] = (),
     ) -> None:
+        """`leftovers`: the variables that an earlier execution of this same cell has bound."""
         self.walk, self._hidden, self._namespace, self._code = walk, hidden, walk.namespace, code
         self.names: dict[str, bool] = {}  # and whether each is bound
         self.binds: set[str] = set()
@@ -53,10 +52,11 @@ class CodeReach:
         self.extensions = library_values.extensions() if code else {}
         self._reads: deque[str] = deque()
         self._words: set[str] = set()
-        self._evaluates = False
-        self._own_results = code.always_binds & code.labels if code else frozenset[str]()
+        self._leftovers = leftovers
+        self.taken_as_unbound: set[str] = set()  # the leftovers that only a string names, as in `y = df.pop("y")`
         self._codes_seen = 0
         self._scanned: set[str] = set()
+        self._names_in: Callable[[Walk, str], Collection[str]] = names_held
         if code:
             self._take(code, code.reads - code.only_deleted)
         self.follow()
@@ -108,7 +108,8 @@ class CodeReach:
         self.attributes |= code.attributes
         self.imports |= code.imports
         self.dynamic |= code.dynamic
-        self._evaluates |= evaluates(code)
+        if REBINDER in code.attributes or REBINDER in code.reads:  # any key of a dict may come to be a name
+            self._names_in, self._scanned = words_held, set()
 
     def registration(self) -> str | None:
         """The name through which it may register something with a library."""
@@ -150,14 +151,12 @@ class CodeReach:
 
     def _guess(self) -> bool:
         """Add the variables that words in strings may name. False if there are no more."""
-        if not (self._evaluates or any(each.path.rpartition(".")[2] in EVALUATORS for each in self.walk.named)):
-            # As in `y = df.pop("y")`: the value that an earlier execution left is no input.
-            self._words -= self._own_results
-        else:
-            for segment in [each for each in self.walk.segments if each not in self._scanned]:
-                self._scanned.add(segment)
-                for text in _strings([self.walk.roots.get(segment), *map(_atoms_of, self.walk.segments[segment])]):
-                    self._words.update(words_in(text))
+        for segment in [each for each in self.walk.segments if each not in self._scanned]:
+            self._scanned.add(segment)
+            self._words.update(self._names_in(self.walk, segment))
+        if not self.dynamic:
+            self.taken_as_unbound |= self._words.intersection(self._leftovers)
+            self._words -= self.taken_as_unbound
         words = self.visible() if self.dynamic else sorted(self._words)
         self._reads += (
             each for each in words if each in self._namespace and each not in self.names and not self._hidden(each)
@@ -174,25 +173,3 @@ def _may_run(function: FunctionType, spelt: set[str]) -> bool:
     if name in ("__init__", "__new__", "__post_init__"):
         return owner in spelt or name in spelt
     return name.startswith("__") or name in spelt
-
-
-def _atoms_of(node: Node) -> tuple[Any, ...]:
-    if type(node.obj) is ItemChunk:  # a longer list is data
-        return (
-            (*node.obj.items(), *(tuple(each.values() if type(each) is dict else each) for each in node.obj.members()))
-            if len(node.obj.all) <= CHUNK
-            else ()
-        )
-    if type(node.obj) is FunctionType:  # a definition's name and docstring are prose
-        return node.obj.__defaults__ or ()
-    if issubclass(type(node.obj), type):
-        return tuple(value for name, value in vars(node.obj).items() if not name.startswith("__"))
-    return (*node.row[2], *node.row[3]) if node.row else ()
-
-
-def _strings(items: Iterable[Any]) -> Iterator[str]:
-    for item in items:
-        if type(item) is str:
-            yield item
-        elif type(item) is tuple:
-            yield from _strings(item)

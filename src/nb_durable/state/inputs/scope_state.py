@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 from nb_durable.inputs import InputKind
@@ -24,6 +24,7 @@ class ScopeState:
         self.memo, self.origins, self.library_values = Memo(), Origins(namespace), LibraryValues(namespace)
         # The fingerprint that a restored value has, and the one that it had when it was recorded.
         self.aliases: dict[str, str] = {}
+        self.leftovers: Collection[str] = ()  # what an earlier execution of the present cell has bound
         self.process = Process(self.fingerprint)
 
     def token_alone(

@@ -1,0 +1,34 @@
+"""The words of a string that may name variables. Any library may look one up, as `df.query("a > @floor")` does."""
+
+from __future__ import annotations
+
+import keyword
+import re
+
+words_in = re.compile(r"[^\W\d]\w*").findall
+_phrases_in = re.compile(r"[^\W\d]\w*(?:,?[ \t]+[^\W\d]\w*)*").findall
+_FILE_OR_URL = re.compile(
+    r"https?://\S*|[\w./\\:~*-]*\.(csv|tsv|txt|parquet|feather|jsonl?|xlsx?|pkl|joblib|np[yz]|pth?|h5|png|pdf|zip|gz)"
+)
+_BEFORE_A_NAME = frozenset(keyword.kwlist) | {"join", "table", "pivot", "unpivot", "describe", "summarize", "using"}
+
+
+def names_in(text: str) -> list[str]:
+    """Those of "data/train.csv" cannot."""
+    return [] if _FILE_OR_URL.fullmatch(text) else words_in(text)
+
+
+def names_outside_prose(text: str) -> list[str]:
+    """Prompts and data are full of words that happen to name variables. In code, only a keyword stands by a name."""
+    names = []
+    for phrase in () if _FILE_OR_URL.fullmatch(text) else _phrases_in(text):
+        clauses = [clause.split() for clause in phrase.split(",")]
+        in_list = False  # of tables, as in `from orders o, customers c`
+        for words in clauses:
+            is_keyword = [word.lower() in _BEFORE_A_NAME for word in words]
+            for place, word in enumerate(words):
+                opens = place == 0 and (in_list or len(words) == 1 or is_keyword[1])
+                if opens or (place and is_keyword[place - 1]):
+                    names.append(word)
+            in_list |= any(word.lower() == "from" for word in words)
+    return names
