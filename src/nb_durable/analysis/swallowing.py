@@ -15,16 +15,16 @@ _latest: int | None = None  # the id of the exception that is on its way to a co
 
 
 class _Inside(nullcontext[None]):
-    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+    def __exit__(self, *raised: object) -> None:
         global swallowed, _latest
-        if error is not None:
-            swallowed, _latest = swallowed + 1, id(error)
+        if raised[1] is not None:
+            swallowed, _latest = swallowed + 1, id(raised[1])
 
 
 class _Outside(nullcontext[None]):
-    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+    def __exit__(self, *raised: object) -> None:
         global swallowed, _latest
-        if _latest == id(error):
+        if _latest == id(raised[1]):
             swallowed, _latest = swallowed - 1, None
 
 
