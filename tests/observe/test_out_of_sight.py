@@ -1,6 +1,4 @@
 import os
-import sys
-from types import ModuleType
 
 import pytest
 
@@ -56,13 +54,3 @@ def test_a_librarys_log_and_resumed_download_are_not_marked(notebook):
     notebook.names["get"] = library["get"]
     seen = notebook.step("get('model')")
     assert (seen.marks, seen.inputs, notebook.short(seen.wrote)) == ([], {}, {"model"})
-
-
-def test_a_file_named_to_a_library_with_no_hook_counts(notebook, monkeypatch):
-    monkeypatch.setitem(sys.modules, "native", native := ModuleType("native"))
-    exec("import io\ndef convert(a, to):\n    with io.FileIO(to, 'w') as f: f.write(b'1')", vars(native))
-    notebook.write({"a.bin": "1", "b.bin": "2"})
-    notebook.plain("target = 'out.bin'")
-    code = "import native; native.convert('a.bin', to=target); print('b.bin')"
-    seen = notebook.step(f"watch.add_source({code!r}); {code}")
-    assert (notebook.short(seen.inputs), notebook.short(seen.wrote)) == ({"file:a.bin"}, {"out.bin"})

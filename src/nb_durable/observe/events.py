@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import glob
 import os
+import re
 from collections.abc import Callable, Collection
 from contextvars import ContextVar
 from enum import Enum
@@ -14,10 +15,10 @@ from nb_durable.faults import contained
 from nb_durable.inputs import shorten
 from nb_durable.observe.files.listings import Listing, files_under
 from nb_durable.observe.files.log import Act, FileLog
-from nb_durable.observe.files.survey import FolderSurvey
 from nb_durable.observe.files.versions import ABSENT
-from nb_durable.observe.files.worker_reports import WorkerReports
+from nb_durable.observe.files.worker_reports import ReportingLog, WorkerReports
 from nb_durable.observe.hooking import quiet
+from nb_durable.observe.native.access import NativeAccess
 from nb_durable.observe.places import BOOKKEEPERS, Packages, Place, absolute
 from nb_durable.observe.watch import Watch, WatchedWorld
 
@@ -31,6 +32,7 @@ FILE_PASS_THROUGH = Packages(
 )
 # These search the import path, and so the workspace, for plug-ins and metadata.
 _SEARCHERS = Packages("importlib importlib_metadata pkgutil pkg_resources entrypoints")
+_HISTORY = re.compile("_.*|In|Out")
 # A library's logs, locks and unfinished downloads.
 _BY_PRODUCTS = (".log", ".lock", ".incomplete", ".part", ".partial")
 
@@ -64,12 +66,16 @@ class EventHub(WatchedWorld):
         # Never rebound: the wrappers test them.
         self.active: set[Watch] = set()
         self.keeping_inputs: set[Watch] = set()
+        self.native = NativeAccess(self.places, self.versions, self.active, self._collect_from_workers)
+        self.versions.around_reading = self.native.unnoticed
 
     @property
     def watches(self) -> tuple[Watch, ...]:
         return self.on_all_threads + (DECLARED.get() or ())
 
     def start(self, watch: Watch, *, all_threads: bool) -> None:
+        with contained(watch.files.note_fault):
+            self._follow_natively(watch, all_threads)
         if watch.only is None:
             self.keeping_inputs.add(watch)
         if all_threads:
@@ -83,6 +89,19 @@ class EventHub(WatchedWorld):
             watch.files.note_fault(self._lasting_fault)
         self.active.add(watch)
 
+    def _follow_natively(self, watch: Watch, all_threads: bool) -> None:
+        native = self.native
+        if self.active:
+            self.collect()  # what has happened so far is not this watch's
+        else:
+            native.begin()
+        watch.began = native.clock = native.clock + 1
+        if watch.only is not None:
+            native.follow_files(watch.only)
+        elif not isinstance(watch.files, ReportingLog) and native.follow_surroundings() and not all_threads:
+            # A call outside a step: nobody has worked out what it reaches.
+            watch.add_values(value for name, value in self.namespace.copy().items() if not _HISTORY.fullmatch(name))
+
     def stop(self, watch: Watch) -> None:
         if watch.on_all_threads:
             watch.on_all_threads = False
@@ -91,6 +110,8 @@ class EventHub(WatchedWorld):
                 self.worker_reports.renew(wanted=False)
         self.keeping_inputs.discard(watch)
         self.active.discard(watch)
+        if not self.active:
+            self.native.rest()
 
     def stop_all(self) -> None:
         for watch in tuple(self.active):
@@ -100,8 +121,14 @@ class EventHub(WatchedWorld):
         """Of the watches that keep the inputs of every thread."""
         return [watch.files for watch in self.on_all_threads if watch.only is None]
 
-    def collect_from_workers(self) -> None:
+    def _collect_from_workers(self) -> None:
         self.worker_reports.collect(self._full_logs())
+
+    def collect(self, *, with_survey: bool = False) -> None:
+        """Enter in the watches what workers, native code and commands have done."""
+        if with_survey or self.native.has_news():
+            with quiet(), contained(self.note_fault):
+                self.native.collect(with_survey=with_survey and bool(self.keeping_inputs))
 
     def note_fault(self, fault: str) -> None:
         for watch in self.watches:
@@ -132,6 +159,8 @@ class EventHub(WatchedWorld):
     def read_variable(self, name: str) -> None:
         for watch in self.watches:
             watch.read_variable(name)
+        if self.keeping_inputs:
+            self.native.name([os.environ.get(name, "")])
 
     def tracks_files(self) -> bool:
         return bool(self.keeping_inputs) or any(watch.only for watch in self.on_all_threads)
@@ -144,6 +173,7 @@ class EventHub(WatchedWorld):
                     watch.files.check(path, detail)
 
     def read(self, path: str) -> None:
+        self.native.hooked(path)
         for watch in self.watches:
             if watch.tracks(path) and not watch.files.knows(path) and self._counts(path, self.places.of(path)):
                 watch.read(path)
@@ -152,6 +182,9 @@ class EventHub(WatchedWorld):
         """The file is about to be used."""
         if access is Access.READ:
             return self.read(path)
+        if self.tracks_files():
+            self.collect()  # a file that was read natively is hashed before it changes
+        self.native.hooked(path, changes=True)
         watches = [watch for watch in self.watches if watch.tracks(path)]
         if not (watches or access is Access.APPEND) or not self._counts(path, place := self.places.of(path)):
             return
@@ -185,6 +218,7 @@ class EventHub(WatchedWorld):
 
     def writing_open_file(self, path: str, appends: bool) -> None:
         """Bytes are about to go to a file that was open before the watch began, perhaps at a flush of our own."""
+        self.native.hooked(path, changes=True)
         with quiet(), contained(self.note_fault):
             if self.places.of(path) is Place.NEVER or self.places.inside(BOOKKEEPERS):
                 return
@@ -249,20 +283,11 @@ class EventHub(WatchedWorld):
                 if path in watch.files.changes:
                     watch.files.may_fill(path)
 
-    def survey(self, folders: list[str]) -> list[FolderSurvey]:
-        """Something out of sight is about to write in these folders."""
-        surveys = []
-        for watch in self.watches:
-            if watch.only is None:
-                watch.survey = watch.survey or FolderSurvey(self.places, self.versions)
-                watch.survey.begin([folder for folder in folders if self.places.of_folder(folder) is not Place.NEVER])
-                surveys.append(watch.survey)
-        return surveys
-
     def listing(self, name: str, kind: Listing) -> None:
         watches = [watch for watch in self.watches if watch.only is None]
         folder = name if kind is Listing.FOLDER else os.path.dirname(name)
         if watches and self._counts(name, self.places.of_folder(folder)) and not self.places.inside(_SEARCHERS):
+            self.native.name([name], read=False)  # its files may be handed to native code
             for watch in watches:
                 watch.files.listing(name, kind)
 

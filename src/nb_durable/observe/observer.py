@@ -11,6 +11,7 @@ from nb_durable.observe import world
 from nb_durable.observe.commands import hooks as commands
 from nb_durable.observe.databases import drivers, duck, sqlite
 from nb_durable.observe.events import DECLARED, EventHub
+from nb_durable.observe.files.listings import around_listing
 from nb_durable.observe.files.log import CallFileLog, FileLog
 from nb_durable.observe.files.worker_reports import open_report
 from nb_durable.observe.hooking import HookPatcher, quiet
@@ -38,6 +39,9 @@ class Observer:
                 self._patcher.rebind(names)
         world.observed.append(events)
         self._patcher.on_undo(lambda: world.observed.remove(events))
+        around_listing.append(events.native.unnoticed)
+        self._patcher.on_undo(lambda: around_listing.remove(events.native.unnoticed))
+        self._patcher.on_undo(events.native.close)
 
     def watch(
         self,

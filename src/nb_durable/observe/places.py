@@ -80,8 +80,8 @@ _OURS = Packages("nb_durable.observe")
 class Places:
     def __init__(self, namespace: dict[str, Any], ignore: Collection[Path]) -> None:
         self._namespace = namespace
-        self._home = os.path.expanduser("~")
-        caches = [os.path.join(self._home, name) for name in _HOME_CACHES]
+        self.home = os.path.expanduser("~")
+        caches = [os.path.join(self.home, name) for name in _HOME_CACHES]
         caches += filter(None, map(os.environ.get, _CACHE_VARIABLES.split()))
         caches += [os.path.join(sys.prefix, name) for name in ("share", "etc", "lib", "ssl")]
         roots: list[tuple[Place, list[str | Path]]] = [
@@ -96,7 +96,7 @@ class Places:
     def of(self, path: str) -> Place:
         """The nearest folder above that is known decides, so a workspace may lie inside a cache or /tmp."""
         folder, _, name = path.rpartition(os.sep)
-        if path in self._folders or name in _NEVER_NAMES or (folder == self._home and name.startswith(".")):
+        if path in self._folders or name in _NEVER_NAMES or (folder == self.home and name.startswith(".")):
             return self.of_folder(path)
         return self._folders.get(folder) or self.of_folder(folder or os.sep)
 
@@ -107,7 +107,7 @@ class Places:
         place = self.of_folder(parent) if name else Place.USER
         if name in _NEVER_NAMES:
             place = Place.NEVER
-        elif place is not Place.NEVER and (name in _CACHE_NAMES or (parent == self._home and name.startswith("."))):
+        elif place is not Place.NEVER and (name in _CACHE_NAMES or (parent == self.home and name.startswith("."))):
             place = Place.LIBRARY
         self._folders[folder] = place
         return place

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+import ast
 import os
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Collection, Container, Iterable
 from dataclasses import dataclass, field
 
+from nb_durable.errors import Refusal
 from nb_durable.inputs import InputKind, Inputs
 from nb_durable.observe.files import open_files
+from nb_durable.observe.files.listings import Listing
 from nb_durable.observe.files.log import FileLog
-from nb_durable.observe.files.named_files import may_reach_native_code, named_files
-from nb_durable.observe.files.survey import FolderSurvey
-from nb_durable.observe.files.versions import UNSETTLED, FileStamp, FileState
+from nb_durable.observe.files.versions import ABSENT, UNSETTLED
 from nb_durable.observe.hooking import quiet
-from nb_durable.observe.places import Place
+from nb_durable.observe.native.access import NativeAccess
+from nb_durable.observe.native.texts import is_native_object, texts_in_source, texts_in_values
 from nb_durable.observe.variables import Digest, variable_token
 from nb_durable.observe.world import World
 from nb_durable.redact import redact
@@ -46,11 +48,13 @@ class Seen:
 class WatchedWorld(World, ABC):
     """What a watch needs from the `EventHub` that feeds it."""
 
+    native: NativeAccess
+
     @abstractmethod
     def stop(self, watch: Watch) -> None: ...
 
     @abstractmethod
-    def collect_from_workers(self) -> None: ...
+    def collect(self, *, with_survey: bool = False) -> None: ...
 
     @abstractmethod
     def writing_open_file(self, path: str, appends: bool) -> None: ...
@@ -70,7 +74,8 @@ class Watch:
         self._inputs: Inputs = {}
         self._modules: dict[str, str] = {}  # path -> token
         self._marks: dict[str, str] = {}
-        self._named: list[tuple[str, str, FileState]] = []
+        self._missing: list[str] = []  # files that native code may look for in vain
+        self._refusal: Refusal | None = None  # of a read that was learnt of too late to prevent it
         self._open_files: list[open_files.OpenFile] = []
         self.only = only  # if given, just these paths are tracked and no inputs are kept
         self.on_all_threads = False
@@ -81,7 +86,7 @@ class Watch:
         self.variables: set[str] = set()  # read already, or set by the step itself
         self.statements: set[tuple[str, str | None, bool]] = set()  # kinds of database use that need no second look
         self.trees: set[str] = set()  # folders read whole
-        self.survey: FolderSurvey | None = None
+        self.began = 0  # on the clock of `NativeAccess`
 
     def add_file(self, path: str | os.PathLike[str]) -> None:
         """A database or other file that is open already, and may be read or changed out of sight."""
@@ -91,10 +96,12 @@ class Watch:
                 self.read(path)
                 self.files.change(path, certain=False)
 
-    def add_handles(self, handles: Iterable[object]) -> None:
-        """Live objects that the code can reach: it may write through the open files among them."""
+    def add_handles(self, handles: Collection[object]) -> None:
+        """Live objects that the code can reach: it may write through the open files among them, or read natively."""
         with quiet():
             self._open_files += open_files.follow(handles, self._world.writing_open_file)
+            for path in self._world.native.held_open() if any(map(is_native_object, handles)) else ():
+                self.found_read(path)
 
     def add_module(self, path: str | os.PathLike[str]) -> None:
         path = os.path.abspath(path)
@@ -116,11 +123,18 @@ class Watch:
                     self.add_module(path)
 
     def add_source(self, source: str) -> None:
-        """The Python about to run: a file that it names to a library counts, even if no hook sees it used."""
+        """The Python about to run: native code may use the paths that it names."""
+        native = self._world.native
         with quiet():
-            for name, path in named_files(source, self._world.namespace):
-                if self._world.places.of(path) is not Place.NEVER:
-                    self._named.append((name, path, self._world.versions.state(path)))
+            for text, handed_over in texts_in_source(ast.parse(source), self._world.namespace):
+                native.name([text])
+                if handed_over and (missing := native.handed_over(text)):
+                    self._missing.append(missing)
+
+    def add_values(self, values: Iterable[object]) -> None:
+        """What the code can reach: native code may use the paths in there."""
+        with quiet():
+            self._world.native.name(texts_in_values(values))
 
     def add_watched(self, spec: str) -> None:
         with quiet():
@@ -140,32 +154,22 @@ class Watch:
         keyring().save()
         for file in self._open_files:
             file.flush()
-        if self.on_all_threads:
-            with quiet():
-                self._world.collect_from_workers()
-                self._add_named_files()
+        self._world.collect(with_survey=self.on_all_threads)
+        if self._refusal and self.on_all_threads:
+            raise self._refusal
         seen = Seen(dict(self._inputs), {}, list(self.commands), list(self._marks.values()), self.remote, files.fault)
         seen.asked_for_folder = self.asked_for_folder
-        if self._modules or self.survey or files.reads or files.changes or files.checks or files.listings:
+        if self._modules or self._missing or files.reads or files.changes or files.checks or files.listings:
             with quiet():
-                if self.survey:
-                    self.survey.report(files)
+                for path in self._missing:
+                    if not files.knows(path) and not os.path.lexists(path):
+                        files.check(path, 0, ABSENT)
                 seen.wrote = files.wrote()
                 for path, token in self._modules.copy().items():
                     if path not in seen.wrote:
                         seen.inputs[InputKind.MODULE.key(path)] = token
                 seen.inputs |= files.inputs(seen.wrote)
         return seen
-
-    def _add_named_files(self) -> None:
-        files = self.files
-        for name, path, before in self._named:
-            if files.knows(path) or path in files.checks or not may_reach_native_code(self._world.namespace.get(name)):
-                continue
-            if self._world.versions.state(path) != before:
-                files.found_change(path, before)
-            elif isinstance(before, FileStamp):
-                files.read(path, before)
 
     def tracks(self, path: str) -> bool:
         return self.only is None or path in self.only
@@ -178,6 +182,16 @@ class Watch:
                 self.files.read(path)
             else:
                 self.files.reads[path] = UNSETTLED
+
+    def found_read(self, path: str) -> None:
+        try:
+            self.read(path)
+        except Refusal as refusal:
+            self._refusal = refusal
+
+    def found_listing(self, name: str, kind: Listing) -> None:
+        if self.only is None:
+            self.files.listing(name, kind)
 
     def read_variable(self, name: str) -> None:
         if self._digest and self.only is None and name not in self.variables:

@@ -27,11 +27,12 @@ def watch(
     try:
         for path in reading.databases:
             started.add_file(path)
-        started.add_handles(reading.handles)
         for path in reading.modules:
             started.add_module(path)
         started.add_imports(cell.code.imports if cell.code else ())
         started.add_source(cell.python)
+        started.add_values(map(session.namespace.get, reading.variables))
+        started.add_handles(reading.handles)
         for spec in specs:
             started.add_watched(spec)
     except BaseException:

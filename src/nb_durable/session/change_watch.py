@@ -33,7 +33,7 @@ class ChangeWatch:
         self._lock, self._stopped = threading.Lock(), threading.Event()
         self._heart: threading.Thread | None = None
         self._unsettled.close()
-        watch.files.on_change = self.changing
+        watch.files.on_change, watch.files.run = self.changing, session.files
 
     @property
     def copied(self) -> list[str]:

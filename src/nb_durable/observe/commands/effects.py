@@ -42,6 +42,8 @@ class CommandEffects:
     replaces: set[str] = field(default_factory=set)
     may_change: set[str] = field(default_factory=set)
     folders: set[str] = field(default_factory=set)  # where it may leave files that it does not name
+    named: set[str] = field(default_factory=set)  # every word that may be a path
+    named_in_code: set[str] = field(default_factory=set)  # likewise, in the programs that it runs
     scripts: set[str] = field(default_factory=set)  # Python
     variables: set[str] = field(default_factory=set)
     outside_sandbox: bool = False
@@ -129,14 +131,14 @@ class CommandEffects:
                     self._follow_python(path)
 
     def add_code(self, code: str) -> None:
-        """A program in some other language: the files that it names in quotes."""
-        self.reads.update(filter(os.path.isfile, self._paths(_QUOTED.findall(code))))
+        """A program in some other language: it may use the paths that it has in quotes."""
+        self.named_in_code.update(os.path.join(self.cwd, os.path.expanduser(text)) for text in _QUOTED.findall(code))
 
     def _follow_python(self, path: str) -> None:
         self.scripts.add(path)
         for file in self.modules.closure([path], [os.path.dirname(path)]):
             if source := self.modules.on_disk(file):
-                self.reads.update(filter(os.path.isfile, self._paths(list(source.strings()))))
+                self.add_code(source.text.decode(errors="replace"))
 
     def _follow_shell(self, path: str) -> None:
         if path not in self._followed and os.path.isfile(path) and os.access(path, os.R_OK):
@@ -158,6 +160,7 @@ class CommandEffects:
                 continue
             word = os.path.expanduser(os.path.expandvars(word))
             pattern = os.path.normpath(os.path.join(glob.escape(self.cwd), word))
+            self.named.add(_VARIABLE.sub("*", pattern).replace("*}", "*"))
             if glob.has_magic(word) and "**" not in word and (matches := Listing.GLOB.paths(pattern)):
                 self.listings[pattern] = Listing.GLOB
                 yield from matches

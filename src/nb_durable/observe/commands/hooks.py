@@ -120,11 +120,12 @@ class _CommandHooks:
         )
         if effects.remote:
             events.note_remote()
+        events.collect()
+        ended = events.native.command_starts(effects) if events.keeping_inputs else None
         self._note_reads(effects)
         if ProgramKind.OTHER in effects.kinds:
             events.mark(f"ran `{command.text}`")
         self._note_changes(effects)
-        surveys = events.survey(sorted(effects.folders)) if effects.folders else []
         for watch in events.watches:
             watch.commands.append(command)
             if watch.on_command:
@@ -132,8 +133,9 @@ class _CommandHooks:
 
         def finish(code: int | None) -> None:
             command.exit = code
-            for survey in surveys:
-                survey.end()
+            if ended:
+                events.collect(with_survey=True)
+                ended()
 
         return finish
 

@@ -5,13 +5,16 @@ from __future__ import annotations
 import glob
 import os
 import re
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable
+from contextlib import AbstractContextManager, nullcontext
 from enum import StrEnum
 
 from nb_durable.observe.files.versions import FileStamp, FileState
 
 _LITTER = frozenset({"__pycache__", ".ipynb_checkpoints", ".DS_Store", ".virtual_documents"})
 COMPANIONS = ("-wal", "-shm", "-journal", ".wal")  # come and go beside an open database
+# An observer adds what keeps our own listing from passing for the step's.
+around_listing: list[Callable[[], AbstractContextManager[object]]] = [nullcontext]
 
 
 class Listing(StrEnum):
@@ -20,13 +23,14 @@ class Listing(StrEnum):
     GLOB_WITH_HIDDEN = "glob-all"
 
     def paths(self, name: str) -> set[str]:
-        if self is Listing.FOLDER:
-            try:
-                found = [os.path.join(name, entry) for entry in os.listdir(name)]
-            except (OSError, ValueError):
-                return {name}  # not the same as an empty folder
-        else:
-            found = glob.glob(name, recursive=True, include_hidden=self is Listing.GLOB_WITH_HIDDEN)
+        with around_listing[-1]():
+            if self is Listing.FOLDER:
+                try:
+                    found = [os.path.join(name, entry) for entry in os.listdir(name)]
+                except (OSError, ValueError):
+                    return {name}  # not the same as an empty folder
+            else:
+                found = glob.glob(name, recursive=True, include_hidden=self is Listing.GLOB_WITH_HIDDEN)
         return {path.rstrip(os.sep) for path in found if not _is_litter(path)}
 
     def token(self, name: str, paths: Iterable[str]) -> str:
@@ -50,10 +54,13 @@ def _is_litter(path: str) -> bool:
     return path.endswith(COMPANIONS) or not _LITTER.isdisjoint(path.split(os.sep))
 
 
-def files_under(folder: str) -> Iterator[str]:
-    for parent, folders, files in os.walk(folder):
-        folders[:] = [name for name in folders if name not in _LITTER]
-        yield from (os.path.join(parent, name) for name in files if name not in _LITTER)
+def files_under(folder: str) -> list[str]:
+    found: list[str] = []
+    with around_listing[-1]():
+        for parent, folders, files in os.walk(folder):
+            folders[:] = [name for name in folders if name not in _LITTER]
+            found += (os.path.join(parent, name) for name in files if name not in _LITTER)
+    return found
 
 
 def existence_token(state: FileState, detail: int) -> str:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass
 from enum import Enum
+from typing import Protocol
 
 from nb_durable.inputs import InputKind, Inputs
 from nb_durable.observe.files.listings import Listing, existence_token, files_under
@@ -41,6 +42,18 @@ class Change:
     afresh: bool = False  # another execution would start it from nothing again
 
 
+class RunFiles(Protocol):
+    """What the run's records say about files."""
+
+    @property
+    def writers(self) -> Container[str]: ...
+
+    def writer(self, path: str) -> object:
+        """The last step above that wrote it, if any."""
+
+    def is_used(self, path: str) -> bool: ...
+
+
 class FileLog:
     def __init__(self, versions: Versions) -> None:
         self._versions = versions
@@ -54,6 +67,7 @@ class FileLog:
         self.checks: dict[str, tuple[FileState, int]] = {}
         self.listings: dict[str, tuple[Listing, set[str]]] = {}
         self.on_change: Callable[[str, Act], None] | None = None  # called first, each time that a hook sees one
+        self.run: RunFiles | None = None
         self.fault: str | None = None  # a hook failed, so something may be missing here
 
     def note_fault(self, fault: str) -> None:
@@ -89,6 +103,15 @@ class FileLog:
             del self._first_read[path]
             del self.reads[path]  # the step read its own work
         return self.changes.setdefault(path, Change(before, certain=False, reported=reported))
+
+    def found_own_change(self, path: str, *, created: bool, read: str | None) -> None:
+        """Learnt afterwards: native code or a child changed it. `read`: the version that was read first, if any."""
+        self._first_read.pop(path, None)
+        if read is None:
+            self.reads.pop(path, None)  # the step read its own work
+        elif not isinstance(self.reads.get(path), str):
+            self.reads[path] = read
+        self.changes[path] = Change(ABSENT if created else UNSETTLED, certain=read is None)
 
     def may_fill(self, folder: str) -> None:
         """If this turns out to be a folder, what is new in it is the step's work."""

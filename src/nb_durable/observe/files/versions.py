@@ -6,6 +6,7 @@ import math
 import os
 import time
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from os import open as open_descriptor
 from os import stat
 from stat import S_ISDIR, S_ISREG
@@ -56,6 +57,7 @@ class Versions:
 
     def __init__(self) -> None:
         self.databases: set[str] = set()
+        self.around_reading: Callable[[str], AbstractContextManager[object]] = nullcontext
         self._known: dict[str, tuple[FileStamp, str]] = {}
         self._left: dict[tuple[str, float], str] = {}
 
@@ -137,8 +139,9 @@ class Versions:
     def _digest(self, path: str, size: int) -> str:
         digest = xxhash.xxh3_128()
         try:
-            for chunk in self._content(path, size):
-                digest.update(chunk)
+            with self.around_reading(path):
+                for chunk in self._content(path, size):
+                    digest.update(chunk)
         except OSError:  # unreadable: the stamp is all there is
             return ""
         return digest.hexdigest()

@@ -1,4 +1,7 @@
-"""Libraries that open files in native code. One that goes through Python's `open` needs no entry."""
+"""Hooks on the commonest native readers and writers. No library needs an entry: `native/` sees them all on Linux.
+
+A hook also works on macOS and Windows, knows its thread, and comes before the act, in time to refuse or copy a file.
+"""
 
 from __future__ import annotations
 
@@ -29,26 +32,9 @@ _READERS = {
     "polars": "read_csv read_parquet read_ipc read_ipc_stream read_json read_ndjson read_avro read_excel read_ods "
     "read_delta read_lines read_parquet_schema read_parquet_metadata read_ipc_schema",
     "scipy.io": "mmread",
-    "cv2": "imread imreadmulti VideoCapture.__init__",
     "safetensors.torch": "load_file",
     "safetensors.numpy": "load_file",
-    "xarray": "open_dataset open_mfdataset open_dataarray open_zarr",
-    "pyogrio": "read_dataframe read_info",
-    "lxml.etree": "parse",
-    "python_calamine": "load_workbook",
-    "fastexcel": "read_excel",
-    "pyreadstat": "read_sav read_dta read_sas7bdat read_xport",
-    "pymupdf": "Document.__init__",
-    "torchvision.io": "read_file read_image decode_image read_video",
-    "torchaudio": "load",
-    "xgboost": "Booster.load_model XGBModel.load_model",
-    "catboost": "CatBoost.load_model",
-    "onnxruntime": "InferenceSession.__init__",
-    "sentencepiece": "SentencePieceProcessor.Load",
-    "faiss": "read_index",
-    "deltalake": "DeltaTable.__init__",
     "tokenizers": "Tokenizer.from_file:-1 Tokenizer.train",
-    "datasets": "load_from_disk",
 }
 _WRITERS = {
     "pyarrow": "output_stream",
@@ -64,26 +50,14 @@ _WRITERS = {
     "pandas.io.parquet": "to_parquet:1",
     "torch": "save:1",
     "scipy.io": "mmwrite",
-    "cv2": "imwrite",
     "safetensors": "serialize_file:1",
     "tokenizers": "Tokenizer.save",
-    "xarray": "Dataset.to_netcdf",
-    "pyogrio": "write_dataframe:1",
-    "pymupdf": "Document.save",
-    "xgboost": "Booster.save_model",
-    "lightgbm": "Booster.save_model",
-    "catboost": "CatBoost.save_model",
-    "faiss": "write_index:1",
 }
 # The path is followed by a mode, as for `open`. For these "a" opens a container for update.
 _OPENERS = {
     "numpy.lib._datasource": "open",  # binds the real `open` when numpy is imported
     "pyarrow": "memory_map",
     "h5py": "File.__init__",
-    "tables": "open_file",
-    "rasterio": "open",
-    "fiona": "open",
-    "soundfile": "SoundFile.__init__",
 }
 _PATH_NAMES = (
     *("source", "path", "file", "filename", "fname", "name", "f", "fp", "where", "sink", "dest", "input_file"),

@@ -95,8 +95,10 @@ class _FileHooks:
         name = argument(args, kwargs, 0, "path")
         frames = filter(FILE_PASS_THROUGH.has, self._places.library_frames())
         globbing = any(frame.f_code.co_name in _GLOBBING for frame in frames)
-        if not globbing and (path := absolute("." if name is None else name)):
-            self._events.listing(path, Listing.FOLDER)
+        if path := absolute("." if name is None else name):
+            self._events.native.hooked(path)
+            if not globbing:
+                self._events.listing(path, Listing.FOLDER)
 
     def glob(self, args: Args, kwargs: Kwargs) -> None:
         root, pattern = absolute(kwargs.get("root_dir") or "."), argument(args, kwargs, 0, "pathname")
@@ -141,6 +143,7 @@ class _FileHooks:
     def remove_tree(self, args: Args, kwargs: Kwargs) -> None:
         if root := _path(args, kwargs):
             for parent, _, files in os.walk(root):
+                self._events.native.hooked(parent)
                 for path in (parent, *(os.path.join(parent, name) for name in files)):
                     self._events.file(path, Access.REMOVE)
 

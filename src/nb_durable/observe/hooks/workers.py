@@ -27,6 +27,7 @@ def install(patcher: HookPatcher, events: EventHub) -> None:
     reports = events.worker_reports
 
     def forked() -> None:
+        events.native.forked()
         if reports.file:
             become_worker(events, reports.file.fileno())
         elif not reports.in_worker:
