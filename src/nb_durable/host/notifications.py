@@ -70,10 +70,16 @@ class Notifier:
         data = _drain(self._descriptor)
         own, others = self._witness.read()
         other = Actor.UNKNOWN if self._witness.had_children() else Actor.STRANGER
-        events, offset = [], 0
+        events, offset, repeated = [], 0, set[bytes]()
         while offset < len(data):
             watch, mask, length = _INOTIFY_EVENT.unpack_from(data, offset)
-            offset += _INOTIFY_EVENT.size + length
+            event = data[offset : (offset := offset + _INOTIFY_EVENT.size + length)]
+            if event in repeated:
+                continue
+            if mask & (ACCESS | OPEN | CLOSE_NOWRITE):  # until something changes, reading again says nothing new
+                repeated.add(event)
+            else:
+                repeated.clear()
             place = self._folders.get(watch, ""), data[offset - length : offset].rstrip(b"\0")
             by_self, by_other = own.get(place, 0) & mask, others.get(place, 0) & mask
             actor = Actor.UNKNOWN if bool(by_self) == bool(by_other) else Actor.SELF if by_self else other

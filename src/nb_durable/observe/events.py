@@ -19,6 +19,7 @@ from nb_durable.observe.files.versions import ABSENT
 from nb_durable.observe.files.worker_reports import ReportingLog, WorkerReports
 from nb_durable.observe.hooking import quiet
 from nb_durable.observe.native.access import NativeAccess
+from nb_durable.observe.native.named_paths import Naming
 from nb_durable.observe.places import BOOKKEEPERS, Packages, Place, absolute
 from nb_durable.observe.watch import Watch, WatchedWorld
 
@@ -182,7 +183,7 @@ class EventHub(WatchedWorld):
         """The file is about to be used."""
         if access is Access.READ:
             return self.read(path)
-        if self.tracks_files():
+        if self.tracks_files() and not self.native.is_hooked(path, changes=True):
             self.collect()  # a file that was read natively is hashed before it changes
         self.native.hooked(path, changes=True)
         watches = [watch for watch in self.watches if watch.tracks(path)]
@@ -287,7 +288,7 @@ class EventHub(WatchedWorld):
         watches = [watch for watch in self.watches if watch.only is None]
         folder = name if kind is Listing.FOLDER else os.path.dirname(name)
         if watches and self._counts(name, self.places.of_folder(folder)) and not self.places.inside(_SEARCHERS):
-            self.native.name([name], read=False)  # its files may be handed to native code
+            self.native.name([name], Naming.HOOKED)  # its files may be handed to native code
             for watch in watches:
                 watch.files.listing(name, kind)
 

@@ -124,11 +124,16 @@ class Watch:
 
     def add_source(self, source: str) -> None:
         """The Python about to run: native code may use the paths that it names."""
+        if not any(sign in source for sign in "(\"'"):  # only for speed
+            return
         native = self._world.native
         with quiet():
+            if "(" in source:
+                native.follow_open_files()
             for text, handed_over in texts_in_source(ast.parse(source), self._world.namespace):
-                native.name([text])
-                if handed_over and (missing := native.handed_over(text)):
+                if not handed_over:
+                    native.name([text])
+                elif missing := native.handed_over(text):
                     self._missing.append(missing)
 
     def add_values(self, values: Iterable[object]) -> None:

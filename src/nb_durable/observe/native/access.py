@@ -25,10 +25,10 @@ from nb_durable.host.notifications import Actor, open_files
 from nb_durable.observe.commands.effects import CommandEffects
 from nb_durable.observe.files.listings import COMPANIONS, Listing
 from nb_durable.observe.files.log import FileLog
-from nb_durable.observe.files.versions import ABSENT, UNSETTLED, FileStamp, Versions
+from nb_durable.observe.files.versions import UNSETTLED, FileStamp, Versions
 from nb_durable.observe.hooking import quiet
 from nb_durable.observe.native.monitor import Activity, FolderMonitor
-from nb_durable.observe.native.named_paths import NamedPaths
+from nb_durable.observe.native.named_paths import NamedPaths, Naming
 from nb_durable.observe.native.survey import survey
 from nb_durable.observe.places import Place, Places, absolute, within
 
@@ -65,6 +65,7 @@ class _Stretch:
         self.read: set[str] = set()
         self.folders_read: set[str] = set()  # with all above them
         self.writing_commands: set[object] = set()  # those that are running
+        self.command_folders: set[str] = set()  # where any of those may have left files
         self.ran_command = self.reaches_native_object = self.has_surroundings = False
 
 
@@ -95,7 +96,13 @@ class NativeAccess:
 
     def unnoticed(self, file: str | None = None) -> AbstractContextManager[None]:
         """Around our own reading. Beside other calls it must count, since theirs cannot be told from it."""
-        return nullcontext() if file and len(self._followers) > 2 else self._monitor.unnoticed(file)
+        if file and (len(self._followers) > 2 or self.is_hooked(file) or self.is_hooked(file, changes=True)):
+            return nullcontext()
+        return self._monitor.unnoticed(file)
+
+    def is_hooked(self, path: str, *, changes: bool = False) -> bool:
+        """Whether a hook has seen that since the last watch started."""
+        return (self._stretch.hooked_changes if changes else self._stretch.hooked_reads).get(path) == self.clock
 
     def hooked(self, path: str, *, changes: bool = False) -> None:
         """Python is about to use the path, whether or not that counts."""
@@ -113,30 +120,33 @@ class NativeAccess:
                         self._monitor.links[real] = folder
 
     def follow_surroundings(self) -> bool:
-        """The working folder, and the folders of the files that are open already. False if that was done before."""
+        """The working folder. False if that was done before."""
         if self._stretch.has_surroundings:
             return False
         self._stretch.has_surroundings = True
         with quiet():
             if here := absolute("."):
                 self._monitor.watch_tree(here)
-            for path in open_files():
-                if self._places.of(path) is Place.USER:
-                    self._monitor.watch(os.path.dirname(path))
         self._monitor.listen()
         return True
 
-    def name(self, texts: Iterable[str], *, read: bool = True) -> None:
-        self._stretch.names.add(texts, read=read)
+    def follow_open_files(self) -> None:
+        for path in open_files():
+            if self._places.of(path) is Place.USER:
+                self._monitor.watch(os.path.dirname(path))
+
+    def name(self, texts: Iterable[str], how: Naming = Naming.AT_HAND) -> None:
+        self._stretch.names.add(texts, how)
 
     def command_starts(self, effects: CommandEffects) -> Callable[[], None]:
         """Returns what to call when it has ended."""
         stretch, command = self._stretch, object()
         stretch.ran_command = True
-        stretch.names.add(effects.named, read=False)
-        stretch.names.add(effects.named_in_code, read=True)
-        for text in effects.named_in_code:
-            self.handed_over(text)
+        stretch.names.add(effects.named, Naming.HOOKED)
+        stretch.command_folders |= effects.folders
+        for path in effects.named_in_code:
+            stretch.names.add([path], Naming.HOOKED if os.path.isdir(path) else Naming.AT_HAND)
+            self._note_version(os.path.normpath(path))
         for folder in effects.folders:
             stretch.writing_commands.add(command)
             if os.path.isdir(folder) and not self._monitor.watch_tree(os.path.realpath(folder)):
@@ -152,19 +162,18 @@ class NativeAccess:
         ]
 
     def handed_over(self, text: str) -> str | None:
-        """It is an argument of code that may be native. Returns its path if that is missing: failing causes no event."""
-        if (
-            not os.path.splitext(text)[1][1:].isalnum()
-            or not text.isprintable()
-            or "://" in text
-            or glob.has_magic(text)
-        ):
+        """An argument of code that may be native. Returns its path if it is missing: a failed open causes no event."""
+        self.name([text], Naming.HANDED_OVER)
+        path = absolute(os.path.expanduser(text)) or ""
+        if path not in self._stretch.names.paths or glob.has_magic(text) or not os.path.splitext(path)[1][1:].isalnum():
             return None
-        if not (path := absolute(os.path.expanduser(text))) or self._places.of(path) is Place.NEVER:
-            return None
-        if isinstance(state := self._versions.state(path), FileStamp):  # it may be read and then overwritten
+        self._note_version(path)
+        return None if os.path.lexists(path) else path
+
+    def _note_version(self, path: str) -> None:
+        """It may be read and then overwritten, and that is only known afterwards."""
+        if path in self._stretch.names.paths and isinstance(state := self._versions.state(path), FileStamp):
             self._stretch.versions_before[path] = self._versions.version(path, state, _WORTH_HASHING_FIRST)
-        return path if state == ABSENT else None
 
     def has_news(self) -> bool:
         return self._monitor.has_news()
@@ -215,13 +224,17 @@ class NativeAccess:
 
     def _enter_file(self, path: str, activity: Activity) -> None:
         stretch, writer = self._stretch, activity.writer
+        read_first = activity.read_first or path in stretch.read
+        if activity.read:
+            stretch.read.add(path)
+        if self.is_hooked(path, changes=True) or (not (writer or activity.closed_writable) and self.is_hooked(path)):
+            return  # only for speed: most events are of this kind
         if activity.closed_writable and not writer and path not in stretch.hooked_changes:
             state = self._versions.state(path)
             if isinstance(state, FileStamp) and state.modified > stretch.began_ns:
-                writer, activity.read_first = activity.reader, True
+                writer, read_first = activity.reader, True
         if not (activity.opened or stretch.reaches_native_object or writer is Actor.STRANGER):
             writer = None  # a log that was open already
-        read_first = activity.read_first or path in stretch.read
         for follower in tuple(self._followers):
             if not follower.tracks(path) or stretch.hooked_changes.get(path, -1) >= follower.began:
                 continue
@@ -234,8 +247,6 @@ class NativeAccess:
                     self._enter_change(follower, path, activity, writer, read_first)
             elif was_read and not is_hooked and self._counts(path, activity.reader):
                 self._enter_read(follower, path, activity)
-        if activity.read:
-            stretch.read.add(path)
 
     def _enter_read(self, follower: Follower, path: str, activity: Activity) -> None:
         if path.endswith(".py"):  # this process's modules have their own hook
@@ -273,8 +284,8 @@ class NativeAccess:
 
     def _enter_listing(self, folder: str, reader: Actor, activities: dict[str, Activity]) -> None:
         stretch = self._stretch
-        wanted = reader is Actor.SELF or folder in stretch.folders_read or stretch.names.cover(folder)
-        if not self._counts(folder, reader) or not wanted:
+        expected = stretch.ran_command or folder in stretch.folders_read or stretch.names.lead_into(folder)
+        if not self._counts(folder, reader) or not (reader is Actor.SELF or expected):
             return
         listings = {folder: Listing.FOLDER}
         # Importing lists these, and so does Jupyter's file browser. The kinds of file that were read from them count.
@@ -307,7 +318,9 @@ class NativeAccess:
             return place is Place.USER or stretch.names.cover(path)
         if name.startswith(".") or (path.endswith(_EDITED_BY_HAND) and not stretch.ran_command):
             return False
-        nearby = place is Place.USER and (stretch.ran_command or within(path, absolute(".") or os.sep))
+        nearby = place is Place.USER and any(
+            within(path, each) for each in (absolute(".") or os.sep, *stretch.command_folders)
+        )
         return nearby or stretch.names.cover(path)
 
     def _enters(self, folder: str) -> bool:

@@ -16,7 +16,7 @@ from typing import Any
 from nb_durable.locality import attributes_of, is_a, is_local, is_users
 from nb_durable.observe.places import LONGEST_PATH
 
-_FULLY_HOOKED = ("IPython", "nb_durable", "builtins")
+_KERNELS_OWN = ("IPython", "ipykernel", "nb_durable")
 _MOST_OBJECTS, _MOST_ITEMS = 200, 50  # looked at for one variable, nearest first; taken from one container
 
 
@@ -68,19 +68,21 @@ def _may_be_native(function: ast.expr, namespace: Mapping[str, Any]) -> bool:
     except Exception:  # a proxy with no target, or a built-in value
         return False
     standard = package in sys.stdlib_module_names and package not in ("ctypes", "io", "__main__")
-    return is_local(package) or not (standard or package in _FULLY_HOOKED)
+    return is_local(package) or not (standard or package in _KERNELS_OWN)
 
 
 def texts_in_values(values: Iterable[object]) -> Iterator[str]:
     """The strings and paths in them and in the user's code among them. No code of theirs runs."""
     for value in values:
-        pending, seen = deque([value]), set()
+        pending, seen = deque([value]), set[int]()
         while pending and len(seen) < _MOST_OBJECTS:
             if id(each := pending.popleft()) in seen:
                 continue
             seen.add(id(each))
-            if type(each) is str or is_a(each, PurePath):
-                yield str(each)
+            if type(each) is str:
+                yield each
+            elif is_a(each, PurePath):
+                yield f"{each}{os.sep}"  # so that it is spelt like a path
             elif type(each) is bytes:
                 yield each[:LONGEST_PATH].decode(errors="replace")
             else:
@@ -92,7 +94,7 @@ def _parts(value: Any) -> Iterable[object]:
     if kind is dict:
         return list(islice(value.values(), _MOST_ITEMS))
     if kind in (list, tuple):
-        return value[:: len(value) // _MOST_ITEMS + 1]
+        return list(value[:: len(value) // _MOST_ITEMS + 1])
     if kind in (set, frozenset):
         return list(islice(value, _MOST_ITEMS))
     if kind is CodeType:
@@ -106,7 +108,8 @@ def _parts(value: Any) -> Iterable[object]:
         return [names[name] for name in list(names) if name[:2] != "__"] if is_local(names.get("__name__")) else ()
     if is_a(value, type):
         return list(vars(value).values()) if is_users(value) else ()
-    return gc.get_referents(value)
+    # The kernel's own objects name its history and its settings.
+    return () if str(kind.__module__).startswith(_KERNELS_OWN) else gc.get_referents(value)
 
 
 def is_native_object(value: object) -> bool:
