@@ -61,9 +61,11 @@ class PlainExecution:
             if context.counter.counts:
                 _counters[self._passed] = context.counter
             with session.observer.quiet(), contained(session.notes.append):
-                seen = self._watch.stop()
+                try:
+                    seen = self._watch.stop()  # it may refuse a native read, which is only known now
+                finally:
+                    session.scope.executed(self._cell.code)
                 session.notes += [seen.fault] if seen.fault else []
-                session.scope.executed(self._cell.code)
                 if session.attempt and not session.attempt.journal.failure:
                     session.position.note_read(self._watch.files.reads)
                     _take_note(session, self._cell, seen)
