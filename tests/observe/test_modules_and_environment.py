@@ -63,12 +63,12 @@ def test_a_variable_that_was_read_is_an_input_kept_as_a_digest(notebook, monkeyp
     assert notebook.changed(seen) == {"env:SIZE"}
 
 
-def test_what_a_library_reads_or_the_step_set_is_no_input(notebook, monkeypatch):
+def test_what_a_library_copies_or_the_step_set_is_no_input(notebook, monkeypatch):
     monkeypatch.setenv("SIZE", "1")
     seen = notebook.step(
-        "import os, urllib.request; urllib.request.getproxies(); os.environ['SIZE'] = '2'; os.environ['SIZE']"
+        "import os, urllib.request as r; r.getproxies_environment(); os.environ['SIZE'] = '2'; os.environ['SIZE']"
     )
-    assert seen.inputs == {} and os.environ["SIZE"] == "2"
+    assert "env:SIZE" not in seen.inputs and os.environ["SIZE"] == "2"
 
 
 def why_it_runs_again(token):

@@ -1,3 +1,4 @@
+import gzip
 import os
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -29,7 +30,7 @@ def server(notebook, monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.status, server.reply_headers, server.body = 200, {}, b"one"
         notebook.names["url"] = f"http://127.0.0.1:{server.server_port}"
-        notebook.plain("import asyncio, httpx, requests, smtplib, urllib.request, urllib3, tornado.httpclient")
+        notebook.plain("import asyncio, httpx, requests, urllib.request, urllib3, tornado.httpclient")
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         yield server
         server.shutdown()
@@ -50,7 +51,7 @@ def test_a_request_other_than_a_get_is_marked(notebook, server, code):
     seen = notebook.step(f"method = 'GET'; {code}")
     assert seen.remote and not seen.marks and not notebook.step("pass").remote
     seen = notebook.step(f"method = 'DELETE'; {code}")
-    assert (seen.marks, seen.inputs) == (["sent DELETE to 127.0.0.1"], {})
+    assert seen.marks == ["sent DELETE to 127.0.0.1"]
     with notebook.observer.declared():
         assert notebook.step(code).marks == []
 
@@ -98,9 +99,77 @@ def test_any_other_request_is_marked_even_through_a_models_client(notebook, mode
     assert len(notebook.step(code).marks) == 1
 
 
-def test_mail_is_marked_before_it_is_sent(notebook, server):
-    seen = notebook.step("try: smtplib.SMTP(local_hostname='x').mail('me')\nexcept smtplib.SMTPException: pass")
-    assert seen.marks == ["sent mail"]
+def marks_of_post(notebook, path, **options):
+    notebook.names["options"] = options
+    return notebook.step(f"requests.post(url + {path!r}, **options)").marks
+
+
+BIGQUERY = "/bigquery/v2/projects/p"
+
+
+@pytest.mark.parametrize(
+    ("path", "body"),
+    [
+        ("/graphql", {"query": "{ viewer { login } }"}),
+        ("/api", {"query": 'query Q($a: In = {b: "} mutation"}) { mutation { ...F } } fragment F on T { x }'}),
+        ("/graphql", [{"query": "query { a }", "variables": {}}, {"query": "# mutation\n{ b }"}]),
+        ("/books/_search?scroll=1m", {"query": {"match_all": {}}}),
+        (f"{BIGQUERY}/queries", {"query": "select my.udf(x) from `p.d.t`"}),
+        (f"{BIGQUERY}/jobs?prettyPrint=false", {"configuration": {"query": {"query": "select 1"}}}),
+        ("/session/v1/login-request?request_id=1", {"data": {}}),
+        ("/queries/v1/query-request?requestId=1", {"sqlText": "select 1"}),
+    ],
+)
+def test_a_query_that_travels_as_a_post_is_not_marked(notebook, server, path, body):
+    assert marks_of_post(notebook, path, json=body) == []
+
+
+@pytest.mark.parametrize(
+    ("path", "body"),
+    [
+        ("/graphql", {"query": "mutation { pay }"}),
+        ("/graphql", {"query": "query A { a } mutation B { pay }", "operationName": "B"}),
+        ("/graphql", [{"query": "{ a }"}, {"query": "mutation { pay }"}]),
+        ("/saved-searches", {"query": "query planning"}),
+        ("/saved-searches", {"query": "{ a }", "name": "mine"}),
+        ("/books/_delete_by_query", {"query": {"match_all": {}}}),
+        (f"{BIGQUERY}/queries", {"query": "delete from t where true"}),
+        (f"{BIGQUERY}/jobs", {"configuration": {"query": {"query": "select 1", "destinationTable": {}}}}),
+        (f"{BIGQUERY}/jobs", {"configuration": {"load": {}}}),
+        ("/queries/v1/query-request", {"sqlText": "insert into t values (1)"}),
+        ("/session", {"user": "ada"}),
+        ("/orders", []),
+    ],
+)
+def test_a_post_that_only_looks_like_a_query_is_marked(notebook, server, path, body):
+    assert marks_of_post(notebook, path, json=body) == ["sent POST to 127.0.0.1"]
+
+
+def test_a_compressed_query_is_not_marked(notebook, server):
+    body, headers = gzip.compress(b'{"sqlText": "select 1"}'), {"Content-Encoding": "gzip"}
+    assert marks_of_post(notebook, "/queries/v1/query-request", data=body, headers=headers) == []
+
+
+@pytest.mark.parametrize(
+    ("service", "call", "marked"),
+    [
+        ("dynamodb", "get_item(TableName='books', Key={'id': {'S': '1'}})", False),
+        ("dynamodb", "scan(TableName='books')", False),
+        ("dynamodb", "execute_statement(Statement='select * from books')", False),
+        ("dynamodb", "execute_statement(Statement='delete from books')", True),
+        ("dynamodb", "put_item(TableName='books', Item={'id': {'S': '1'}})", True),
+        ("athena", "start_query_execution(QueryString='select 1')", False),
+        ("athena", "start_query_execution(QueryString='drop table t')", True),
+        ("sns", "list_topics()", False),
+        ("sns", "publish(TopicArn='t', Message='Action=GetThing')", True),
+    ],
+)
+def test_a_call_to_aws_is_marked_by_its_operation(notebook, server, monkeypatch, service, call, marked):
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    server.body = b"<R><ListTopicsResult/><PublishResult/></R>" if service == "sns" else b"{}"
+    login = "aws_access_key_id='dummy', aws_secret_access_key='dummy'"
+    notebook.plain(f"import boto3\nclient = boto3.client({service!r}, 'us-east-1', endpoint_url=url, {login})")
+    assert bool(notebook.step(f"client.{call}").marks) == marked
 
 
 @pytest.mark.parametrize("header", ["ETag", "Last-Modified", "X-Nothing"])

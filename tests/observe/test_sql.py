@@ -1,7 +1,7 @@
 import pytest
 
 from nb_durable.observe import file_version, same_version
-from nb_durable.observe.databases.statements import change_made_by
+from nb_durable.observe.databases.statements import change_made_by, change_on_server
 
 
 @pytest.mark.parametrize(
@@ -77,6 +77,37 @@ def test_any_other_sql_is_a_change(sql, verb):
     assert change_made_by(sql) == verb
 
 
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "select date_trunc('day', t), count(*) filter (where x in (1, 2)), sum(x) over (order by t) from a group by 1",
+        "with recursive a(n) as (values (1)), b (m) as (select 2) select n::numeric(4, 1) from a, (select 1) c(x)",
+        "select cast(x as varchar(9)), percentile_cont(0.5) within group (order by x) from unnest(y) as u(x)",
+        "select pg_catalog.version(), current_schema(), 'pay(1)' where not exists (select 1) and (a or (b))",
+        "copy t (a, b) to stdout with (format csv)",
+        "explain (analyze, buffers) select 1",
+        "create temp table t (a varchar(3), primary key (a))",
+        "set @a = round(1.5)",
+    ],
+)
+def test_a_query_that_calls_built_in_functions_changes_no_server(sql):
+    assert change_on_server(sql) is None
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "select pay(1)",
+        "select * from billing.pay (1)",
+        "select coalesce(pay(id), 0) as paid from orders",
+        "with a as (select pay(1)) select * from a",
+        "SET @a = pay(1)",
+    ],
+)
+def test_a_query_that_calls_any_other_function_may_change_a_server(sql):
+    assert change_on_server(sql) == "ran pay() on a database server"
+
+
 DRIVER = """
 paramstyle = "qmark"
 class Base:
@@ -99,13 +130,9 @@ def test_the_cursor_of_an_unknown_driver_is_seen_whatever_it_is_called(notebook,
     assert seen.marks == [f"ran {verb} on a database server" for verb in ("DELETE", "CALL", "SQL")]
 
 
-def test_a_driver_that_the_step_imports_is_seen_once_it_connects(notebook):
+def test_a_driver_that_the_step_imports_is_seen(notebook):
     notebook.write({"warehouse.py": DRIVER})
-    seen = notebook.step(
-        "import socket, warehouse\n"
-        "with socket.create_server(('127.0.0.1', 0)) as server, socket.create_connection(server.getsockname()):\n"
-        "    warehouse.RowsAsDicts().execute('delete from t')"
-    )
+    seen = notebook.step("import warehouse\nwarehouse.RowsAsDicts().execute('delete from t')")
     assert seen.marks == ["ran DELETE on a database server"]
 
 

@@ -1,147 +1,105 @@
-"""Drivers of database servers. Their cursors and connections are found by their methods, whatever they are called."""
+"""DB-API drivers, found by their shape as they are imported. Many send in native code, where no socket hook sees."""
 
 from __future__ import annotations
 
-import functools
+import importlib
+import inspect
 import os
+import re
 import sys
 from contextlib import suppress
 from functools import partial
-from types import ModuleType
-from typing import Any
+from types import FrameType, ModuleType
 
-from nb_durable.locality import attributes_of
-from nb_durable.observe.databases.statements import change_made_by
-from nb_durable.observe.databases.subclasses import cursor_subclasses, subclass
+from nb_durable.faults import contained
+from nb_durable.locality import attributes_of, is_a
+from nb_durable.observe.databases.statements import change_on_server
 from nb_durable.observe.events import EventHub
-from nb_durable.observe.hooking import ALWAYS, Args, Hook, HookPatcher, Kwargs, argument, hooked
+from nb_durable.observe.hooking import ALWAYS, Args, Hook, HookPatcher, Kwargs, argument, hooked, quiet
+from nb_durable.observe.native_classes import wrap_method
 
-# A driver is found when a cell begins or a socket connects. These may connect natively in the cell that imports them.
-_NATIVE = (
-    "psycopg",
-    "MySQLdb.cursors",
-    "mysql.connector",
-    "oracledb",
-    "snowflake.connector",
-    "adbc_driver_manager.dbapi",
-)
-_WITHOUT_PARAMSTYLE = frozenset({"asyncpg", "aiomysql"})
-_HOOKED_ELSEWHERE = frozenset({"sqlite3", "aiosqlite", "duckdb", "_duckdb", "duckdb_engine", "sqlalchemy", "psycopg2"})
-_GIVEN_SQL = ("execute", "executemany", "executescript", "copy_expert", "copy_from_query")
-_MAY_BE_GIVEN_SQL = ("stream", "copy", "prepare", "fetch", "fetchrow", "fetchval", "fetchmany")
-_GIVEN_A_NAME = {
-    **dict.fromkeys(("callproc", "callfunc"), "CALL"),
-    **dict.fromkeys(("copy_from", "copy_to_table", "copy_records_to_table", "adbc_ingest"), "COPY"),
-}
-_OTHER_WAYS = (
-    ("pg8000.native", "Connection.run"),
-    ("pg8000.native", "Connection.prepare"),
-    ("pymysql.connections", "Connection.query"),
-)
+_HOOKED_ELSEWHERE = frozenset({"sqlite3", "_sqlite3", "aiosqlite", "duckdb", "_duckdb", "duckdb_engine", "sqlalchemy"})
+_GIVEN_SQL = ("execute", "executemany", "executescript", "copy_expert", "stream", "copy")
+_GIVEN_A_NAME = {"callproc": "CALL", "callfunc": "CALL", "copy_from": "COPY", "adbc_ingest": "COPY"}
 _STATEMENT_NAMES = ("query", "sql", "operation", "command", "statement")
+# The rest of the DB-API, and what pools call. None of it begins a change.
+_HOUSEKEEPING = re.compile(
+    r"_?connect|close|commit|rollback|begin|fetch(one|many|all)|nextset|ping|(set_)?autocommit"
+    r"|__(init|a?next|a?iter|a?exit|del)__"
+)
 
 
-def install(patcher: HookPatcher, events: EventHub) -> None:
-    drivers = _Drivers(patcher, events)
-    events.find_drivers = drivers.find
-    for module in _NATIVE:
-        patcher.on_import(module, drivers.find)
-    for module, name in _OTHER_WAYS:
-        patcher.wrap_on_import(module, name, drivers.executing)
-    patcher.on_import("psycopg2", drivers.hook_psycopg2)
-    patcher.on_import("sqlalchemy", drivers.hook_sqlalchemy)
-
-
-class _Drivers:
-    def __init__(self, patcher: HookPatcher, events: EventHub) -> None:
-        self._patcher, self._events = patcher, events
-        self._hooks: dict[str, Hook] = dict.fromkeys(_GIVEN_SQL, self.executing)
-        self._hooks |= dict.fromkeys(_MAY_BE_GIVEN_SQL, self._executing_if_given)
+class Drivers:
+    def __init__(self, patcher: HookPatcher, events: EventHub, connecting: Hook) -> None:
+        self._patcher, self._events, self._connecting = patcher, events, connecting
+        self._hooks: dict[str, Hook] = dict.fromkeys(_GIVEN_SQL, self._executing)
         self._hooks |= {name: partial(self._changing, verb) for name, verb in _GIVEN_A_NAME.items()}
-        self._packages = set(_WITHOUT_PARAMSTYLE)
-        self._seen: set[str] = set()
-        self._searched: set[str] = set()
-        self._wrapped: set[object] = set()
-        self._count = 0
+        self._drivers: tuple[str, ...] = ()  # packages, each with a final dot
+        self._wrappers: set[object] = set()
+        self._judged: set[object] = set()  # the code of the hooked methods
+        for name in list(sys.modules):
+            self._imported(name)
+        # Every import ends by releasing its lock. A hook there leaves no frame in the import itself.
+        locks = importlib._bootstrap._ModuleLockManager  # type: ignore[attr-defined]
+        patcher.after(locks, "__exit__", lambda lock, *error: self._imported(lock._name))
 
-    def executing(self, args: Args, kwargs: Kwargs) -> None:
+    def account_for(self, frames: list[FrameType]) -> bool:
+        """Whether these frames send a statement that a hook here has judged, or a driver's housekeeping."""
+        return bool(self._drivers) and any(
+            frame.f_code in self._judged
+            or (
+                f"{frame.f_globals.get('__name__')}.".startswith(self._drivers)
+                and _HOUSEKEEPING.fullmatch(frame.f_code.co_name)
+            )
+            for frame in frames
+        )
+
+    def _imported(self, name: str) -> None:
+        names = attributes_of(module := sys.modules.get(name))
+        # Async drivers tend to have no `paramstyle`, but they do have a module for cursors.
+        is_driver = "paramstyle" in names or name.endswith(".cursors")
+        if not (is_driver or f"{name}.".startswith(self._drivers)) or name == "__main__":
+            return
+        if not module or name.partition(".")[0] in _HOOKED_ELSEWHERE:
+            return
+        with quiet(), contained(self._events.note_lasting_fault):
+            package = f"{names.get('__package__') or name}."
+            family = [each for key, each in sys.modules.copy().items() if f"{key}.".startswith(package)]
+            if any([self._hook_classes(each) for each in (family if is_driver else [module])]):  # noqa: C419
+                self._drivers = tuple({*self._drivers, package})
+            if "paramstyle" in names and inspect.isroutine(names.get("connect")):
+                self._patcher.wrap(module, "connect", self._connecting, when=ALWAYS)
+            elif "paramstyle" in names and is_a(names.get("connect"), type):
+                self._patcher.wrap(module, "connect.__init__", self._connecting, when=ALWAYS)
+
+    def _hook_classes(self, module: ModuleType) -> bool:
+        """Its cursors, and its connections if they execute too. Returns whether it has any."""
+        classes = {
+            kind
+            for kind in attributes_of(module).copy().values()
+            if is_a(kind, type) and hasattr(kind, "execute")
+            if any(hasattr(kind, method) for method in ("fetchone", "fetchall", "executemany", "cursor"))
+            if kind.__module__.partition(".")[0] not in _HOOKED_ELSEWHERE
+        }
+        for kind in sorted(classes, key=lambda kind: len(kind.__mro__)):  # bases first
+            for method, hook in self._hooks.items():
+                if callable(real := getattr(kind, method, None)) and real not in self._wrappers:
+                    wrap = partial(hooked, name=method, hook=hook, listener=self._events)
+                    wrap_method(self._patcher, kind, method, wrap)
+                    self._wrappers.add(getattr(kind, method))
+                    self._judged.add(getattr(inspect.unwrap(real), "__code__", None))
+        return bool(classes)
+
+    def _executing(self, args: Args, kwargs: Kwargs) -> None:
         statement = argument(args, kwargs, 1, *_STATEMENT_NAMES)
         with suppress(Exception):  # psycopg composes statements, and will itself say what is wrong with one
             statement = statement if isinstance(statement, str) else statement.as_string(args[0])
         if isinstance(statement, bytes | bytearray):
             statement = os.fsdecode(bytes(statement))
-        self._changing(change_made_by(statement) if isinstance(statement, str) else "SQL", args, kwargs)
-
-    def _executing_if_given(self, args: Args, kwargs: Kwargs) -> None:
-        if not isinstance(argument(args, kwargs, 1, *_STATEMENT_NAMES), int | None):
-            self.executing(args, kwargs)
-
-    def _changing(self, verb: str | None, args: Args, kwargs: Kwargs) -> None:
         self._events.note_remote()
-        if verb:
-            self._events.mark(f"ran {verb} on a database server")
+        if change := change_on_server(statement if isinstance(statement, str) else "SQL"):
+            self._events.mark(change)
 
-    def find(self, imported: ModuleType | None = None) -> None:
-        """Hook the packages that have a module with the DB-API's `paramstyle`, and any module named for cursors."""
-        if len(sys.modules) == self._count and not imported:
-            return
-        modules = sys.modules.copy()
-        self._count = len(modules)
-        for name in modules.keys() - self._seen:
-            names = attributes_of(modules[name])
-            if modules[name] is not imported and getattr(names.get("__spec__"), "_initializing", False):
-                self._count = 0  # look again once it has its classes
-                continue
-            self._seen.add(name)
-            if "paramstyle" in names and name != "__main__":
-                self._packages.add(name.partition(".")[0])
-        for name in self._seen - self._searched:
-            package = name.partition(".")[0]
-            if (package in self._packages or "cursor" in name) and package not in _HOOKED_ELSEWHERE and name in modules:
-                self._searched.add(name)
-                self._hook_classes(modules[name])
-
-    def _hook_classes(self, module: ModuleType) -> None:
-        classes = {name: kind for name, kind in attributes_of(module).copy().items() if issubclass(type(kind), type)}
-        for name, kind in sorted(classes.items(), key=lambda item: len(item[1].__mro__)):  # bases first
-            fetches = any(hasattr(kind, method) for method in ("fetchone", "fetchall", "fetch", "executemany"))
-            if fetches and hasattr(kind, "execute") and kind.__module__.partition(".")[0] not in _HOOKED_ELSEWHERE:
-                for method, hook in self._hooks.items():
-                    if callable(real := getattr(kind, method, None)) and real not in self._wrapped:
-                        self._patcher.wrap(module, f"{name}.{method}", hook)
-                        self._wrapped.add(getattr(kind, method))
-
-    def hook_sqlalchemy(self, module: ModuleType) -> None:
-        def executing(args: Args, kwargs: Kwargs) -> None:
-            connection, cursor, statement, *_ = args
-            if connection.dialect.name not in ("sqlite", "duckdb"):
-                self.executing((cursor, statement), {})
-
-        listener = hooked(lambda *args: None, "execute", executing, self._events)
-        module.event.listen(module.engine.Engine, "before_cursor_execute", listener)
-        self._patcher.on_undo(lambda: module.event.remove(module.engine.Engine, "before_cursor_execute", listener))
-
-    def hook_psycopg2(self, module: ModuleType) -> None:
-        """Each connection makes its cursors from hooked subclasses."""
-        native = module.extensions
-        hooks = {name: self._hooks[name] for name in (*_GIVEN_SQL, *_GIVEN_A_NAME) if hasattr(native.cursor, name)}
-        cursor_class = cursor_subclasses(hooks, self._events)
-
-        def cursor(self: Any, name: object = None, cursor_factory: Any = None, *args: Any, **kwargs: Any) -> Any:
-            factory = cursor_class(cursor_factory or self.cursor_factory or native.cursor)
-            return native.connection.cursor(self, name, factory, *args, **kwargs)
-
-        connection = subclass(native.connection, {"cursor": cursor})
-
-        @functools.cache
-        def connection_class(base: Any) -> Any:
-            # Beneath the given class, which may choose a class of cursor itself.
-            if base in (None, native.connection):
-                return connection
-            return type(base.__name__, (base, connection), {"__module__": base.__module__})
-
-        def connecting(args: Args, kwargs: Kwargs) -> None:
-            if len(args) < 2 and isinstance(base := kwargs.get("connection_factory"), type | None):
-                kwargs["connection_factory"] = connection_class(base)
-
-        self._patcher.wrap(module, "connect", connecting, when=ALWAYS)
+    def _changing(self, verb: str, args: Args, kwargs: Kwargs) -> None:
+        self._events.note_remote()
+        self._events.mark(f"ran {verb} on a database server")

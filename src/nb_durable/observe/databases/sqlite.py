@@ -11,9 +11,8 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from nb_durable.observe.databases.statements import change_made_by
-from nb_durable.observe.databases.subclasses import cursor_subclasses, hooked_methods, subclass
 from nb_durable.observe.events import EventHub
-from nb_durable.observe.hooking import ALWAYS, Args, HookPatcher, Kwargs, argument
+from nb_durable.observe.hooking import ALWAYS, Args, HookPatcher, Kwargs, argument, hooked
 from nb_durable.observe.places import absolute
 
 _EXECUTES = ("execute", "executemany", "executescript")
@@ -29,15 +28,20 @@ def _install_sqlite(patcher: HookPatcher, events: EventHub, module: ModuleType) 
         if len(args) > 1 and isinstance(args[1], str) and (path := getattr(connection, "_nbd_path", None)):
             events.use_database(path, change_made_by(args[1]))
 
-    hooks = dict.fromkeys(_EXECUTES, executing)
-    cursor_class = cursor_subclasses(hooks, events)
+    def subclass(base: type, slots: tuple[str, ...] = (), **methods: Any) -> type:
+        """A class that passes for `base`, and whose statements are seen."""
+        methods |= {name: hooked(getattr(base, name), name, executing, events) for name in _EXECUTES}
+        body = {name: functools.wraps(getattr(base, name))(method) for name, method in methods.items()}
+        return type(base.__name__, (base,), body | {"__module__": base.__module__, "__slots__": slots})
+
+    cursor_class = functools.cache(subclass)
 
     @functools.cache
     def connection_class(base: Any) -> type:
         def cursor(self: Any, factory: Any = module.Cursor) -> Any:
-            return base.cursor(self, cursor_class(factory))
+            return base.cursor(self, cursor_class(factory) if isinstance(factory, type) else factory)
 
-        return subclass(base, hooked_methods(base, hooks, events) | {"cursor": cursor}, slots=("_nbd_path",))
+        return subclass(base, ("_nbd_path",), cursor=cursor)
 
     def connecting(args: Args, kwargs: Kwargs) -> Any:
         path, factory = _sqlite_file(argument(args, kwargs, 0, "database")), kwargs.get("factory", module.Connection)

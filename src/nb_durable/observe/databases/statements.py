@@ -9,6 +9,8 @@ from __future__ import annotations
 import functools
 import re
 
+from nb_durable.observe.databases.functions import unknown_function
+
 _COMMENT = r"--[^\n]*|/\*(?!M?!).*?\*/"  # MySQL executes what stands in /*! */
 _QUOTED = r"""'[^']*+(?:''[^']*+)*+'|"[^"]*"|`[^`]*`|(?<![\w$])\$(?P<tag>\w*)\$.*?\$(?P=tag)\$"""
 _QUOTED_WITH_ESCAPES = r"""'(?:[^'\\]++|\\.)*+'|"(?:[^"\\]++|\\.)*+"|`[^`]*`"""
@@ -54,29 +56,38 @@ _WORD = re.compile("[A-Z]+")
 _LONGEST_CACHED = 2000
 
 
-def change_made_by(sql: str) -> str | None:
-    """The verb of the first statement that is not known to change nothing."""
-    return _cached(sql) if len(sql) <= _LONGEST_CACHED else _change(sql)
+def change_made_by(sql: str, *, functions_write: bool = False) -> str | None:
+    """The verb of the first statement that is not known to change nothing.
+
+    `functions_write`: on this database a query can change data through a function that it calls.
+    """
+    return (_cached if len(sql) <= _LONGEST_CACHED else _change)(sql, functions_write)
 
 
-def _change(sql: str) -> str | None:
+def change_on_server(sql: str) -> str | None:
+    """In words, for a mark."""
+    verb = change_made_by(sql, functions_write=True)
+    return verb and f"ran {verb} on a database server"
+
+
+def _change(sql: str, functions_write: bool) -> str | None:
     # Dialects disagree on where a string or a comment ends, so a statement may show in only one reading.
     for dialect in (_STANDARD, _MYSQL) if "\\" in sql or "#" in sql else (_STANDARD,):
         bare = dialect.sub(lambda match: " ' " if match["quoted"] else " ", sql)
         for statement in " ".join(bare.upper().split()).replace("' .", "'.").replace(". '", ".'").split(";"):
-            if verb := _verb(statement.strip().lstrip("( ")):
+            if verb := _verb(statement.strip().lstrip("( "), functions_write):
                 return verb
     return None
 
 
-def _verb(statement: str) -> str | None:
+def _verb(statement: str, functions_write: bool) -> str | None:
     if not statement or _DESCRIBES.match(statement):
         return None
     first = _WORD.search(statement)
     if not (first and _HARMLESS.match(statement)):
         return first[0] if first else "SQL"
     inner = (match["verb"] for match in _INNER_STATEMENT.finditer(statement) if match.start())
-    return next(filter(None, inner), None)
+    return next(filter(None, inner), None) or (unknown_function(statement) if functions_write else None)
 
 
 _cached = functools.lru_cache(maxsize=512)(_change)

@@ -14,12 +14,11 @@ import re
 import socket
 from collections.abc import Iterable
 from contextlib import suppress
-from functools import lru_cache, partial
-from typing import Any
+from functools import lru_cache
 
 from nb_durable.observe.events import EventHub
-from nb_durable.observe.hooking import ALWAYS, After, Args, HookPatcher, Kwargs, argument
-from nb_durable.observe.places import Packages
+from nb_durable.observe.hooking import ALWAYS, Args, HookPatcher, Kwargs
+from nb_durable.observe.places import Packages, Places
 from nb_durable.secrets.known import Secret, Use, known
 from nb_durable.secrets.recognise import is_password_name, password_span
 
@@ -33,71 +32,52 @@ _LOGIN = re.compile(
 _BASIC = re.compile(rb"(?i)basic (\S+)")
 _LOGGING_IN = re.compile(r"_*(?:on_)?(?:connect|login|authenticat|handle_auth)", re.IGNORECASE)
 _JOURNAL, _HMAC = Packages("nb_durable.journal"), Packages("nb_durable.observe hmac")
-# These log in natively, encoded, or from a thread or task of their own.
-_DRIVERS = {
-    "sqlalchemy.engine.default": "DefaultDialect.connect",
+# Besides the `connect` of any DB-API driver. These log in natively, encoded, or from a thread or task of their own.
+_LOGINS = {
     "psycopg.connection": "conninfo_attempts",
     "psycopg.connection_async": "conninfo_attempts_async",
-    "psycopg2.extensions": "make_dsn",
-    "asyncpg.connect_utils": "_parse_connect_arguments",
-    "MySQLdb.connections": "Connection.__init__",
-    "mysql.connector": "connect",
     "pymongo": "MongoClient.__init__ AsyncMongoClient.__init__",
     "smtplib": "SMTP.login",
-    **dict.fromkeys(("pyodbc", "pymssql", "oracledb", "mariadb", "snowflake.connector"), "connect"),
+    "asyncpg.connect_utils": "_parse_connect_arguments",
 }
 
 
 def install(patcher: HookPatcher, events: EventHub) -> None:
-    def logging_in() -> bool:
-        return any(_LOGGING_IN.match(frame.f_code.co_name) for frame in events.places.library_frames())
-
-    def sent(buffer: Any, count: int | None) -> None:
-        view = memoryview(buffer)
-        size = view.nbytes if count is None else count
-        for start in range(0, size, _PIECE):
-            data = bytes(view.cast("B")[start : min(start + _PIECE + _OVERLAP, size)])
-            if b"asic " in data or _found_in(data):
-                _note_sent(data, logging_in())
-
-    def sending(args: Args, kwargs: Kwargs) -> After | None:
-        # Afterwards, since a socket may take only the start of a large buffer, again and again.
-        return partial(sent, argument(args, kwargs, 1, "data")) if _searched_for(known.version) else None
-
-    def sending_several(args: Args, kwargs: Kwargs) -> None:
-        if _searched_for(known.version) and isinstance(buffers := argument(args, kwargs, 1), list | tuple):
-            for buffer in buffers:
-                sent(buffer, None)
-
     def connecting(args: Args, kwargs: Kwargs) -> None:
         """A driver in Python holds its password while it connects, however it then proves it."""
         for frame in events.places.library_frames() if _awaits_login() else ():
             for names in (frame.f_locals, getattr(frame.f_locals.get("self"), "__dict__", {})):
                 _note_login(value for name, value in list(names.items()) if is_password_name(name))
 
-    def given(args: Args, kwargs: Kwargs) -> None:
-        values = [*args, *kwargs.values()]
-        _note_login([*values, *(value.get("password") for value in values if type(value) is dict)])
-
     def signing(args: Args, kwargs: Kwargs) -> None:
         for value in (*args, *kwargs.values()):
             found = type(value) is bytes and _found_in(value)
-            if found and not events.places.inside(_JOURNAL) and not logging_in():
+            if found and not events.places.inside(_JOURNAL) and not _logging_in(events.places):
                 _note(found, Use.OTHER | (Use.USER if events.places.only_through(_HMAC) else Use.NONE))
 
-    for name in ("socket.send", "socket.sendall"):
-        patcher.wrap(socket, name, sending, when=ALWAYS)
-    for name in ("SSLSocket.send", "SSLSocket.write", "SSLObject.write"):
-        patcher.wrap_on_import("ssl", name, sending, when=ALWAYS)
-    patcher.wrap_on_import(
-        "asyncio.selector_events", "_SelectorSocketTransport.writelines", sending_several, when=ALWAYS
-    )
     patcher.wrap(socket, "socket.connect", connecting, when=ALWAYS)
-    for module, names in _DRIVERS.items():
+    for module, names in _LOGINS.items():
         for name in names.split():
-            patcher.wrap_on_import(module, name, given, when=ALWAYS)
+            patcher.wrap_on_import(module, name, given_login, when=ALWAYS)
     for name in ("HMAC.__init__", "HMAC.update", "digest"):
         patcher.wrap(hmac, name, signing, when=ALWAYS)
+
+
+def given_login(args: Args, kwargs: Kwargs) -> None:
+    """A hook for a function that is given a password, alone or in an address."""
+    values = [*args, *kwargs.values()]
+    _note_login([*values, *(value.get("password") for value in values if type(value) is dict)])
+
+
+def sending(view: memoryview, places: Places) -> None:
+    for start in range(0, len(view), _PIECE) if _searched_for(known.version) else ():
+        data = bytes(view[start : start + _PIECE + _OVERLAP])
+        if b"asic " in data or _found_in(data):
+            _note_sent(data, _logging_in(places))
+
+
+def _logging_in(places: Places) -> bool:
+    return any(_LOGGING_IN.match(frame.f_code.co_name) for frame in places.library_frames())
 
 
 @lru_cache(maxsize=1)
