@@ -1,12 +1,12 @@
 """A hook that fails costs the record, and never the user's call."""
 
 import signal
-import sys
 from pathlib import Path
 
 import pytest
 
 from nb_durable.observe.commands.effects import CommandEffects
+from nb_durable.observe.databases.drivers import Drivers
 from nb_durable.observe.events import EventHub
 from nb_durable.observe.modules import Modules
 
@@ -53,13 +53,11 @@ def test_a_write_to_an_open_file_goes_ahead(notebook, monkeypatch):
 
 
 def test_a_library_that_cannot_be_hooked_imports_and_costs_later_steps_their_record(notebook, monkeypatch):
-    notebook.write({"psycopg2.py": "x = 1"})  # it lacks the classes that the hooks are for
-    monkeypatch.delitem(sys.modules, "psycopg2", raising=False)
-    notebook.observer.close()
-    notebook.observer = type(notebook.observer)(notebook.names, ignore=[])
-    notebook.plain("from psycopg2 import x")
+    notebook.write({"warehouse.py": "paramstyle = x = 1"})
+    monkeypatch.setattr(Drivers, "_hook_classes", fail)
+    notebook.plain("from warehouse import x")
     assert notebook.names["x"] == 1
-    assert "AttributeError" in notebook.step("pass").fault
+    assert "a slip of ours" in notebook.step("pass").fault
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")

@@ -44,7 +44,8 @@ def test_joblibs_own_files_are_no_inputs(notebook):
         "import numpy as np, joblib\njoblib.Parallel(2)(joblib.delayed(np.sum)(np.ones(300_000)) for _ in range(2))"
     )
     notebook.plain("joblib.externals.loky.get_reusable_executor().shutdown()")
-    assert (seen.inputs, seen.wrote, seen.marks, seen.commands) == ({}, {}, [], [])
+    files = [key for key in seen.inputs if not key.startswith("env:")]
+    assert (files, seen.wrote, seen.marks, seen.commands) == ([], {}, [], [])
 
 
 def test_a_librarys_log_and_resumed_download_are_not_marked(notebook):

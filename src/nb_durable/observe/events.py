@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import glob
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from contextvars import ContextVar
 from enum import Enum
 from pathlib import Path
@@ -19,6 +19,7 @@ from nb_durable.observe.files.versions import ABSENT
 from nb_durable.observe.files.worker_reports import WorkerReports
 from nb_durable.observe.hooking import quiet
 from nb_durable.observe.places import BOOKKEEPERS, Packages, Place, absolute
+from nb_durable.observe.variables import USER
 from nb_durable.observe.watch import Watch, WatchedWorld
 
 # Inside a declared call or write: the watches on this thread or task alone.
@@ -60,7 +61,6 @@ class EventHub(WatchedWorld):
         self.on_all_threads: tuple[Watch, ...] = ()
         self.worker_reports = WorkerReports()
         self._lasting_fault: str | None = None
-        self.find_drivers: Callable[[], None] = lambda: None  # hooks those imported since it was last called
         # Never rebound: the wrappers test them.
         self.active: set[Watch] = set()
         self.keeping_inputs: set[Watch] = set()
@@ -73,8 +73,6 @@ class EventHub(WatchedWorld):
         if watch.only is None:
             self.keeping_inputs.add(watch)
         if all_threads:
-            with contained(watch.files.note_fault):
-                self.find_drivers()
             if watch.only is None and not self._full_logs():
                 self.worker_reports.renew(wanted=True)
             watch.on_all_threads = True
@@ -129,9 +127,9 @@ class EventHub(WatchedWorld):
         for watch in self.watches:
             watch.remote = watch.remote or not self.places.inside(BOOKKEEPERS)
 
-    def read_variable(self, name: str) -> None:
+    def read_variable(self, name: str, reader: str = USER) -> None:
         for watch in self.watches:
-            watch.read_variable(name)
+            watch.read_variable(name, reader)
 
     def tracks_files(self) -> bool:
         return bool(self.keeping_inputs) or any(watch.only for watch in self.on_all_threads)

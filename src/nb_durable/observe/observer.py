@@ -9,17 +9,18 @@ from typing import Any
 
 from nb_durable.observe import world
 from nb_durable.observe.commands import hooks as commands
-from nb_durable.observe.databases import drivers, duck, sqlite
+from nb_durable.observe.databases import duck, sqlite
 from nb_durable.observe.events import DECLARED, EventHub
 from nb_durable.observe.files.log import CallFileLog, FileLog
 from nb_durable.observe.files.worker_reports import open_report
 from nb_durable.observe.hooking import HookPatcher, quiet
-from nb_durable.observe.hooks import environment, logins, native_files, network, standard_files, workers
+from nb_durable.observe.hooks import environment, native_files, standard_files, workers
 from nb_durable.observe.modules import local_modules
+from nb_durable.observe.network import logins, sockets
 from nb_durable.observe.variables import Digest
 from nb_durable.observe.watch import Watch
 
-_HOOKS = (standard_files, environment, commands, network, logins, drivers, sqlite, native_files, duck, workers)
+_HOOKS = (standard_files, environment, commands, sockets, logins, sqlite, native_files, duck, workers)
 
 
 class Observer:

@@ -16,7 +16,7 @@ from nb_durable.observe.files.survey import FolderSurvey
 from nb_durable.observe.files.versions import UNSETTLED, FileStamp, FileState
 from nb_durable.observe.hooking import quiet
 from nb_durable.observe.places import Place
-from nb_durable.observe.variables import Digest, variable_token
+from nb_durable.observe.variables import Digest, VariableLog
 from nb_durable.observe.world import World
 from nb_durable.redact import redact
 from nb_durable.secrets.keyring import keyring
@@ -41,6 +41,7 @@ class Seen:
     remote: bool = False  # it talked to a server
     fault: str | None = None  # a hook failed, so this may be incomplete and no record may rest on it
     asked_for_folder: bool = False  # so its values may hold absolute paths
+    variables: VariableLog = field(default_factory=VariableLog, compare=False)
 
 
 class WatchedWorld(World, ABC):
@@ -66,7 +67,7 @@ class Watch:
         on_read: Callable[[str], None] | None = None,
         only: Container[str] | None = None,
     ) -> None:
-        self._world, self._digest, self._on_mark, self._on_read = world, digest, on_mark, on_read
+        self._world, self._on_mark, self._on_read = world, on_mark, on_read
         self._inputs: Inputs = {}
         self._modules: dict[str, str] = {}  # path -> token
         self._marks: dict[str, str] = {}
@@ -78,7 +79,7 @@ class Watch:
         self.files = files
         self.commands: list[Command] = []
         self.on_command: Callable[[Command], None] | None = None  # called before it starts
-        self.variables: set[str] = set()  # read already, or set by the step itself
+        self.variables = VariableLog(digest if only is None else None)
         self.statements: set[tuple[str, str | None, bool]] = set()  # kinds of database use that need no second look
         self.trees: set[str] = set()  # folders read whole
         self.survey: FolderSurvey | None = None
@@ -144,7 +145,10 @@ class Watch:
             with quiet():
                 self._world.collect_from_workers()
                 self._add_named_files()
-        seen = Seen(dict(self._inputs), {}, list(self.commands), list(self._marks.values()), self.remote, files.fault)
+                for name, reader in files.variables:
+                    self.variables.read(name, reader)
+        inputs, marks = self._inputs | self.variables.inputs, list(self._marks.values())
+        seen = Seen(inputs, {}, list(self.commands), marks, self.remote, files.fault, variables=self.variables)
         seen.asked_for_folder = self.asked_for_folder
         if self._modules or self.survey or files.reads or files.changes or files.checks or files.listings:
             with quiet():
@@ -179,10 +183,9 @@ class Watch:
             else:
                 self.files.reads[path] = UNSETTLED
 
-    def read_variable(self, name: str) -> None:
-        if self._digest and self.only is None and name not in self.variables:
-            self.variables.add(name)
-            self._inputs[InputKind.ENVIRONMENT.key(name)] = variable_token(name, self._digest)
+    def read_variable(self, name: str, reader: str) -> None:
+        self.variables.read(name, reader)
+        self.files.pass_on_variable(name, reader)
 
     def loaded_module(self, path: str) -> None:
         if self.only is None:

@@ -16,7 +16,7 @@ from nb_durable.observe.files.watched import WatchedSources
 from nb_durable.observe.hooking import quiet
 from nb_durable.observe.modules import Modules
 from nb_durable.observe.places import Places
-from nb_durable.observe.variables import Digest, variable_token
+from nb_durable.observe.variables import Digest, variable_holds, variable_token
 
 
 class World:
@@ -62,6 +62,8 @@ def holds(key: InputKey, token: str, digest: Digest, later: Container[str] = ())
                 return world.modules.holds(name, token)
             case InputKind.WATCH:
                 return world.watched.holds(name, token)
+            case InputKind.ENVIRONMENT:
+                return variable_holds(name, token, digest)
         return current(key, digest) == token
 
 

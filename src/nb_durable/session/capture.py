@@ -44,7 +44,7 @@ def save(facts: Recording, changes: Changes, seen: Seen, sink: Collector, output
     saved = changes.save(sink)
     return replace(
         facts,
-        inputs=changes.inputs | seen.inputs,
+        inputs=changes.inputs | seen.variables.remembered(changes.inputs) | seen.inputs,
         wrote=seen.wrote,
         names=changes.names,
         obstacle=saved.obstacle or facts.obstacle or seen.fault,

@@ -44,6 +44,7 @@ class CommandEffects:
     folders: set[str] = field(default_factory=set)  # where it may leave files that it does not name
     scripts: set[str] = field(default_factory=set)  # Python
     variables: set[str] = field(default_factory=set)
+    quoted: set[str] = field(default_factory=set)  # the strings in its programs, which may name variables
     outside_sandbox: bool = False
     remote: bool = False
     _followed: set[str] = field(default_factory=set)
@@ -131,12 +132,14 @@ class CommandEffects:
     def add_code(self, code: str) -> None:
         """A program in some other language: the files that it names in quotes."""
         self.reads.update(filter(os.path.isfile, self._paths(_QUOTED.findall(code))))
+        self.quoted.update(_QUOTED.findall(code))
 
     def _follow_python(self, path: str) -> None:
         self.scripts.add(path)
         for file in self.modules.closure([path], [os.path.dirname(path)]):
             if source := self.modules.on_disk(file):
                 self.reads.update(filter(os.path.isfile, self._paths(list(source.strings()))))
+                self.quoted.update(source.strings())
 
     def _follow_shell(self, path: str) -> None:
         if path not in self._followed and os.path.isfile(path) and os.access(path, os.R_OK):

@@ -22,6 +22,7 @@ from nb_durable.observe.events import Access, EventHub
 from nb_durable.observe.files.log import Act
 from nb_durable.observe.hooking import ALWAYS, After, Args, HookPatcher, Kwargs, argument
 from nb_durable.observe.places import Packages, Place, absolute
+from nb_durable.observe.variables import handed_to_program
 from nb_durable.observe.watch import Command
 from nb_durable.redact import redact
 from nb_durable.secrets.known import Use, known
@@ -144,6 +145,8 @@ class _CommandHooks:
                 known.note(name, Use.USER)
             if name not in _SET_BY_THE_SHELL:
                 events.read_variable(name)
+        for name in handed_to_program(effects.quoted):
+            events.read_variable(name)
         for name, kind in effects.listings.items():
             events.listing(name, kind)
         for watch in events.watches:

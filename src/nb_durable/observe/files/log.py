@@ -48,6 +48,7 @@ class FileLog:
         self._hashed = 0
         self._unhashed: list[str] = []
         self._first_read: dict[str, FileState] = {}
+        self.variables: set[tuple[str, str]] = set()  # the environment variables that workers read, with their readers
         self._filled: dict[str, dict[str, FileState]] = {}
         self.reads: dict[str, FileState] = {}  # a stamp until it is hashed, then a token
         self.changes: dict[str, Change] = {}
@@ -55,6 +56,9 @@ class FileLog:
         self.listings: dict[str, tuple[Listing, set[str]]] = {}
         self.on_change: Callable[[str, Act], None] | None = None  # called first, each time that a hook sees one
         self.fault: str | None = None  # a hook failed, so something may be missing here
+
+    def pass_on_variable(self, name: str, reader: str) -> None:
+        """Only a worker's log has anything to do."""
 
     def note_fault(self, fault: str) -> None:
         self.fault = self.fault or fault

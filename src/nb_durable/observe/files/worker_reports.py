@@ -80,6 +80,8 @@ def open_report(path: str, name: str) -> int:
 def _apply(files: FileLog, kind: str, subject: str, facts: list[Any]) -> None:
     if kind == "fault":
         return files.note_fault(subject)
+    if kind == "variable":
+        return files.variables.add((subject, facts[0]))
     if kind == "listing":
         return files.listing(subject, Listing(facts[0]))
     sent = facts[0]
@@ -131,6 +133,11 @@ class ReportingLog(FileLog):
             self.listings[name] = kind, set()
             self._send("listing", name, kind)
 
+    def pass_on_variable(self, name: str, reader: str) -> None:
+        if self._watched() and (name, reader) not in self.variables:
+            self.variables.add((name, reader))
+            self._send("variable", name, reader)
+
     def _watched(self) -> bool:
         try:
             header = os.pread(self._descriptor, _HEADER, 0)
@@ -138,7 +145,7 @@ class ReportingLog(FileLog):
             return False
         if header != self._header:
             self._header, self.fault = header, None
-            for seen in (self.reads, self.changes, self.checks, self.listings):
+            for seen in (self.reads, self.changes, self.checks, self.listings, self.variables):
                 seen.clear()
         return header.startswith(_MAGIC)
 

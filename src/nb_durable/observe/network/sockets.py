@@ -145,7 +145,7 @@ class _SocketHooks:
         if (connection := self._connection(sender)).is_internal:
             return None
         try:
-            views = [view.cast("B") for view in map(memoryview, buffers) if view.nbytes]
+            views = [view.cast("B") for each in buffers if (view := memoryview(each)).nbytes]
         except TypeError:  # the real function will say what is wrong
             return None
         stream, offered, understood = connection.conversation.stream, 0, True
