@@ -5,7 +5,7 @@ from __future__ import annotations
 import glob
 import os
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from contextvars import ContextVar
 from enum import Enum
 from pathlib import Path
@@ -21,6 +21,7 @@ from nb_durable.observe.hooking import quiet
 from nb_durable.observe.native.access import NativeAccess
 from nb_durable.observe.native.named_paths import Naming
 from nb_durable.observe.places import BOOKKEEPERS, Packages, Place, absolute
+from nb_durable.observe.variables import USER
 from nb_durable.observe.watch import Watch, WatchedWorld
 
 # Inside a declared call or write: the watches on this thread or task alone.
@@ -63,7 +64,6 @@ class EventHub(WatchedWorld):
         self.on_all_threads: tuple[Watch, ...] = ()
         self.worker_reports = WorkerReports()
         self._lasting_fault: str | None = None
-        self.find_drivers: Callable[[], None] = lambda: None  # hooks those imported since it was last called
         # Never rebound: the wrappers test them.
         self.active: set[Watch] = set()
         self.keeping_inputs: set[Watch] = set()
@@ -80,8 +80,6 @@ class EventHub(WatchedWorld):
         if watch.only is None:
             self.keeping_inputs.add(watch)
         if all_threads:
-            with contained(watch.files.note_fault):
-                self.find_drivers()
             if watch.only is None and not self._full_logs():
                 self.worker_reports.renew(wanted=True)
             watch.on_all_threads = True
@@ -157,9 +155,9 @@ class EventHub(WatchedWorld):
         for watch in self.watches:
             watch.remote = watch.remote or not self.places.inside(BOOKKEEPERS)
 
-    def read_variable(self, name: str) -> None:
+    def read_variable(self, name: str, reader: str = USER) -> None:
         for watch in self.watches:
-            watch.read_variable(name)
+            watch.read_variable(name, reader)
         if self.keeping_inputs:
             self.native.name([os.environ.get(name, "")])
 

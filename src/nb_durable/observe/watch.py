@@ -18,7 +18,7 @@ from nb_durable.observe.files.versions import ABSENT, UNSETTLED
 from nb_durable.observe.hooking import quiet
 from nb_durable.observe.native.access import NativeAccess
 from nb_durable.observe.native.texts import is_native_object, texts_in_source, texts_in_values
-from nb_durable.observe.variables import Digest, variable_token
+from nb_durable.observe.variables import Digest, VariableLog
 from nb_durable.observe.world import World
 from nb_durable.redact import redact
 from nb_durable.secrets.keyring import keyring
@@ -43,6 +43,7 @@ class Seen:
     remote: bool = False  # it talked to a server
     fault: str | None = None  # a hook failed, so this may be incomplete and no record may rest on it
     asked_for_folder: bool = False  # so its values may hold absolute paths
+    variables: VariableLog = field(default_factory=VariableLog, compare=False)
 
 
 class WatchedWorld(World, ABC):
@@ -70,7 +71,7 @@ class Watch:
         on_read: Callable[[str], None] | None = None,
         only: Container[str] | None = None,
     ) -> None:
-        self._world, self._digest, self._on_mark, self._on_read = world, digest, on_mark, on_read
+        self._world, self._on_mark, self._on_read = world, on_mark, on_read
         self._inputs: Inputs = {}
         self._modules: dict[str, str] = {}  # path -> token
         self._marks: dict[str, str] = {}
@@ -83,7 +84,7 @@ class Watch:
         self.files = files
         self.commands: list[Command] = []
         self.on_command: Callable[[Command], None] | None = None  # called before it starts
-        self.variables: set[str] = set()  # read already, or set by the step itself
+        self.variables = VariableLog(digest if only is None else None)
         self.statements: set[tuple[str, str | None, bool]] = set()  # kinds of database use that need no second look
         self.trees: set[str] = set()  # folders read whole
         self.began = 0  # on the clock of `NativeAccess`
@@ -160,9 +161,14 @@ class Watch:
         for file in self._open_files:
             file.flush()
         self._world.collect(with_survey=self.on_all_threads)
-        if self._refusal and self.on_all_threads:
-            raise self._refusal
-        seen = Seen(dict(self._inputs), {}, list(self.commands), list(self._marks.values()), self.remote, files.fault)
+        if self.on_all_threads:
+            if self._refusal:
+                raise self._refusal
+            with quiet():
+                for name, reader in files.variables:
+                    self.variables.read(name, reader)
+        inputs, marks = self._inputs | self.variables.inputs, list(self._marks.values())
+        seen = Seen(inputs, {}, list(self.commands), marks, self.remote, files.fault, variables=self.variables)
         seen.asked_for_folder = self.asked_for_folder
         if self._modules or self._missing or files.reads or files.changes or files.checks or files.listings:
             with quiet():
@@ -198,10 +204,9 @@ class Watch:
         if self.only is None:
             self.files.listing(name, kind)
 
-    def read_variable(self, name: str) -> None:
-        if self._digest and self.only is None and name not in self.variables:
-            self.variables.add(name)
-            self._inputs[InputKind.ENVIRONMENT.key(name)] = variable_token(name, self._digest)
+    def read_variable(self, name: str, reader: str) -> None:
+        self.variables.read(name, reader)
+        self.files.pass_on_variable(name, reader)
 
     def loaded_module(self, path: str) -> None:
         if self.only is None:

@@ -44,7 +44,7 @@ def watch(
 
 def save(facts: Recording, changes: Changes, seen: Seen, sink: Collector, outputs: list[Output]) -> Recording:
     saved = changes.save(sink)
-    inputs = changes.inputs | seen.inputs
+    inputs = changes.inputs | seen.variables.remembered(changes.inputs) | seen.inputs
     if changes.module_use and not seen.commands:  # another process may use any part of a module
         inputs |= narrow_modules(seen.inputs, *changes.module_use)
     return replace(

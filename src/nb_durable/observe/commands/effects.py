@@ -46,6 +46,7 @@ class CommandEffects:
     named_in_code: set[str] = field(default_factory=set)  # likewise, in the programs that it runs
     scripts: set[str] = field(default_factory=set)  # Python
     variables: set[str] = field(default_factory=set)
+    quoted: set[str] = field(default_factory=set)  # the strings in its programs, which may name variables
     outside_sandbox: bool = False
     remote: bool = False
     _followed: set[str] = field(default_factory=set)
@@ -133,6 +134,7 @@ class CommandEffects:
     def add_code(self, code: str) -> None:
         """A program in some other language: it may use the paths that it has in quotes."""
         self.named_in_code.update(os.path.join(self.cwd, os.path.expanduser(text)) for text in _QUOTED.findall(code))
+        self.quoted.update(_QUOTED.findall(code))
 
     def _follow_python(self, path: str) -> None:
         self.scripts.add(path)
