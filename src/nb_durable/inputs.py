@@ -32,6 +32,7 @@ class InputKind(StrEnum):
     SHARED = "shared"  # a library's container that the notebook filled
     SUBCLASSES = "subclasses"
     SETTING = "setting"
+    SETUP = "setup"  # whatever else the notebook set in a library, or in those that it uses
     STREAM = "stream"  # a library's seeded random generator
     LIBRARY = "lib"
     PYTHON = "python"
@@ -57,6 +58,7 @@ _PHRASES = {
     InputKind.LIBRARY: "the version of {}",
     InputKind.PYTHON: "the version of Python",
     InputKind.SETTING: "the setting {}",
+    InputKind.SETUP: "the set-up of {}",
     InputKind.LOCAL: "the state of {}",
     InputKind.NAMES: "the set of variables",
     InputKind.PATCHES: "a patch to a library",

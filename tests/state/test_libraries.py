@@ -6,7 +6,7 @@ import logging
 import pytest
 from support.bare import Session, assert_resumes
 
-IMPORTS = "import atexit, codecs, copyreg, mimetypes, sys, yaml; from collections.abc import Sequence\nclass A: pass"
+IMPORTS = "import atexit, sys\nclass A: pass"
 
 
 def reason(plain, step):
@@ -15,37 +15,11 @@ def reason(plain, step):
     return session.obstacle["a"] or ""
 
 
-# The calls are not made, so that the tests leave no trace in this process.
-@pytest.mark.parametrize("where", ["if not A: {}", "def f():\n    if not A: {}\n---f()"])
 @pytest.mark.parametrize(
-    ("plain", "call"),
-    [
-        ("", "yaml.add_constructor('!a', A)"),
-        ("", "yaml.SafeLoader.add_constructor('!a', A)"),
-        ("", "mimetypes.add_type('a/b', '.b')"),
-        ("", "Sequence.register(A)"),
-        ("", "sys.modules[str(A)] = sys"),
-        ("", "copyreg.pickle(A, repr)"),
-        ("", "codecs.register(A)"),
-        ("from atexit import register", "register(A)"),
-        ("import matplotlib", "matplotlib.colormaps.register(A)"),
-        ("from matplotlib import colormaps", "colormaps.register(A)"),
-    ],
+    "step", ["if not A: sys.modules[str(A)] = sys", "if not A:\n    @atexit.register\n    def f(): pass"]
 )
-def test_a_step_that_registers_something_is_not_replayed(where, plain, call):
-    definition, _, step = where.format(call).rpartition("---")
-    assert call.partition("(")[0].partition("[")[0] in reason(f"{plain}\n{definition}", step)
-
-
-def test_a_function_may_import_the_registry_itself():
-    plain = "def f():\n    from mimetypes import add_type as add\n    if not A: add('a/b', '.b')"
-    assert "mimetypes.add_type" in reason(plain, "f()")
-
-
-def test_a_method_that_registers_counts_only_where_it_is_called():
-    plain = "class B:\n    def __init__(self): A or atexit.register(A)\n    def fit(self): pass\nb = B()"
-    assert not reason(plain, "b.fit()")
-    assert reason(plain, "B().fit()")
+def test_a_step_that_leaves_what_cannot_be_followed_is_not_replayed(step):
+    assert "a replay cannot repeat" in reason("", step)
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dis
 from collections.abc import Sequence
 
-from nb_durable.analysis.facts import FILLERS, IMPORTED, Facts, names_a_registration
+from nb_durable.analysis.facts import FILLERS, IMPORTED, Facts
 
 _ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
 JUMPS = frozenset(dis.hasjrel + dis.hasjabs)
@@ -26,7 +26,7 @@ def use_of(following: Sequence[dis.Instruction]) -> str:
 
 
 def gather(everything: Sequence[dis.Instruction], facts: Facts) -> None:
-    """Note what it may assign, fill and register."""
+    """Note what it may assign and fill."""
     instructions = [each for each in everything if each.opname != "EXTENDED_ARG"]
     imported = _own_imports(instructions)
     path: list[str] = []  # the global and its attributes just loaded
@@ -38,8 +38,6 @@ def gather(everything: Sequence[dis.Instruction], facts: Facts) -> None:
         else:
             if path:
                 _note(path, instructions[index : index + 64], facts, by_function=by_function)
-                if names_a_registration(path[-1]):
-                    facts.registers.add(".".join(path))
             by_function = path in (["setattr"], ["delattr"])
             if each.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
                 path = [name]

@@ -23,6 +23,7 @@ from nb_durable.state.inputs.library_values import GLOBAL, Address
 from nb_durable.state.inputs.local_modules import is_state
 from nb_durable.state.inputs.reach import CodeReach
 from nb_durable.state.inputs.scope_state import ScopeState
+from nb_durable.state.setup.ledger import LedgerStart, token_for
 from nb_durable.state.storage.load import no_collection
 from nb_durable.state.storage.table import BlobSink, BlobSource
 from nb_durable.state.values import atoms
@@ -47,6 +48,7 @@ class Reading:
         self._imported: list[tuple[list[str], dict[InputKey, tuple[str, int]]]] = []
         self._globals: dict[str, Bindings] = {}
         self._inputs: Inputs = {}
+        self._setup = LedgerStart(scope.ledger, code.digest)
 
     @property
     def variables(self) -> list[str]:
@@ -86,6 +88,8 @@ class Reading:
             return atoms.digest(self._reach.visible())
         if kind is InputKind.PATCHES:
             return atoms.digest(self._reach.patches())
+        if kind is InputKind.SETUP:
+            return token_for([name], self._setup.tokens)
         return self._scope.process.token(key)
 
     def begin(self) -> None:
@@ -131,11 +135,12 @@ class Reading:
                 raise Unrestorable(f"the step has advanced {what(node)}")
         changed = {place_of(node.ref) for node, _ in mutations.refilled}
         del mutations  # it has a copy of each changed member of a chunk
-        Restore(scope, self._reach, manifest, source).apply(over=True, only=changed)
+        Restore(scope, self._reach, self._setup, manifest, source).apply(over=True, only=changed)
         self._bindings.put_back(lambda name, _: not scope.hidden(name))
         for module, bindings in self._globals.items():
             bindings.put_back(partial(is_state, module))
         self._baseline.undo()
+        self._setup.undo()
         scope.memo.clear()
 
     def changes(
@@ -144,20 +149,22 @@ class Reading:
         """What has changed since `begin`. Unless `completed`, the body may not have reached all of its statements."""
         scope = self._scope
         scope.memo.clear()
+        scope.setup.catch_up()
         rebound = self._bindings.changed()
         if completed:
             rebound |= self._code.always_binds | self._code.star_imported(self._namespace)
         rebound = {name for name in rebound if not scope.hidden(name)}
         stamp = atoms.digest((self._code.digest, sorted(self._inputs.items())))
         with no_collection():
-            capture = Capture(scope, self._reach, rebound, set(drop), self._baseline.changes(), self._rebound_globals())
+            settings = self._baseline.changes()
+            capture = Capture(scope, self._reach, rebound, set(drop), settings, self._rebound_globals(), self._setup)
             record = capture.record
-            # A function's `import xml.dom` also shows, to whoever holds `xml`.
-            shown = {name for name in self._reach.imports if "." in name and name.partition(".")[0] in self._namespace}
-            record.imports = sorted(name for name in self._code.imports | shown if name in sys.modules)
+            # What a function imports counts even if it was loaded already, as by this step's last execution.
+            imports = [*scope.asked_for, *sorted(self._reach.imports)]
+            record.imports = [name for name in dict.fromkeys(imports) if sys.modules.get(name) is not None]
             record.imported, record.stamp = self._imported, stamp
-            if used := self._reach.registration():
-                capture.obstacle = f"a replay cannot repeat its use of `{used}` (move that to a plain cell)"
+            if scope.ledger.unrepeatable:
+                capture.obstacle = f"{scope.ledger.unrepeatable[0]} (move that to a plain cell)"
             for name, value in known.secrets().items():
                 if self._secrets.get(name) != value:
                     capture.obstacle = f"it sets {name}, and a secret is never stored"
@@ -166,6 +173,7 @@ class Reading:
             if extra:
                 capture.keep(extra)
         if completed:
+            self._setup.end()
             scope.origins.note(stamp, [*record.bound, *record.missing], record.touched)
             with no_collection():
                 capture.update_memo()
@@ -177,10 +185,11 @@ class Reading:
     def restore(self, manifest: bytes, source: BlobSource, *, over: bool = False) -> dict[str, object]:
         """All or none. With `over`, the record is laid over what the body has done since `begin`."""
         scope = self._scope
-        record, extra = Restore(scope, self._reach, manifest, source).apply(over=over)
+        record, extra = Restore(scope, self._reach, self._setup, manifest, source).apply(over=over)
         if over:
             scope.memo.clear()  # the body has run, and will run on
         else:
+            self._setup.end()
             scope.origins.note(record.stamp, [*record.bound, *record.missing], record.touched)
             with no_collection():
                 for name, recorded in record.tokens.items():
@@ -246,4 +255,5 @@ class Reading:
             if name in self._namespace and not self._scope.hidden(name)
         }
         made = {name.partition(".")[0] for name in delta.walk.modules} - {"nb_durable"}
-        return inputs | self._baseline.inputs(reach.libraries() | made)
+        used = reach.libraries() | made
+        return inputs | self._baseline.inputs(used) | self._setup.inputs(used)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -25,7 +26,7 @@ class Scope(ScopeState):
 
     def __init__(self, namespace: dict[str, Any], *, hidden: Callable[[str], bool]) -> None:
         super().__init__(namespace, hidden)
-        self._imports = ImportWatch(self._imported)
+        self._imports = ImportWatch(self._imported, self.asked_for.append)
         self._open: weakref.WeakSet[Reading] = weakref.WeakSet()
         self._running: weakref.WeakSet[Reading] = weakref.WeakSet()
         self._stamp = ""
@@ -33,6 +34,7 @@ class Scope(ScopeState):
     def close(self) -> None:
         self._imports.close()
         self.process.close()
+        self.setup.close()
         dispatch.forget_users_classes()
         self.memo.clear()
 
@@ -57,6 +59,9 @@ class Scope(ScopeState):
     def close_readings(self) -> None:
         """The cell has ended. Whatever still holds one of its readings must not keep the user's old values alive."""
         self._running.clear()
+        self.asked_for.clear()
+        self.ledger.makers.clear()
+        self.ledger.unrepeatable.clear()
         while self._open:
             self._open.pop().close()
 
@@ -84,6 +89,8 @@ class Scope(ScopeState):
             raise Unrestorable(f"{type(error).__name__}: {error}") from error
 
     def _imported(self, names: list[str]) -> None:
+        for name in names:
+            self.setup.loaded(sys.modules[name])
         for reading in list(self._running):
             reading.imported(names)
 

@@ -51,6 +51,10 @@ class ManifestHead:
     settings: dict[InputKey, Any] = field(default_factory=dict)
     outside: dict[InputKey, Any] = field(default_factory=dict)
     """Values that libraries keep, and the globals of local modules."""
+    setup: dict[str, Any] = field(default_factory=dict)
+    """What it set in libraries, by the parts of `LedgerStart.changes`."""
+    held: dict[str, Any] = field(default_factory=dict)
+    """The names that hold a library's own object, each with its place there."""
     extra: dict[str, Any] = field(default_factory=dict)
     imports: list[str] = field(default_factory=list)
     imported: list[tuple[list[str], dict[InputKey, tuple[str, int]]]] = field(default_factory=list)
@@ -135,9 +139,8 @@ class Delta:
         for node in self.walk.handles:
             node.row = (None, node.shape.what, (), ())
         changed = record.refilled + record.rebuilt
-        roots = [
-            each for part in (record.bound, record.settings, record.outside, record.extra) for each in part.values()
-        ]
+        parts = record.bound, record.settings, record.outside, record.setup, record.held, record.extra
+        roots = [each for part in parts for each in part.values()]
         needed: list[Node | None] = [None] * len(nodes)
         older = []
         for node in reached_from(

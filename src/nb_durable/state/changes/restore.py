@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import importlib
 import sys
-from collections.abc import Callable, Collection
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any
 
 from nb_durable.errors import DurableError, Problem, Refusal
 from nb_durable.inputs import InputKey, subject_of
+from nb_durable.patching import Patcher
 from nb_durable.state.adapters import registry
 from nb_durable.state.changes.delta import ManifestHead, definition_name
 from nb_durable.state.changes.mutations import describe_again
@@ -20,6 +21,8 @@ from nb_durable.state.graph.walk import BEHIND, Ref
 from nb_durable.state.inputs.reach import CodeReach
 from nb_durable.state.inputs.scope_state import ScopeState
 from nb_durable.state.process.tracker import BEFORE_IMPORTS
+from nb_durable.state.setup import places
+from nb_durable.state.setup.ledger import LedgerStart
 from nb_durable.state.storage.load import Loader, no_collection
 from nb_durable.state.storage.table import LEAVES, NEW, BlobSource, Table
 from nb_durable.state.values import atoms
@@ -32,7 +35,10 @@ _SMALL = (type(None), bool, int, float)
 
 
 class Restore:
-    def __init__(self, scope: ScopeState, reach: CodeReach, manifest: bytes, source: BlobSource) -> None:
+    def __init__(
+        self, scope: ScopeState, reach: CodeReach, setup: LedgerStart, manifest: bytes, source: BlobSource
+    ) -> None:
+        self._setup = setup
         self._scope, self._reach, self._walk = scope, reach, reach.walk
         self._manifest, self._source = manifest, source
         self._shifted: set[str] = set()
@@ -69,12 +75,15 @@ class Restore:
 
         early = {key: each for key, each in record.settings.items() if key in BEFORE_IMPORTS}
         undo.callback(scope.process.apply(built(early)))
-        self._import(over=over)
+        with _unshown():
+            self._import(over=over)
         self._verify()
         # Before anything is built: the step's own lazy copies are to see what it wrote.
         self._unshare([ref for ref, _ in record.refilled if only is None or place_of(ref) in only])
         if not over:
             self._trim_memo()
+        setup = built(record.setup)
+        scope.ledger.expect(setup)
         values, outside, extra = built(record.bound), built(record.outside), {}
         late = built({key: each for key, each in record.settings.items() if key not in early})
         fills = [(ref, loader.filling(row)) for ref, row in record.refilled if only is None or place_of(ref) in only]
@@ -93,6 +102,13 @@ class Restore:
             scope.library_values.adopt(key)
             undo.callback(scope.library_values.set, key, scope.library_values.get(key))
             scope.library_values.set(key, value)
+        if setup:
+            undo.callback(self._setup.undo)
+            with _unshown():
+                scope.ledger.apply(setup, over=over)
+        for name, place in built(record.held).items():
+            values[name] = value = places.fetch(place)
+            scope.setup.aliases[id(value)] = value, place
         undo.callback(scope.process.apply(late))
         return values, extra
 
@@ -105,9 +121,9 @@ class Restore:
         memo.forget_copies({name: [n.obj for n in nodes if isinstance(n.shape, Leaf)] for name, nodes in segments})
         changed = [place_of(ref) for ref, _ in record.refilled + record.rebuilt]
         if changed or record.outside or any(type(namespace.get(name)) not in _SMALL for name in record.rebound()):
-            places = record.survivors(self._walk, self._table.rows)
-            memo.retain(self._walk.segments[segment][n].obj for segment, n in places if segment != NEW)
-            if not places.issuperset(changed):  # it changes something and then lets go of it
+            kept = record.survivors(self._walk, self._table.rows)
+            memo.retain(self._walk.segments[segment][n].obj for segment, n in kept if segment != NEW)
+            if not kept.issuperset(changed):  # it changes something and then lets go of it
                 self._table.memo = None
 
     def _bind(self, values: dict[str, Any]) -> None:
@@ -118,7 +134,12 @@ class Restore:
     def _import(self, *, over: bool) -> None:
         record, walk = self._record, self._walk
         loaded = {name for names, _ in record.imported for name in names if name in sys.modules and not over}
+        local = {name for names, _ in record.imported for name in names}
+        pending = list(record.imports)
         for names, roots in record.imported:
+            while pending and pending[0] not in local and not set(names).isdisjoint(pending):
+                importlib.import_module(pending.pop(0))  # it came before these
+            local.difference_update(names)
             for name in reversed(names):  # the one that imported the others was the last to end
                 importlib.import_module(name)
             self._reach.imported(names)
@@ -127,7 +148,7 @@ class Restore:
                 stale = subject_of(root).rpartition(".")[0] in loaded and walk.token(root) != token
                 if stale or root not in walk.roots or len(walk.segments[root]) != count:
                     raise Unrestorable(f"{subject_of(root)} is not as its import leaves it")
-        for name in record.imports:
+        for name in pending:
             importlib.import_module(name)
 
     def _verify(self) -> None:
@@ -179,6 +200,23 @@ class Restore:
         if was.fill:
             undo.callback(_undo_fill, target, was)
         fill(target)
+
+
+@contextmanager
+def _unshown() -> Iterator[None]:
+    """What is printed meanwhile is among the recorded outputs. The streams stay, since a library may keep hold of them."""
+    patcher, publisher = Patcher(), getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+    for owner, name in (
+        (sys.stdout, "write"),
+        (sys.stderr, "write"),
+        (getattr(publisher, "display_pub", None), "publish"),
+    ):
+        with suppress(AttributeError, TypeError):
+            patcher.put(owner, name, lambda *args, **kwargs: 0)
+    try:
+        yield
+    finally:
+        patcher.undo()
 
 
 def _undo_fill(target: object, was: Any) -> None:

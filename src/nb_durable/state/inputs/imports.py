@@ -1,4 +1,4 @@
-"""Notices each local module at the moment its import ends, before a step can have changed its state."""
+"""Notices each module that code asks for, and each local one as its import ends, before a step can change its state."""
 
 from __future__ import annotations
 
@@ -15,8 +15,8 @@ from nb_durable import locality
 class ImportWatch:
     """A finder that asks the finders behind it, and so leaves no frame in a library's import."""
 
-    def __init__(self, imported: Callable[[list[str]], None]) -> None:
-        self._imported = imported
+    def __init__(self, imported: Callable[[list[str]], None], asked_for: Callable[[str], None]) -> None:
+        self._imported, self._asked_for = imported, asked_for
         self._depth = 0
         self._names: list[str] = []
         sys.meta_path.insert(sys.meta_path.index(PathFinder) if PathFinder in sys.meta_path else 0, self)
@@ -30,6 +30,8 @@ class ImportWatch:
             if hasattr(finder, "find_spec") and (spec := finder.find_spec(name, path, target)):
                 if type(spec.loader) is SourceFileLoader and locality.is_local_file(str(spec.loader.path)):
                     self._follow(spec.loader)
+                if _is_asked_for():
+                    self._asked_for(name)
                 return spec
         return None
 
@@ -50,3 +52,11 @@ class ImportWatch:
                     self._imported([name for name in names if locality.is_local(name)])
 
         loader.exec_module = exec_module
+
+
+def _is_asked_for() -> bool:
+    """Whether the import that is beginning is neither part of another, which would bring it along, nor our own."""
+    frame = sys._getframe(2)
+    while frame.f_back and frame.f_code.co_filename.startswith("<frozen importlib"):
+        frame = frame.f_back
+    return not (locality.importing() or str(frame.f_globals.get("__name__")).startswith("nb_durable"))

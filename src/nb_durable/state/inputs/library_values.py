@@ -6,15 +6,13 @@ The globals of local modules are set the same way.
 from __future__ import annotations
 
 import inspect
-import re
 import sys
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
+from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from nb_durable import locality
-from nb_durable.analysis import Code
 from nb_durable.analysis.facts import IMPORTED
 from nb_durable.inputs import InputKey, InputKind
 from nb_durable.state.adapters import registry
@@ -25,8 +23,6 @@ from nb_durable.state.values.stable_ids import present_name
 
 # Beside patches and shared objects, a record has keys of this kind for the globals of local modules.
 GLOBAL = "global"
-# An adapter follows what is registered with these, or it is kept on a server.
-_FOLLOWED = re.compile(r"(_?csv|mlflow)\b.*|pandas\b.*_accessor").fullmatch
 
 
 class Address(NamedTuple):
@@ -89,32 +85,6 @@ class LibraryValues:
                     keys.append(Address(InputKind.PATCH, named.module, named.path, attribute).key)
         self._patches.update(keys)
         return keys
-
-    def registration(self, code: Code, scope: Mapping[str, Any]) -> str | None:
-        """What this code uses to register something with a library, which a replay cannot repeat."""
-        for target in sorted(code.registers):
-            with suppress(Exception):
-                if self._registers(target.split("."), scope):
-                    return target.removeprefix(IMPORTED)
-        for target in code.filled:
-            with suppress(Exception):
-                if target.endswith(".modules") and _resolve(target.split("."), scope) is sys.modules:
-                    return "sys.modules"
-        return None
-
-    def _registers(self, path: list[str], scope: Mapping[str, Any]) -> bool:
-        root = _resolve(path[:1], scope)
-        if len(path) == 1 and not inspect.isroutine(root):
-            return False
-        named = self._name_of(root.__self__ if type(root) in (MethodType, BuiltinFunctionType) else root)
-        if not named or _FOLLOWED(".".join([named.module, named.path, *path])):
-            return False
-        if path[-1] == "pickle":
-            return named.module == "copyreg"
-        with suppress(AttributeError):  # `nn.Module.register_buffer(self, …)` changes an object that is saved
-            if len(path) > 1 and isinstance(owner := _resolve(path[:-1], scope), type):
-                return not inspect.isfunction(getattr(owner, path[-1]))
-        return True
 
     def extensions(self) -> dict[InputKey, object]:
         """What has been added to libraries' classes by other libraries, as `tqdm.pandas()` does."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 from nb_durable.inputs import InputKind
@@ -13,6 +13,8 @@ from nb_durable.state.inputs.library_values import LibraryValues
 from nb_durable.state.inputs.origins import Origins
 from nb_durable.state.inputs.reach import CodeReach
 from nb_durable.state.process.tracker import Process
+from nb_durable.state.setup.ledger import UNTOUCHED, Ledger, token_for
+from nb_durable.state.setup.watch import SetUpWatch
 from nb_durable.state.values import atoms
 
 
@@ -25,6 +27,19 @@ class ScopeState:
         # The fingerprint that a restored value has, and the one that it had when it was recorded.
         self.aliases: dict[str, str] = {}
         self.process = Process(self.fingerprint)
+        self.ledger = Ledger(self.fingerprint)
+        self.setup = SetUpWatch(namespace, self.ledger)
+        self.asked_for: list[str] = []  # the modules loaded in this cell, other than by another import
+
+    def setup_of(self, libraries: Collection[str]) -> str:
+        """Stands for all that the notebook has set in these libraries. Empty if that is nothing."""
+        found: list[object] = [*self.process.options_of(libraries)]
+        self.setup.catch_up()
+        if self.ledger.originals or self.ledger.calls:
+            with self.setup.quiet():
+                token = token_for(libraries, self.ledger.tokens())
+            found += [token] * (token != UNTOUCHED)
+        return atoms.digest(found) if found else ""
 
     def token_alone(
         self, name: str, *, older: Walk | None = None, aliased: bool = True, met: set[int] | None = None

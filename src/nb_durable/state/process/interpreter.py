@@ -7,6 +7,7 @@ import os
 import sys
 import time
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 from nb_durable.locality import is_local_file
@@ -120,6 +121,30 @@ class RecursionLimit(Setting):
 
     def write(self, parts: Parts) -> None:
         sys.setrecursionlimit(parts["limit"])
+
+
+class FileMask(Setting):
+    """The umask. It can be read only by setting it, so the calls are followed."""
+
+    def __init__(self, patcher: Patcher) -> None:
+        super().__init__(patcher)
+        self._mask: Parts = {}
+        self._first: int | None = None
+        patcher.around(os, "umask", self._set)
+
+    def _set(self, umask: Callable[[int], int], mask: int) -> int:
+        old = umask(mask)
+        self._first = old if self._first is None else self._first
+        self._mask = {} if mask == self._first else {"mask": mask}
+        self.assigned("mask")
+        return old
+
+    def read(self) -> Parts:
+        return self._mask
+
+    def write(self, parts: Parts) -> None:
+        if (mask := self._first if parts["mask"] is GONE else parts["mask"]) is not None:
+            os.umask(mask)
 
 
 class Locale(Setting):

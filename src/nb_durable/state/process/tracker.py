@@ -60,6 +60,7 @@ class Process:
             _IMPORT_PATH: interpreter.ImportPath(patcher, workspace),
             InputKind.SETTING.key("warnings"): interpreter.WarningFilters(patcher),
             InputKind.SETTING.key("recursion limit"): interpreter.RecursionLimit(patcher),
+            InputKind.SETTING.key("umask"): interpreter.FileMask(patcher),
             InputKind.SETTING.key("locale"): interpreter.Locale(patcher),
             InputKind.SETTING.key("time zone"): interpreter.TimeZone(patcher),
             InputKind.SETTING.key("logging"): Logging(patcher),
@@ -113,6 +114,12 @@ class Process:
     def token_of(self, setting: Setting, parts: Parts) -> str:
         significant = sorted(setting.significant(parts).items(), key=lambda item: repr(item[0]))
         return self._fingerprint(significant) if significant else _UNTOUCHED
+
+    def options_of(self, libraries: Collection[str]) -> list[tuple[InputKey, str]]:
+        """The tokens of those options of these libraries that are not at their defaults."""
+        keys = (InputKind.SETTING.key(name) for name in sorted(libraries) if name in registry.MODULES)
+        tokens = ((key, self.token(key) or _UNTOUCHED) for key in keys if subject_of(key) != "logging")
+        return [(key, token) for key, token in tokens if token != _UNTOUCHED]
 
     def baseline(self) -> Baseline:
         return Baseline(self)

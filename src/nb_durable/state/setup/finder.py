@@ -1,0 +1,273 @@
+"""Finds the places in libraries that some code may set, by reading it and the functions that it calls.
+
+All that the user's own code assigns counts. A library's code also fills caches and raises flags, so there a store counts
+only if it keeps what the caller gave, or if the call is made for its effect and does not test that place first.
+"""
+
+from __future__ import annotations
+
+import ast
+import sys
+from collections.abc import Iterator, Mapping
+from contextvars import ContextVar
+from enum import IntEnum
+from types import BuiltinFunctionType, FunctionType
+from typing import Any, NamedTuple
+
+from nb_durable.analysis.facts import FILLERS
+from nb_durable.locality import is_a
+from nb_durable.state.adapters.setting import GONE
+from nb_durable.state.setup.outline import Outline, last_name, outline_of, parse
+from nb_durable.state.setup.places import ATTRIBUTE, CONTENT, CONTEXT, ITEM, Place, dotted, is_spared, peek
+from nb_durable.state.setup.scopes import Aliases, Known, NameScope, attribute, function_of, is_users
+from nb_durable.state.values.atoms import ATOMS
+
+_DEEPEST, _MOST_FUNCTIONS = 4, 30  # of a library's, behind one call
+_CONVERSIONS = frozenset({"bool", "dict", "float", "frozenset", "int", "list", "max", "min", "set", "str", "tuple"})
+_MAGICS = ("run_cell_magic", "run_line_magic")
+
+
+class Source(IntEnum):
+    """Where a value comes from."""
+
+    ELSEWHERE = 0
+    CONSTANT = 1
+    DERIVED = 2  # from what the user gave
+    GIVEN = 3
+
+
+class Target(NamedTuple):
+    place: Place
+    is_table: bool
+    """Any item of the dict at that place may be set."""
+    from_user: bool
+
+
+class _Chain(NamedTuple):
+    """What is known of the calls that led into a library's function."""
+
+    targets: set[Target]
+    seen: set[object]
+    for_effect: bool
+    tested: frozenset[str] = frozenset()
+    depth: int = 0
+
+
+TargetsByCall = dict[tuple[object, Place | None], set[Target]]
+
+
+class Finder:
+    def __init__(self, aliases: Aliases, calls: TargetsByCall) -> None:
+        self._aliases, self._calls = aliases, calls
+        self._seen: set[object] = set()
+        self.targets: set[Target] = set()
+        self.callees: dict[int, object] = {}  # the libraries' functions and classes that the user's code calls
+        self.unrepeatable: list[str] = []
+        self.is_incomplete = False  # it assigns to something that is not there yet
+
+    def read_users(self, outline: Outline, names: Mapping[str, Any], function: Known | None = None) -> NameScope:
+        scope = NameScope(outline, names, self._aliases, function)
+        for node in outline.acts:
+            for store in _stores(node, scope):
+                # A method that is added to a class is a patch, which bears only on the steps that name it.
+                if not (is_a(store.owner.value, type) and callable(scope.resolve(store.value).value)):
+                    self._store(store, scope, None, Source.GIVEN, self.targets)
+            if isinstance(node, ast.Call):
+                self._users_call(scope.resolve(node.func))
+                if last_name(node.func) in _MAGICS and type(text := scope.resolve(node.args[-1]).value) is str:
+                    self.read_users(Outline(parse(text)), names)
+            scope.bind(node)
+        for decorator in map(scope.resolve, outline.decorators):
+            self._users_call(decorator)
+            if type(decorator.value) is BuiltinFunctionType and decorator.place and not is_spared(decorator.place):
+                self.unrepeatable.append(f"`@{dotted(decorator.place)}`")
+        for name in outline.loaded:  # it may be handed to something that calls it
+            if type(value := names.get(name)) is FunctionType and is_users(value.__module__):
+                self._users_call(Known(value))
+        return scope
+
+    def _users_call(self, callee: Known) -> None:
+        if (callee.place and is_spared(callee.place)) or not (function := function_of(callee)):
+            return
+        key = (function.value, function.owner and function.owner.place)
+        if key in self._seen:
+            return
+        self._seen.add(key)
+        if is_users(function.value.__globals__.get("__name__")):
+            if outline := outline_of(function.value):
+                self.read_users(outline, function.value.__globals__, function)
+        elif callee.place or (function.owner and function.owner.is_new):
+            self.callees[id(callee.value)] = callee.value
+            if key not in self._calls:
+                outline = outline_of(function.value)
+                for_effect = bool(outline and outline.is_procedure) and not is_a(callee.value, type)
+                self._read_librarys(function, None, chain := _Chain(set(), set(), for_effect))
+                self._calls[key] = chain.targets
+            self.targets |= self._calls[key]
+
+    def _read_librarys(self, function: Known, given: dict[str, Source] | None, chain: _Chain) -> None:
+        """`given`: where each argument comes from. None: all are the user's."""
+        code, names = function.value.__code__, function.value.__globals__
+        if code in chain.seen or len(chain.seen) > _MOST_FUNCTIONS or chain.depth > _DEEPEST:
+            return
+        if is_spared((str(names.get("__name__")), (ATTRIBUTE, code.co_name))):
+            return
+        chain.seen.add(code)
+        if not (outline := outline_of(function.value)):
+            return
+        chain = chain._replace(tested=chain.tested | outline.tested, depth=chain.depth + 1)
+        scope = NameScope(outline, names, self._aliases, function)
+        if given is None:  # a function within it, such as a decorator that it returns, is the user's to call
+            given = dict.fromkeys([*_parameters(function), *outline.inner_parameters], Source.GIVEN)
+        for node in outline.acts:
+            for store in _stores(node, scope):
+                if _is_setting(store, source := _source(store.value, given), outline, chain):
+                    self._store(store, scope, chain, source, chain.targets)
+            for names_bound, value in _bindings(node):
+                source = _source(value, given)
+                given |= {name: max(source, given.get(name, source)) for name in names_bound}
+            if isinstance(node, ast.Call):
+                self._librarys_call(node, scope, given, chain)
+            scope.bind(node)
+
+    def _librarys_call(self, node: ast.Call, scope: NameScope, given: dict[str, Source], chain: _Chain) -> None:
+        arguments = [_source(each, given) for each in (*node.args, *(each.value for each in node.keywords))]
+        most = max(arguments, default=Source.ELSEWHERE)
+        if most < Source.DERIVED and not (chain.for_effect and node in scope.outline.dropped):
+            return
+        callee = scope.resolve(node.func)
+        function = None if callee.place and is_spared(callee.place) else function_of(callee)
+        if not function:
+            return
+        home = str(function.value.__globals__.get("__name__")).partition(".")[0]
+        if home in sys.stdlib_module_names and home != scope.module.partition(".")[0] and not function.owner:
+            return  # what `re` or `tempfile` keeps is not this library's set-up
+        parameters = _parameters(function)
+        passed = dict(zip(parameters, arguments[: len(node.args)], strict=False))
+        passed |= {each.arg: _source(each.value, given) for each in node.keywords if each.arg}
+        code = function.value.__code__
+        is_spread = any(isinstance(each, ast.Starred) for each in node.args) or not all(k.arg for k in node.keywords)
+        named = code.co_argcount + code.co_kwonlyargcount - bool(function.owner)
+        passed |= dict.fromkeys(parameters if is_spread else parameters[named:], most)
+        self._read_librarys(function, passed, chain)
+
+    def _store(self, store: _Store, scope: NameScope, chain: _Chain | None, source: Source, into: set[Target]) -> None:
+        owner, from_user = store.owner, source >= Source.DERIVED
+        if not owner.place:
+            self.is_incomplete |= owner.value is GONE and not chain
+            return
+        if owner.value is sys.modules and not chain:
+            self.unrepeatable.append("its change to `sys.modules`")
+        if is_spared(place := (*owner.place, *([store.move] if store.move else ()))):
+            return
+        setting = chain._replace(for_effect=True) if chain else _Chain(into, set(), for_effect=True)
+        if store.move:
+            into.add(Target(place, False, from_user))
+            found = peek(owner.value, store.move[1]) if store.move[0] == ATTRIBUTE else None
+            if type(found) is property and type(found.fset) is FunctionType:
+                self._read_librarys(Known(found.fset, None, owner), None, setting)
+        elif is_a(owner.value, dict):
+            into.add(Target(place, True, from_user))
+        elif is_a(owner.value, list | set):
+            into.add(Target((*place, CONTENT), False, from_user))
+        elif setter := function_of(attribute(owner, "__setitem__", scope.aliases)):
+            self._read_librarys(setter, None, setting)
+
+
+class _Store(NamedTuple):
+    owner: Known
+    move: tuple[str, Any] | None
+    """From the owner to the place. None: it is a container, and any of its items may change."""
+    name: str
+    value: ast.AST
+
+
+def _stores(node: ast.AST, scope: NameScope) -> Iterator[_Store]:
+    match node:
+        case ast.Assign(targets=targets, value=value):
+            for target in targets:
+                values = getattr(value, "elts", ())
+                parts = getattr(target, "elts", [target])
+                for part, each in zip(
+                    parts, values if len(values) == len(parts) > 1 else [value] * len(parts), strict=True
+                ):
+                    yield from _assignment(part, each, scope)
+        case ast.AnnAssign(target=target, value=ast.expr() as value):
+            yield from _assignment(target, value, scope)
+        case ast.AugAssign(target=target, value=value):
+            yield from _assignment(target, ast.BinOp(target, node.op, value), scope)
+        case ast.Delete(targets=targets):
+            for target in targets:
+                yield from _assignment(target, target, scope)
+        case ast.Call(func=ast.Name(id="setattr") | ast.Attribute(attr="__setattr__"), args=[owner, name, value]):
+            if type(text := scope.resolve(name).value) is str:
+                yield from _assignment(ast.Attribute(owner, text), value, scope)
+            else:
+                yield _Store(scope.resolve(ast.Attribute(owner, "__dict__")), None, last_name(owner), value)
+        case ast.Call(func=ast.Attribute(value=owner, attr=method)) if method in FILLERS or method == "set":
+            found, last = scope.resolve(owner), [ast.Constant(None), *node.args, *node.keywords][-1]
+            if is_a(found.value, ContextVar):
+                yield _Store(found, CONTEXT, last_name(owner), last)
+            elif method != "set" and (is_a(found.value, dict | list | set) or found.value is GONE):
+                yield _Store(found, None, last_name(owner), last)
+
+
+def _assignment(target: ast.AST, value: ast.AST, scope: NameScope) -> Iterator[_Store]:
+    match target:
+        case ast.Name(id=name) if name in scope.outline.declared and not scope.is_users:
+            if place := scope.lookup(name).place:
+                yield _Store(Known(None, place[:-1]), place[-1], name, value)
+        case ast.Attribute(value=owner, attr=name):
+            yield _Store(scope.resolve(owner), (ATTRIBUTE, name), name, value)
+        case ast.Subscript(value=owner, slice=index):
+            found, key = scope.resolve(owner), scope.resolve(index).value
+            is_keyed = type(key) in ATOMS and type(key) is not int and peek(found.value, "__getitem__") is not GONE
+            yield _Store(found, (ITEM, key) if is_keyed else None, last_name(owner), value)
+
+
+def _is_setting(store: _Store, source: Source, outline: Outline, chain: _Chain) -> bool:
+    """As opposed to a cache, a count or a flag that says "initialised"."""
+    is_item, is_tested = store.move is None, store.name in chain.tested
+    if source is Source.GIVEN:
+        return chain.for_effect or not (is_item and is_tested)
+    if source is Source.ELSEWHERE or is_tested or (is_item and store.name in outline.looked_up):
+        return False
+    # A setter may return the value that it replaces.
+    copies = (node for node in outline.acts if isinstance(node, ast.Assign))
+    returns_old = any(
+        last_name(each) == store.name for node in copies for each in getattr(node.value, "elts", [node.value])
+    )
+    return chain.for_effect or (source is Source.DERIVED and returns_old)
+
+
+def _source(node: ast.AST, given: Mapping[str, Source]) -> Source:
+    if isinstance(node, ast.Name):
+        return given.get(node.id, Source.ELSEWHERE)
+    if isinstance(node, ast.Constant):
+        return Source.CONSTANT
+    most = max((_source(part, given) for part in ast.iter_child_nodes(node)), default=Source.ELSEWHERE)
+    is_conversion = isinstance(node, ast.Call) and last_name(node.func) in _CONVERSIONS | {"items", "copy", "lower"}
+    if isinstance(node, ast.Call | ast.BinOp | ast.Subscript | ast.JoinedStr) and not is_conversion:
+        return Source.DERIVED if most >= Source.DERIVED else Source.ELSEWHERE
+    return most
+
+
+def _bindings(node: ast.AST) -> Iterator[tuple[list[str], ast.AST]]:
+    """The local names that it binds, with the expression that they come from."""
+    pairs: list[tuple[Any, ast.AST]] = []
+    match node:
+        case ast.Assign(targets=targets, value=value):
+            pairs = [(target, value) for target in targets]
+        case ast.For(target=target, iter=value) | ast.AnnAssign(target=target, value=ast.expr() as value):
+            pairs = [(target, value)]
+        case ast.With(items=items):
+            pairs = [(item.optional_vars, item.context_expr) for item in items]
+    for target, source in pairs:
+        yield [part.id for part in getattr(target, "elts", [target]) if isinstance(part, ast.Name)], source
+
+
+def _parameters(function: Known) -> tuple[str, ...]:
+    code = function.value.__code__
+    count = code.co_argcount + code.co_kwonlyargcount + (code.co_flags & 12).bit_count()  # with *args and **kwargs
+    names: tuple[str, ...] = code.co_varnames[bool(function.owner) : count]
+    return names

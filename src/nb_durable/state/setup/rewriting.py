@@ -1,0 +1,147 @@
+"""Rewrites a cell, or a copy of a function, so that its calls for effect pass by the watch.
+
+`library.set(1)` becomes `watch.end(watch.begin(library.set, 1)())`. The call is still made from the user's frame, on
+the same line, so warnings and tracebacks do not change. The user's own functions and syntax trees are never altered.
+"""
+
+from __future__ import annotations
+import __future__
+
+import ast
+import copy
+import dis
+import warnings
+from types import CodeType, FunctionType
+from typing import Any, TypeVar
+
+from nb_durable.state.adapters.setting import GONE
+from nb_durable.state.setup.outline import Definition, outline_of
+from nb_durable.state.setup.places import is_spared
+from nb_durable.state.setup.scopes import Aliases, Known, NameScope, is_users
+
+WATCH = "__nb_durable__"  # a built-in name
+_BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")
+_IMPORTS = (ast.Import, ast.ImportFrom)
+_OPERATORS = {dis.opmap[name] for name in ("BINARY_OP", "COMPARE_OP", "LOAD_FAST", "LOAD_CONST")}
+Node = TypeVar("Node", bound=ast.AST)
+
+
+class Rewriter:
+    def __init__(self, aliases: Aliases) -> None:
+        self._aliases = aliases
+        self._codes: dict[CodeType, CodeType | None] = {}
+
+    def cell(self, statements: list[ast.stmt], scope: NameScope) -> list[ast.stmt]:
+        return _Block(self, scope).rewrite(statements)
+
+    def copy(self, function: Any) -> Any:
+        """Of a function of the user's. It is the function itself if that has nothing to watch."""
+        if type(function) is not FunctionType or function.__closure__ or not is_users(function.__module__):
+            return function
+        if function.__code__ not in self._codes:
+            self._codes[function.__code__] = None  # it may call itself
+            self._codes[function.__code__] = self._compile(function)
+        if not (code := self._codes[function.__code__]):
+            return function
+        made = FunctionType(code, function.__globals__, function.__name__, function.__defaults__)
+        made.__kwdefaults__, made.__qualname__ = function.__kwdefaults__, function.__qualname__
+        return made
+
+    def _compile(self, function: FunctionType) -> CodeType | None:
+        outline, code = outline_of(function), function.__code__
+        if not (outline and outline.definition) or code.co_qualname != code.co_name:
+            return None
+        scope = NameScope(outline, function.__globals__, self._aliases, Known(function))
+        for node in outline.acts:
+            scope.bind(node)
+        block, definition = _Block(self, scope), copy.copy(outline.definition)
+        definition.body = block.rewrite(definition.body)
+        # Its file may have been edited since it was loaded.
+        if block.calls and _gist(_compiled(outline.definition, code)) == _gist(code):
+            return _compiled(definition, code)
+        return None
+
+
+class _Block:
+    def __init__(self, rewriter: Rewriter, scope: NameScope) -> None:
+        self._rewriter, self._scope = rewriter, scope
+        self.calls = 0
+        imports = (node for node in scope.outline.acts if isinstance(node, _IMPORTS))
+        self._imported = {
+            (alias.asname or alias.name).partition(".")[0]: getattr(node, "module", None) or alias.name
+            for node in imports
+            for alias in node.names
+        }
+        self._defined: set[str] = set()  # here, with something to watch
+
+    def rewrite(self, statements: list[Any]) -> list[Any]:
+        result = []
+        for node, following in zip(statements, [*statements[1:], None], strict=False):
+            result.append(self._statement(node))
+            is_last_import = isinstance(node, _IMPORTS) and not isinstance(following, _IMPORTS)
+            if is_last_import and (following or node.col_offset):
+                result.append(_located(ast.Expr(_hook("imported")), node))
+        return result
+
+    def _statement(self, node: Any) -> Any:
+        if isinstance(node, Definition):
+            inner = _Block(self._rewriter, self._scope)
+            inner._defined = self._defined
+            inner.rewrite(node.body)
+            self._defined |= {node.name} if inner.calls else set()
+            return node
+        if isinstance(node, ast.ClassDef):
+            return node
+        call = getattr(node, "value", None)
+        if isinstance(call, ast.Call) and (watched := self._call(call, is_dropped=isinstance(node, ast.Expr))):
+            self.calls += 1
+            return _with(node, value=_located(watched, call))
+        blocks = {name: self.rewrite(block) for name in _BLOCKS if (block := getattr(node, name, None))}
+        return _with(node, **blocks) if blocks else node
+
+    def _call(self, call: ast.Call, *, is_dropped: bool) -> ast.expr | None:
+        callee, root = self._scope.resolve(call.func), call.func
+        while isinstance(root, ast.Attribute | ast.Call):
+            root = root.value if isinstance(root, ast.Attribute) else root.func
+        name = getattr(root, "id", "")
+        is_unloaded = name in self._imported and callee.value is GONE and not is_spared((self._imported[name],))
+        if name in self._defined or (not callee.owner and self._rewriter.copy(callee.value) is not callee.value):
+            return ast.Call(_hook("copy", call.func), call.args, call.keywords)
+        if is_dropped and (not is_spared(callee.place) if callee.place else is_unloaded):
+            begun = ast.Call(
+                _method("begin"), [ast.Constant(ast.unparse(call.func)), call.func, *call.args], call.keywords
+            )
+            return _hook("end", ast.Call(begun, [], []))
+        return None
+
+
+def _method(name: str) -> ast.expr:
+    return ast.Attribute(ast.Name(WATCH, ast.Load()), name, ast.Load())
+
+
+def _hook(name: str, *args: ast.expr) -> ast.Call:
+    return ast.Call(_method(name), list(args), [])
+
+
+def _located(node: Node, where: ast.AST) -> Node:
+    return ast.fix_missing_locations(ast.copy_location(node, where))
+
+
+def _with(node: Node, **fields: object) -> Node:
+    vars(changed := copy.copy(node)).update(fields)
+    return changed
+
+
+def _compiled(definition: Definition, like: CodeType) -> CodeType:
+    flags = like.co_flags & __future__.annotations.compiler_flag
+    with warnings.catch_warnings(action="ignore"):
+        module = compile(ast.Module([definition], []), like.co_filename, "exec", flags, dont_inherit=True)
+    codes = (each for each in module.co_consts if isinstance(each, CodeType))
+    return next((each for each in codes if each.co_name == like.co_name), module)
+
+
+def _gist(code: CodeType) -> object:
+    """Not the instructions that make a call, which depend on what the whole module imports."""
+    operations = [pair for pair in zip(code.co_code[::2], code.co_code[1::2], strict=True) if pair[0] in _OPERATORS]
+    constants = [_gist(each) if isinstance(each, CodeType) else repr(each) for each in code.co_consts]
+    return code.co_names, code.co_varnames, constants, operations, set(code.co_positions())

@@ -1,0 +1,233 @@
+"""Watches the user's code as it executes, and enters what it sets in the ledger."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import sys
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from functools import partial
+from types import FrameType, FunctionType, ModuleType
+from typing import Any, NamedTuple
+
+from nb_durable.faults import contained
+from nb_durable.locality import attributes_of, is_a
+from nb_durable.state.adapters.setting import GONE
+from nb_durable.state.setup import places
+from nb_durable.state.setup.calls import Contact, Probe, SetUpCall, copy_of, key_of
+from nb_durable.state.setup.finder import Finder, Target, TargetsByCall
+from nb_durable.state.setup.ledger import UNKNOWN, Ledger
+from nb_durable.state.setup.outline import Outline, parse
+from nb_durable.state.setup.places import ITEM, Place, is_same
+from nb_durable.state.setup.rewriting import WATCH, Rewriter
+from nb_durable.state.setup.scopes import Aliases, Known, NameScope, identify, is_users
+from nb_durable.state.values.atoms import ATOMS
+
+_MOST_CALLS = 200  # of one function in one cell: beyond that a loop is not slowed
+
+
+class _Begun(NamedTuple):
+    call: SetUpCall
+    key: object
+    given: object  # the arguments themselves, which it may change
+    caller: FrameType
+    probe: Probe
+    module: dict[str, Any]  # the globals of its function, as they were
+
+
+class SetUpWatch:
+    def __init__(self, namespace: dict[str, Any], ledger: Ledger) -> None:
+        self._namespace, self._ledger = namespace, ledger
+        self.aliases: Aliases = {}
+        self.quiet: Callable[[], AbstractContextManager[object]] = nullcontext  # around our own use of files
+        self._by_call: TargetsByCall = {}
+        self._outlines: list[Outline] = []  # a cell may execute others
+        self._before: dict[Target, Any] = {}
+        self._rewriter = Rewriter(self.aliases)
+        self._begun: _Begun | None = None
+        self._callees: dict[tuple[str, str], tuple[object, Place | None]] = {}
+        self._probed, self._judged = Counter[Place](), set[object]()
+        self._modules, self._is_incomplete, self._thread = 0, False, 0
+        self._contained = contained(lambda fault: ledger.unrepeatable.append(fault))
+
+    def close(self) -> None:
+        if vars(builtins).get(WATCH) is self:
+            delattr(builtins, WATCH)
+
+    @contextmanager
+    def watching(self, statements: list[ast.stmt]) -> Iterator[list[ast.stmt]]:
+        """Gives the statements to execute in their place."""
+        outline, outer = None, len(self._outlines)
+        with self.quiet(), self._contained:
+            vars(builtins)[WATCH], self._thread = self, threading.get_ident()
+            self._outlines.append(outline := Outline(statements))
+            statements = self._rewriter.cell(statements, self._find(outline, self._namespace))
+        try:
+            yield statements
+        finally:
+            self._stop_probe()
+            with self.quiet(), self._contained:
+                self.catch_up()
+            del self._outlines[outer:]
+            if not outer:
+                self._before, self._callees, self._rewriter = {}, {}, Rewriter(self.aliases)
+                self._probed.clear()
+                self._judged.clear()
+
+    def catch_up(self) -> None:
+        """Enter what has been set so far."""
+        if threading.get_ident() != self._thread:  # another thread would find other values in a thread-local
+            return
+        self._compare()
+        if self._outlines and (self._is_incomplete or self._modules != len(sys.modules)):
+            self._find(self._outlines[-1], self._namespace, late=True)
+
+    def loaded(self, module: ModuleType) -> None:
+        """A local module's own statements have executed."""
+        with self.quiet(), self._contained, open(str(module.__file__), encoding="utf-8", errors="replace") as file:
+            body = [node for node in parse(file.read()) if not isinstance(node, ast.FunctionDef | ast.ClassDef)]
+            self._find(Outline(body), vars(module), late=True)
+
+    def _find(
+        self, outline: Outline, names: dict[str, Any], function: Known | None = None, *, late: bool = False
+    ) -> NameScope:
+        """`late`: the code has executed, so a place that only now comes into sight may have been set already."""
+        finder, ledger = Finder(self.aliases, self._by_call), self._ledger
+        scope = finder.read_users(outline, names, function)
+        self._modules, self._is_incomplete = len(sys.modules), finder.is_incomplete
+        ledger.makers |= finder.callees
+        ledger.unrepeatable += (f"a replay cannot repeat {what}" for what in finder.unrepeatable)
+        ledger.claim([target.place for target in finder.targets])
+        for target in finder.targets - self._before.keys():
+            self._before[target] = value = _look(target)
+            if late and target.from_user and not target.is_table and value is not GONE:
+                ledger.originals.setdefault(target.place, UNKNOWN)
+        for known in scope.assigned.values():
+            if known.place and len(known.place) > 1 and not (known.value is GONE or type(known.value) in ATOMS):
+                if not (callable(known.value) or places.is_spared(known.place)):
+                    self.aliases[id(known.value)] = known.value, known.place
+        return scope
+
+    def _compare(self) -> bool:
+        """Returns whether something that the user gave has been stored."""
+        stored = False
+        for target, before in list(self._before.items()):
+            if is_same(now := _look(target), before):
+                continue
+            self._before[target], stored = now, stored or target.from_user
+            changed = {target.place: before}
+            if target.is_table:
+                keys = (key for key in before | now if not is_same(before.get(key, GONE), now.get(key, GONE)))
+                changed = {(*target.place, (ITEM, key)): before.get(key, GONE) for key in keys}
+            for place, original in changed.items():
+                self._ledger.originals.setdefault(place, original)
+        return stored
+
+    # Rewritten code calls these four.
+
+    def imported(self) -> None:
+        if self._outlines and self._modules != len(sys.modules) and threading.get_ident() == self._thread:
+            with self.quiet(), self._contained:
+                self._by_call.clear()
+                self._find(self._outlines[-1], self._namespace)
+
+    def copy(self, function: Any) -> Any:
+        with self.quiet(), self._contained:
+            return self._rewriter.copy(function)
+        return function
+
+    def begin(self, text: str, callee: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if not callable(callee):
+            return callee  # calling it raises the usual error
+        if type(callee) is FunctionType and is_users(callee.__module__):
+            return partial(self.copy(callee), *args, **kwargs)
+        call = partial(callee, *args, **kwargs)
+        if self._outlines and threading.get_ident() == self._thread:
+            self._stop_probe()
+            with self.quiet(), self._contained:
+                self._begun = self._prepare(text, callee, args, kwargs, sys._getframe(1))
+            if self._begun:
+                sys.setprofile(self._begun.probe)
+        return call
+
+    def end(self, result: object) -> object:
+        if (begun := self._begun) and begun.caller is sys._getframe(1):
+            self._stop_probe()
+            with self.quiet(), self._contained:
+                self._judge(begun, result)
+        return result
+
+    def _stop_probe(self) -> None:
+        self._begun = None
+        if type(sys.getprofile()) is Probe:
+            sys.setprofile(None)
+
+    def _prepare(self, text: str, callee: Any, args: Any, kwargs: Any, caller: FrameType) -> _Begun | None:
+        place = self._place_of(text, callee, caller)
+        if not place or self._probed[place] > _MOST_CALLS:
+            return None
+        try:
+            key = place, key_of((args, kwargs))
+        except (ValueError, RecursionError):
+            self._probed[place] += 1
+            return None
+        if key in self._judged:
+            if known := self._ledger.calls.get(key):
+                self._ledger.add_call(known)
+            return None
+        if sys.getprofile():
+            self._ledger.unrepeatable.append(f"`{text}` could not be watched under a profiler")
+            return None
+        self._compare()
+        self._probed[place] += 1
+        call = SetUpCall(place, copy_of(args), copy_of(kwargs), is_input=True)
+        module = dict(attributes_of(sys.modules.get(getattr(callee, "__module__", ""))))
+        probe = Probe(callee, (*args, *kwargs.values()), SetUpWatch.end.__code__)
+        return _Begun(call, key, (args, kwargs), caller, probe, module)
+
+    def _place_of(self, text: str, callee: object, caller: FrameType) -> Place | None:
+        site = (caller.f_code.co_filename, text)
+        if site not in self._callees or not is_same(self._callees[site][0], callee):
+            scope = NameScope(self._outlines[-1], caller.f_globals, self.aliases)
+            if caller.f_locals is not caller.f_globals:
+                scope.names = caller.f_globals | dict(caller.f_locals)
+            place = scope.resolve(ast.parse(text, mode="eval").body).place or identify(callee, self.aliases).place
+            self._callees[site] = callee, None if not place or places.is_spared(place) else place
+            self.imported()  # a lazy module's functions come into sight only now
+        return self._callees[site][1]
+
+    def _judge(self, begun: _Begun, result: object) -> None:
+        call, ledger, contact = begun.call, self._ledger, begun.probe.finish()
+        is_visible, name = self._compare(), places.dotted(call.callee)
+        # A call that returns something new may only have looked. To repeat it is harmless, but it is no input.
+        is_input = not is_visible and (result is None or any(callable(each) and each is result for each in call.args))
+        is_input = ledger.calls[begun.key].is_input if begun.key in ledger.calls else is_input
+        self._judged.add(begun.key)
+        if contact is Contact.ACTED or not _is_unchanged(begun):
+            self._probed[call.callee] += _MOST_CALLS // 4  # it has shown what it is for
+        elif contact is Contact.READ:
+            now = attributes_of(sys.modules.get(begun.module.get("__name__", "")))
+            if is_input and any(now.get(key) is not old and not is_a(old, int) for key, old in begun.module.items()):
+                ledger.unrepeatable.append(f"a replay cannot repeat `{name}`, which read a file to set its library up")
+                ledger.add_call(call)
+        elif self._probed[call.callee] > _MOST_CALLS:
+            if is_input:
+                ledger.unrepeatable.append(f"it called `{name}` in too many ways for a replay to repeat")
+            else:  # the values are all that is kept
+                ledger.calls = {key: each for key, each in ledger.calls.items() if each.callee != call.callee}
+        elif result is None or call.args or call.kwargs:
+            ledger.add_call(call._replace(is_input=is_input))
+
+
+def _is_unchanged(begun: _Begun) -> bool:
+    with suppress(ValueError):
+        return (begun.call.callee, key_of(begun.given)) == begun.key
+    return False
+
+
+def _look(target: Target) -> Any:
+    value = places.read(target.place)
+    return (dict(dict.items(value)) if is_a(value, dict) else {}) if target.is_table else value

@@ -1,0 +1,318 @@
+"""What the notebook sets in a library that no list names is an input, and comes back with a replay."""
+
+import sys
+
+import pytest
+from support.bare import Disk, Session, assert_resumes
+
+KNOBS = """
+import contextlib, contextvars, itertools, os, struct, threading, time, types
+
+_level, _ready, _fast, _lazy, _loaded, _made, _cache = 0, False, False, None, None, 0, {}
+_native, _local, _context = bytearray(4), threading.local(), contextvars.ContextVar("knobs", default=0)
+options, _registry, _hooks, _ids, _names = {"x": 0}, {}, [], itertools.count(), {}
+
+class Config:
+    shared = 0
+    def __init__(self): self.x = self._scale = 0
+    def update(self, **given):
+        for name, value in given.items(): setattr(self, name, value)
+    @classmethod
+    def share(cls, value): cls.shared = value
+    @property
+    def scale(self): return self._scale
+    @scale.setter
+    def scale(self, value): self._scale = value * 2
+
+config = Config()
+_plain = {"x": 0}
+
+def get_config(): return config
+def get_plain(): return _plain
+def get_lazy():
+    global _lazy
+    if _lazy is None: _lazy = types.SimpleNamespace(x=0)
+    return _lazy
+def set_level(level):
+    global _level
+    _level = level
+def swap_level(level):
+    global _level
+    old, _level = _level, abs(level)
+    return old
+def set_loudly(level):
+    print("level", level)
+    set_level(int(level))
+def go_fast(on=True):
+    global _fast
+    if _fast != bool(on): _fast = not _fast
+def set_native(value): struct.pack_into("i", _native, 0, value)
+def set_local(value): _local.x = value
+def set_context(value): _context.set(value)
+def set_option(name, value): options[name] = value
+def register(name, function):
+    if name in _registry: raise KeyError(name)
+    _registry[name] = function
+def hook(function):
+    _hooks.append(function)
+    return function
+def named(name):
+    def add(function):
+        _registry[name] = function
+        return function
+    return add
+def load(path):
+    global _loaded
+    if not _loaded: _loaded = open(path).read()
+def send(text):
+    with open("sent", "a") as file: file.write(text)
+def wait(): time.sleep(0.001)
+@contextlib.contextmanager
+def at_level(level):
+    old = swap_level(level)
+    yield
+    set_level(old)
+def _start():
+    global _ready
+    _ready = True
+def square(x):
+    if not _ready: _start()
+    if x not in _cache: _cache[x] = x * x
+    return _cache[x]
+def show(x): print(square(x))
+def _name(kind):
+    _names.setdefault(kind, 0)
+    _names[kind] += 1
+    return _names[kind]
+class Thing:
+    count = 0
+    def __init__(self):
+        global _made
+        _made += 1
+        Thing.count += 1
+        self.numbers = _made, Thing.count, next(_ids), _name("thing")
+class Reader:
+    def state(self): return state()
+def state():
+    called = [each() for each in (*_registry.values(), *_hooks)]
+    values = _level, _fast, vars(config), Config.shared, options, _plain, getattr(_lazy, "x", 0), _loaded
+    return repr((values, list(_native), getattr(_local, "x", 0), _context.get(), called))
+"""
+MODULES = {
+    "site-packages/knobs.py": KNOBS,
+    "site-packages/over.py": "def state():\n    import knobs\n    return knobs.state()\n",
+    "site-packages/apart.py": "def one(): return 1\n",
+    "site-packages/plugin.py": "import knobs\nprint('plugged in')\nknobs.set_level(knobs._level + 5)\n",
+    "own.py": "import knobs\ndef prepare(n): knobs.set_level(n)\ndef prepare_native(n): knobs.set_native(n)\n",
+    "at_import7.py": "import knobs\nknobs.set_level(7)\n",
+    "at_import8.py": "import knobs\nknobs.set_level(8)\n",
+}
+# Each has a 7, which an edit turns into an 8.
+FORMS = [
+    "knobs.set_level(7)",
+    "old = knobs.swap_level(7)",
+    "knobs.set_loudly(7)",
+    "knobs.go_fast(7 < 8)",
+    "knobs.set_native(7)",
+    "knobs.set_local(7)",
+    "knobs.set_context(7)",
+    "knobs.set_option('x', 7)",
+    "knobs.config.x = 7",
+    "knobs.config.scale = 7",
+    "knobs.config.update(x=7)",
+    "knobs.options['x'] = 7",
+    "knobs.options.update(y=7)",
+    "from knobs import config\nconfig.x = 7",
+    "from knobs import options\noptions['x'] = 7",
+    "from knobs import set_native as put\nput(7)",
+    "cfg = knobs.get_config(); cfg.x = 7",
+    "cfg = knobs.get_plain(); cfg['x'] = 7",
+    "knobs.get_config().x = 7",
+    "knobs.get_lazy().x = 7",
+    "knobs.Config.shared = 7",
+    "knobs.Config.share(7)",
+    "n = 7; knobs.set_native(n + 1); del n",
+    "def f(): return 7\nknobs.register('f', f)",
+    "@knobs.hook\ndef f(): return 7",
+    "@knobs.named('f')\ndef f(): return 7",
+    "for name, n in [('x', 1), ('y', 7)]: knobs.set_option(name, n)",
+    "for n in (1, 7): knobs.set_native(n)",
+    "if 7 < 8: knobs.set_level(1)",
+    "if 7 < 8: knobs.set_native(1)",
+    "def setup(n): knobs.set_level(n)\nsetup(7)",
+    "def setup(n): knobs.set_native(n)\ndef main(): setup(7)\nresult = main()",
+    "def setup():\n    import knobs as k\n    k.config.x = 7\nsetup()",
+    "class Job:\n    def setup(self): knobs.set_level(7)\nJob().setup()",
+    "import own\nown.prepare(7)",
+    "from own import prepare_native\nprepare_native(7)",
+    "import at_import7",
+]
+
+
+@pytest.fixture
+def fresh(tmp_path, monkeypatch):
+    """Forgets the libraries, as a new process would."""
+    (tmp_path / "site-packages").mkdir()
+    for name, text in MODULES.items():
+        (tmp_path / name).write_text(text)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path / "site-packages")
+
+    def forget():
+        for name in MODULES:
+            sys.modules.pop(name.rpartition("/")[2].removesuffix(".py"), None)
+
+    yield forget
+    forget()
+
+
+def using(setup, step="seen = knobs.state()"):
+    return f"import knobs\n{setup}\n---\n#step use\n{step}\n---\nprint(seen)"
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_set_up_in_a_plain_cell_is_an_input(fresh, form):
+    assert_resumes(using(form), edit=("7", "8"), reruns=["use"], between=fresh)
+
+
+@pytest.mark.parametrize("first", ["import knobs\n---\n#step set\n", "#step set\nimport knobs\n"])
+@pytest.mark.parametrize("form", FORMS)
+def test_set_up_in_a_step_is_restored(fresh, first, form):
+    cells = f"{first}{form}\n---\n#step use\nseen = knobs.state()\n---\nprint(seen, knobs.state())"
+    session = assert_resumes(cells, between=fresh)
+    assert not session.obstacle["set"]
+
+
+@pytest.mark.parametrize("form", ["knobs.set_level(7)", "knobs.set_native(7)"])
+def test_deleting_set_up_is_a_change(fresh, form):
+    assert_resumes(using(form), edit=(form, ""), reruns=["use"], between=fresh)
+
+
+@pytest.mark.parametrize("step", ["import over; seen = over.state()", "seen = reader.state()"])
+def test_set_up_bears_on_a_step_that_does_not_name_the_library(fresh, step):
+    cells = using("knobs.set_level(7); reader = knobs.Reader()", step)
+    assert_resumes(cells, edit=("7", "8"), reruns=["use"], between=fresh)
+
+
+def test_set_up_does_not_bear_on_a_step_that_uses_another_library(fresh):
+    assert_resumes(using("knobs.set_level(7)", "import apart; seen = apart.one()"), edit=("7", "8"), between=fresh)
+
+
+def test_what_a_registered_function_reads_is_an_input(fresh):
+    cells = using("n = 7\nknobs.register('f', lambda: n)")
+    assert_resumes(cells, edit=("7", "8"), reruns=["use"], between=fresh)
+
+
+@pytest.mark.parametrize(
+    "look",
+    [
+        "knobs.square(3)",
+        "y = knobs.square(3)",
+        "knobs.show(3)",
+        "knobs.wait()",
+        "knobs.Thing()",
+        "knobs.send('a')",
+        "knobs.set_level(1); knobs.set_level(7)",
+        "knobs.config.x = 1; knobs.config.x = 0",
+        "with knobs.at_level(3): pass",
+        "import apart, math; math.sqrt(2)",
+    ],
+)
+def test_what_leaves_the_set_up_as_it_was_costs_nothing(fresh, look):
+    assert_resumes(using("knobs.set_level(7)\npass"), edit=("pass", look), between=fresh)
+
+
+def test_a_cache_is_not_copied_back(fresh):
+    disk = Disk()
+    for _ in range(2):
+        fresh()
+        with Session(disk) as session:
+            session.run(["import knobs", "#step a\ny = knobs.square(3)"])
+    assert (session.executed, session.names["knobs"]._ready, session.names["knobs"]._cache) == ([], False, {})
+
+
+def test_a_call_that_touched_a_file_is_not_repeated(fresh, tmp_path):
+    disk = Disk()
+    for _ in range(2):
+        with Session(disk) as session:
+            session.run(["import knobs", "#step a\nknobs.send('x')"])
+    assert (tmp_path / "sent").read_text() == "x"
+
+
+def test_set_up_that_reads_a_file_runs_again_and_says_why(fresh):
+    cells = "import knobs\n---\n#step a\nknobs.load('own.py')\n---\nprint(knobs.state())"
+    assert "`knobs.load`" in assert_resumes(cells, reruns=["a"], between=fresh).obstacle["a"]
+
+
+def test_more_set_up_calls_than_are_kept_run_again(fresh):
+    cells = "import knobs\n---\n#step a\nfor n in range(300): knobs.set_native(n)\n---\nprint(knobs.state())"
+    assert "too many" in assert_resumes(cells, reruns=["a"], between=fresh).obstacle["a"]
+
+
+def test_a_value_that_a_long_loop_sets_is_restored(fresh):
+    cells = "import knobs\n---\n#step a\nfor n in range(300): knobs.set_level(n)\n---\nprint(knobs.state())"
+    assert_resumes(cells, between=fresh)
+
+
+def test_numbering_goes_on_after_a_replay(fresh):
+    cells = "import knobs\n---\n#step a\nmade = [knobs.Thing(), knobs.Thing()]\n---\nprint(knobs.Thing().numbers)"
+    assert_resumes(cells, between=fresh)
+
+
+def test_a_name_for_a_librarys_own_table_still_is_one_after_a_replay(fresh):
+    cells = (
+        "import knobs\n---\n#step a\ncfg = knobs.get_plain()\n---\ncfg['x'] = 7\n---\n#step use\nseen = knobs.state()"
+    )
+    assert_resumes(f"{cells}\n---\nprint(seen)", edit=("7", "8"), reruns=["use"], between=fresh)
+
+
+@pytest.mark.parametrize("setter", ["set_level", "set_native"])
+def test_a_live_kernel_follows_an_edit_and_replays_the_rest(fresh, setter):
+    step = "#step use\nseen = knobs.state()"
+    with Session() as session:
+        for value in (7, 7, 8, 8):
+            session.run([f"import knobs; knobs.{setter}({value})", step])
+        assert session.executed == ["use", "use"]
+
+
+@pytest.mark.parametrize("setter", ["set_level", "set_native"])
+def test_a_step_that_sets_up_replays_in_a_live_kernel(fresh, setter):
+    with Session() as session:
+        session.run(["import knobs", f"#step a\nknobs.{setter}(7); seen = knobs.state()"] * 3)
+        assert session.executed == ["a"]
+
+
+def test_a_step_runs_again_if_a_cell_above_now_sets_what_the_step_had_left(fresh):
+    step = "#step a\nseen = knobs.state(); knobs.set_level(7)"
+    with Session() as session:
+        session.run(["import knobs", step, "knobs.set_level(7)", step])
+        assert session.executed == ["a", "a"]
+
+
+def test_a_watched_call_comes_from_the_users_own_line(fresh):
+    cell = "import warnings, calendar\ndef setup():\n    calendar.setfirstweekday(9)\nsetup()"
+    with Session() as session, pytest.raises(ValueError, match="bad weekday") as raised:
+        session.plain(cell)
+    assert [(each.name, each.lineno + 1) for each in raised.traceback[-3:-1]] == [("<module>", 4), ("setup", 3)]
+    assert sys.getprofile() is None
+
+
+def test_a_function_whose_file_was_edited_executes_as_it_was_loaded(fresh, tmp_path):
+    with Session() as session:
+        session.plain("import own, knobs")
+        (tmp_path / "own.py").write_text(MODULES["own.py"].replace("set_native(n)", "set_native(9)"))
+        session.plain("own.prepare_native(7)")
+        assert session.names["knobs"]._native[0] == 7
+
+
+@pytest.mark.parametrize("route", ["__import__('plug' + 'in')", "def f():\n    import plugin\nf()", "import plugin"])
+def test_a_module_that_the_step_loaded_is_loaded_again_in_silence(fresh, capsys, route):
+    disk = Disk()
+    for _ in range(2):
+        fresh()
+        with Session(disk) as session:
+            session.plain("import knobs")
+            session.step("a", route)
+    assert (session.executed, session.names["knobs"]._level) == ([], 5)
+    assert capsys.readouterr().out == "plugged in\n"
