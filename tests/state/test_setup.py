@@ -6,7 +6,7 @@ import pytest
 from support.bare import Disk, Session, assert_resumes
 
 KNOBS = """
-import contextlib, contextvars, itertools, os, struct, threading, time, types
+import contextlib, contextvars, itertools, os, random, struct, threading, time, types
 
 _level, _ready, _fast, _lazy, _loaded, _made, _cache = 0, False, False, None, None, 0, {}
 _native, _local, _context = bytearray(4), threading.local(), contextvars.ContextVar("knobs", default=0)
@@ -91,6 +91,12 @@ class Thing:
         _made += 1
         Thing.count += 1
         self.numbers = _made, Thing.count, next(_ids), _name("thing")
+_shared, _own = random.Random(), None
+def seed(n): _shared.seed(n)
+def reseed(n):
+    global _own
+    _own = random.Random(n)
+def draw(): return (_own or _shared).random()
 class Reader:
     def state(self): return state()
 def state():
@@ -105,6 +111,8 @@ MODULES = {
     "site-packages/plugin.py": "import knobs\nprint('plugged in')\nknobs.set_level(knobs._level + 5)\n",
     "own.py": "import knobs\ndef prepare(n): knobs.set_level(n)\ndef prepare_native(n): knobs.set_native(n)\n",
     "at_import7.py": "import knobs\nknobs.set_level(7)\n",
+    "native7.py": "import knobs\nknobs.set_native(7)\n",
+    "native8.py": "import knobs\nknobs.set_native(8)\n",
     "at_import8.py": "import knobs\nknobs.set_level(8)\n",
 }
 # Each has a 7, which an edit turns into an 8.
@@ -145,7 +153,9 @@ FORMS = [
     "class Job:\n    def setup(self): knobs.set_level(7)\nJob().setup()",
     "import own\nown.prepare(7)",
     "from own import prepare_native\nprepare_native(7)",
+    "class Job:\n    def setup(self): knobs.set_native(7)\nJob().setup()",
     "import at_import7",
+    "import native7",
 ]
 
 
@@ -255,16 +265,20 @@ def test_a_value_that_a_long_loop_sets_is_restored(fresh):
     assert_resumes(cells, between=fresh)
 
 
+@pytest.mark.parametrize("seed", ["seed", "reseed"])
+def test_a_librarys_seeded_generator_goes_on_after_a_replay(fresh, seed):
+    cells = f"import knobs\nknobs.{seed}(1)\n---\n#step a\nx = knobs.draw()\n---\nprint(x, knobs.draw())"
+    assert_resumes(cells, between=fresh)
+
+
 def test_numbering_goes_on_after_a_replay(fresh):
     cells = "import knobs\n---\n#step a\nmade = [knobs.Thing(), knobs.Thing()]\n---\nprint(knobs.Thing().numbers)"
     assert_resumes(cells, between=fresh)
 
 
 def test_a_name_for_a_librarys_own_table_still_is_one_after_a_replay(fresh):
-    cells = (
-        "import knobs\n---\n#step a\ncfg = knobs.get_plain()\n---\ncfg['x'] = 7\n---\n#step use\nseen = knobs.state()"
-    )
-    assert_resumes(f"{cells}\n---\nprint(seen)", edit=("7", "8"), reruns=["use"], between=fresh)
+    cells = using("---\n#step a\ncfg = knobs.get_plain()\n---\ncfg['x'] = 7")
+    assert_resumes(cells, edit=("7", "8"), reruns=["use"], between=fresh)
 
 
 @pytest.mark.parametrize("setter", ["set_level", "set_native"])

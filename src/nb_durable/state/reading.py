@@ -165,6 +165,8 @@ class Reading:
             record.imported, record.stamp = self._imported, stamp
             if scope.ledger.unrepeatable:
                 capture.obstacle = f"{scope.ledger.unrepeatable[0]} (move that to a plain cell)"
+            if scope.ledger.faults:
+                capture.obstacle = scope.ledger.faults[0]
             for name, value in known.secrets().items():
                 if self._secrets.get(name) != value:
                     capture.obstacle = f"it sets {name}, and a secret is never stored"

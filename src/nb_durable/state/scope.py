@@ -60,8 +60,7 @@ class Scope(ScopeState):
         """The cell has ended. Whatever still holds one of its readings must not keep the user's old values alive."""
         self._running.clear()
         self.asked_for.clear()
-        self.ledger.makers.clear()
-        self.ledger.unrepeatable.clear()
+        self.ledger.end_cell()
         while self._open:
             self._open.pop().close()
 

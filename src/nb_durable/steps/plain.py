@@ -51,7 +51,7 @@ class PlainExecution:
     def finish(self) -> None:
         session, context = self._session, self._context
         try:
-            session.notes += report.remarks(context)
+            session.notes += [*report.remarks(context), *session.scope.ledger.faults[:1]]
             if not self._shell.error:
                 with contained(session.notes.append):
                     context.audit()

@@ -53,8 +53,6 @@ class ManifestHead:
     """Values that libraries keep, and the globals of local modules."""
     setup: dict[str, Any] = field(default_factory=dict)
     """What it set in libraries, by the parts of `LedgerStart.changes`."""
-    held: dict[str, Any] = field(default_factory=dict)
-    """The names that hold a library's own object, each with its place there."""
     extra: dict[str, Any] = field(default_factory=dict)
     imports: list[str] = field(default_factory=list)
     imported: list[tuple[list[str], dict[InputKey, tuple[str, int]]]] = field(default_factory=list)
@@ -139,7 +137,7 @@ class Delta:
         for node in self.walk.handles:
             node.row = (None, node.shape.what, (), ())
         changed = record.refilled + record.rebuilt
-        parts = record.bound, record.settings, record.outside, record.setup, record.held, record.extra
+        parts = record.bound, record.settings, record.outside, record.setup, record.extra
         roots = [each for part in parts for each in part.values()]
         needed: list[Node | None] = [None] * len(nodes)
         older = []

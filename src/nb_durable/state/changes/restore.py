@@ -31,6 +31,7 @@ from nb_durable.state.values.leaves import Leaf, Packed
 from nb_durable.state.values.placeholder import NotRecorded
 from nb_durable.state.values.shape import Unrestorable
 
+Built = dict[Any, Any]
 _SMALL = (type(None), bool, int, float)
 
 
@@ -48,11 +49,13 @@ class Restore:
     ) -> tuple[ManifestHead, dict[str, object]]:
         """`over`: the body has begun, as for a checkpoint. `only`: the older objects to restore, if not all."""
         try:
-            with no_collection(), ExitStack() as undo:
+            with ExitStack() as undo:
                 undo.callback(self._scope.memo.clear)
-                self._table = Table(atoms.decode(self._manifest), self._source, None if over else self._scope.memo)
-                self._record = ManifestHead(**self._table.head)
-                values, extra = self._apply(undo, only, over=over)
+                with no_collection():
+                    self._table = Table(atoms.decode(self._manifest), self._source, None if over else self._scope.memo)
+                    self._record = ManifestHead(**self._table.head)
+                    values, extra, setup, settings = self._apply(undo, only, over=over)
+                values |= self._set_up(undo, setup, settings, over=over)  # the step may have set the collector itself
                 undo.pop_all()
         except (Unrestorable, Refusal):
             raise
@@ -65,12 +68,12 @@ class Restore:
 
     def _apply(
         self, undo: ExitStack, only: Collection[NodePlace | None] | None, *, over: bool
-    ) -> tuple[dict[str, Any], dict[str, Any]]:
+    ) -> tuple[Built, Built, Built, Built]:
         """All that can fail, and can be undone."""
         scope, record = self._scope, self._record
         loader = Loader(self._table, scope.namespace, self._older, keys_may_change=bool(record.refilled))
 
-        def built(encoded: dict[Any, Any]) -> dict[Any, Any]:
+        def built(encoded: dict[Any, Any]) -> Built:
             return {key: loader.value(each) for key, each in encoded.items()}
 
         early = {key: each for key, each in record.settings.items() if key in BEFORE_IMPORTS}
@@ -102,15 +105,20 @@ class Restore:
             scope.library_values.adopt(key)
             undo.callback(scope.library_values.set, key, scope.library_values.get(key))
             scope.library_values.set(key, value)
+        return values, extra, setup, late
+
+    def _set_up(self, undo: ExitStack, setup: Built, settings: Built, *, over: bool) -> Built:
+        """Returns the variables that hold a library's own objects."""
+        scope, held = self._scope, {}
         if setup:
             undo.callback(self._setup.undo)
             with _unshown():
                 scope.ledger.apply(setup, over=over)
-        for name, place in built(record.held).items():
-            values[name] = value = places.fetch(place)
+        for name, place in setup.get("held", ()):
+            held[name] = value = places.fetch(place)
             scope.setup.aliases[id(value)] = value, place
-        undo.callback(scope.process.apply(late))
-        return values, extra
+        undo.callback(scope.process.apply(settings))
+        return held
 
     def _trim_memo(self) -> None:
         """The memo must not keep alive what this record replaces."""
@@ -204,13 +212,9 @@ class Restore:
 
 @contextmanager
 def _unshown() -> Iterator[None]:
-    """What is printed meanwhile is among the recorded outputs. The streams stay, since a library may keep hold of them."""
-    patcher, publisher = Patcher(), getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
-    for owner, name in (
-        (sys.stdout, "write"),
-        (sys.stderr, "write"),
-        (getattr(publisher, "display_pub", None), "publish"),
-    ):
+    """What is shown meanwhile is among the recorded outputs. The streams stay, since a library may keep them."""
+    patcher, shell = Patcher(), getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+    for owner, name in (sys.stdout, "write"), (sys.stderr, "write"), (getattr(shell, "display_pub", None), "publish"):
         with suppress(AttributeError, TypeError):
             patcher.put(owner, name, lambda *args, **kwargs: 0)
     try:

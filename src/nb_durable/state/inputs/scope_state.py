@@ -35,7 +35,7 @@ class ScopeState:
         """Stands for all that the notebook has set in these libraries. Empty if that is nothing."""
         found: list[object] = [*self.process.options_of(libraries)]
         self.setup.catch_up()
-        if self.ledger.originals or self.ledger.calls:
+        if not self.ledger.is_empty():
             with self.setup.quiet():
                 token = token_for(libraries, self.ledger.tokens())
             found += [token] * (token != UNTOUCHED)

@@ -15,6 +15,8 @@ from typing import Any
 
 from nb_durable.locality import attributes_of, path_in, where_installed
 
+# No library declares its use of these. The exceptions change nothing that a library computes.
+_BEARING_ON_ALL = sys.stdlib_module_names - {"atexit", "faulthandler", "gc", "resource", "signal", "tracemalloc"}
 _REQUIRES = re.compile(r"^Requires-Dist: *([\w.-]+)(.*)", re.MULTILINE).findall
 _FOR_DEVELOPERS = re.compile(r"extra == .(dev|doc|test|bench|example)").search
 _IMPORTS = re.compile(r"(?:^|[:;])[ \t]*(?:from|import) +([\w., ]+)", re.MULTILINE).findall
@@ -88,7 +90,7 @@ def _distributions(folder: str, modified: int, module: str) -> list[str]:
 def may_use(name: str, other: str) -> bool:
     """Whether one top-level module may run another's code. The answer does not depend on what has been imported."""
     pending, seen = [name], {name}
-    if name.lstrip("_") == other or (other in sys.stdlib_module_names and name not in sys.stdlib_module_names):
+    if name.lstrip("_") == other or (other in _BEARING_ON_ALL and name not in sys.stdlib_module_names):
         return True
     wanted = {_canonical(each.name.partition("-")[0]) for each in _metadata_of(other)}
     while pending:

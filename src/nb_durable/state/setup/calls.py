@@ -1,4 +1,4 @@
-"""A call whose result is dropped may set what Python cannot see. It is watched, to learn whether that is all it does."""
+"""A call whose result is dropped may set what Python cannot see. A probe learns whether that is all it does."""
 
 from __future__ import annotations
 
@@ -7,35 +7,23 @@ import sys
 import time
 from contextlib import suppress
 from enum import Enum, IntEnum
-from types import BuiltinFunctionType, FrameType, FunctionType, ModuleType
+from types import BuiltinFunctionType, FrameType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
-from nb_durable.locality import is_a
-from nb_durable.state.setup.places import Place
+from nb_durable.locality import attributes_of, is_a
+from nb_durable.state.setup.places import Place, peek
 from nb_durable.state.setup.scopes import identify, is_users
 from nb_durable.state.values.atoms import ATOMS
 
 _MOST_EVENTS, _MOST_SECONDS, _MOST_ITEMS = 20_000, 0.5, 1000  # beyond these it is work, or data
-# Python's own ways out of the process. Native code has others, for which the thread's counts of I/O stand.
+_FEW_EVENTS = 100
+# Python's own ways out of the process, or to another thread. For those of native code, the system's counts stand in.
 _NATIVE_DOORS = frozenset({"posix", "nt", "io", "_io", "_socket", "_ssl", "select", "_posixsubprocess", "_winapi"})
-_DOORS = frozenset(
-    {"queue", "asyncio", "concurrent", "multiprocessing", "subprocess", "ipykernel", "IPython", "ctypes"}
-)
+_DOORS = frozenset({"queue", "asyncio", "concurrent", "multiprocessing", "ipykernel", "IPython"})
+_OURS = ("nb_durable.state", "nb_durable.inside", "nb_durable.kernel")  # an adapter follows it, or it is recorded
 _ACTS = frozenset({"sleep", "start_new_thread", "start_joinable_thread", "print", "notify", "emit"})
 _HARMLESS = frozenset({"fspath", "getpid", "cpu_count", "_path_normpath", "getdefaulttimeout", "setdefaulttimeout"})
-_LOOKS = (
-    "open",
-    "read",
-    "stat",
-    "lstat",
-    "fstat",
-    "getcwd",
-    "listdir",
-    "scandir",
-    "close",
-    "__exit__",
-    "text_encoding",
-)
+_LOOKS = ("open", "read", "stat", "lstat", "fstat", "getcwd", "listdir", "scandir", "close", "__exit__", "text_enc")
 
 
 class SetUpCall(NamedTuple):
@@ -45,14 +33,13 @@ class SetUpCall(NamedTuple):
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     is_input: bool
+    """False if the values that it set stand for it, or if it may only have looked."""
 
 
-class Contact(IntEnum):
-    """How far a call reached beyond its library."""
-
-    NONE = 0
-    READ = 1
-    ACTED = 2
+class Conduct(IntEnum):
+    REPEATABLE = 0
+    COSTLY = 1  # it read a file, or worked for too long
+    ACTED = 2  # it wrote, sent, showed, waited, or ran the user's code
 
 
 def key_of(value: Any) -> object:
@@ -78,15 +65,18 @@ def copy_of(value: Any) -> Any:
 class Probe:
     """A profile function for one call. It takes itself off as soon as the call has shown that it is no set-up."""
 
-    def __init__(self, callee: object, args: tuple[Any, ...], ends_at: object) -> None:
-        self.contact = Contact.NONE
-        self._ends_at, self._events = ends_at, 0
+    def __init__(self, callee: Any, args: tuple[Any, ...], ends_at: object) -> None:
+        self._conduct, self._args, self._ends_at = Conduct.REPEATABLE, args, ends_at
+        self._events, self._has_imported = 0, False
         self._skipped: FrameType | None = None
-        self._imports = False
-        self._paths = [each for each in args if is_a(each, str | bytes | os.PathLike) and _is_path(each)]
+        self._is_native = type(callee) not in (FunctionType, MethodType) and not is_a(callee, type)
+        self._has_path = any(map(_is_path, args))
+        own = peek(callee.__self__, "__dict__") if type(callee) is MethodType else None
+        self._module = _Attributes(attributes_of(sys.modules.get(getattr(callee, "__module__", ""))))
+        self._owner = _Attributes(own if type(own) is dict else {})
         if type(callee) is BuiltinFunctionType:
             self._native(callee)
-        self._counts, self._began = _io_counts(), time.perf_counter()
+        self._counts, self._began = _system_counts(), time.perf_counter()
 
     def __call__(self, frame: FrameType, event: str, arg: Any) -> None:
         if self._skipped:
@@ -98,51 +88,81 @@ class Probe:
             self._native(arg)
         elif event == "call":
             self._python(frame)
-        if self.contact is Contact.ACTED or self._events > _MOST_EVENTS:
-            self.contact = Contact.ACTED
+        if self._conduct is Conduct.ACTED or self._events > _MOST_EVENTS:
             sys.setprofile(None)
 
     def _native(self, function: Any) -> None:
         name, owner = function.__name__, type(function.__self__)
-        module = function.__module__ if owner is ModuleType else owner.__mro__[-2].__module__ if owner.__base__ else ""
+        modules = [function.__module__] if owner is ModuleType else [each.__module__ for each in owner.__mro__]
         if name in _ACTS:
-            self.contact = Contact.ACTED
-        elif module in _NATIVE_DOORS and name not in _HARMLESS:
-            self.contact = max(self.contact, Contact.READ if name.startswith(_LOOKS) else Contact.ACTED)
+            self._conduct = Conduct.ACTED
+        elif name not in _HARMLESS and not _NATIVE_DOORS.isdisjoint(modules):
+            self._conduct = max(self._conduct, Conduct.COSTLY if name.startswith(_LOOKS) else Conduct.ACTED)
 
     def _python(self, frame: FrameType) -> None:
         code, module = frame.f_code, str(frame.f_globals.get("__name__"))
         if code is self._ends_at:
             sys.setprofile(None)
         elif code.co_name == "_find_and_load":  # a replay imports it first
-            self._skipped, self._imports = frame, True
+            self._skipped, self._has_imported = frame, True
         elif module.startswith("nb_durable.observe"):
             caller = frame.f_back.f_globals.get("__name__") if frame.f_back else None
             if caller in ("os", "collections.abc") or code.co_name in ("__getitem__", "get"):
                 self._skipped = frame  # it looks up an environment variable
             else:
-                self.contact = max(self.contact, Contact.READ)
-        elif module.partition(".")[0] in (*_DOORS, "nb_durable") or code.co_name in _ACTS or is_users(module):
-            self.contact = Contact.ACTED
+                self._conduct = max(self._conduct, Conduct.COSTLY)
+        elif (
+            module.startswith(_OURS) or module.partition(".")[0] in _DOORS or code.co_name in _ACTS or is_users(module)
+        ):
+            self._conduct = Conduct.ACTED
 
-    def finish(self) -> Contact:
-        if self.contact is Contact.ACTED or self._imports:
-            return max(self.contact, Contact.READ) if self._paths else self.contact
-        reads, writes = (after - before for before, after in zip(self._counts, _io_counts(), strict=True))
-        if writes or time.perf_counter() - self._began > _MOST_SECONDS:
-            return Contact.ACTED
-        return Contact.READ if reads > 1 or self._paths else self.contact  # one read is our own
+    def conduct(self) -> Conduct:
+        """Once the call has returned."""
+        self._has_path |= any(map(_is_path, self._args))
+        is_costly = self._has_path or self._events > _MOST_EVENTS
+        if not self._has_imported:
+            reads, writes, children = (now - then for then, now in zip(self._counts, _system_counts(), strict=True))
+            if writes or children:
+                return Conduct.ACTED
+            is_costly |= reads > 2 or time.perf_counter() - self._began > _MOST_SECONDS  # two reads are our own
+        return max(self._conduct, Conduct(is_costly))
+
+    def has_set_something(self) -> bool:
+        """Whether its module or its object has kept an argument, or its object has replaced a value that it had."""
+        changed = [*self._module.changed(), *self._owner.changed()]
+        if any(new is each for _, new in changed for each in self._args):
+            return True
+        return any(old is not None and not is_a(old, int) for old, _ in self._owner.changed())
+
+    def may_have_set_something(self) -> bool:
+        """For a call that returned nothing, and so had some other purpose."""
+        has_rebound = any(not is_a(old, int) for old, _ in self._module.changed())
+        return has_rebound or self.has_set_something() or (self._is_native and not self._has_path)
+
+    def may_return_what_it_replaced(self, result: object) -> bool:
+        """As `signal.signal` does."""
+        is_simple = type(result) in ATOMS or is_a(result, Enum) or callable(result)
+        return is_simple and bool(self._args) and self._events < _FEW_EVENTS
+
+
+class _Attributes:
+    def __init__(self, names: dict[str, Any]) -> None:
+        self._names, self._before = names, dict(names)
+
+    def changed(self) -> list[tuple[Any, Any]]:
+        """The old value and the new one."""
+        return [(old, new) for name, old in self._before.items() if (new := self._names.get(name)) is not old]
 
 
 def _is_path(value: Any) -> bool:
-    with suppress(ValueError):
+    with suppress(TypeError, ValueError):
         return os.fsdecode(value).strip("./") != "" and os.path.lexists(value)
     return False
 
 
-def _io_counts() -> tuple[int, int]:
-    """How many reads and writes this thread has asked of the system. Only Linux says."""
-    with suppress(OSError), open("/proc/thread-self/io", "rb", buffering=0) as file:
-        words = file.read(512).split()
-        return int(words[5]), int(words[7])
-    return 0, 0
+def _system_counts() -> tuple[int, int, int]:
+    """This thread's reads and writes, and the page faults of children that have ended. Only Linux says."""
+    with suppress(OSError), open("/proc/thread-self/io", "rb", 0) as io, open("/proc/self/stat", "rb", 0) as stat:
+        counts, status = io.read(512).split(), stat.read(1024).rpartition(b")")[2].split()
+        return int(counts[5]), int(counts[7]), int(status[8])
+    return 0, 0, 0

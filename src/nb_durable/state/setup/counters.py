@@ -14,11 +14,11 @@ from typing import Any
 from nb_durable.locality import is_a
 from nb_durable.state.adapters.setting import GONE
 from nb_durable.state.setup import places
-from nb_durable.state.setup.outline import last_name, outline_of
+from nb_durable.state.setup.outline import is_short, last_name, outline_of
 from nb_durable.state.setup.places import ATTRIBUTE, Place
 from nb_durable.state.setup.scopes import Known, NameScope, identify, is_users
 
-_DEEPEST, _MOST_FUNCTIONS = 2, 200
+_DEEPEST, _MOST_FUNCTIONS = 2, 100
 _ADDS_IN_PLACE = compile("a += b", "", "exec").co_code[6:8]  # the instruction itself
 
 
@@ -58,7 +58,8 @@ def _counters_of(maker: Any) -> list[Place]:
     found = []
     for function, cls in _functions_behind(maker):
         code = function.__code__
-        if (_ADDS_IN_PLACE in code.co_code or "next" in code.co_names) and (outline := outline_of(function)):
+        may_count = _ADDS_IN_PLACE in code.co_code or "next" in code.co_names
+        if may_count and (cls or is_short(function)) and (outline := outline_of(function)):
             scope = NameScope(outline, function.__globals__, {}, Known(function))
             if cls and code.co_varnames[:1] == ("cls",):
                 scope.assigned["cls"] = identify(cls, {})

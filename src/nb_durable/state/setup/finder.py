@@ -1,7 +1,7 @@
 """Finds the places in libraries that some code may set, by reading it and the functions that it calls.
 
-All that the user's own code assigns counts. A library's code also fills caches and raises flags, so there a store counts
-only if it keeps what the caller gave, or if the call is made for its effect and does not test that place first.
+All that the user's own code assigns counts. A library's code also fills caches and raises flags, so there a store
+counts only if it keeps what the caller gave, or if the call is made for its effect and does not test that place first.
 """
 
 from __future__ import annotations
@@ -11,18 +11,19 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
 from enum import IntEnum
+from random import Random
 from types import BuiltinFunctionType, FunctionType
 from typing import Any, NamedTuple
 
 from nb_durable.analysis.facts import FILLERS
 from nb_durable.locality import is_a
 from nb_durable.state.adapters.setting import GONE
-from nb_durable.state.setup.outline import Outline, last_name, outline_of, parse
-from nb_durable.state.setup.places import ATTRIBUTE, CONTENT, CONTEXT, ITEM, Place, dotted, is_spared, peek
+from nb_durable.state.setup.outline import Outline, is_short, last_name, outline_of, parse
+from nb_durable.state.setup.places import ATTRIBUTE, CONTENT, CONTEXT, ITEM, STATE, Place, dotted, is_spared, peek
 from nb_durable.state.setup.scopes import Aliases, Known, NameScope, attribute, function_of, is_users
 from nb_durable.state.values.atoms import ATOMS
 
-_DEEPEST, _MOST_FUNCTIONS = 4, 30  # of a library's, behind one call
+_DEEPEST, _MOST_FUNCTIONS = 4, 12  # of a library's, behind one call
 _CONVERSIONS = frozenset({"bool", "dict", "float", "frozenset", "int", "list", "max", "min", "set", "str", "tuple"})
 _MAGICS = ("run_cell_magic", "run_line_magic")
 
@@ -53,7 +54,7 @@ class _Chain(NamedTuple):
     depth: int = 0
 
 
-TargetsByCall = dict[tuple[object, Place | None], set[Target]]
+TargetsByCall = dict[object, set[Target]]
 
 
 class Finder:
@@ -62,6 +63,7 @@ class Finder:
         self._seen: set[object] = set()
         self.targets: set[Target] = set()
         self.callees: dict[int, object] = {}  # the libraries' functions and classes that the user's code calls
+        self.effects: list[tuple[Place, ast.Call, NameScope]] = []  # the calls to libraries whose results it drops
         self.unrepeatable: list[str] = []
         self.is_incomplete = False  # it assigns to something that is not there yet
 
@@ -73,23 +75,29 @@ class Finder:
                 if not (is_a(store.owner.value, type) and callable(scope.resolve(store.value).value)):
                     self._store(store, scope, None, Source.GIVEN, self.targets)
             if isinstance(node, ast.Call):
-                self._users_call(scope.resolve(node.func))
+                self._users_call(callee := scope.resolve(node.func), is_dropped=node in outline.dropped)
+                if node in outline.dropped and callee.place and not is_spared(callee.place):
+                    self.effects.append((callee.place, node, scope))
                 if last_name(node.func) in _MAGICS and type(text := scope.resolve(node.args[-1]).value) is str:
                     self.read_users(Outline(parse(text)), names)
             scope.bind(node)
         for decorator in map(scope.resolve, outline.decorators):
-            self._users_call(decorator)
+            self._users_call(decorator, is_dropped=True)
             if type(decorator.value) is BuiltinFunctionType and decorator.place and not is_spared(decorator.place):
                 self.unrepeatable.append(f"`@{dotted(decorator.place)}`")
         for name in outline.loaded:  # it may be handed to something that calls it
             if type(value := names.get(name)) is FunctionType and is_users(value.__module__):
-                self._users_call(Known(value))
+                self._users_call(Known(value), is_dropped=False)
         return scope
 
-    def _users_call(self, callee: Known) -> None:
-        if (callee.place and is_spared(callee.place)) or not (function := function_of(callee)):
+    def _users_call(self, callee: Known, *, is_dropped: bool) -> None:
+        if callee.place and is_spared(callee.place):
             return
-        key = (function.value, function.owner and function.owner.place)
+        if callee.place and is_a(callee.value, type | FunctionType):
+            self.callees[id(callee.value)] = callee.value
+        if not (function := function_of(callee)):
+            return
+        key = (function.value, function.owner and function.owner.place, is_dropped)
         if key in self._seen:
             return
         self._seen.add(key)
@@ -97,9 +105,8 @@ class Finder:
             if outline := outline_of(function.value):
                 self.read_users(outline, function.value.__globals__, function)
         elif callee.place or (function.owner and function.owner.is_new):
-            self.callees[id(callee.value)] = callee.value
             if key not in self._calls:
-                outline = outline_of(function.value)
+                outline = outline_of(function.value) if is_dropped or is_short(function.value) else None
                 for_effect = bool(outline and outline.is_procedure) and not is_a(callee.value, type)
                 self._read_librarys(function, None, chain := _Chain(set(), set(), for_effect))
                 self._calls[key] = chain.targets
@@ -113,7 +120,7 @@ class Finder:
         if is_spared((str(names.get("__name__")), (ATTRIBUTE, code.co_name))):
             return
         chain.seen.add(code)
-        if not (outline := outline_of(function.value)):
+        if not ((chain.for_effect or is_short(function.value)) and (outline := outline_of(function.value))):
             return
         chain = chain._replace(tested=chain.tested | outline.tested, depth=chain.depth + 1)
         scope = NameScope(outline, names, self._aliases, function)
@@ -133,7 +140,10 @@ class Finder:
     def _librarys_call(self, node: ast.Call, scope: NameScope, given: dict[str, Source], chain: _Chain) -> None:
         arguments = [_source(each, given) for each in (*node.args, *(each.value for each in node.keywords))]
         most = max(arguments, default=Source.ELSEWHERE)
-        if most < Source.DERIVED and not (chain.for_effect and node in scope.outline.dropped):
+        may_set = most is Source.GIVEN or (
+            chain.for_effect and (most is Source.DERIVED or node in scope.outline.dropped)
+        )
+        if not may_set:
             return
         callee = scope.resolve(node.func)
         function = None if callee.place and is_spared(callee.place) else function_of(callee)
@@ -204,11 +214,13 @@ def _stores(node: ast.AST, scope: NameScope) -> Iterator[_Store]:
                 yield from _assignment(ast.Attribute(owner, text), value, scope)
             else:
                 yield _Store(scope.resolve(ast.Attribute(owner, "__dict__")), None, last_name(owner), value)
-        case ast.Call(func=ast.Attribute(value=owner, attr=method)) if method in FILLERS or method == "set":
+        case ast.Call(func=ast.Attribute(value=owner, attr=method)) if method in FILLERS or method in ("set", "seed"):
             found, last = scope.resolve(owner), [ast.Constant(None), *node.args, *node.keywords][-1]
             if is_a(found.value, ContextVar):
                 yield _Store(found, CONTEXT, last_name(owner), last)
-            elif method != "set" and (is_a(found.value, dict | list | set) or found.value is GONE):
+            elif method == "seed" and type(found.value) is Random:
+                yield _Store(found, STATE, last_name(owner), last)
+            elif method in FILLERS and (is_a(found.value, dict | list | set) or found.value is GONE):
                 yield _Store(found, None, last_name(owner), last)
 
 

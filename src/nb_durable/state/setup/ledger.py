@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable
+from itertools import chain
 from typing import Any, NamedTuple
 
 from nb_durable.inputs import InputKind, Inputs
@@ -11,6 +12,7 @@ from nb_durable.state.setup import counters, places
 from nb_durable.state.setup.calls import SetUpCall, key_of
 from nb_durable.state.setup.places import Place, is_same, library_of
 from nb_durable.state.values import atoms
+from nb_durable.state.values.atoms import ATOMS
 
 UNTOUCHED = "default"
 UNKNOWN = object()
@@ -33,9 +35,24 @@ class Ledger:
         self._fingerprint = fingerprint
         self.originals: dict[Place, Any] = {}  # what each place held before the notebook set it
         self.calls: dict[object, SetUpCall] = {}  # by their keys, the latest last
-        self.unrepeatable: list[str] = []  # of the cell that is executing
+        self.on_import: dict[str, list[tuple[Place, object]]] = {}  # the calls that each local module makes
+        # These three are of the cell that is executing.
+        self.unrepeatable: list[str] = []
+        self.faults: list[str] = []
         self.makers: dict[int, object] = {}  # the libraries' functions and classes that it may call
         self._left: dict[str, _Left] = {}  # by the digest of the step's code
+
+    def end_cell(self) -> None:
+        for each in self.unrepeatable, self.faults, self.makers:
+            each.clear()
+
+    def is_empty(self) -> bool:
+        return not (self.originals or self.calls or any(self.on_import.values()))
+
+    def contents(self) -> dict[Place, str]:
+        """The fingerprints of the values that a library may change in place, such as a random generator."""
+        values = ((place, places.read(place)) for place in list(self.originals))
+        return {place: self._fingerprint(each) for place, each in values if not (type(each) in ATOMS or callable(each))}
 
     def add_call(self, call: SetUpCall) -> None:
         key = call_key(call)
@@ -54,6 +71,8 @@ class Ledger:
         for place, original in list(self.originals.items()):
             if not is_same(value := places.read(place), original):
                 values.setdefault(library_of(place), []).append(self._fingerprint((place, value)))
+        for callee, text in chain(*self.on_import.values()):
+            values.setdefault(library_of(callee), []).append(self._fingerprint(text))
         for each in values.values():
             each.sort()
         for call in list(self.calls.values()):
@@ -95,7 +114,7 @@ class LedgerStart:
         self._ledger, self._step = ledger, step
         self.tokens = ledger.tokens(step)
         self._values = {place: places.read(place) for place in ledger.originals}
-        self._calls = dict(ledger.calls)
+        self._contents, self._calls, self._modules = ledger.contents(), dict(ledger.calls), set(ledger.on_import)
 
     def inputs(self, libraries: Iterable[str]) -> Inputs:
         return {InputKind.SETUP.key(name): token_for([name], self.tokens) for name in libraries if name != "__main__"}
@@ -103,23 +122,26 @@ class LedgerStart:
     def _changed(self) -> dict[Place, Any]:
         before = self._ledger.originals | self._values
         now = {place: places.read(place) for place in before}
-        return {place: value for place, value in now.items() if not is_same(value, before[place])}
+        altered = {place for place, each in self._ledger.contents().items() if self._contents.get(place, each) != each}
+        return {place: value for place, value in now.items() if place in altered or not is_same(value, before[place])}
 
     def _new_calls(self) -> dict[object, SetUpCall]:
         return {key: call for key, call in self._ledger.calls.items() if self._calls.get(key) is not call}
 
-    def changes(self, classes: Iterable[type]) -> dict[str, Any]:
-        """`classes`: those of the objects that the step has made."""
+    def changes(self, classes: Iterable[type], held: list[tuple[str, Place]]) -> dict[str, Any]:
+        """`classes`: of the objects that the step made. `held`: the names that it bound to a library's own."""
         originals = self._ledger.originals
         parts = {
             "calls": [tuple(call) for call in self._new_calls().values()],
             "values": [(place, value, originals[place] is UNKNOWN) for place, value in self._changed().items()],
+            "held": held,
             "counters": list(counters.read([*classes, *self._ledger.makers.values()]).items()),
         }
         return {name: part for name, part in parts.items() if part}
 
     def end(self) -> None:
-        self._ledger.note_left(self._step, self.tokens, {*self._changed(), *self._new_calls()})
+        imported = self._ledger.on_import.keys() - self._modules
+        self._ledger.note_left(self._step, self.tokens, {*self._changed(), *self._new_calls(), *imported})
 
     def undo(self) -> None:
         for place in self._changed():

@@ -5,13 +5,16 @@ from __future__ import annotations
 import ast
 import linecache
 import warnings
-from collections.abc import Iterable
-from functools import lru_cache
+from collections import defaultdict
+from functools import cached_property, lru_cache
 from types import CodeType, FunctionType
+from typing import Any
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef
-_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
+_DECORATED = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+_SCOPES = (*_DECORATED, ast.Lambda)
 _ACTS = (ast.Assign, ast.AnnAssign, ast.AugAssign, ast.Delete, ast.Import, ast.ImportFrom, ast.Call, ast.Return)
+_SHORT = 1000  # bytes of code
 _BINDERS = (ast.For, ast.With)
 
 
@@ -22,34 +25,46 @@ def last_name(node: ast.AST) -> str:
     return str(getattr(node, "attr", None) or getattr(node, "id", ""))
 
 
-def names_in(nodes: Iterable[ast.AST]) -> set[str]:
-    return {last_name(part) for node in nodes for part in ast.walk(node)} - {""}
-
-
 class Outline:
     def __init__(self, body: list[ast.stmt], definition: Definition | None = None) -> None:
         self.definition = definition
-        nodes = [node for statement in body for node in ast.walk(statement)]
+        self._nodes: defaultdict[type, list[Any]] = defaultdict(list)
+        pending: list[Any] = [*body]
+        for node in pending:  # quicker than `ast.walk`, and every cell comes this way
+            if type(node) is list:
+                pending += node
+            elif isinstance(node, ast.AST):
+                self._nodes[type(node)].append(node)
+                pending += vars(node).values()
         # An assignment comes after the calls within it, and a loop before its body.
-        self.acts = sorted((node for node in nodes if isinstance(node, _ACTS + _BINDERS)), key=_position)
-        self.dropped = {node.value for node in nodes if isinstance(node, ast.Expr)}
-        self.decorators = [each for node in nodes for each in getattr(node, "decorator_list", ())]
-        self.loaded = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)}
-        self.declared = {name for node in nodes if isinstance(node, ast.Global | ast.Nonlocal) for name in node.names}
-        self.inner_parameters = {node.arg for node in nodes if isinstance(node, ast.arg)}
-        # What it tests, other than to refuse it, and what it looks up: the signs of a cache.
-        branches = (node for node in nodes if isinstance(node, ast.If) and not isinstance(node.body[-1], ast.Raise))
-        self.tested = names_in(node.test for node in branches)
-        self.looked_up = {
-            last_name(node.value)
-            for node in nodes
-            if (isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Load))
-            or (isinstance(node, ast.Attribute) and node.attr in ("get", "setdefault"))
-        }
-        self.is_procedure = bool(definition and _is_procedure(definition))
+        self.acts: list[ast.AST] = sorted(self._all(*_ACTS, *_BINDERS), key=_position)
+        self.dropped = {node.value for node in self._all(ast.Expr)}
+        self.decorators = [each for node in self._all(*_DECORATED) for each in node.decorator_list]
+        self.loaded = {node.id for node in self._all(ast.Name) if isinstance(node.ctx, ast.Load)}
+        self.declared = {name for node in self._all(ast.Global, ast.Nonlocal) for name in node.names}
+        self.inner_parameters = {node.arg for node in self._all(ast.arg)}
+
+    def _all(self, *kinds: type) -> list[Any]:
+        return [node for kind in kinds for node in self._nodes.get(kind, ())]
+
+    @cached_property
+    def tested(self) -> set[str]:
+        """What it tests, other than to refuse it. With `looked_up`, this is the sign of a cache."""
+        tests = (node.test for node in self._all(ast.If) if not isinstance(node.body[-1], ast.Raise))
+        return {last_name(part) for test in tests for part in ast.walk(test)} - {""}
+
+    @cached_property
+    def looked_up(self) -> set[str]:
+        items = [node for node in self._all(ast.Subscript) if isinstance(node.ctx, ast.Load)]
+        methods = [node for node in self._all(ast.Attribute) if node.attr in ("get", "setdefault")]
+        return {last_name(node.value) for node in items + methods}
+
+    @cached_property
+    def is_procedure(self) -> bool:
+        return bool(self.definition and _is_procedure(self.definition))
 
 
-def _position(node: ast.stmt | ast.expr) -> tuple[int, int]:
+def _position(node: Any) -> tuple[int, int]:
     if isinstance(node, _BINDERS):
         return node.lineno, node.col_offset
     return node.end_lineno or 0, (node.end_col_offset or 0) + isinstance(node, ast.stmt)
@@ -73,6 +88,11 @@ def _is_procedure(definition: Definition) -> bool:
         if not isinstance(node, _SCOPES):
             pending += ast.iter_child_nodes(node)
     return given.issuperset(results)
+
+
+def is_short(function: FunctionType) -> bool:
+    """About twenty lines, as a getter or a setter is. Reading each long function would slow a library's first use."""
+    return len(function.__code__.co_code) <= _SHORT
 
 
 def outline_of(function: FunctionType) -> Outline | None:

@@ -19,6 +19,7 @@ Place = tuple[Any, ...]
 ATTRIBUTE, ITEM = "attribute", "item"
 RESULT = ("result", None)  # of a getter that takes no arguments
 CONTEXT = ("context", None)  # the value of a context variable
+STATE = ("state", None)  # of a random generator
 CONTENT = ("content", None)  # of a list or a set
 
 # What these set is followed by other means, or they only look, wait or act outside. Leaving one out costs a re-run.
@@ -27,7 +28,7 @@ _SPARED = re.compile(
     r"|dataclasses|warnings|random|locale|decimal|duckdb|matplotlib|seaborn|gc\.collect|logging(?!\.addLevelName)"
     r"|sys\.(path|argv|modules|std\w+|exit|setrecursionlimit)|csv\.(field_size_limit|\w*register_dialect)"
     r"|numpy\.(random|(\w+\.)*(set_printoptions|seterr))|pandas\.(options|_config|\w*set_option|(\w+\.)*\w+_accessor)"
-    r"|polars\.[Cc]onfig|sklearn\.(set|_)_?config|dask\.config"
+    r"|(\w+\.)+(testing|assert\w*)|polars\.[Cc]onfig|sklearn\.(set|_)_?config|dask\.config"
     r"|torch\.(\w+\.)*(\w*seed\w*|\w*(no_grad|grad_enabled|inference_mode|autocast)|empty_cache|synchronize))(\.|$)"
 ).match
 
@@ -63,6 +64,8 @@ def fetch(place: Place) -> Any:
             found = found.copy()
         elif move == CONTEXT:
             found = found.get()
+        elif move == STATE:
+            found = found.getstate()
         elif move == RESULT:
             found = found()
         elif move[0] == ATTRIBUTE:
@@ -88,6 +91,8 @@ def write(place: Place, value: Any) -> None:
     if place[-1] == CONTENT:
         owner.clear()
         (owner.update if is_a(owner, set) else owner.extend)(value)
+    elif place[-1] == STATE:
+        owner.setstate(value)
     elif place[-1] == CONTEXT:
         if value is not GONE:  # only the token of its first `set` could unset it
             owner.set(value)

@@ -11,11 +11,11 @@ import ast
 import copy
 import dis
 import warnings
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, MethodType
 from typing import Any, TypeVar
 
 from nb_durable.state.adapters.setting import GONE
-from nb_durable.state.setup.outline import Definition, outline_of
+from nb_durable.state.setup.outline import Definition, last_name, outline_of
 from nb_durable.state.setup.places import is_spared
 from nb_durable.state.setup.scopes import Aliases, Known, NameScope, is_users
 
@@ -36,6 +36,8 @@ class Rewriter:
 
     def copy(self, function: Any) -> Any:
         """Of a function of the user's. It is the function itself if that has nothing to watch."""
+        if type(function) is MethodType and (inner := self.copy(function.__func__)) is not function.__func__:
+            return MethodType(inner, function.__self__)
         if type(function) is not FunctionType or function.__closure__ or not is_users(function.__module__):
             return function
         if function.__code__ not in self._codes:
@@ -49,7 +51,7 @@ class Rewriter:
 
     def _compile(self, function: FunctionType) -> CodeType | None:
         outline, code = outline_of(function), function.__code__
-        if not (outline and outline.definition) or code.co_qualname != code.co_name:
+        if not (outline and outline.definition):
             return None
         scope = NameScope(outline, function.__globals__, self._aliases, Known(function))
         for node in outline.acts:
@@ -58,7 +60,7 @@ class Rewriter:
         definition.body = block.rewrite(definition.body)
         # Its file may have been edited since it was loaded.
         if block.calls and _gist(_compiled(outline.definition, code)) == _gist(code):
-            return _compiled(definition, code)
+            return _compiled(definition, code).replace(co_qualname=code.co_qualname)
         return None
 
 
@@ -91,6 +93,8 @@ class _Block:
             self._defined |= {node.name} if inner.calls else set()
             return node
         if isinstance(node, ast.ClassDef):
+            for each in node.body:
+                self._statement(each)
             return node
         call = getattr(node, "value", None)
         if isinstance(call, ast.Call) and (watched := self._call(call, is_dropped=isinstance(node, ast.Expr))):
@@ -105,7 +109,7 @@ class _Block:
             root = root.value if isinstance(root, ast.Attribute) else root.func
         name = getattr(root, "id", "")
         is_unloaded = name in self._imported and callee.value is GONE and not is_spared((self._imported[name],))
-        if name in self._defined or (not callee.owner and self._rewriter.copy(callee.value) is not callee.value):
+        if last_name(call.func) in self._defined or self._rewriter.copy(callee.value) is not callee.value:
             return ast.Call(_hook("copy", call.func), call.args, call.keywords)
         if is_dropped and (not is_spared(callee.place) if callee.place else is_unloaded):
             begun = ast.Call(

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from nb_durable import locality
 from nb_durable.locality import is_a
 from nb_durable.state.adapters.setting import GONE
-from nb_durable.state.setup.outline import Outline, outline_of
+from nb_durable.state.setup.outline import Outline, is_short, outline_of
 from nb_durable.state.setup.places import ATTRIBUTE, CONTEXT, ITEM, RESULT, Place, is_spared, peek
 from nb_durable.state.values import library
 from nb_durable.state.values.atoms import ATOMS
@@ -99,7 +99,7 @@ def function_of(callee: Known) -> Known | None:
 
 
 class NameScope:
-    """The names of one function or cell. Branches are ignored: a name holds what was last assigned to it in the text."""
+    """The names of one function or cell. Branches are ignored: a name holds what the text last assigned to it."""
 
     def __init__(self, outline: Outline, names: Mapping[str, Any], aliases: Aliases, function: Known | None = None):
         self.outline, self.names, self.aliases, self.function = outline, names, aliases, function
@@ -193,7 +193,7 @@ class NameScope:
     def _result(self, callee: Known, key: str | None = None) -> Known:
         """What a getter returns, if that is something which a library keeps."""
         function = function_of(callee) if self.depth < _DEEPEST else None
-        if not function or not (outline := outline_of(function.value)):
+        if not (function and is_short(function.value) and (outline := outline_of(function.value))):
             return Known(GONE)
         inner, code = NameScope(outline, function.value.__globals__, self.aliases, function), function.value.__code__
         inner.depth = self.depth + 1

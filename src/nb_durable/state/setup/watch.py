@@ -10,20 +10,20 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import partial
-from types import FrameType, FunctionType, ModuleType
+from types import FrameType, ModuleType
 from typing import Any, NamedTuple
 
 from nb_durable.faults import contained
-from nb_durable.locality import attributes_of, is_a
+from nb_durable.locality import is_a
 from nb_durable.state.adapters.setting import GONE
 from nb_durable.state.setup import places
-from nb_durable.state.setup.calls import Contact, Probe, SetUpCall, copy_of, key_of
+from nb_durable.state.setup.calls import Conduct, Probe, SetUpCall, copy_of, key_of
 from nb_durable.state.setup.finder import Finder, Target, TargetsByCall
 from nb_durable.state.setup.ledger import UNKNOWN, Ledger
-from nb_durable.state.setup.outline import Outline, parse
+from nb_durable.state.setup.outline import Definition, Outline, parse
 from nb_durable.state.setup.places import ITEM, Place, is_same
 from nb_durable.state.setup.rewriting import WATCH, Rewriter
-from nb_durable.state.setup.scopes import Aliases, Known, NameScope, identify, is_users
+from nb_durable.state.setup.scopes import Aliases, NameScope, identify
 from nb_durable.state.values.atoms import ATOMS
 
 _MOST_CALLS = 200  # of one function in one cell: beyond that a loop is not slowed
@@ -35,7 +35,6 @@ class _Begun(NamedTuple):
     given: object  # the arguments themselves, which it may change
     caller: FrameType
     probe: Probe
-    module: dict[str, Any]  # the globals of its function, as they were
 
 
 class SetUpWatch:
@@ -51,7 +50,7 @@ class SetUpWatch:
         self._callees: dict[tuple[str, str], tuple[object, Place | None]] = {}
         self._probed, self._judged = Counter[Place](), set[object]()
         self._modules, self._is_incomplete, self._thread = 0, False, 0
-        self._contained = contained(lambda fault: ledger.unrepeatable.append(fault))
+        self._contained = contained(ledger.faults.append)
 
     def close(self) -> None:
         if vars(builtins).get(WATCH) is self:
@@ -86,17 +85,20 @@ class SetUpWatch:
             self._find(self._outlines[-1], self._namespace, late=True)
 
     def loaded(self, module: ModuleType) -> None:
-        """A local module's own statements have executed."""
+        """A local module's own statements have executed. An import repeats its calls, so they are only inputs."""
         with self.quiet(), self._contained, open(str(module.__file__), encoding="utf-8", errors="replace") as file:
-            body = [node for node in parse(file.read()) if not isinstance(node, ast.FunctionDef | ast.ClassDef)]
-            self._find(Outline(body), vars(module), late=True)
+            finder = Finder(self.aliases, self._by_call)
+            self._find(Outline(list(filter(_runs_on_import, parse(file.read())))), vars(module), finder, late=True)
+            self._ledger.on_import[module.__name__] = [
+                (place, _spelt(call, scope)) for place, call, scope in finder.effects
+            ]
 
     def _find(
-        self, outline: Outline, names: dict[str, Any], function: Known | None = None, *, late: bool = False
+        self, outline: Outline, names: dict[str, Any], finder: Finder | None = None, *, late: bool = False
     ) -> NameScope:
         """`late`: the code has executed, so a place that only now comes into sight may have been set already."""
-        finder, ledger = Finder(self.aliases, self._by_call), self._ledger
-        scope = finder.read_users(outline, names, function)
+        finder, ledger = finder or Finder(self.aliases, self._by_call), self._ledger
+        scope = finder.read_users(outline, names)
         self._modules, self._is_incomplete = len(sys.modules), finder.is_incomplete
         ledger.makers |= finder.callees
         ledger.unrepeatable += (f"a replay cannot repeat {what}" for what in finder.unrepeatable)
@@ -105,10 +107,10 @@ class SetUpWatch:
             self._before[target] = value = _look(target)
             if late and target.from_user and not target.is_table and value is not GONE:
                 ledger.originals.setdefault(target.place, UNKNOWN)
-        for known in scope.assigned.values():
-            if known.place and len(known.place) > 1 and not (known.value is GONE or type(known.value) in ATOMS):
-                if not (callable(known.value) or places.is_spared(known.place)):
-                    self.aliases[id(known.value)] = known.value, known.place
+        for value, place, *_ in scope.assigned.values():
+            is_object = not (value is GONE or type(value) in ATOMS or callable(value) or is_a(value, ModuleType))
+            if place and is_object and not places.is_spared(place):
+                self.aliases[id(value)] = value, place
         return scope
 
     def _compare(self) -> bool:
@@ -142,8 +144,8 @@ class SetUpWatch:
     def begin(self, text: str, callee: Any, /, *args: Any, **kwargs: Any) -> Any:
         if not callable(callee):
             return callee  # calling it raises the usual error
-        if type(callee) is FunctionType and is_users(callee.__module__):
-            return partial(self.copy(callee), *args, **kwargs)
+        if (copy := self.copy(callee)) is not callee:
+            return partial(copy, *args, **kwargs)
         call = partial(callee, *args, **kwargs)
         if self._outlines and threading.get_ident() == self._thread:
             self._stop_probe()
@@ -184,9 +186,8 @@ class SetUpWatch:
         self._compare()
         self._probed[place] += 1
         call = SetUpCall(place, copy_of(args), copy_of(kwargs), is_input=True)
-        module = dict(attributes_of(sys.modules.get(getattr(callee, "__module__", ""))))
         probe = Probe(callee, (*args, *kwargs.values()), SetUpWatch.end.__code__)
-        return _Begun(call, key, (args, kwargs), caller, probe, module)
+        return _Begun(call, key, (args, kwargs), caller, probe)
 
     def _place_of(self, text: str, callee: object, caller: FrameType) -> Place | None:
         site = (caller.f_code.co_filename, text)
@@ -195,31 +196,44 @@ class SetUpWatch:
             if caller.f_locals is not caller.f_globals:
                 scope.names = caller.f_globals | dict(caller.f_locals)
             place = scope.resolve(ast.parse(text, mode="eval").body).place or identify(callee, self.aliases).place
-            self._callees[site] = callee, None if not place or places.is_spared(place) else place
+            leads_there = place and not places.is_spared(place) and is_same(places.read(place), callee)
+            self._callees[site] = callee, place if leads_there else None
             self.imported()  # a lazy module's functions come into sight only now
         return self._callees[site][1]
 
     def _judge(self, begun: _Begun, result: object) -> None:
-        call, ledger, contact = begun.call, self._ledger, begun.probe.finish()
-        is_visible, name = self._compare(), places.dotted(call.callee)
-        # A call that returns something new may only have looked. To repeat it is harmless, but it is no input.
-        is_input = not is_visible and (result is None or any(callable(each) and each is result for each in call.args))
-        is_input = ledger.calls[begun.key].is_input if begun.key in ledger.calls else is_input
+        call, probe, ledger = begun.call, begun.probe, self._ledger
+        conduct, is_visible, name = probe.conduct(), self._compare(), places.dotted(call.callee)
+        is_for_effect = result is None or any(callable(each) and each is result for each in call.args)
+        is_input = not is_visible and (is_for_effect or probe.has_set_something())
+        if known := ledger.calls.get(begun.key):  # to make it again changes nothing
+            is_input = known.is_input
         self._judged.add(begun.key)
-        if contact is Contact.ACTED or not _is_unchanged(begun):
+        if conduct is Conduct.ACTED or not _is_unchanged(begun):
             self._probed[call.callee] += _MOST_CALLS // 4  # it has shown what it is for
-        elif contact is Contact.READ:
-            now = attributes_of(sys.modules.get(begun.module.get("__name__", "")))
-            if is_input and any(now.get(key) is not old and not is_a(old, int) for key, old in begun.module.items()):
-                ledger.unrepeatable.append(f"a replay cannot repeat `{name}`, which read a file to set its library up")
+        elif conduct is Conduct.COSTLY:
+            self._probed[call.callee] += _MOST_CALLS // 20
+            if is_input and (known or probe.may_have_set_something()):
+                ledger.unrepeatable.append(f"a replay cannot repeat `{name}`, which reads files or takes time")
                 ledger.add_call(call)
-        elif self._probed[call.callee] > _MOST_CALLS:
-            if is_input:
-                ledger.unrepeatable.append(f"it called `{name}` in too many ways for a replay to repeat")
-            else:  # the values are all that is kept
-                ledger.calls = {key: each for key, each in ledger.calls.items() if each.callee != call.callee}
-        elif result is None or call.args or call.kwargs:
-            ledger.add_call(call._replace(is_input=is_input))
+        elif self._probed[call.callee] <= _MOST_CALLS:
+            if is_input or is_visible or known or probe.may_return_what_it_replaced(result):
+                ledger.add_call(call._replace(is_input=is_input))
+        elif is_input:
+            ledger.unrepeatable.append(f"it called `{name}` in too many ways for a replay to repeat")
+        else:  # the values are all that is kept
+            ledger.calls = {key: each for key, each in ledger.calls.items() if each.callee != call.callee}
+
+
+def _runs_on_import(node: ast.stmt) -> bool:
+    is_for_scripts = isinstance(node, ast.If) and ast.unparse(node.test) == "__name__ == '__main__'"
+    return not (is_for_scripts or isinstance(node, Definition | ast.ClassDef))
+
+
+def _spelt(call: ast.Call, scope: NameScope) -> tuple[object, ...]:
+    """Its text, and the plain values that it names."""
+    values = (scope.resolve(part).value for part in ast.walk(call) if isinstance(part, ast.Name | ast.Attribute))
+    return ast.unparse(call), *(value for value in values if type(value) in ATOMS)
 
 
 def _is_unchanged(begun: _Begun) -> bool:
