@@ -1,7 +1,9 @@
 """Notebooks run against the state layer alone, in this process: no kernel, no engine, and a dict for a disk."""
 
+import ast
 import contextlib
 import io
+import linecache
 import sys
 import textwrap
 import types
@@ -59,8 +61,14 @@ class Session:
     def plain(self, source):
         code = code_of(source)
         self.scope.executing(code)
-        exec(source, self.names)
+        self._execute(source)
         self.scope.executed(code)
+
+    def _execute(self, source):
+        file = f"<cell {xxhash.xxh3_64_hexdigest(source.encode())}>"
+        linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)
+        with self.scope.setup.watching(ast.parse(source).body) as statements:
+            exec(compile(ast.Module(statements, []), file, "exec"), self.names)
 
     def step(self, name, source, **options):
         try:
@@ -81,7 +89,7 @@ class Session:
                     self.why[name] = str(error)
         self.executed.append(name)
         reading.begin()
-        exec(source, self.names)
+        self._execute(source)
         changes = reading.changes(**options)
         self.changed = changes.names
         self.saved = saved = changes.save(self.disk.blobs)

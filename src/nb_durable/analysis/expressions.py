@@ -9,7 +9,7 @@ from types import CodeType
 from typing import Any
 
 from nb_durable.analysis.bytecode import analyse_function
-from nb_durable.analysis.facts import FILLERS, NAMESPACE_MODULE, REBINDER, Code, names_a_registration, names_in
+from nb_durable.analysis.facts import FILLERS, NAMESPACE_MODULE, REBINDER, Code, names_in
 from nb_durable.analysis.names import BoundNames, NameTracker
 
 Rest = Iterable[ast.AST | None] | None
@@ -67,8 +67,6 @@ class Expressions:
             self.names.delete(node.id)
         else:
             self.names.read(node.id)
-            if names_a_registration(node.id) and self.names.is_global(node.id):
-                self.facts.registers.add(node.id)
             if node.id in ("globals", "locals", "eval", "exec"):
                 self.facts.dynamic = True
         return None
@@ -84,8 +82,6 @@ class Expressions:
             self.facts.assigned.update(self._dotted(node.value, node.attr))
         elif node.attr in FILLERS:
             self._fill(node.value)
-        elif names_a_registration(node.attr):
-            self.facts.registers.update(self._dotted(node.value, node.attr))
         return [node.value]
 
     def _fill(self, container: ast.expr) -> None:

@@ -31,11 +31,6 @@ RUN_MAGIC = "%run"
 # Before the first name of a dotted path: it is no global, but a module that a function imports for itself.
 IMPORTED = ":"
 FILLERS = frozenset({"add", "append", "clear", "discard", "extend", "insert", "pop", "remove", "setdefault", "update"})
-# Most functions named add_… compute something, or change their argument. These nouns are those of registries.
-names_a_registration = re.compile(
-    r"(?:un|de)?register(?:_\w+|[A-Z]\w*)?|set_extension|install_(?:opener|cache)|addfont|addLevelName|pickle"
-    r"|add_(?:\w+_)?(?:type|constructor|representer|resolver|globals|alias|charset|codec|plugin)"
-).fullmatch
 
 
 def names_in(text: str) -> list[str]:
@@ -67,8 +62,6 @@ class Code:
     """The attributes of globals that it may assign or delete, dotted: `pd.DataFrame.summary`."""
     filled: frozenset[str] = frozenset()
     """Those whose items it may change, as in `library.TABLE[key] = value`."""
-    registers: frozenset[str] = frozenset()
-    """The dotted globals whose names suggest a registration, like `yaml.add_constructor`."""
     pieces: frozenset[str] = frozenset()
     """If it writes to `globals()`: the words of its strings, from which it may build names."""
     labels: frozenset[str] = frozenset()
@@ -102,7 +95,6 @@ class Facts:
     attributes: set[str] = field(default_factory=set)
     assigned: set[str] = field(default_factory=set)
     filled: set[str] = field(default_factory=set)
-    registers: set[str] = field(default_factory=set)
     pieces: set[str] = field(default_factory=set)
     dynamic: bool = False
     starred: set[str] = field(default_factory=set)
@@ -114,7 +106,6 @@ class Facts:
         self.attributes |= inner.attributes
         self.assigned |= inner.assigned
         self.filled |= inner.filled
-        self.registers |= inner.registers
         self.pieces |= inner.pieces
         self.dynamic |= inner.dynamic
 
@@ -132,7 +123,6 @@ class Facts:
             dynamic=self.dynamic or reaches_namespace,
             assigned=frozenset(self.assigned),
             filled=frozenset(self.filled),
-            registers=frozenset(self.registers),
             pieces=frozenset(self.pieces),
             starred=frozenset(self.starred),
         )

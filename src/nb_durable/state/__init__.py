@@ -1,7 +1,7 @@
 """Python objects: what a cell reads, fingerprints, capture and restore. It imports neither journal nor IPython.
 
 Start at `scope.py` and `reading.py`. Each folder uses only those before it in this list: values, adapters (the
-interface), describers, process, graph, storage, inputs, changes. The adapters themselves are loaded by name.
+interface), describers, process, setup, graph, storage, inputs, changes. The adapters themselves are loaded by name.
 """
 
 from nb_durable.state.changes.delta import Changes, Saved

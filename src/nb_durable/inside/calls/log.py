@@ -21,6 +21,7 @@ from nb_durable.inside.calls.call_input import CallInput, Mutability, set_genera
 from nb_durable.inside.calls.draws import Draws
 from nb_durable.inside.calls.entries import CallEntry, CallFacts, role_of
 from nb_durable.inside.calls.reach import CallReach
+from nb_durable.inside.calls.settings import CallSettings
 from nb_durable.inside.calls.stretches import Stretch
 from nb_durable.inside.context import CallContext
 from nb_durable.inside.counter import CallScope, Slot, current_scope
@@ -77,6 +78,7 @@ class CallLog:
         log = weakref.proxy(self)  # a cycle would keep the calls' arguments and results after the cell
         self.arguments = ArgumentCache(context, lambda outcome: log._close_batch(outcome))
         context.add_audit(self.arguments.audit)
+        self._settings = CallSettings(self._scope)
         self.load()
 
     def load(self) -> None:
@@ -119,6 +121,7 @@ class CallLog:
         reach = CallReach(self._session.namespace)
         reach.add("", function)
         digest = self._digest(call, reach, argument=False)
+        found = reach.found
         if not kwargs and CONSTANT.issuperset(map(type, args)):
             given = self._scope.fingerprint(args)
         else:
@@ -127,6 +130,7 @@ class CallLog:
                 reach.add(name, value)
             given = self._digest(call, reach, argument=True)
         reach.refuse_assignments()
+        digest += self._settings.token(digest, [*found, *reach.found], reach.imports, ordered=call.ordered)
         versions = self._versions.setdefault(call.name, {})
         call.slot = what, number = self.context.counter.take(xxh3_128_hexdigest(f"{digest} {given}".encode()))
         call.key = f"{what} {number}"
@@ -227,6 +231,7 @@ class CallLog:
     def end(self, call: Call, call_scope: CallScope, seen: Seen, *, settled: bool) -> None:
         """After a try in this process: refuse it if it changed data, and record it if it is the call's result."""
         with self.contained:
+            self._settings.after_call(ordered=call.ordered)
             drawn = self.arguments.exit(call.name, call.inputs) if call.inputs or self.arguments.is_batching else None
             if not (settled and not call_scope.stopped and self.record(call, seen, drawn, call_scope)):
                 self.arguments.check()  # a later call could not name this one as the call before it

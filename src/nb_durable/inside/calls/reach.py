@@ -36,12 +36,13 @@ class Found(NamedTuple):
 class CallReach:
     """`parts` stands for the code that was opened, and `found` lists the values that it leads to."""
 
-    __slots__ = ("_assigners", "_namespace", "_seen", "attributes", "found", "parts", "written")
+    __slots__ = ("_assigners", "_namespace", "_seen", "attributes", "found", "imports", "parts", "written")
 
     def __init__(self, namespace: dict[str, Any]) -> None:
         self.parts: list[str] = []
         self.found: list[Found] = []
         self.attributes: frozenset[str] = frozenset()  # that the code names
+        self.imports: frozenset[str] = frozenset()
         self.written: frozenset[str] = frozenset()  # the variables that it is seen to change in place
         self._namespace = namespace
         self._seen: dict[int, str] = {}  # by id: in which turn it was opened
@@ -96,6 +97,8 @@ class CallReach:
         if assigned:  # refused only if the call may use this method
             self._assigners.append((function.__name__, assigned))
         self.attributes = self.attributes | code.attributes if self.attributes else code.attributes
+        if code.imports:
+            self.imports |= code.imports
         if written:
             self.written |= written
         self.parts.append(code.digest)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -43,6 +43,7 @@ class Router:
         self._closed = False
         self._finish: Callable[[], None] | None = None  # to call after IPython's own hooks
         self._routed: Any = None  # the last result that came this way
+        self._session.scope.setup.quiet = self._session.observer.quiet
         self._hider = header.Hider(self._is_automagic)
         self._patcher = Patcher()
         self._run_nodes = self._patcher.put(self._shell, "run_ast_nodes", self._route)
@@ -68,7 +69,8 @@ class Router:
             return await self._run_nodes(nodes, name, interactivity, **rest)
 
         async def run(part: list[ast.stmt], last: bool) -> object:
-            return await self._run_nodes(part, name, interactivity if last else "none", **rest)
+            with nullcontext(part) if in_subshell() else self._session.scope.setup.watching(part) as watched:
+                return await self._run_nodes(watched, name, interactivity if last else "none", **rest)
 
         shell = IPythonShell(self._shell, self._binding.screen, result, nodes, run)
         if in_subshell():

@@ -16,6 +16,7 @@ from nb_durable.state.inputs.library_values import Address
 from nb_durable.state.inputs.local_modules import global_key, is_state
 from nb_durable.state.inputs.reach import CodeReach, by_variable
 from nb_durable.state.inputs.scope_state import ScopeState
+from nb_durable.state.setup.ledger import LedgerStart
 from nb_durable.state.storage.table import NEW
 from nb_durable.state.values import library
 from nb_durable.state.values.atoms import ATOMS
@@ -41,6 +42,7 @@ class Capture:
         drop: set[str],
         settings: Mapping[InputKey, Any],
         globals_: dict[InputKey, Any],
+        setup: LedgerStart,
     ) -> None:
         self._scope, self._reach = scope, reach
         walk, namespace = reach.walk, scope.namespace
@@ -57,6 +59,9 @@ class Capture:
         delta.add_mutations(mutations, self._only_in(drop))
         record.settings = delta.encode(settings)
         record.outside = delta.encode(self._library_values() | globals_)
+        aliases = scope.setup.aliases
+        held = [(name, aliases[id(value)][1]) for name, value in values.items() if id(value) in aliases]
+        record.setup = delta.encode(setup.changes({type(node.obj) for node in delta.walk.nodes()}, held))
         if "vars" in reach.names or "__dict__" in reach.attributes:
             delta.link_namespace_dicts()
         record.touched = sorted(by_variable(holders(mutations.advanced, walk)))
@@ -145,7 +150,7 @@ class Capture:
 
         changed = record.refilled + record.rebuilt
         older = [(self._reach.walk.node(ref), found[NEW, row]) for ref, row in changed if (NEW, row) in found]
-        return among(record.bound), older, among({**record.settings, **record.outside})
+        return among(record.bound), older, among({**record.settings, **record.outside, **record.setup})
 
     def _holders(self, nodes: Iterable[Node]) -> dict[str, Node]:
         """The names, bound or read, that lead to one of these new objects."""
@@ -186,7 +191,10 @@ class Capture:
         if stuck:
             live |= self._holders_anywhere(stuck)
         for key, node in keys.items():
-            owner = subject_of(InputKey(key)) if key in self.record.settings else Address.of(key).module
+            if key in self.record.setup:
+                owner = "a library"
+            else:
+                owner = subject_of(InputKey(key)) if key in self.record.settings else Address.of(key).module
             self.obstacle = f"it left {what(node)} in {owner}"
         return live
 

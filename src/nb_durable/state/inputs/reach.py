@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import FunctionType
 from typing import Any, TypeVar
 
-from nb_durable.analysis import Code, analyse_function
+from nb_durable.analysis import Code
 from nb_durable.analysis.facts import EVALUATORS, words_in
 from nb_durable.inputs import InputKey, InputKind, kind_of, subject_of
 from nb_durable.state.graph.walk import Node, Walk
@@ -110,20 +110,6 @@ class CodeReach:
         self.dynamic |= code.dynamic
         self._evaluates |= evaluates(code)
 
-    def registration(self) -> str | None:
-        """The name through which it may register something with a library."""
-        walk, registration = self.walk, self._library_values.registration
-        if self._code and (found := registration(self._code, self._namespace)):
-            return found
-        codes = [*walk.codes, *(code for _, code in walk.local_codes)]
-        if not any(code.registers or code.filled for code in codes):
-            return None
-        spelt = self.attributes.union(*(code.mentions for code in (self._code, *codes) if code))
-        scopes = {id(self._namespace), *map(id, self.local.reached.values())}
-        functions = (node.obj for node in walk.nodes() if type(node.obj) is FunctionType)
-        called = (each for each in functions if id(each.__globals__) in scopes and _may_run(each, spelt))
-        return next(filter(None, (registration(analyse_function(f.__code__), f.__globals__) for f in called)), None)
-
     def patches(self) -> list[InputKey]:
         """The patches to libraries that bear on it, apart from its own."""
         return [key for key in self.library_roots if kind_of(key) is InputKind.PATCH]
@@ -164,16 +150,6 @@ class CodeReach:
         )
         self._words = set()
         return bool(self._reads)
-
-
-def _may_run(function: FunctionType, spelt: set[str]) -> bool:
-    """Whoever holds an instance reaches all of its methods, but runs only those that some code names."""
-    owner, name = ["", *function.__code__.co_qualname.split(".")][-2:]
-    if not (owner.isidentifier() and name.isidentifier()):
-        return True
-    if name in ("__init__", "__new__", "__post_init__"):
-        return owner in spelt or name in spelt
-    return name.startswith("__") or name in spelt
 
 
 def _atoms_of(node: Node) -> tuple[Any, ...]:

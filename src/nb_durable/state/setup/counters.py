@@ -14,9 +14,9 @@ from typing import Any
 from nb_durable.locality import is_a
 from nb_durable.state.adapters.setting import GONE
 from nb_durable.state.setup import places
-from nb_durable.state.setup.outline import is_short, last_name, outline_of
 from nb_durable.state.setup.places import ATTRIBUTE, Place
-from nb_durable.state.setup.scopes import Known, NameScope, identify, is_users
+from nb_durable.state.setup.scopes import NameScope, Resolved, identify, is_users
+from nb_durable.state.setup.sketch import is_short, last_name, sketch_of
 
 _DEEPEST, _MOST_FUNCTIONS = 2, 100
 _ADDS_IN_PLACE = compile("a += b", "", "exec").co_code[6:8]  # the instruction itself
@@ -59,16 +59,16 @@ def _counters_of(maker: Any) -> list[Place]:
     for function, cls in _functions_behind(maker):
         code = function.__code__
         may_count = _ADDS_IN_PLACE in code.co_code or "next" in code.co_names
-        if may_count and (cls or is_short(function)) and (outline := outline_of(function)):
-            scope = NameScope(outline, function.__globals__, {}, Known(function))
+        if may_count and (cls or is_short(function)) and (sketch := sketch_of(function)):
+            scope = NameScope(sketch, function.__globals__, {}, Resolved(function))
             if cls and code.co_varnames[:1] == ("cls",):
                 scope.assigned["cls"] = identify(cls, {})
-            for node in outline.acts:
+            for node in sketch.acts:
                 scope.bind(node)
                 if (counter := _advanced_by(node)) and (place := scope.resolve(counter).place):
                     # A count that the library tests says how many are in use, or whether it has started.
                     is_table = is_a(places.read(place), dict)
-                    if (is_table or last_name(counter) not in outline.tested) and not places.is_spared(place):
+                    if (is_table or last_name(counter) not in sketch.tested) and not places.is_spared(place):
                         found.append(place)
     return found
 

@@ -18,9 +18,9 @@ from typing import Any, NamedTuple
 from nb_durable.analysis.facts import FILLERS
 from nb_durable.locality import is_a
 from nb_durable.state.adapters.setting import GONE
-from nb_durable.state.setup.outline import Outline, is_short, last_name, outline_of, parse
 from nb_durable.state.setup.places import ATTRIBUTE, CONTENT, CONTEXT, ITEM, STATE, Place, dotted, is_spared, peek
-from nb_durable.state.setup.scopes import Aliases, Known, NameScope, attribute, function_of, is_users
+from nb_durable.state.setup.scopes import Aliases, NameScope, Resolved, attribute, function_of, is_users
+from nb_durable.state.setup.sketch import Sketch, is_short, last_name, parse, sketch_of
 from nb_durable.state.values.atoms import ATOMS
 
 _DEEPEST, _MOST_FUNCTIONS = 4, 12  # of a library's, behind one call
@@ -67,30 +67,30 @@ class Finder:
         self.unrepeatable: list[str] = []
         self.is_incomplete = False  # it assigns to something that is not there yet
 
-    def read_users(self, outline: Outline, names: Mapping[str, Any], function: Known | None = None) -> NameScope:
-        scope = NameScope(outline, names, self._aliases, function)
-        for node in outline.acts:
+    def read_users(self, sketch: Sketch, names: Mapping[str, Any], function: Resolved | None = None) -> NameScope:
+        scope = NameScope(sketch, names, self._aliases, function)
+        for node in sketch.acts:
             for store in _stores(node, scope):
                 # A method that is added to a class is a patch, which bears only on the steps that name it.
                 if not (is_a(store.owner.value, type) and callable(scope.resolve(store.value).value)):
                     self._store(store, scope, None, Source.GIVEN, self.targets)
             if isinstance(node, ast.Call):
-                self._users_call(callee := scope.resolve(node.func), is_dropped=node in outline.dropped)
-                if node in outline.dropped and callee.place and not is_spared(callee.place):
+                self._users_call(callee := scope.resolve(node.func), is_dropped=node in sketch.dropped)
+                if node in sketch.dropped and callee.place and not is_spared(callee.place):
                     self.effects.append((callee.place, node, scope))
                 if last_name(node.func) in _MAGICS and type(text := scope.resolve(node.args[-1]).value) is str:
-                    self.read_users(Outline(parse(text)), names)
+                    self.read_users(Sketch(parse(text)), names)
             scope.bind(node)
-        for decorator in map(scope.resolve, outline.decorators):
+        for decorator in map(scope.resolve, sketch.decorators):
             self._users_call(decorator, is_dropped=True)
             if type(decorator.value) is BuiltinFunctionType and decorator.place and not is_spared(decorator.place):
                 self.unrepeatable.append(f"`@{dotted(decorator.place)}`")
-        for name in outline.loaded:  # it may be handed to something that calls it
+        for name in sketch.loaded:  # it may be handed to something that calls it
             if type(value := names.get(name)) is FunctionType and is_users(value.__module__):
-                self._users_call(Known(value), is_dropped=False)
+                self._users_call(Resolved(value), is_dropped=False)
         return scope
 
-    def _users_call(self, callee: Known, *, is_dropped: bool) -> None:
+    def _users_call(self, callee: Resolved, *, is_dropped: bool) -> None:
         if callee.place and is_spared(callee.place):
             return
         if callee.place and is_a(callee.value, type | FunctionType):
@@ -102,17 +102,17 @@ class Finder:
             return
         self._seen.add(key)
         if is_users(function.value.__globals__.get("__name__")):
-            if outline := outline_of(function.value):
-                self.read_users(outline, function.value.__globals__, function)
+            if sketch := sketch_of(function.value):
+                self.read_users(sketch, function.value.__globals__, function)
         elif callee.place or (function.owner and function.owner.is_new):
             if key not in self._calls:
-                outline = outline_of(function.value) if is_dropped or is_short(function.value) else None
-                for_effect = bool(outline and outline.is_procedure) and not is_a(callee.value, type)
+                sketch = sketch_of(function.value) if is_dropped or is_short(function.value) else None
+                for_effect = bool(sketch and sketch.is_procedure) and not is_a(callee.value, type)
                 self._read_librarys(function, None, chain := _Chain(set(), set(), for_effect))
                 self._calls[key] = chain.targets
             self.targets |= self._calls[key]
 
-    def _read_librarys(self, function: Known, given: dict[str, Source] | None, chain: _Chain) -> None:
+    def _read_librarys(self, function: Resolved, given: dict[str, Source] | None, chain: _Chain) -> None:
         """`given`: where each argument comes from. None: all are the user's."""
         code, names = function.value.__code__, function.value.__globals__
         if code in chain.seen or len(chain.seen) > _MOST_FUNCTIONS or chain.depth > _DEEPEST:
@@ -120,15 +120,15 @@ class Finder:
         if is_spared((str(names.get("__name__")), (ATTRIBUTE, code.co_name))):
             return
         chain.seen.add(code)
-        if not ((chain.for_effect or is_short(function.value)) and (outline := outline_of(function.value))):
+        if not ((chain.for_effect or is_short(function.value)) and (sketch := sketch_of(function.value))):
             return
-        chain = chain._replace(tested=chain.tested | outline.tested, depth=chain.depth + 1)
-        scope = NameScope(outline, names, self._aliases, function)
+        chain = chain._replace(tested=chain.tested | sketch.tested, depth=chain.depth + 1)
+        scope = NameScope(sketch, names, self._aliases, function)
         if given is None:  # a function within it, such as a decorator that it returns, is the user's to call
-            given = dict.fromkeys([*_parameters(function), *outline.inner_parameters], Source.GIVEN)
-        for node in outline.acts:
+            given = dict.fromkeys([*_parameters(function), *sketch.inner_parameters], Source.GIVEN)
+        for node in sketch.acts:
             for store in _stores(node, scope):
-                if _is_setting(store, source := _source(store.value, given), outline, chain):
+                if _is_setting(store, source := _source(store.value, given), sketch, chain):
                     self._store(store, scope, chain, source, chain.targets)
             for names_bound, value in _bindings(node):
                 source = _source(value, given)
@@ -141,7 +141,7 @@ class Finder:
         arguments = [_source(each, given) for each in (*node.args, *(each.value for each in node.keywords))]
         most = max(arguments, default=Source.ELSEWHERE)
         may_set = most is Source.GIVEN or (
-            chain.for_effect and (most is Source.DERIVED or node in scope.outline.dropped)
+            chain.for_effect and (most is Source.DERIVED or node in scope.sketch.dropped)
         )
         if not may_set:
             return
@@ -175,7 +175,7 @@ class Finder:
             into.add(Target(place, False, from_user))
             found = peek(owner.value, store.move[1]) if store.move[0] == ATTRIBUTE else None
             if type(found) is property and type(found.fset) is FunctionType:
-                self._read_librarys(Known(found.fset, None, owner), None, setting)
+                self._read_librarys(Resolved(found.fset, None, owner), None, setting)
         elif is_a(owner.value, dict):
             into.add(Target(place, True, from_user))
         elif is_a(owner.value, list | set):
@@ -185,7 +185,7 @@ class Finder:
 
 
 class _Store(NamedTuple):
-    owner: Known
+    owner: Resolved
     move: tuple[str, Any] | None
     """From the owner to the place. None: it is a container, and any of its items may change."""
     name: str
@@ -226,9 +226,9 @@ def _stores(node: ast.AST, scope: NameScope) -> Iterator[_Store]:
 
 def _assignment(target: ast.AST, value: ast.AST, scope: NameScope) -> Iterator[_Store]:
     match target:
-        case ast.Name(id=name) if name in scope.outline.declared and not scope.is_users:
+        case ast.Name(id=name) if name in scope.sketch.declared and not scope.is_users:
             if place := scope.lookup(name).place:
-                yield _Store(Known(None, place[:-1]), place[-1], name, value)
+                yield _Store(Resolved(None, place[:-1]), place[-1], name, value)
         case ast.Attribute(value=owner, attr=name):
             yield _Store(scope.resolve(owner), (ATTRIBUTE, name), name, value)
         case ast.Subscript(value=owner, slice=index):
@@ -237,15 +237,15 @@ def _assignment(target: ast.AST, value: ast.AST, scope: NameScope) -> Iterator[_
             yield _Store(found, (ITEM, key) if is_keyed else None, last_name(owner), value)
 
 
-def _is_setting(store: _Store, source: Source, outline: Outline, chain: _Chain) -> bool:
+def _is_setting(store: _Store, source: Source, sketch: Sketch, chain: _Chain) -> bool:
     """As opposed to a cache, a count or a flag that says "initialised"."""
     is_item, is_tested = store.move is None, store.name in chain.tested
     if source is Source.GIVEN:
         return chain.for_effect or not (is_item and is_tested)
-    if source is Source.ELSEWHERE or is_tested or (is_item and store.name in outline.looked_up):
+    if source is Source.ELSEWHERE or is_tested or (is_item and store.name in sketch.looked_up):
         return False
     # A setter may return the value that it replaces.
-    copies = (node for node in outline.acts if isinstance(node, ast.Assign))
+    copies = (node for node in sketch.acts if isinstance(node, ast.Assign))
     returns_old = any(
         last_name(each) == store.name for node in copies for each in getattr(node.value, "elts", [node.value])
     )
@@ -278,7 +278,7 @@ def _bindings(node: ast.AST) -> Iterator[tuple[list[str], ast.AST]]:
         yield [part.id for part in getattr(target, "elts", [target]) if isinstance(part, ast.Name)], source
 
 
-def _parameters(function: Known) -> tuple[str, ...]:
+def _parameters(function: Resolved) -> tuple[str, ...]:
     code = function.value.__code__
     count = code.co_argcount + code.co_kwonlyargcount + (code.co_flags & 12).bit_count()  # with *args and **kwargs
     names: tuple[str, ...] = code.co_varnames[bool(function.owner) : count]

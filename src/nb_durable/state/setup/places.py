@@ -23,18 +23,18 @@ STATE = ("state", None)  # of a random generator
 CONTENT = ("content", None)  # of a list or a set
 
 # What these set is followed by other means, or they only look, wait or act outside. Leaving one out costs a re-run.
-_SPARED = re.compile(
+_SPARED = (
     r"(nb_durable|builtins|IPython|ipykernel|ipywidgets|tqdm|os|posix|nt|shutil|pathlib|subprocess|time|asyncio|typing"
     r"|dataclasses|warnings|random|locale|decimal|duckdb|matplotlib|seaborn|gc\.collect|logging(?!\.addLevelName)"
     r"|sys\.(path|argv|modules|std\w+|exit|setrecursionlimit)|csv\.(field_size_limit|\w*register_dialect)"
     r"|numpy\.(random|(\w+\.)*(set_printoptions|seterr))|pandas\.(options|_config|\w*set_option|(\w+\.)*\w+_accessor)"
     r"|(\w+\.)+(testing|assert\w*)|polars\.[Cc]onfig|sklearn\.(set|_)_?config|dask\.config"
     r"|torch\.(\w+\.)*(\w*seed\w*|\w*(no_grad|grad_enabled|inference_mode|autocast)|empty_cache|synchronize))(\.|$)"
-).match
+)
 
 
 def is_spared(place: Place) -> bool:
-    return bool(_SPARED(dotted(place)))
+    return bool(re.match(_SPARED, dotted(place)))
 
 
 def dotted(place: Place) -> str:

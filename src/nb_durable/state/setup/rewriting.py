@@ -2,6 +2,7 @@
 
 `library.set(1)` becomes `watch.end(watch.begin(library.set, 1)())`. The call is still made from the user's frame, on
 the same line, so warnings and tracebacks do not change. The user's own functions and syntax trees are never altered.
+Once the watch has lost interest in a call, the original is executed, so a hot loop keeps its speed.
 """
 
 from __future__ import annotations
@@ -15,9 +16,9 @@ from types import CodeType, FunctionType, MethodType
 from typing import Any, TypeVar
 
 from nb_durable.state.adapters.setting import GONE
-from nb_durable.state.setup.outline import Definition, last_name, outline_of
 from nb_durable.state.setup.places import is_spared
-from nb_durable.state.setup.scopes import Aliases, Known, NameScope, is_users
+from nb_durable.state.setup.scopes import Aliases, NameScope, Resolved, is_users
+from nb_durable.state.setup.sketch import Definition, last_name, sketch_of
 
 WATCH = "__nb_durable__"  # a built-in name
 _BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")
@@ -50,16 +51,16 @@ class Rewriter:
         return made
 
     def _compile(self, function: FunctionType) -> CodeType | None:
-        outline, code = outline_of(function), function.__code__
-        if not (outline and outline.definition):
+        sketch, code = sketch_of(function), function.__code__
+        if not (sketch and sketch.definition):
             return None
-        scope = NameScope(outline, function.__globals__, self._aliases, Known(function))
-        for node in outline.acts:
+        scope = NameScope(sketch, function.__globals__, self._aliases, Resolved(function))
+        for node in sketch.acts:
             scope.bind(node)
-        block, definition = _Block(self, scope), copy.copy(outline.definition)
+        block, definition = _Block(self, scope), copy.copy(sketch.definition)
         definition.body = block.rewrite(definition.body)
         # Its file may have been edited since it was loaded.
-        if block.calls and _gist(_compiled(outline.definition, code)) == _gist(code):
+        if block.calls and _gist(_compiled(sketch.definition, code)) == _gist(code):
             return _compiled(definition, code).replace(co_qualname=code.co_qualname)
         return None
 
@@ -68,7 +69,7 @@ class _Block:
     def __init__(self, rewriter: Rewriter, scope: NameScope) -> None:
         self._rewriter, self._scope = rewriter, scope
         self.calls = 0
-        imports = (node for node in scope.outline.acts if isinstance(node, _IMPORTS))
+        imports = (node for node in scope.sketch.acts if isinstance(node, _IMPORTS))
         self._imported = {
             (alias.asname or alias.name).partition(".")[0]: getattr(node, "module", None) or alias.name
             for node in imports
@@ -115,7 +116,8 @@ class _Block:
             begun = ast.Call(
                 _method("begin"), [ast.Constant(ast.unparse(call.func)), call.func, *call.args], call.keywords
             )
-            return _hook("end", ast.Call(begun, [], []))
+            is_off = ast.Compare(begun.args[0], [ast.In()], [_method("unwatched")])
+            return ast.IfExp(is_off, call, _hook("end", ast.Call(begun, [], [])))
         return None
 
 

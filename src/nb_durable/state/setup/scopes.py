@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 from nb_durable import locality
 from nb_durable.locality import is_a
 from nb_durable.state.adapters.setting import GONE
-from nb_durable.state.setup.outline import Outline, is_short, outline_of
 from nb_durable.state.setup.places import ATTRIBUTE, CONTEXT, ITEM, RESULT, Place, is_spared, peek
+from nb_durable.state.setup.sketch import Sketch, is_short, sketch_of
 from nb_durable.state.values import library
 from nb_durable.state.values.atoms import ATOMS
 
@@ -25,72 +25,72 @@ Aliases = dict[int, tuple[object, Place]]
 _DEEPEST = 3  # getters within getters
 
 
-class Known(NamedTuple):
+class Resolved(NamedTuple):
     value: Any
     """GONE where only running code would tell."""
     place: Place | None = None
-    owner: Known | None = None
+    owner: Resolved | None = None
     """Of a method: what it is bound to."""
     is_new: bool = False
     """It is an instance of `value` that the code has just made."""
 
-    def move(self, move: tuple[str, Any], value: object) -> Known:
+    def move(self, move: tuple[str, Any], value: object) -> Resolved:
         if is_a(value, ModuleType):
             return identify(value, {})
-        return Known(value, self.place and (*self.place, move))
+        return Resolved(value, self.place and (*self.place, move))
 
 
 def is_users(module: object) -> bool:
     return module == "__main__" or locality.is_local(module)
 
 
-def identify(value: Any, aliases: Aliases) -> Known:
+def identify(value: Any, aliases: Aliases) -> Resolved:
     """The value of one of the user's variables."""
     kind: Any = type(value)
     if kind in ATOMS or value is GONE:
-        return Known(value)
+        return Resolved(value)
     if id(value) in aliases:
-        return Known(value, aliases[id(value)][1])
+        return Resolved(value, aliases[id(value)][1])
     if issubclass(kind, ModuleType):
         name = locality.attributes_of(value).get("__name__")
-        return Known(value, None if is_users(name) or name not in sys.modules else (name,))
+        return Resolved(value, None if is_users(name) or name not in sys.modules else (name,))
     named = library.singletons(kind).get(id(value))
     if not named and (issubclass(kind, type) or inspect.isroutine(value)):
         module = getattr(value, "__module__", None)
         named = None if is_users(module) else library.own_name(value, module, getattr(value, "__qualname__", None))
-    return Known(value, named and (named.module, *((ATTRIBUTE, name) for name in named.path.split("."))))
+    return Resolved(value, named and (named.module, *((ATTRIBUTE, name) for name in named.path.split("."))))
 
 
-def attribute(owner: Known, name: str, aliases: Aliases) -> Known:
+def attribute(owner: Resolved, name: str, aliases: Aliases) -> Resolved:
     found = GONE if owner.value is GONE else peek(owner.value, name)
     is_class = is_a(owner.value, type) and not owner.is_new
     if type(found) is staticmethod:
         found = found.__func__
     elif type(found) is classmethod:
-        cls = owner if is_class else Known(owner.value) if owner.is_new else Known(type(owner.value))
+        cls = owner if is_class else Resolved(owner.value) if owner.is_new else Resolved(type(owner.value))
         return owner.move((ATTRIBUTE, name), found.__func__)._replace(owner=cls if cls.place else _class(cls))
     elif type(found) in (FunctionType, property) and not is_class and _class_has(owner, name, found):
         return owner.move((ATTRIBUTE, name), found)._replace(owner=owner)
     if owner.is_new:  # only a table in its class is shared with other instances
-        return _class(owner).move((ATTRIBUTE, name), found) if is_a(found, dict | list | set) else Known(GONE)
+        return _class(owner).move((ATTRIBUTE, name), found) if is_a(found, dict | list | set) else Resolved(GONE)
     return owner.move((ATTRIBUTE, name), found) if owner.place else identify(found, aliases)
 
 
-def _class(known: Known) -> Known:
+def _class(known: Resolved) -> Resolved:
     return identify(known.value, {})
 
 
-def _class_has(owner: Known, name: str, found: object) -> bool:
+def _class_has(owner: Resolved, name: str, found: object) -> bool:
     return peek(owner.value if owner.is_new else type(owner.value), name) is found
 
 
-def function_of(callee: Known) -> Known | None:
+def function_of(callee: Resolved) -> Resolved | None:
     """The Python function that a call of this executes."""
     value = callee.value
     if type(value) is MethodType:
-        return Known(value.__func__, callee.place, callee.move((ATTRIBUTE, "__self__"), value.__self__))
+        return Resolved(value.__func__, callee.place, callee.move((ATTRIBUTE, "__self__"), value.__self__))
     if is_a(value, type) and not callee.is_new:
-        callee = attribute(Known(value, is_new=True), "__init__", {})
+        callee = attribute(Resolved(value, is_new=True), "__init__", {})
     elif type(value) is not FunctionType and value is not GONE:
         callee = attribute(callee, "__call__", {})
     while type(callee.value) is FunctionType and type(inner := vars(callee.value).get("__wrapped__")) is FunctionType:
@@ -101,15 +101,15 @@ def function_of(callee: Known) -> Known | None:
 class NameScope:
     """The names of one function or cell. Branches are ignored: a name holds what the text last assigned to it."""
 
-    def __init__(self, outline: Outline, names: Mapping[str, Any], aliases: Aliases, function: Known | None = None):
-        self.outline, self.names, self.aliases, self.function = outline, names, aliases, function
+    def __init__(self, sketch: Sketch, names: Mapping[str, Any], aliases: Aliases, function: Resolved | None = None):
+        self.sketch, self.names, self.aliases, self.function = sketch, names, aliases, function
         self.module = str(names.get("__name__", "__main__"))
         self.is_users = is_users(self.module)
-        self.assigned: dict[str, Known] = {}
+        self.assigned: dict[str, Resolved] = {}
         self.depth = 0
         if function:
             code = function.value.__code__
-            self.assigned = dict.fromkeys(code.co_varnames + code.co_cellvars, Known(GONE))
+            self.assigned = dict.fromkeys(code.co_varnames + code.co_cellvars, Resolved(GONE))
             if function.owner and code.co_argcount:
                 self.assigned[code.co_varnames[0]] = function.owner
             closure = function.move((ATTRIBUTE, "__closure__"), None)
@@ -130,13 +130,13 @@ class NameScope:
                 module = _module(".".join(filter(None, (package, node.module))))
                 for alias in node.names:
                     self.assigned[alias.asname or alias.name] = attribute(module, alias.name, self.aliases)
-            case ast.Assign(targets=[ast.Name(id=name)], value=value) if name not in self.outline.declared:
+            case ast.Assign(targets=[ast.Name(id=name)], value=value) if name not in self.sketch.declared:
                 self.assigned[name] = self.resolve(value)
 
-    def resolve(self, node: ast.AST) -> Known:
+    def resolve(self, node: ast.AST) -> Resolved:
         match node:
             case ast.Constant(value=value):
-                return Known(value)
+                return Resolved(value)
             case ast.Name(id=name):
                 return self.lookup(name)
             case ast.Attribute(value=owner, attr=name):
@@ -152,62 +152,62 @@ class NameScope:
                     )
             case ast.Call():
                 return self._call(node)
-        return Known(GONE)
+        return Resolved(GONE)
 
-    def lookup(self, name: str) -> Known:
+    def lookup(self, name: str) -> Resolved:
         found = self.assigned.get(name)
         if not self.is_users:
-            return found or Known(None, (self.module,)).move((ATTRIBUTE, name), self.names.get(name, GONE))
+            return found or Resolved(None, (self.module,)).move((ATTRIBUTE, name), self.names.get(name, GONE))
         # In a cell, the assignment may have been in a function's body.
         if found and (self.function or found.place or found.value is not GONE):
             return found
         return identify(self.names.get(name, GONE), self.aliases)
 
-    def _call(self, node: ast.Call) -> Known:
+    def _call(self, node: ast.Call) -> Resolved:
         match node:
             case ast.Call(func=ast.Name(id="getattr"), args=[owner, name, *_]):
                 text = self.resolve(name).value
-                return self.resolve(ast.Attribute(owner, text)) if type(text) is str else Known(GONE)
+                return self.resolve(ast.Attribute(owner, text)) if type(text) is str else Resolved(GONE)
             case ast.Call(func=ast.Name(id="vars"), args=[owner]):
                 return self.resolve(ast.Attribute(owner, "__dict__"))
             case ast.Call(func=ast.Name(id="globals")) if not self.is_users:
-                return Known(self.names, (self.module, (ATTRIBUTE, "__dict__")))
+                return Resolved(self.names, (self.module, (ATTRIBUTE, "__dict__")))
             case ast.Call(func=ast.Attribute(value=owner, attr="get")) if is_a(
                 (variable := self.resolve(owner)).value, ContextVar
             ):
                 return variable.move(CONTEXT, variable.value.get(GONE))
         callee = self.resolve(node.func)
         if is_a(callee.value, type):
-            return Known(callee.value, is_new=True)
+            return Resolved(callee.value, is_new=True)
         if callee.value is GONE or (callee.place and is_spared(callee.place)):
-            return Known(GONE)
+            return Resolved(GONE)
         if not (node.args or node.keywords):
             found = self._result(callee)
             if not (found.place and callee.place and self.is_users):
                 return found
             # By way of the getter, which may make it when it is first asked. We must not be the first to ask.
-            return Known(GONE) if found.value is None or found.value is GONE else callee.move(RESULT, found.value)
+            return Resolved(GONE) if found.value is None or found.value is GONE else callee.move(RESULT, found.value)
         keys = [self.resolve(each).value for each in node.args[:1]]
-        return self._result(callee, *keys) if keys and type(keys[0]) is str else Known(GONE)
+        return self._result(callee, *keys) if keys and type(keys[0]) is str else Resolved(GONE)
 
-    def _result(self, callee: Known, key: str | None = None) -> Known:
+    def _result(self, callee: Resolved, key: str | None = None) -> Resolved:
         """What a getter returns, if that is something which a library keeps."""
         function = function_of(callee) if self.depth < _DEEPEST else None
-        if not (function and is_short(function.value) and (outline := outline_of(function.value))):
-            return Known(GONE)
-        inner, code = NameScope(outline, function.value.__globals__, self.aliases, function), function.value.__code__
+        if not (function and is_short(function.value) and (sketch := sketch_of(function.value))):
+            return Resolved(GONE)
+        inner, code = NameScope(sketch, function.value.__globals__, self.aliases, function), function.value.__code__
         inner.depth = self.depth + 1
         if key is not None and code.co_argcount > bool(function.owner):
-            inner.assigned[code.co_varnames[bool(function.owner)]] = Known(key)
-        for node in outline.acts:
+            inner.assigned[code.co_varnames[bool(function.owner)]] = Resolved(key)
+        for node in sketch.acts:
             if isinstance(node, ast.Return) and node.value and (found := inner.resolve(node.value)).place:
                 return found
             # As in `found = table.get(key)`, `if found is None: found = …`: the first assignment says where it is kept.
             kept = {name: each for name, each in inner.assigned.items() if each.place}
             inner.bind(node)
             inner.assigned |= kept
-        return Known(GONE)
+        return Resolved(GONE)
 
 
-def _module(name: str) -> Known:
+def _module(name: str) -> Resolved:
     return identify(sys.modules.get(name, GONE), {})

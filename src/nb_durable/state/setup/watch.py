@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import partial
-from types import FrameType, ModuleType
+from types import FrameType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from nb_durable.faults import contained
@@ -20,10 +20,10 @@ from nb_durable.state.setup import places
 from nb_durable.state.setup.calls import Conduct, Probe, SetUpCall, copy_of, key_of
 from nb_durable.state.setup.finder import Finder, Target, TargetsByCall
 from nb_durable.state.setup.ledger import UNKNOWN, Ledger
-from nb_durable.state.setup.outline import Definition, Outline, parse
 from nb_durable.state.setup.places import ITEM, Place, is_same
 from nb_durable.state.setup.rewriting import WATCH, Rewriter
 from nb_durable.state.setup.scopes import Aliases, NameScope, identify
+from nb_durable.state.setup.sketch import Definition, Sketch, parse
 from nb_durable.state.values.atoms import ATOMS
 
 _MOST_CALLS = 200  # of one function in one cell: beyond that a loop is not slowed
@@ -43,10 +43,12 @@ class SetUpWatch:
         self.aliases: Aliases = {}
         self.quiet: Callable[[], AbstractContextManager[object]] = nullcontext  # around our own use of files
         self._by_call: TargetsByCall = {}
-        self._outlines: list[Outline] = []  # a cell may execute others
+        self._sketchs: list[Sketch] = []  # a cell may execute others
         self._before: dict[Target, Any] = {}
         self._rewriter = Rewriter(self.aliases)
         self._begun: _Begun | None = None
+        self.unwatched: set[str] = set()  # the text of callees that have been probed enough in this cell
+        self._copies: dict[FunctionType, object] = {}
         self._callees: dict[tuple[str, str], tuple[object, Place | None]] = {}
         self._probed, self._judged = Counter[Place](), set[object]()
         self._modules, self._is_incomplete, self._thread = 0, False, 0
@@ -59,46 +61,46 @@ class SetUpWatch:
     @contextmanager
     def watching(self, statements: list[ast.stmt]) -> Iterator[list[ast.stmt]]:
         """Gives the statements to execute in their place."""
-        outline, outer = None, len(self._outlines)
+        sketch, outer = None, len(self._sketchs)
         with self.quiet(), self._contained:
             vars(builtins)[WATCH], self._thread = self, threading.get_ident()
-            self._outlines.append(outline := Outline(statements))
-            statements = self._rewriter.cell(statements, self._find(outline, self._namespace))
+            self._sketchs.append(sketch := Sketch(statements))
+            statements = self._rewriter.cell(statements, self._find(sketch, self._namespace))
         try:
             yield statements
         finally:
             self._stop_probe()
             with self.quiet(), self._contained:
                 self.catch_up()
-            del self._outlines[outer:]
+            del self._sketchs[outer:]
             if not outer:
                 self._before, self._callees, self._rewriter = {}, {}, Rewriter(self.aliases)
-                self._probed.clear()
-                self._judged.clear()
+                for each in self._probed, self._judged, self.unwatched, self._copies:
+                    each.clear()
 
     def catch_up(self) -> None:
         """Enter what has been set so far."""
         if threading.get_ident() != self._thread:  # another thread would find other values in a thread-local
             return
         self._compare()
-        if self._outlines and (self._is_incomplete or self._modules != len(sys.modules)):
-            self._find(self._outlines[-1], self._namespace, late=True)
+        if self._sketchs and (self._is_incomplete or self._modules != len(sys.modules)):
+            self._find(self._sketchs[-1], self._namespace, late=True)
 
     def loaded(self, module: ModuleType) -> None:
         """A local module's own statements have executed. An import repeats its calls, so they are only inputs."""
         with self.quiet(), self._contained, open(str(module.__file__), encoding="utf-8", errors="replace") as file:
             finder = Finder(self.aliases, self._by_call)
-            self._find(Outline(list(filter(_runs_on_import, parse(file.read())))), vars(module), finder, late=True)
+            self._find(Sketch(list(filter(_runs_on_import, parse(file.read())))), vars(module), finder, late=True)
             self._ledger.on_import[module.__name__] = [
                 (place, _spelt(call, scope)) for place, call, scope in finder.effects
             ]
 
     def _find(
-        self, outline: Outline, names: dict[str, Any], finder: Finder | None = None, *, late: bool = False
+        self, sketch: Sketch, names: dict[str, Any], finder: Finder | None = None, *, late: bool = False
     ) -> NameScope:
         """`late`: the code has executed, so a place that only now comes into sight may have been set already."""
         finder, ledger = finder or Finder(self.aliases, self._by_call), self._ledger
-        scope = finder.read_users(outline, names)
+        scope = finder.read_users(sketch, names)
         self._modules, self._is_incomplete = len(sys.modules), finder.is_incomplete
         ledger.makers |= finder.callees
         ledger.unrepeatable += (f"a replay cannot repeat {what}" for what in finder.unrepeatable)
@@ -131,14 +133,19 @@ class SetUpWatch:
     # Rewritten code calls these four.
 
     def imported(self) -> None:
-        if self._outlines and self._modules != len(sys.modules) and threading.get_ident() == self._thread:
+        if self._sketchs and self._modules != len(sys.modules) and threading.get_ident() == self._thread:
             with self.quiet(), self._contained:
                 self._by_call.clear()
-                self._find(self._outlines[-1], self._namespace)
+                self._find(self._sketchs[-1], self._namespace)
 
     def copy(self, function: Any) -> Any:
+        if type(function) is FunctionType and function in self._copies:
+            return self._copies[function]
         with self.quiet(), self._contained:
-            return self._rewriter.copy(function)
+            made = self._rewriter.copy(function)
+            if type(function) is FunctionType and not function.__closure__:
+                self._copies[function] = made
+            return made
         return function
 
     def begin(self, text: str, callee: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -147,7 +154,7 @@ class SetUpWatch:
         if (copy := self.copy(callee)) is not callee:
             return partial(copy, *args, **kwargs)
         call = partial(callee, *args, **kwargs)
-        if self._outlines and threading.get_ident() == self._thread:
+        if self._sketchs and threading.get_ident() == self._thread:
             self._stop_probe()
             with self.quiet(), self._contained:
                 self._begun = self._prepare(text, callee, args, kwargs, sys._getframe(1))
@@ -170,6 +177,7 @@ class SetUpWatch:
     def _prepare(self, text: str, callee: Any, args: Any, kwargs: Any, caller: FrameType) -> _Begun | None:
         place = self._place_of(text, callee, caller)
         if not place or self._probed[place] > _MOST_CALLS:
+            self.unwatched.add(text)
             return None
         try:
             key = place, key_of((args, kwargs))
@@ -192,7 +200,7 @@ class SetUpWatch:
     def _place_of(self, text: str, callee: object, caller: FrameType) -> Place | None:
         site = (caller.f_code.co_filename, text)
         if site not in self._callees or not is_same(self._callees[site][0], callee):
-            scope = NameScope(self._outlines[-1], caller.f_globals, self.aliases)
+            scope = NameScope(self._sketchs[-1], caller.f_globals, self.aliases)
             if caller.f_locals is not caller.f_globals:
                 scope.names = caller.f_globals | dict(caller.f_locals)
             place = scope.resolve(ast.parse(text, mode="eval").body).place or identify(callee, self.aliases).place

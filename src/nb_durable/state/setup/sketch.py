@@ -25,7 +25,7 @@ def last_name(node: ast.AST) -> str:
     return str(getattr(node, "attr", None) or getattr(node, "id", ""))
 
 
-class Outline:
+class Sketch:
     def __init__(self, body: list[ast.stmt], definition: Definition | None = None) -> None:
         self.definition = definition
         self._nodes: defaultdict[type, list[Any]] = defaultdict(list)
@@ -95,21 +95,21 @@ def is_short(function: FunctionType) -> bool:
     return len(function.__code__.co_code) <= _SHORT
 
 
-def outline_of(function: FunctionType) -> Outline | None:
+def sketch_of(function: FunctionType) -> Sketch | None:
     """None if its source is gone."""
     file = function.__code__.co_filename
-    return _outline(function.__code__, function.__globals__.get("__file__", "") if file.startswith("<frozen") else file)
+    return _sketch(function.__code__, function.__globals__.get("__file__", "") if file.startswith("<frozen") else file)
 
 
 @lru_cache(maxsize=4096)
-def _outline(code: CodeType, file: str) -> Outline | None:
+def _sketch(code: CodeType, file: str) -> Sketch | None:
     first, last = code.co_firstlineno, max((end or 0 for _, end, _, _ in code.co_positions()), default=0)
     lines = linecache.getlines(file)[first - 1 : last]
     is_indented = bool(lines) and lines[0][0].isspace()
     body = parse("\n" * (first - 1 - is_indented) + "if True:\n" * is_indented + "".join(lines))
     body = body[0].body if is_indented and body and isinstance(body[0], ast.If) else body
     if len(body) == 1 and isinstance(body[0], Definition) and body[0].name == code.co_name:
-        return Outline(body[0].body, body[0])
+        return Sketch(body[0].body, body[0])
     return None
 
 
