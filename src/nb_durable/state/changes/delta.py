@@ -52,6 +52,8 @@ class ManifestHead:
     settings: dict[InputKey, Any] = field(default_factory=dict)
     outside: dict[InputKey, Any] = field(default_factory=dict)
     """Values that libraries keep, and the globals of local modules."""
+    setup: dict[str, Any] = field(default_factory=dict)
+    """What it set in libraries, by the parts of `LedgerStart.changes`."""
     extra: dict[str, Any] = field(default_factory=dict)
     imports: list[str] = field(default_factory=list)
     imported: list[tuple[list[str], dict[InputKey, tuple[str, int]]]] = field(default_factory=list)
@@ -136,9 +138,8 @@ class Delta:
         for node in self.walk.handles:
             node.row = (None, node.shape.what, (), ())
         changed = record.refilled + record.rebuilt
-        roots = [
-            each for part in (record.bound, record.settings, record.outside, record.extra) for each in part.values()
-        ]
+        parts = record.bound, record.settings, record.outside, record.setup, record.extra
+        roots = [each for part in parts for each in part.values()]
         needed: list[Node | None] = [None] * len(nodes)
         older = []
         for node in reached_from(

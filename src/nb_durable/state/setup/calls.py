@@ -1,0 +1,168 @@
+"""A call whose result is dropped may set what Python cannot see. A probe learns whether that is all it does."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+from contextlib import suppress
+from enum import Enum, IntEnum
+from types import BuiltinFunctionType, FrameType, FunctionType, MethodType, ModuleType
+from typing import Any, NamedTuple
+
+from nb_durable.locality import attributes_of, is_a
+from nb_durable.state.setup.places import Place, peek
+from nb_durable.state.setup.scopes import identify, is_users
+from nb_durable.state.values.atoms import ATOMS
+
+_MOST_EVENTS, _MOST_SECONDS, _MOST_ITEMS = 20_000, 0.5, 1000  # beyond these it is work, or data
+_FEW_EVENTS = 100
+# Python's own ways out of the process, or to another thread. For those of native code, the system's counts stand in.
+_NATIVE_DOORS = frozenset({"posix", "nt", "io", "_io", "_socket", "_ssl", "select", "_posixsubprocess", "_winapi"})
+_DOORS = frozenset({"queue", "asyncio", "concurrent", "multiprocessing", "ipykernel", "IPython"})
+_OURS = ("nb_durable.state", "nb_durable.inside", "nb_durable.kernel")  # an adapter follows it, or it is recorded
+_ACTS = frozenset({"sleep", "start_new_thread", "start_joinable_thread", "print", "notify", "emit"})
+_HARMLESS = frozenset({"fspath", "getpid", "cpu_count", "_path_normpath", "getdefaulttimeout", "setdefaulttimeout"})
+_LOOKS = ("open", "read", "stat", "lstat", "fstat", "getcwd", "listdir", "scandir", "close", "__exit__", "text_enc")
+
+
+class SetUpCall(NamedTuple):
+    """Records hold these as plain tuples."""
+
+    callee: Place
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    is_input: bool
+    """False if the values that it set stand for it, or if it may only have looked."""
+
+
+class Conduct(IntEnum):
+    REPEATABLE = 0
+    COSTLY = 1  # it read a file, or worked for too long
+    ACTED = 2  # it wrote, sent, showed, waited, or ran the user's code
+
+
+def key_of(value: Any) -> object:
+    """Equal for equal arguments. Raises ValueError for data, which a call works on rather than keeps."""
+    kind = type(value)
+    if kind in ATOMS:
+        return repr(value)
+    if kind in (tuple, list, set, frozenset, dict) and len(value) <= _MOST_ITEMS:
+        return kind, *map(key_of, value.items() if kind is dict else value)
+    if issubclass(kind, (type, FunctionType, BuiltinFunctionType)):
+        return value.__module__, value.__qualname__, getattr(value, "__code__", None)
+    if issubclass(kind, (Enum, ModuleType)) or identify(value, {}).place:
+        return id(value)
+    raise ValueError(kind)
+
+
+def copy_of(value: Any) -> Any:
+    if type(value) is dict:
+        return {key: copy_of(each) for key, each in value.items()}
+    return type(value)(map(copy_of, value)) if type(value) in (tuple, list, set) else value
+
+
+class Probe:
+    """A profile function for one call. It takes itself off as soon as the call has shown that it is no set-up."""
+
+    def __init__(self, callee: Any, args: tuple[Any, ...], ends_at: object) -> None:
+        self._conduct, self._args, self._ends_at = Conduct.REPEATABLE, args, ends_at
+        self._events, self._has_imported = 0, False
+        self._skipped: FrameType | None = None
+        self._is_native = type(callee) not in (FunctionType, MethodType) and not is_a(callee, type)
+        self._has_path = any(map(_is_path, args))
+        own = peek(callee.__self__, "__dict__") if type(callee) is MethodType else None
+        self._module = _Attributes(attributes_of(sys.modules.get(getattr(callee, "__module__", ""))))
+        self._owner = _Attributes(own if type(own) is dict else {})
+        if type(callee) is BuiltinFunctionType:
+            self._native(callee)
+        self._counts, self._began = _system_counts(), time.perf_counter()
+
+    def __call__(self, frame: FrameType, event: str, arg: Any) -> None:
+        if self._skipped:
+            if event == "return" and frame is self._skipped:
+                self._skipped = None
+            return
+        self._events += 1
+        if event == "c_call":
+            self._native(arg)
+        elif event == "call":
+            self._python(frame)
+        if self._conduct is Conduct.ACTED or self._events > _MOST_EVENTS:
+            sys.setprofile(None)
+
+    def _native(self, function: Any) -> None:
+        name, owner = function.__name__, type(function.__self__)
+        modules = [function.__module__] if owner is ModuleType else [each.__module__ for each in owner.__mro__]
+        if name in _ACTS:
+            self._conduct = Conduct.ACTED
+        elif name not in _HARMLESS and not _NATIVE_DOORS.isdisjoint(modules):
+            self._conduct = max(self._conduct, Conduct.COSTLY if name.startswith(_LOOKS) else Conduct.ACTED)
+
+    def _python(self, frame: FrameType) -> None:
+        code, module = frame.f_code, str(frame.f_globals.get("__name__"))
+        if code is self._ends_at:
+            sys.setprofile(None)
+        elif code.co_name == "_find_and_load":  # a replay imports it first
+            self._skipped, self._has_imported = frame, True
+        elif module.startswith("nb_durable.observe"):
+            caller = frame.f_back.f_globals.get("__name__") if frame.f_back else None
+            if caller in ("os", "collections.abc") or code.co_name in ("__getitem__", "get"):
+                self._skipped = frame  # it looks up an environment variable
+            else:
+                self._conduct = max(self._conduct, Conduct.COSTLY)
+        elif (
+            module.startswith(_OURS) or module.partition(".")[0] in _DOORS or code.co_name in _ACTS or is_users(module)
+        ):
+            self._conduct = Conduct.ACTED
+
+    def conduct(self) -> Conduct:
+        """Once the call has returned."""
+        self._has_path |= any(map(_is_path, self._args))
+        is_costly = self._has_path or self._events > _MOST_EVENTS
+        if not self._has_imported:
+            reads, writes, children = (now - then for then, now in zip(self._counts, _system_counts(), strict=True))
+            if writes or children:
+                return Conduct.ACTED
+            is_costly |= reads > 2 or time.perf_counter() - self._began > _MOST_SECONDS  # two reads are our own
+        return max(self._conduct, Conduct(is_costly))
+
+    def has_set_something(self) -> bool:
+        """Whether its module or its object has kept an argument, or its object has replaced a value that it had."""
+        changed = [*self._module.changed(), *self._owner.changed()]
+        if any(new is each for _, new in changed for each in self._args):
+            return True
+        return any(old is not None and not is_a(old, int) for old, _ in self._owner.changed())
+
+    def may_have_set_something(self) -> bool:
+        """For a call that returned nothing, and so had some other purpose."""
+        has_rebound = any(not is_a(old, int) for old, _ in self._module.changed())
+        return has_rebound or self.has_set_something() or (self._is_native and not self._has_path)
+
+    def may_return_what_it_replaced(self, result: object) -> bool:
+        """As `signal.signal` does."""
+        is_simple = type(result) in ATOMS or is_a(result, Enum) or callable(result)
+        return is_simple and bool(self._args) and self._events < _FEW_EVENTS
+
+
+class _Attributes:
+    def __init__(self, names: dict[str, Any]) -> None:
+        self._names, self._before = names, dict(names)
+
+    def changed(self) -> list[tuple[Any, Any]]:
+        """The old value and the new one."""
+        return [(old, new) for name, old in self._before.items() if (new := self._names.get(name)) is not old]
+
+
+def _is_path(value: Any) -> bool:
+    with suppress(TypeError, ValueError):
+        return os.fsdecode(value).strip("./") != "" and os.path.lexists(value)
+    return False
+
+
+def _system_counts() -> tuple[int, int, int]:
+    """This thread's reads and writes, and the page faults of children that have ended. Only Linux says."""
+    with suppress(OSError), open("/proc/thread-self/io", "rb", 0) as io, open("/proc/self/stat", "rb", 0) as stat:
+        counts, status = io.read(512).split(), stat.read(1024).rpartition(b")")[2].split()
+        return int(counts[5]), int(counts[7]), int(status[8])
+    return 0, 0, 0

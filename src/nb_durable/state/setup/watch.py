@@ -1,0 +1,255 @@
+"""Watches the user's code as it executes, and enters what it sets in the ledger."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import sys
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from functools import partial
+from types import FrameType, FunctionType, ModuleType
+from typing import Any, NamedTuple
+
+from nb_durable.faults import contained
+from nb_durable.locality import is_a
+from nb_durable.state.adapters.setting import GONE
+from nb_durable.state.setup import places
+from nb_durable.state.setup.calls import Conduct, Probe, SetUpCall, copy_of, key_of
+from nb_durable.state.setup.finder import Finder, Target, TargetsByCall
+from nb_durable.state.setup.ledger import UNKNOWN, Ledger
+from nb_durable.state.setup.places import ITEM, Place, is_same
+from nb_durable.state.setup.rewriting import WATCH, Rewriter
+from nb_durable.state.setup.scopes import Aliases, NameScope, identify
+from nb_durable.state.setup.sketch import Definition, Sketch, parse
+from nb_durable.state.values.atoms import ATOMS
+
+_MOST_CALLS = 200  # of one function in one cell: beyond that a loop is not slowed
+
+
+class _Begun(NamedTuple):
+    call: SetUpCall
+    key: object
+    given: object  # the arguments themselves, which it may change
+    caller: FrameType
+    probe: Probe
+
+
+class SetUpWatch:
+    def __init__(self, namespace: dict[str, Any], ledger: Ledger) -> None:
+        self._namespace, self._ledger = namespace, ledger
+        self.aliases: Aliases = {}
+        self.quiet: Callable[[], AbstractContextManager[object]] = nullcontext  # around our own use of files
+        self._by_call: TargetsByCall = {}
+        self._sketchs: list[Sketch] = []  # a cell may execute others
+        self._before: dict[Target, Any] = {}
+        self._rewriter = Rewriter(self.aliases)
+        self._begun: _Begun | None = None
+        self.unwatched: set[str] = set()  # the text of callees that have been probed enough in this cell
+        self._copies: dict[FunctionType, object] = {}
+        self._callees: dict[tuple[str, str], tuple[object, Place | None]] = {}
+        self._probed, self._judged = Counter[Place](), set[object]()
+        self._modules, self._is_incomplete, self._thread = 0, False, 0
+        self._contained = contained(ledger.faults.append)
+
+    def close(self) -> None:
+        if vars(builtins).get(WATCH) is self:
+            delattr(builtins, WATCH)
+
+    @contextmanager
+    def watching(self, statements: list[ast.stmt]) -> Iterator[list[ast.stmt]]:
+        """Gives the statements to execute in their place."""
+        sketch, outer = None, len(self._sketchs)
+        with self.quiet(), self._contained:
+            vars(builtins)[WATCH], self._thread = self, threading.get_ident()
+            self._sketchs.append(sketch := Sketch(statements))
+            statements = self._rewriter.cell(statements, self._find(sketch, self._namespace))
+        try:
+            yield statements
+        finally:
+            self._stop_probe()
+            with self.quiet(), self._contained:
+                self.catch_up()
+            del self._sketchs[outer:]
+            if not outer:
+                self._before, self._callees, self._rewriter = {}, {}, Rewriter(self.aliases)
+                for each in self._probed, self._judged, self.unwatched, self._copies:
+                    each.clear()
+
+    def catch_up(self) -> None:
+        """Enter what has been set so far."""
+        if threading.get_ident() != self._thread:  # another thread would find other values in a thread-local
+            return
+        self._compare()
+        if self._sketchs and (self._is_incomplete or self._modules != len(sys.modules)):
+            self._find(self._sketchs[-1], self._namespace, late=True)
+
+    def loaded(self, module: ModuleType) -> None:
+        """A local module's own statements have executed. An import repeats its calls, so they are only inputs."""
+        with self.quiet(), self._contained, open(str(module.__file__), encoding="utf-8", errors="replace") as file:
+            finder = Finder(self.aliases, self._by_call)
+            self._find(Sketch(list(filter(_runs_on_import, parse(file.read())))), vars(module), finder, late=True)
+            self._ledger.on_import[module.__name__] = [
+                (place, _spelt(call, scope)) for place, call, scope in finder.effects
+            ]
+
+    def _find(
+        self, sketch: Sketch, names: dict[str, Any], finder: Finder | None = None, *, late: bool = False
+    ) -> NameScope:
+        """`late`: the code has executed, so a place that only now comes into sight may have been set already."""
+        finder, ledger = finder or Finder(self.aliases, self._by_call), self._ledger
+        scope = finder.read_users(sketch, names)
+        self._modules, self._is_incomplete = len(sys.modules), finder.is_incomplete
+        ledger.makers |= finder.callees
+        ledger.unrepeatable += (f"a replay cannot repeat {what}" for what in finder.unrepeatable)
+        ledger.claim([target.place for target in finder.targets])
+        for target in finder.targets - self._before.keys():
+            self._before[target] = value = _look(target)
+            if late and target.from_user and not target.is_table and value is not GONE:
+                ledger.originals.setdefault(target.place, UNKNOWN)
+        for value, place, *_ in scope.assigned.values():
+            is_object = not (value is GONE or type(value) in ATOMS or callable(value) or is_a(value, ModuleType))
+            if place and is_object and not places.is_spared(place):
+                self.aliases[id(value)] = value, place
+        return scope
+
+    def _compare(self) -> bool:
+        """Returns whether something that the user gave has been stored."""
+        stored = False
+        for target, before in list(self._before.items()):
+            if is_same(now := _look(target), before):
+                continue
+            self._before[target], stored = now, stored or target.from_user
+            changed = {target.place: before}
+            if target.is_table:
+                keys = (key for key in before | now if not is_same(before.get(key, GONE), now.get(key, GONE)))
+                changed = {(*target.place, (ITEM, key)): before.get(key, GONE) for key in keys}
+            for place, original in changed.items():
+                self._ledger.originals.setdefault(place, original)
+        return stored
+
+    # Rewritten code calls these four.
+
+    def imported(self) -> None:
+        if self._sketchs and self._modules != len(sys.modules) and threading.get_ident() == self._thread:
+            with self.quiet(), self._contained:
+                self._by_call.clear()
+                self._find(self._sketchs[-1], self._namespace)
+
+    def copy(self, function: Any) -> Any:
+        if type(function) is FunctionType and function in self._copies:
+            return self._copies[function]
+        with self.quiet(), self._contained:
+            made = self._rewriter.copy(function)
+            if type(function) is FunctionType and not function.__closure__:
+                self._copies[function] = made
+            return made
+        return function
+
+    def begin(self, text: str, callee: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if not callable(callee):
+            return callee  # calling it raises the usual error
+        if (copy := self.copy(callee)) is not callee:
+            return partial(copy, *args, **kwargs)
+        call = partial(callee, *args, **kwargs)
+        if self._sketchs and threading.get_ident() == self._thread:
+            self._stop_probe()
+            with self.quiet(), self._contained:
+                self._begun = self._prepare(text, callee, args, kwargs, sys._getframe(1))
+            if self._begun:
+                sys.setprofile(self._begun.probe)
+        return call
+
+    def end(self, result: object) -> object:
+        if (begun := self._begun) and begun.caller is sys._getframe(1):
+            self._stop_probe()
+            with self.quiet(), self._contained:
+                self._judge(begun, result)
+        return result
+
+    def _stop_probe(self) -> None:
+        self._begun = None
+        if type(sys.getprofile()) is Probe:
+            sys.setprofile(None)
+
+    def _prepare(self, text: str, callee: Any, args: Any, kwargs: Any, caller: FrameType) -> _Begun | None:
+        place = self._place_of(text, callee, caller)
+        if not place or self._probed[place] > _MOST_CALLS:
+            self.unwatched.add(text)
+            return None
+        try:
+            key = place, key_of((args, kwargs))
+        except (ValueError, RecursionError):
+            self._probed[place] += 1
+            return None
+        if key in self._judged:
+            if known := self._ledger.calls.get(key):
+                self._ledger.add_call(known)
+            return None
+        if sys.getprofile():
+            self._ledger.unrepeatable.append(f"`{text}` could not be watched under a profiler")
+            return None
+        self._compare()
+        self._probed[place] += 1
+        call = SetUpCall(place, copy_of(args), copy_of(kwargs), is_input=True)
+        probe = Probe(callee, (*args, *kwargs.values()), SetUpWatch.end.__code__)
+        return _Begun(call, key, (args, kwargs), caller, probe)
+
+    def _place_of(self, text: str, callee: object, caller: FrameType) -> Place | None:
+        site = (caller.f_code.co_filename, text)
+        if site not in self._callees or not is_same(self._callees[site][0], callee):
+            scope = NameScope(self._sketchs[-1], caller.f_globals, self.aliases)
+            if caller.f_locals is not caller.f_globals:
+                scope.names = caller.f_globals | dict(caller.f_locals)
+            place = scope.resolve(ast.parse(text, mode="eval").body).place or identify(callee, self.aliases).place
+            leads_there = place and not places.is_spared(place) and is_same(places.read(place), callee)
+            self._callees[site] = callee, place if leads_there else None
+            self.imported()  # a lazy module's functions come into sight only now
+        return self._callees[site][1]
+
+    def _judge(self, begun: _Begun, result: object) -> None:
+        call, probe, ledger = begun.call, begun.probe, self._ledger
+        conduct, is_visible, name = probe.conduct(), self._compare(), places.dotted(call.callee)
+        is_for_effect = result is None or any(callable(each) and each is result for each in call.args)
+        is_input = not is_visible and (is_for_effect or probe.has_set_something())
+        if known := ledger.calls.get(begun.key):  # to make it again changes nothing
+            is_input = known.is_input
+        self._judged.add(begun.key)
+        if conduct is Conduct.ACTED or not _is_unchanged(begun):
+            self._probed[call.callee] += _MOST_CALLS // 4  # it has shown what it is for
+        elif conduct is Conduct.COSTLY:
+            self._probed[call.callee] += _MOST_CALLS // 20
+            if is_input and (known or probe.may_have_set_something()):
+                ledger.unrepeatable.append(f"a replay cannot repeat `{name}`, which reads files or takes time")
+                ledger.add_call(call)
+        elif self._probed[call.callee] <= _MOST_CALLS:
+            if is_input or is_visible or known or probe.may_return_what_it_replaced(result):
+                ledger.add_call(call._replace(is_input=is_input))
+        elif is_input:
+            ledger.unrepeatable.append(f"it called `{name}` in too many ways for a replay to repeat")
+        else:  # the values are all that is kept
+            ledger.calls = {key: each for key, each in ledger.calls.items() if each.callee != call.callee}
+
+
+def _runs_on_import(node: ast.stmt) -> bool:
+    is_for_scripts = isinstance(node, ast.If) and ast.unparse(node.test) == "__name__ == '__main__'"
+    return not (is_for_scripts or isinstance(node, Definition | ast.ClassDef))
+
+
+def _spelt(call: ast.Call, scope: NameScope) -> tuple[object, ...]:
+    """Its text, and the plain values that it names."""
+    values = (scope.resolve(part).value for part in ast.walk(call) if isinstance(part, ast.Name | ast.Attribute))
+    return ast.unparse(call), *(value for value in values if type(value) in ATOMS)
+
+
+def _is_unchanged(begun: _Begun) -> bool:
+    with suppress(ValueError):
+        return (begun.call.callee, key_of(begun.given)) == begun.key
+    return False
+
+
+def _look(target: Target) -> Any:
+    value = places.read(target.place)
+    return (dict(dict.items(value)) if is_a(value, dict) else {}) if target.is_table else value
