@@ -28,6 +28,23 @@ def flatten(items: Iterable[tuple[Any, Any]]) -> tuple[Any, ...]:
     return tuple(chain.from_iterable(items))
 
 
+class OwnId:
+    """Stands for each key of a table such as `{id(each): each}`, which has other keys in another process."""
+
+
+def entries(items: Iterable[tuple[Any, Any]]) -> tuple[Any, ...]:
+    """A mapping's items, flattened."""
+    flat = tuple(chain.from_iterable(items))
+    if flat and type(flat[0]) is int and flat[0] == id(flat[1]) and flat[::2] == tuple(map(id, flat[1::2])):
+        return flatten((OwnId, each) for each in flat[1::2])
+    return flat
+
+
+def items_of(flat: Sequence[Any]) -> Iterable[tuple[Any, Any]]:
+    """Undoes `entries`."""
+    return ((id(each), each) for each in flat[1::2]) if flat and flat[0] is OwnId else pairs(flat)
+
+
 def make_tuple(*items: Any) -> tuple[Any, ...]:
     return items
 
@@ -42,7 +59,7 @@ def fill_list(obj: list[Any], *items: Any) -> None:
 
 def fill_dict(obj: dict[Any, Any], *flat: Any) -> None:
     dict.clear(obj)
-    dict.update(obj, pairs(flat))
+    dict.update(obj, items_of(flat))
 
 
 def _has_order(members: Sequence[Any]) -> bool:
@@ -161,7 +178,7 @@ def make_proxy(mapping: Any) -> MappingProxyType[Any, Any]:
 BASES: dict[type, Describer] = {
     list: lambda obj: Shape(list, (), fill_list, tuple(obj if type(obj) is list else list.__iter__(obj)), holds=True),
     tuple: lambda obj: Shape(make_tuple, tuple(tuple.__iter__(obj)), holds=True, frozen=True),
-    dict: lambda obj: Shape(dict, (), fill_dict, flatten(dict.items(obj)), holds=True),
+    dict: lambda obj: Shape(dict, (), fill_dict, entries(dict.items(obj)), holds=True),
     set: _describe_set,
     frozenset: _describe_frozenset,
     OrderedDict: lambda obj: Shape(OrderedDict, (), fill_ordered, flatten(OrderedDict.items(obj)), holds=True),

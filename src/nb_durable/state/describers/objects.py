@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import copyreg
 import functools
+import sys
+import threading
 import types
 from collections.abc import Callable
 from enum import Enum
+from importlib.machinery import ExtensionFileLoader
 from typing import Any
 
 from nb_durable import locality
-from nb_durable.state.describers import containers, handles
+from nb_durable.state.describers import containers, handles, omissions
 from nb_durable.state.describers.containers import flatten, pairs
 from nb_durable.state.values import library
 from nb_durable.state.values.forms import FORMS, InstanceForm, TupleForm
-from nb_durable.state.values.shape import Describer, Description, Handle, Shape, call
+from nb_durable.state.values.shape import Describer, Description, Handle, Named, Shape, call
 
 _HOOKS = ("__reduce_ex__", "__reduce__", "__getstate__", "__setstate__")
 _SCALARS: dict[type, Callable[[Any], Any]] = {
@@ -26,6 +29,10 @@ _SCALARS: dict[type, Callable[[Any], Any]] = {
 }
 _NATIVE_METHODS = (types.WrapperDescriptorType, types.MethodDescriptorType)
 _NEW = (vars(copyreg)["__newobj__"], vars(copyreg)["__newobj_ex__"])
+_BLANK = (*_NEW, vars(copyreg)["_reconstructor"])
+_probing = threading.local()
+# By id. The objects are kept, so that an id cannot come to mean another.
+_HOMELESS: dict[int, tuple[object, Named]] = {}
 
 
 def _is_native(cls: type) -> bool:
@@ -147,6 +154,13 @@ def python_attributes(obj: Any) -> dict[str, Any]:
     return object.__getattribute__(obj, "__dict__") if cls.__dictoffset__ and native_base(cls) is object else {}
 
 
+def attributes_of(obj: Any) -> dict[str, Any]:
+    """What its dict and its slots hold, by name."""
+    cls: Any = type(obj)
+    slots = slots_of(cls)
+    return python_attributes(obj) | {slots[place].__name__: value for place, value in pairs(_slot_values(obj, slots))}
+
+
 def fill_cause(error: BaseException, cause: Any, context: Any, suppress_context: bool, *details: Any) -> None:
     for name, value in (("__cause__", cause), ("__context__", context), ("__suppress_context__", suppress_context)):
         object.__setattr__(error, name, value)
@@ -183,15 +197,34 @@ def fill_reduced(obj: Any, blank: bool, state: Any, setter: Any, items: Any, ent
             setattr(obj, name, value)
 
 
+def _reducer(cls: type) -> Any:
+    """What is registered for an exception is there to carry its traceback, as tblib's is, and no record has those."""
+    return None if issubclass(cls, BaseException) else copyreg.dispatch_table.get(cls)
+
+
+def _name_of(obj: Any, name: str) -> Named | None:
+    """Of an object that pickles as this name."""
+    module = getattr(obj, "__module__", None) or type(obj).__module__
+    if module == "__main__":
+        return None
+    if named := library.own_name(obj, module, name) or library.name_in(module.partition(".")[0], obj):
+        return named
+    # SciPy's ufuncs do not know their module. Of all that hold one, the native module made it, and is always loaded.
+    if id(obj) not in _HOMELESS:
+        for module, names in sorted((key, locality.attributes_of(each)) for key, each in list(sys.modules.items())):
+            if names.get(name) is obj and locality.is_a(names.get("__loader__"), ExtensionFileLoader):
+                return _HOMELESS.setdefault(id(obj), (obj, Named(module, name)))[1]
+        return None
+    return _HOMELESS[id(obj)][1]
+
+
 def by_pickling(obj: Any) -> Description:
     cls: Any = type(obj)
     try:
-        reducer = copyreg.dispatch_table.get(cls)
+        reducer = _reducer(cls)
         reduced: Any = reducer(obj) if reducer else cls.__reduce_ex__(obj, 4)
         if isinstance(reduced, str):
-            module = getattr(obj, "__module__", None) or type(obj).__module__
-            named = library.own_name(obj, module, reduced) or library.name_in(module.partition(".")[0], obj)
-            return named if named and module != "__main__" else _without_pickling(obj, cls)
+            return _name_of(obj, reduced) or _without_pickling(obj, cls)
         function, args, *optional = reduced
         state, items, entries, setter = (*optional, None, None, None, None)[:4]
         items = None if items is None else list(items)
@@ -207,6 +240,30 @@ def by_pickling(obj: Any) -> Description:
 def _without_pickling(obj: Any, cls: Any) -> Shape:
     """Its class refuses to pickle it. If an attribute really cannot be saved, the walk will find that out."""
     return as_attributes(obj) if native_base(cls) is object else handles.unknown(obj)
+
+
+def _by_pickling_unless_lossy(describe: Callable[[Any], Any], ignore: frozenset[str], obj: Any) -> Description:
+    """For a class that has its own pickling, although all of its state is in its attributes."""
+    if getattr(_probing, "active", False):  # objects that hold one another would probe one another without end
+        return as_attributes(obj)
+    shape = by_pickling(obj)
+    if type(shape) is not Shape or shape.fill is not fill_reduced or shape.args[0] not in (*_BLANK, type(obj)):
+        return shape  # a function of the library's may look the object up
+    attributes = {name: value for name, value in attributes_of(obj).items() if name not in ignore}
+    omissions.put_back_functions(attributes, shape.state[1])
+    if not (missing := omissions.left_out(attributes, shape.args, shape.state[1])):
+        return shape
+
+    def probe(part: Any) -> Any:
+        # A native part may pickle as a blank, and leave it to its owner to save what it holds. CatBoost's does.
+        found = describe(part)
+        return handles.unknown(part) if getattr(found, "fill", None) is fill_reduced else found
+
+    _probing.active = True
+    try:
+        return as_attributes(obj, ignore) if omissions.can_travel(missing, probe) else shape
+    finally:
+        _probing.active = False
 
 
 def take_over(obj: object, fresh: object) -> None:
@@ -228,12 +285,14 @@ def describer_for(cls: type, describe: Callable[[Any], Any]) -> Describer:
     if not (visible or (base.__module__ == "builtins" and issubclass(base, BaseException))):
         return by_pickling
     hooks = [each for each in cls.__mro__ if each not in base.__mro__ and not vars(each).keys().isdisjoint(_HOOKS)]
-    if cls in copyreg.dispatch_table or any(
+    ignore = frozenset(name for each in cls.__mro__ if not locality.is_users(each) for name in _cached_properties(each))
+    if _reducer(cls) or any(
         not locality.is_users(each) and each.__module__ not in ("collections", "enum") for each in hooks
     ):
-        return by_pickling
-    cached = (name for each in cls.__mro__ if not locality.is_users(each) for name, _ in _cached_properties(each))
-    plain = by_attributes(cls, ignore=(ignore := frozenset(cached)))
+        if omissions.is_value(cls) or omissions.may_be_interned(cls) or omissions.owns_a_resource(cls):
+            return by_pickling
+        return functools.partial(_by_pickling_unless_lossy, describe, ignore)
+    plain = by_attributes(cls, ignore=ignore)
     if not any(map(locality.is_users, hooks)):
         has_form = base is (object if cls.__dictoffset__ else tuple) and not (ignore or slots_of(cls))
         if has_form and _shows_its_dict(cls, base) and not library.singletons(cls):
@@ -255,5 +314,5 @@ def _shows_its_dict(cls: type, base: type) -> bool:
     return is_plain and cls.__getattribute__ is base.__getattribute__
 
 
-def _cached_properties(cls: type) -> list[tuple[str, Any]]:
-    return [item for item in vars(cls).items() if locality.is_a(item[1], functools.cached_property)]
+def _cached_properties(cls: type) -> list[str]:
+    return [name for name, member in vars(cls).items() if locality.is_a(member, functools.cached_property)]

@@ -10,7 +10,7 @@ import weakref
 from typing import Any
 
 from nb_durable.state.describers import handles, objects
-from nb_durable.state.describers.containers import flatten, in_order, pairs
+from nb_durable.state.describers.containers import entries, flatten, in_order, items_of
 from nb_durable.state.values import library
 from nb_durable.state.values.shape import Describer, Handle, Shape, call
 
@@ -49,7 +49,7 @@ def _describe_proxy(proxy: Any) -> Shape:
 
 def fill_mapping(mapping: Any, *flat: Any) -> None:
     mapping.clear()
-    mapping.update(pairs(flat))
+    mapping.update(items_of(flat))
 
 
 def fill_weak_set(members: Any, *items: Any) -> None:
@@ -70,7 +70,7 @@ def fill_cache(cache: Any, *registered: Any) -> None:
 def _describe_weak_mapping(mapping: Any) -> Shape:
     if registry := vars(mapping).get(_CACHE_OF):
         return Shape(call, (type(mapping),), fill_cache, flatten(registry.items()))
-    return Shape(call, (type(mapping),), fill_mapping, flatten(mapping.items()))
+    return Shape(call, (type(mapping),), fill_mapping, entries(mapping.items()))
 
 
 def make_shell() -> Any:

@@ -23,6 +23,11 @@ def _stream(piece: Any) -> memoryview:
     return out.getbuffer()
 
 
+def _settled_stream(piece: Any) -> memoryview:
+    """Reading a struct changes what lies under its nulls, so it is written as it will be once it has been read."""
+    return _stream(pl.read_ipc_stream(io.BytesIO(_stream(piece))).to_series())
+
+
 def _contains_secret(series: Any) -> bool:
     secrets = atoms.secret_bytes()
     if not secrets or series.dtype.is_numeric() or series.dtype.is_temporal():
@@ -36,7 +41,8 @@ def _column(series: Any) -> tuple[Any, ...]:
     if series.dtype == pl.Object or _contains_secret(series):
         return series.name, series.dtype, series.to_list()
     pieces = (series.slice(start, _ROWS) for start in range(0, len(series) or 1, _ROWS))
-    return series.name, series.dtype, *(LazyBytes(partial(_stream, piece)) for piece in pieces)
+    stream = _settled_stream if series.dtype == pl.Struct and series.has_nulls() else _stream
+    return series.name, series.dtype, *(LazyBytes(partial(stream, piece)) for piece in pieces)
 
 
 def _read(piece: Any) -> Any:

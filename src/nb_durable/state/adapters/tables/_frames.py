@@ -118,14 +118,17 @@ def make_levels(cls: Any, sortorder: Any, *flat: Any) -> Any:
 
 
 def fill_levels(index: Any, *names: Any) -> None:
-    index._set_names(names)
+    """After the names of its levels may come a name of its own, which xarray gives it."""
+    index._set_names(names[: index.nlevels])
+    index._name = names[-1] if len(names) > index.nlevels else None
 
 
 def _describe_levels(index: Any) -> Shape:
     parts = list(zip(index._levels, index.codes, strict=True))
     meant = (each for level, codes in parts for each in (*_column_keys(level._values)[0], *_column_keys(codes)[0]))
     args = (type(index), index.sortorder, *flatten(parts))
-    return Shape(make_levels, args, fill_levels, tuple(index.names), key=(*index.names, *meant))
+    names = tuple(index.names) if index.name is None else (*index.names, index.name)
+    return Shape(make_levels, args, fill_levels, names, key=(*names, *meant))
 
 
 def _attributes(array: Any) -> tuple[Any, ...]:

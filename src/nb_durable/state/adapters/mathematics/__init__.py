@@ -1,0 +1,1 @@
+"""Adapters for symbolic mathematics and geometry."""

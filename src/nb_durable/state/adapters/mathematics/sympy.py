@@ -1,0 +1,33 @@
+"""SymPy. Unpickling an expression evaluates it, so `Add(x, x, evaluate=False)` would come back as `2*x`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from sympy.core.singleton import Singleton
+
+from nb_durable.state.adapters.interface import Adapter
+from nb_durable.state.describers import objects
+from nb_durable.state.describers.containers import flatten, pairs
+from nb_durable.state.values.shape import Description, Shape
+
+
+def make_expression(cls: Any, *flat: Any) -> Any:
+    expression = object.__new__(cls)
+    for name, value in (("_mhash", None), ("_assumptions", cls.default_assumptions), *pairs(flat)):
+        object.__setattr__(expression, name, value)
+    return expression
+
+
+def _describe(expression: Any) -> Description:
+    cls = type(expression)
+    if not getattr(expression, "_args", None) or isinstance(cls, Singleton):  # symbols and numbers are interned
+        return objects.by_pickling(expression)
+    attributes = objects.attributes_of(expression)
+    del attributes["_mhash"]
+    if not expression.assumptions0:  # then it holds only what SymPy has deduced so far
+        del attributes["_assumptions"]
+    return Shape(make_expression, (cls, *flatten(sorted(attributes.items()))), frozen=True)
+
+
+ADAPTER = Adapter(values={"Basic": _describe})
