@@ -57,6 +57,9 @@ class Sum:
     def __hash__(self): return hash(self.terms)
     def __reduce__(self): return Sum, self.terms
 
+class Base:
+    def __init_subclass__(cls): cls.wrapped = True
+
 first = lambda pair: pair[0]
 def order(): return [first]
 """
@@ -151,6 +154,11 @@ def test_such_a_value_is_no_result_of_a_recorded_call(library):
 
 def test_a_librarys_lambda_keeps_its_identity():
     replays("order = pickler.order()", "order == pickler.order()")
+
+
+def test_a_class_that_a_librarys_hook_adds_to_keeps_its_fingerprint():
+    define = "#step a\nclass Mine(pickler.Base): rate = 2"
+    assert_resumes(f"import pickler\n---\n{define}\n---\n#step b\nn = Mine.rate\n---\nprint(n, Mine.wrapped)")
 
 
 def test_a_library_that_has_loaded_itself_again_is_still_no_state(library):

@@ -8,6 +8,7 @@ from typing import Any
 
 from nb_durable.analysis import Code
 from nb_durable.errors import Refusal
+from nb_durable.state.changes.capture import what
 from nb_durable.state.describers import dispatch
 from nb_durable.state.graph.walk import Walk
 from nb_durable.state.inputs.imports import ImportWatch
@@ -15,6 +16,7 @@ from nb_durable.state.inputs.scope_state import ScopeState, is_plain
 from nb_durable.state.reading import Reading
 from nb_durable.state.storage import table
 from nb_durable.state.storage.load import Loader
+from nb_durable.state.storage.round_trip import lossy
 from nb_durable.state.storage.table import NEW, Table
 from nb_durable.state.values import atoms
 from nb_durable.state.values.shape import Named, Unrestorable, Unsaveable
@@ -69,6 +71,8 @@ class Scope(ScopeState):
         root = walk.add(NEW, value)
         if walk.handles:
             raise Unsaveable(f"it holds {walk.handles[0].shape.what}")
+        if lost := lossy(walk.nodes()):
+            raise Unsaveable(f"it holds {what(lost[0])}")
         return table.write(root, walk.segments[NEW], None)
 
     def loads(self, data: bytes) -> object:

@@ -16,6 +16,7 @@ from nb_durable.state.inputs.library_values import Address
 from nb_durable.state.inputs.local_modules import global_key, is_state
 from nb_durable.state.inputs.reach import CodeReach, by_variable
 from nb_durable.state.inputs.scope_state import ScopeState
+from nb_durable.state.storage.round_trip import lossy
 from nb_durable.state.storage.table import NEW
 from nb_durable.state.values import library
 from nb_durable.state.values.atoms import ATOMS
@@ -27,7 +28,9 @@ def what(node: Node) -> str:
     """How a message names an object that cannot be saved."""
     if isinstance(node.shape, Handle):
         return node.shape.what
-    return handles.a(node.obj) + (" that shares a part" if node.ref[0] == NEW else " that changed in place")
+    return handles.a(node.obj) + (
+        " that its library pickles with loss" if node.ref[0] == NEW else " that changed in place"
+    )
 
 
 class Capture:
@@ -175,7 +178,7 @@ class Capture:
 
     def _live(self) -> dict[str, str]:
         """The variables that hold what cannot be saved. If anything else holds it, that is an obstacle."""
-        names, older, keys = self._leading_to(self.delta.walk.handles + self._severed())
+        names, older, keys = self._leading_to(self.delta.walk.handles + self._severed() + lossy(self._by_pickling))
         live = {name: what(node) for name, node in names.items()}
         stuck = {id(node.obj): what(node) for node in self.mutations.advanced}
         for node, handle in older:

@@ -103,6 +103,8 @@ def describe_function(function: Any, namespace: dict[str, Any]) -> Description:
         module = home_of(function)
         if not locality.is_local(module) and function.__module__ != "__main__":
             named = library.own_name(function, function.__module__, function.__qualname__)
+            if module and function.__qualname__ == "<lambda>":  # its library may compare it by identity
+                named = library.name_in(module, function)
             if named and not locality.is_local(named.module):
                 return named
         if module is not None:
@@ -179,7 +181,11 @@ def fill_class(cls: Any, qualname: str, registered: tuple[type, ...], *flat: Any
         abc.ABCMeta.register(cls, each)
     attributes = dict(pairs(flat))
     type.__setattr__(cls, "__qualname__", qualname)
-    for name in class_attributes(cls).keys() - attributes.keys() - {"__doc__"}:
+    present = class_attributes(cls)
+    # A library's `__init_subclass__` may have set some already, which would then stand out of their order.
+    ours, wanted = ([name for name in each if not name.startswith("__")] for each in (present, attributes))
+    misplaced = () if ours == wanted[: len(ours)] else ours
+    for name in (present.keys() - attributes.keys() - {"__doc__"}).union(misplaced):
         type.__delattr__(cls, name)
     for name, value in attributes.items():
         if name not in vars(cls) or vars(cls)[name] is not value:
@@ -215,6 +221,9 @@ def describe_module(module: types.ModuleType) -> Description:
         return Named(*stable_id(name))
     with suppress(StopIteration):
         return Named(next(key for key, value in list(sys.modules.items()) if value is module))
+    file, current = attributes.get("__file__"), locality.attributes_of(sys.modules.get(str(name)))
+    if file and file == current.get("__file__") and not locality.is_local(name):
+        return Named(str(name))  # a library has loaded itself again, as transformers does
     return Shape(types.ModuleType, (name,), fill_module, flatten(attributes.items()))
 
 

@@ -82,6 +82,11 @@ def fill_axes(axes: Any, state: dict[str, Any]) -> None:
     axes._stale = state["_stale"]
 
 
+def _describe_axes(axes: Any) -> Shape:
+    state = axes.__getstate__() | {"stale_callback": axes.stale_callback}  # which has a live figure drawn again
+    return Shape(make_blank, (type(axes),), fill_axes, (state,))
+
+
 def fill_categories(categories: Any, mapping: Any, count: int) -> None:
     categories._mapping, categories._counter = mapping, itertools.count(count)
 
@@ -135,7 +140,7 @@ OPEN = Shared(_open_figures, _open_only, frozenset({"seaborn", "plot", "hist", "
 VALUES: dict[str, Describer] = {
     "CallbackRegistry": _describe_callbacks,
     "TransformNode": _describe_transform,
-    "_AxesBase": lambda axes: Shape(make_blank, (type(axes),), fill_axes, (axes.__getstate__(),)),
+    "_AxesBase": _describe_axes,
     "UnitData": lambda each: Shape(make_blank, (type(each),), fill_categories, (each._mapping, len(each._mapping))),
     "Figure": _describe_figure,
     "FigureCanvasBase": _describe_canvas,
