@@ -68,7 +68,7 @@ class Session:
         file = f"<cell {xxhash.xxh3_64_hexdigest(source.encode())}>"
         linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)
         with self.scope.setup.watching(ast.parse(source).body) as statements:
-            exec(compile(ast.Module(statements, []), file, "exec"), self.names)
+            exec(compile(ast.Module(swallowing.counted(statements), []), file, "exec"), self.names)
 
     def step(self, name, source, **options):
         try:
