@@ -31,6 +31,7 @@ class InputKind(StrEnum):
     PATCHES = "patches"  # which such attributes there are
     SHARED = "shared"  # a library's container that the notebook filled
     SUBCLASSES = "subclasses"
+    INCIDENTAL = "incidental"  # a timeout, a random name or the like, inside a library's object
     SETTING = "setting"
     STREAM = "stream"  # a library's seeded random generator
     LIBRARY = "lib"

@@ -79,6 +79,8 @@ class Code:
     """Those of `reads` that it only deletes: they must exist, but their values do not matter."""
     latent: Mapping[str, frozenset[str]] = field(default_factory=dict, compare=False)
     """For each function or class defined here: what else is read if older code calls it by that name."""
+    source: str = field(default="", compare=False, repr=False)
+    """The Python of a cell."""
 
     def star_imported(self, namespace: Mapping[str, object]) -> set[str]:
         """Once it has run: the names that hold what its star imports give."""

@@ -6,6 +6,7 @@ import ast
 import warnings
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 
 from nb_durable.analysis.expressions import Rest, is_call_of, text_of
 from nb_durable.analysis.facts import RUN_MAGIC, Code, digest_of, words_in
@@ -17,7 +18,7 @@ def analyse(source: str, transform: Callable[[str], str]) -> Code:
     """Analyse Python source; `transform` turns the body of a magic into Python. Raises SyntaxError."""
     cell = _Cell(transform)
     with warnings.catch_warnings(action="ignore"):  # the user sees them when the cell itself is compiled
-        return cell.names.code(cell.run(source))
+        return replace(cell.names.code(cell.run(source)), source=source)
 
 
 class _Cell(Statements):

@@ -5,16 +5,20 @@ from __future__ import annotations
 import asyncio
 import functools
 import inspect
+import re
 import sys
 import types
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import copy_context
+from enum import Enum
 from typing import Any
 
 from nb_durable.locality import defines, is_users
-from nb_durable.state.describers.handles import is_client
+from nb_durable.state.describers import connections
+from nb_durable.state.describers.by_name import describer_by_name
+from nb_durable.state.graph.walk import Walk
 
 _TOOL_LIBRARIES = frozenset(
     {"_thread", "threading", "asyncio", "concurrent", "multiprocessing", "logging", "tqdm", "rich", "ipywidgets"}
@@ -23,6 +27,9 @@ _TOOL_LIBRARIES = frozenset(
 _DATA_LIBRARIES = frozenset(
     {"builtins", "collections", "itertools", "types", "argparse", "queue"} | {"numpy", "pandas", "polars"}
 )
+# The keys of writes leave out arguments of such classes. Keys must never move, so neither may this.
+_CLIENT = re.compile(r"(?i:client|connection|connector|transport)$|(?:ConnectionPool|PoolManager|Channel|Session)$")
+_DATA_MARKS = ("__dataclass_fields__", "__pydantic_fields__", "__attrs_attrs__")
 _SIGNS_OF_DATA = ("__setitem__", "append", "getvalue", "fit", "state_dict")
 CONSTANT = frozenset({int, float, complex, bool, str, bytes, range, type(None)})
 CODE = (type, types.FunctionType, types.BuiltinFunctionType, types.MethodType, types.ModuleType)
@@ -45,9 +52,30 @@ def library_of(kind: type) -> str:
     return str(kind.__module__).partition(".")[0]
 
 
+def _is_called_a_client(kind: type) -> bool:
+    is_marked = any(defines(kind, mark) for mark in _DATA_MARKS) or issubclass(
+        kind, dict | tuple | Enum | BaseException
+    )
+    return not (is_marked or is_users(kind)) and any(_CLIENT.search(each.__name__) for each in kind.__mro__)
+
+
 def is_tool(kind: type) -> bool:
-    """A client, a lock, a logger, a bar: its inner state means nothing to the notebook."""
-    return library_of(kind) in _TOOL_LIBRARIES or is_client(kind)
+    """A client, a lock, a logger, a bar: the way to a write, and no part of it."""
+    return library_of(kind) in _TOOL_LIBRARIES or _is_called_a_client(kind)
+
+
+def is_or_holds_a_tool(value: object, namespace: dict[str, Any]) -> bool:
+    """For a value that can be saved: whether a write is still to take it for a client."""
+    walk = Walk(namespace, saving=True)
+    walk.add("", value)
+    return any(
+        _is_called_a_client(kind) and not describer_by_name(kind, {}) for kind in {type(n.obj) for n in walk.nodes()}
+    )
+
+
+def keeps_only_bookkeeping(value: object) -> bool:
+    """Whether a change to it is not worth a word to the user."""
+    return library_of(type(value)) in _TOOL_LIBRARIES or connections.holds_connection(value)
 
 
 def is_data(kind: type) -> bool:

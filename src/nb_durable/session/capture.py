@@ -42,9 +42,10 @@ def watch(
 
 def save(facts: Recording, changes: Changes, seen: Seen, sink: Collector, outputs: list[Output]) -> Recording:
     saved = changes.save(sink)
+    names = changes.names_let_out([*seen.inputs, *seen.wrote], sent=seen.remote or bool(seen.commands))
     return replace(
         facts,
-        inputs=changes.inputs | seen.inputs,
+        inputs=changes.inputs | names | seen.inputs,
         wrote=seen.wrote,
         names=changes.names,
         obstacle=saved.obstacle or facts.obstacle or seen.fault,

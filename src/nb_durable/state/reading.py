@@ -18,7 +18,6 @@ from nb_durable.state.changes.restore import Restore
 from nb_durable.state.describers.by_name import is_atom
 from nb_durable.state.describers.standard import make_shell
 from nb_durable.state.graph.paths import place_of
-from nb_durable.state.graph.walk import Walk
 from nb_durable.state.inputs.library_values import GLOBAL, Address
 from nb_durable.state.inputs.local_modules import is_state
 from nb_durable.state.inputs.reach import CodeReach
@@ -40,7 +39,7 @@ class Reading:
     def __init__(self, scope: ScopeState, code: Code, on_begin: Callable[[Reading], None]) -> None:
         self._on_begin = on_begin
         self._scope, self._code, self._namespace = scope, code, scope.namespace
-        self._walk = Walk(scope.namespace, scope.memo, origin=scope.origins.of)
+        self._walk = scope.new_walk()
         with no_collection():
             self._reach = CodeReach(self._walk, scope.hidden, scope.library_values, code)
         self._walk.keep_containers(scope.memo)
@@ -80,6 +79,8 @@ class Reading:
             return self._token_of_unread(name)
         if kind in _ROOT_KINDS:
             return _UNBOUND
+        if kind is InputKind.INCIDENTAL and self._walk.incidentals:
+            return self._walk.incidentals.token(key)
         if kind is InputKind.DEFINED:
             return "defined" if name in self._namespace else _UNBOUND
         if kind is InputKind.NAMES:
@@ -161,12 +162,12 @@ class Reading:
             for name, value in known.secrets().items():
                 if self._secrets.get(name) != value:
                     capture.obstacle = f"it sets {name}, and a secret is never stored"
-            inputs = self._all_inputs(rebound, capture.delta)
+            inputs = self._all_inputs(rebound, capture.delta) | capture.incidental_inputs(failed=not completed)
             changes = Changes(capture.delta, inputs, sorted(capture.names), capture.live, capture.obstacle)
             if extra:
                 capture.keep(extra)
         if completed:
-            scope.origins.note(stamp, [*record.bound, *record.missing], record.touched)
+            scope.origins.note(stamp, [*record.bound, *record.missing], record.touched, self._code)
             with no_collection():
                 capture.update_memo()
                 capture.note_tokens()
@@ -181,7 +182,7 @@ class Reading:
         if over:
             scope.memo.clear()  # the body has run, and will run on
         else:
-            scope.origins.note(record.stamp, [*record.bound, *record.missing], record.touched)
+            scope.origins.note(record.stamp, [*record.bound, *record.missing], record.touched, self._code)
             with no_collection():
                 for name, recorded in record.tokens.items():
                     scope.aliases[scope.token_alone(name, aliased=False)] = recorded

@@ -22,7 +22,7 @@ from nb_durable.inside.calls.references import References
 from nb_durable.inside.calls.stretches import Stretch, cell_frame
 from nb_durable.inside.context import CallContext
 from nb_durable.inside.counter import current_scope
-from nb_durable.inside.value_traits import CONSTANT, generator_accessors, is_tool
+from nb_durable.inside.value_traits import CONSTANT, generator_accessors, keeps_only_bookkeeping
 
 _LARGE = 0.0002  # seconds for one fingerprint
 _LOOKS_BEFORE_PROOF = 2  # a proof costs several fingerprints, so one or two calls do without
@@ -247,7 +247,7 @@ class ArgumentCache:
         self._aliases.pop(cached.fingerprint, None)
         self._aliases[now], cached.fingerprint = cached.token, now
         cached.changed_by_calls = cached.kind is Mutability.SERVICE
-        if not is_tool(type(cached.value)):
+        if not keeps_only_bookkeeping(cached.value):
             self._context.notes.add(f"a call changed `{cached.name}`, which it will not do when it is replayed")
         return False
 

@@ -7,6 +7,7 @@ import types
 from typing import Any, NamedTuple, cast
 
 from nb_durable.errors import DurableError, Problem
+from nb_durable.inside.value_traits import is_or_holds_a_tool
 from nb_durable.inside.writes.sending import Declaration
 from nb_durable.state import Scope, Unsaveable
 
@@ -72,7 +73,7 @@ def is_live(scope: Scope, value: object) -> bool:
         scope.dumps(value)
     except Unsaveable:
         return True
-    return False
+    return is_or_holds_a_tool(value, scope.namespace)
 
 
 def _declared(value: object) -> Any:

@@ -90,7 +90,8 @@ class Outbox:
 
     def _spell(self, value: object, left_out: dict[str, str] | None = None) -> str:
         with self.context.session.observer.quiet():
-            return keys.spell(value, lambda part: is_live(self.scope, part), self.scope.fingerprint, left_out)
+            exactly = partial(self.scope.fingerprint, exact=True)
+            return keys.spell(value, partial(is_live, self.scope), exactly, left_out)
 
     def _known_as(self, value: object, left_out: dict[str, str]) -> str:
         text = self._spell(value, left_out)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from nb_durable import locality
-from nb_durable.inputs import InputKey, InputKind, kind_of, subject_of
+from nb_durable.inputs import InputKey, InputKind, Inputs, kind_of, subject_of
 from nb_durable.state.changes.delta import Delta
 from nb_durable.state.changes.mutations import Mutations
 from nb_durable.state.describers import dispatch, handles, objects
@@ -72,6 +72,13 @@ class Capture:
         record.bound = {name: each for name, each in record.bound.items() if name not in record.missing}
         self.live |= {key: thing for key, thing in self._lacking().items() if key.partition(".")[0] not in drop}
         self._dropped = drop & record.missing.keys()
+
+    def incidental_inputs(self, *, failed: bool) -> Inputs:
+        """The timeouts, random names and the like, in what the step read, that it has made use of."""
+        incidentals, reach = self._reach.walk.incidentals, self._reach
+        values = (self.record.bound, self.record.settings, self.record.outside)
+        results = self.delta.walk.nodes()
+        return incidentals.used(reach.attributes, values, results, failed=failed) if incidentals else {}
 
     def update_memo(self) -> None:
         """Spare the next step the work of hashing what is still there, and keep nothing else alive."""

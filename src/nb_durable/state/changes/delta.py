@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from types import FunctionType, SimpleNamespace
@@ -179,6 +179,10 @@ class Changes:
         parts = record.bound, record.deleted, record.refilled, record.rebuilt, record.settings, record.outside
         # Equal when two executions left equal values.
         self.digest = atoms.digest((parts, delta.walk.token(NEW)))
+
+    def names_let_out(self, paths: Iterable[str], *, sent: bool) -> Inputs:
+        incidentals = self._delta.older.incidentals
+        return incidentals.let_out(paths, sent=sent) if incidentals else {}
 
     def save(self, sink: BlobSink) -> Saved:
         with no_collection():

@@ -50,6 +50,8 @@ class Mutations:
                     self.refilled.append((node, describe_again(old, self.walk.namespace)))
             elif not (node.temporary or isinstance(old, Leaf) or old.frozen):
                 self._compare(node, old, describe_again(node.obj, self.walk.namespace))
+        if self.walk.incidentals:
+            self.advanced += self.walk.incidentals.advanced(self.mentioned)
 
     def nodes(self) -> list[Node]:
         return [node for node, _ in self.refilled + self.rebuilt] + self.advanced

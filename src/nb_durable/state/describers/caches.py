@@ -1,4 +1,8 @@
-"""Functions under `functools.lru_cache`, with what they have cached: a later call must get the very same result."""
+"""Objects that fill in something when they are first used.
+
+A function under `functools.lru_cache` comes with what it has cached, as a later call must get the very same result.
+Machine code, and the event loop that a semaphore has waited on, are found again when they are needed.
+"""
 
 from __future__ import annotations
 
@@ -9,9 +13,10 @@ from types import FunctionType
 from typing import Any
 
 from nb_durable import locality
+from nb_durable.state.describers import handles, objects
 from nb_durable.state.describers.containers import flatten, pairs
 from nb_durable.state.values import library
-from nb_durable.state.values.shape import Description, Handle, Shape
+from nb_durable.state.values.shape import Describer, Description, Handle, Origin, Shape
 
 CACHED: Any = type(functools.cache(len))
 _POP_RESULT = (lambda *args, **kwargs: "results".pop()).__code__  # type: ignore[attr-defined]
@@ -69,3 +74,52 @@ def describe(describe_result: Callable[[Any], Any], cached: Any) -> Description:
     # A cached client is simply made again.
     kept = (part for entry in entries if not isinstance(describe_result(entry[2]), Handle) for part in entry)
     return Shape(make_cached, (function, options["maxsize"], options["typed"]), fill_cached, (attributes, *kept))
+
+
+def describe_loop_bound(primitive: Any) -> Shape:
+    """A lock, event, semaphore or queue of asyncio's."""
+    shape = objects.as_attributes(primitive, frozenset({"_loop"}))
+    attributes = shape.state[0]
+    if not attributes.get("_waiters", True):  # None until the first wait, and empty after it
+        shape.key = (type(primitive), *flatten(each for each in attributes.items() if each[0] != "_waiters"))
+    return shape
+
+
+def may_be_compiled(cls: Any) -> bool:
+    is_native = objects.native_base(cls) is not object and cls.__dictoffset__ != 0
+    return is_native and locality.defines(cls, "__call__") and not locality.is_users(cls)
+
+
+def make_as_pickled(compared: object, pickled: Any) -> Any:
+    """For a shape that has an `AsPickled` as its hint."""
+    return pickled
+
+
+def describe_compiled(otherwise: Describer, compiled: Any) -> Description:
+    """A native wrapper stands for the user's function under it, and for the statement that gave it its options."""
+    function = object.__getattribute__(compiled, "__dict__").get("__wrapped__")
+    home = function.__module__ if type(function) is FunctionType else None
+    if not (home == "__main__" or locality.is_local(home)):
+        return otherwise(compiled)
+    if _shows(shape := otherwise(compiled), function):
+        return shape
+    key = type(compiled), function, Handle(handles.a(compiled), origin=Origin.MADE)
+    return Shape(make_as_pickled, (home,), key=key, hints=(AsPickled(compiled),), frozen=True)
+
+
+def _shows(shape: Description, function: object) -> bool:
+    """Whether its own pickling has the function among its parts, and not in bytes that no walk can enter."""
+    parts = [*shape.args, *shape.state] if type(shape) is Shape else []
+    parts += [part for each in parts if type(each) is dict for part in each.values()]
+    return any(part is function for part in parts)
+
+
+class AsPickled:
+    """Is saved as what it holds would pickle itself. A fingerprint never asks for that."""
+
+    def __init__(self, obj: object) -> None:
+        self.obj = obj
+
+
+def describe_as_pickled(wrapper: AsPickled) -> Description:
+    return objects.by_pickling(wrapper.obj)

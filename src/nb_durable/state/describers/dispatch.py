@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copyreg
 import dataclasses
 import functools
 import sys
@@ -9,7 +10,7 @@ import types
 from typing import Any
 
 from nb_durable import locality
-from nb_durable.state.describers import caches, containers, definitions, handles, objects, standard
+from nb_durable.state.describers import caches, connections, containers, definitions, handles, objects, standard
 from nb_durable.state.describers.by_name import NOT_ATOMS, describer_by_name, is_atom
 from nb_durable.state.values import library
 from nb_durable.state.values.forms import FORMS, InstanceForm
@@ -23,9 +24,16 @@ _describers: dict[type, Describer] = {
     **definitions.EXACT,
     **handles.EXACT,
     **standard.EXACT,
+    caches.AsPickled: caches.describe_as_pickled,
     caches.CACHED: functools.partial(caches.describe, lambda result: describe(result)),
 }
-_BY_NAME = handles.BY_NAME | standard.BY_NAME
+_BY_NAME = {
+    **handles.BY_NAME,
+    **standard.BY_NAME,
+    **connections.BY_NAME,
+    **dict.fromkeys(("http.CookieJar", "http.CookiePolicy"), connections.describe_cookies),
+    "asyncio._LoopBoundMixin": caches.describe_loop_bound,
+}
 _STREAMS = ("stdout", "stderr", "stdin", "__stdout__", "__stderr__", "__stdin__")
 
 
@@ -72,7 +80,9 @@ def forget_users_classes() -> None:
         del _describers[cls]
         FORMS.pop(cls, None)
     NOT_ATOMS.clear()
-    for cached in (library.singletons, objects.by_attributes, objects.native_base, objects.slots_of):
+    for cached in (library.singletons, library.is_container, library.owns_instances):
+        cached.cache_clear()
+    for cached in (objects.by_attributes, objects.native_base, objects.slots_of):
         cached.cache_clear()
 
 
@@ -81,16 +91,27 @@ def _choose(cls: Any) -> Describer:
     if is_atom(cls):
         describer = atom
     elif issubclass(cls, type):
-        describer = functools.partial(_class, describer or definitions.describe_class)
+        describer = functools.partial(_class, describer or _class_describer(cls))
     elif issubclass(cls, types.ModuleType):
         describer = definitions.describe_module
     else:
         if describer is None or describer is atom:
-            describer = handles.client if handles.is_client(cls) else objects.describer_for(cls, describe)
+            describer = objects.describer_for(cls, describe)
+            if connections.follows_database_api(cls):
+                describer = functools.partial(connections.describe_database, describer)
+            elif caches.may_be_compiled(cls):
+                describer = functools.partial(caches.describe_compiled, describer)
         if library.singletons(cls) or locality.defines(cls, "write"):
             describer = functools.partial(_unless_singleton, describer)
     _describers[cls] = describer
     return describer
+
+
+def _class_describer(meta: type) -> Describer:
+    """A library that makes classes at run time may say how to get each again. The user's own are always taken apart."""
+    if meta not in copyreg.dispatch_table or locality.is_users(meta):
+        return definitions.describe_class
+    return lambda cls: definitions.describe_class(cls) if locality.is_users(cls) else objects.by_pickling(cls)
 
 
 def _class(describer: Describer, cls: type) -> Description:

@@ -5,24 +5,17 @@ from __future__ import annotations
 import gc
 import inspect
 import os
-import re
 import threading
 import types
-from collections.abc import Mapping
-from enum import Enum
+from contextlib import suppress
 from typing import Any
 
 from nb_durable import locality
-from nb_durable.state.values.placeholder import NotRecorded
+from nb_durable.state.values.placeholder import Answers, NotRecorded
 from nb_durable.state.values.shape import UNKNOWN, Describer, Handle, Origin, Shape
 
-# A library's class of such a name talks to a server, and using it changes nothing that a notebook can see.
-_CLIENT = re.compile(r"(?i:client|connection|connector|transport)$|(?:ConnectionPool|PoolManager|Channel|Session)$")
-_SETTING = re.compile(
-    r"(?i)_?(?:\w+_)?(?:url|uri|host|endpoint|database|dbname|schema|region|project|organization|model|user|username"
-    r"|headers|params|timeout|max_retries|api_version|api_key|autocommit)(?:_name)?"
-)
-_DATA_MARKS = ("__dataclass_fields__", "__pydantic_fields__", "__attrs_attrs__")
+# The ways of asking whether something is open, each with the answer for an open one.
+_OPEN = {"closed": False, "is_closed": False, "isclosed": False, "isopen": True, "is_open": True}
 _WRAPPERS = ("buffer", "raw")
 
 
@@ -31,36 +24,37 @@ def a(obj: object) -> str:
     return f"{'an' if name[0].lower() in 'aeiou' else 'a'} {name}"
 
 
-def leftover(what: str) -> Shape:
+def leftover(what: str, answers: Answers = ()) -> Shape:
     """For an object that is closed or finished, so that a placeholder will do after a replay."""
-    return Shape(NotRecorded, (f"it was {what}",), key=(what,))
+    return Shape(NotRecorded, (f"it was {what}", answers), key=(what,))
 
 
 def describe_placeholder(obj: NotRecorded) -> Shape:
     why = obj._nb_durable_why
-    return Shape(NotRecorded, (why,), key=(why.removeprefix("it was "),))
+    return Shape(NotRecorded, (why, obj._nb_durable_answers), key=(why.removeprefix("it was "),))
+
+
+def signs_of_closing(obj: object) -> Answers:
+    """How it says that it has been closed, if it has."""
+    answers = []
+    for question, when_open in _OPEN.items():
+        with suppress(Exception):
+            if locality.defines(type(obj), question):
+                found = getattr(obj, question)
+                answer = found() if callable(found) else found
+                if type(answer) in (bool, int) and bool(answer) != when_open:
+                    answers.append((question, answer, callable(found)))
+    return tuple(answers)
 
 
 def unknown(obj: object) -> Handle:
-    return Handle(a(obj), probe=UNKNOWN, origin=Origin.TOUCHED)
+    return Handle(a(obj), probe=UNKNOWN, origin=Origin.DATA)
 
 
-def _setting(value: object) -> object:
-    if isinstance(value, Mapping):
-        return tuple(f"{key}={each}" for key, each in value.items() if isinstance(each, str | int | float))
-    return str(value) if isinstance(value, str | int | float) or type(value).__name__.lower() == "url" else None
-
-
-def client(obj: object) -> Handle:
-    attributes = getattr(obj, "__dict__", {})
-    settings = [(name, _setting(value)) for name, value in sorted(attributes.items()) if _SETTING.fullmatch(name)]
-    return Handle(a(obj), [each for each in settings if each[1] is not None], origin=Origin.MADE)
-
-
-def is_client(cls: type) -> bool:
-    is_marked = any(locality.defines(cls, each) for each in _DATA_MARKS)
-    is_data = is_marked or issubclass(cls, dict | tuple | Enum | BaseException)
-    return not (is_data or locality.is_users(cls)) and any(_CLIENT.search(each.__name__) for each in cls.__mro__)
+def unless_closed(obj: object) -> Shape:
+    """For a native object that does not pickle."""
+    answers = signs_of_closing(obj)
+    return leftover(f"{a(obj)} that had been closed", answers) if answers else unknown(obj)
 
 
 def _describe_generator(running: Any) -> Shape:
@@ -152,6 +146,7 @@ def _describe_hash(hasher: Any) -> Shape:
 
 EXACT: dict[type, Describer] = {
     NotRecorded: describe_placeholder,
+    Handle: lambda handle: handle,  # in a shape's key, it adds files or an origin to the fingerprint
     types.GeneratorType: _describe_generator,
     types.CoroutineType: _describe_generator,
     types.AsyncGeneratorType: _describe_generator,
@@ -173,7 +168,6 @@ BY_NAME: dict[str, Describer] = {
     **dict.fromkeys(
         ("pyspark.DataFrame", "pyspark.RDD", "py4j.JavaObject"), lambda remote: Handle(a(remote), origin=Origin.MADE)
     ),
-    "_socket.socket": client,
     "_ssl._SSLContext": lambda _: Handle("a TLS context"),
     "asyncio.AbstractEventLoop": lambda _: Handle("an event loop"),
     **dict.fromkeys(("_hashlib.HASH", "_blake2.blake2b", "_blake2.blake2s"), _describe_hash),

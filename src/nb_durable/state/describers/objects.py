@@ -206,7 +206,7 @@ def by_pickling(obj: Any) -> Description:
 
 def _without_pickling(obj: Any, cls: Any) -> Shape:
     """Its class refuses to pickle it. If an attribute really cannot be saved, the walk will find that out."""
-    return as_attributes(obj) if native_base(cls) is object else handles.unknown(obj)
+    return as_attributes(obj) if native_base(cls) is object else handles.unless_closed(obj)
 
 
 def take_over(obj: object, fresh: object) -> None:

@@ -21,7 +21,10 @@ from nb_durable import locality
 from nb_durable.analysis import Code, analyse_function
 from nb_durable.state.describers import caches, containers, definitions, dispatch, standard
 from nb_durable.state.describers.by_name import is_atom
+from nb_durable.state.graph.incidentals import Incidental, Incidentals
 from nb_durable.state.graph.memo import Memo
+from nb_durable.state.graph.node import BEHIND, Node, Ref
+from nb_durable.state.inputs.origins import Origins
 from nb_durable.state.values import atoms, library
 from nb_durable.state.values.atoms import ATOMS
 from nb_durable.state.values.chunks import ALONE, CHUNK, MANY, ItemChunk
@@ -30,40 +33,15 @@ from nb_durable.state.values.leaves import LARGE, Data, Leaf, Packed
 from nb_durable.state.values.shape import Handle, Named, Origin, Shape, existing
 from nb_durable.state.values.stable_ids import stable_id
 
-Ref = list[Any]
-# The segment of what lies behind a shape's key is its root's segment with this before the name.
-BEHIND = "~"
+__all__ = ["BEHIND", "Node", "Ref", "Walk", "is_inline"]
+
 _TEXTS = (str, bytes)
 _DEFINITIONS = (type, FunctionType, caches.CACHED)
 _CONTAINERS = frozenset({list, dict, set, containers.make_tuple})
+_BUILT_IN = frozenset({list, dict, set, tuple})
 _NONE: frozenset[str] = frozenset()
 # Whatever reaches the namespace itself counts as code that may read any name.
 _ANY_NAME = Code("", _NONE, _NONE, _NONE, _NONE, _NONE, _NONE, _NONE, dynamic=True)
-
-
-class Node:
-    """One object in a walk. `ref` is its place, and `key_row` its row for fingerprints if its shape has a key."""
-
-    __slots__ = ("chunks", "key_row", "obj", "ref", "row", "shape", "temporary")
-
-    def __init__(self, obj: Any, shape: Any, ref: Ref, temporary: bool) -> None:
-        self.obj, self.shape, self.ref = obj, shape, ref
-        # It was made to describe its parent, so it has no identity of its own to keep.
-        self.temporary = temporary
-        self.row: Any = None
-        self.key_row: Any = None
-        self.chunks: dict[int, Node] | None = None
-
-    def can_change(self) -> bool:
-        """Whether code can change it in place."""
-        if type(self.obj) is ItemChunk:
-            return self.obj.can_change()
-        return bool(getattr(self.shape, "fill", None)) and not self.temporary
-
-    def refs(self) -> Iterator[Ref]:
-        """The places that it leads to."""
-        if self.row is not None:
-            yield from (each for part in self.row[2:] for each in part if type(each) is list and len(each) > 1)
 
 
 def is_inline(obj: tuple[Any, ...], depth: int = 3) -> bool:
@@ -87,9 +65,11 @@ class Walk:
         *,
         older: Walk | None = None,
         saving: bool = False,
-        origin: Callable[[str, Origin], str] | None = None,
+        origins: Origins | None = None,
+        incidentals: Incidentals | None = None,
     ) -> None:
-        self.namespace, self.memo, self.older, self.saving, self.origin = namespace, memo, older, saving, origin
+        self.namespace, self.memo, self.older, self.saving = namespace, memo, older, saving
+        self.origins, self.incidentals = origins, incidentals
         self.segments: dict[str, list[Node]] = {}
         self.roots: dict[str, Any] = {}
         self.index: dict[int, Ref] = {}
@@ -108,15 +88,23 @@ class Walk:
         self.outdated: list[Node] = []
         self._segment = ""
         self._tokens: dict[str, str] = {}
+        self._stamps: dict[tuple[str, Origin], str] = {}
+        # For the parts of the node that is being expanded: their owner, and whether that is the node itself.
+        self._owner: Node | None = None
+        self._is_direct = False
 
     def add(self, segment: str, value: object) -> Any:
         """Walk all that `value` reaches, and return what stands for it in a row."""
         self.roots[segment] = encoded = self.encode_in(segment, (value,))[0]
+        if self.incidentals:
+            self.incidentals.note_files(self.segments[segment])
         return encoded
 
     def add_shape(self, segment: str, obj: object, shape: Shape) -> Node:
         """Walk `obj` as this shape, although it may have a place already."""
         self._enter(segment)
+        if self.older and (ref := self.older.index.get(id(obj))):
+            self._owner, self._is_direct = self.older.node(ref).owner, self.older.node(ref).is_direct
         node = self._node(obj, shape, False)
         self._drain()
         return node
@@ -230,16 +218,20 @@ class Walk:
         if isinstance(shape, Leaf):
             return shape.digest(), node.row
         if isinstance(shape, Handle):
-            stands_for = self.origin(node.ref[0], shape.origin) if self.origin else ""
-            return shape.what, stands_for, node.row
+            return shape.what, self._stamp(node.ref[0], shape.origin), node.row
         return row or node.row
 
+    def _stamp(self, segment: str, origin: Origin) -> str:
+        if self.origins and (segment, origin) not in self._stamps:
+            self._stamps[segment, origin] = self.origins.of(segment, origin, self.segments[segment][0].obj)
+        return self._stamps.get((segment, origin), "")
+
     def _enter(self, segment: str) -> None:
-        self._segment = segment
+        self._segment, self._owner, self._is_direct = segment, None, False
         self._nodes = self.segments.setdefault(segment, [])
 
     def _node(self, obj: object, shape: object, temporary: bool) -> Node:
-        node = Node(obj, shape, [self._segment, len(self._nodes)], temporary)
+        node = Node(obj, shape, [self._segment, len(self._nodes)], temporary, self._owner, self._is_direct)
         self._nodes.append(node)
         if not isinstance(shape, Leaf):
             self._pending.append(node)
@@ -255,11 +247,19 @@ class Walk:
             if shape.key is None or self.saving or self._segment.startswith(BEHIND):
                 self._expand(node)
             else:
+                self._descend(node)
                 node.key_row = (_name(shape.make), self._encode(shape.key, None))
                 self._keyed.append(node)
 
+    def _descend(self, node: Node) -> None:
+        kind = type(node.obj)
+        self._is_direct = kind not in _BUILT_IN and library.owns_instances(kind)
+        is_inside = node.owner is not None and (kind in _BUILT_IN or library.is_container(kind))
+        self._owner = node if self._is_direct else node.owner if is_inside else None
+
     def _expand(self, node: Node) -> None:
         shape = node.shape
+        self._descend(node)
         if shape.make is None:
             self.handles.append(node)
             if self.saving:
@@ -267,13 +267,31 @@ class Walk:
                 return
         args, state = (*shape.args, *shape.hints) if self.saving and shape.hints else shape.args, shape.state
         encoded: tuple[Any, Any]
-        if len(state) >= MANY:
+        if (self._owner or self.saving) and (replaced := self._with_incidentals(node, args, state)):
+            encoded = replaced
+        elif len(state) >= MANY:
             encoded = self._encode(args, node), self._encode_many(state, node)
         elif len(args) >= MANY:
             encoded = self._encode_many(args, node), self._encode(state, node)
         else:
             encoded = self._encode(args, node) if args else (), self._encode(state, node) if state else ()
         node.row = (_name(shape.make), _name(shape.fill), *encoded)
+
+    def _with_incidentals(self, node: Node, *halves: Sequence[Any]) -> tuple[Any, Any] | None:
+        """The encoded `args` and `state`, if there is anything incidental in them."""
+        if self.incidentals and self._owner:
+            args, state = (self.incidentals.find(node, self._owner, each) if each else None for each in halves)
+        elif self.saving and self.older and self.older.incidentals and self.older.incidentals.found_any:
+            args, state = (self.older.incidentals.refer(node, each) for each in halves)
+        else:
+            return None
+        if args is None and state is None:
+            return None
+        # A copy holds each part once more, and the counts allow for that.
+        return (
+            self._encode(halves[0], node) if args is None else self._encode(args, node, 1),
+            self._encode(halves[1], node) if state is None else self._encode(state, node, 1),
+        )
 
     def _encode(self, items: Sequence[Any], parent: Node | None, copies: int = 0) -> list[Any]:
         # A part that only its parent's description holds is a temporary. In a real container there are none.
@@ -309,6 +327,9 @@ class Walk:
             self.older.register_shared()
             if ref := self.older._locate(obj):
                 return ref
+        if kind is Incidental:
+            obj.ref = obj.ref or self._node(obj.value, obj.shape, False).ref
+            return obj.ref
         shape: Any
         if kind is FunctionType:
             shape = dispatch.describe_function(obj, self.namespace)

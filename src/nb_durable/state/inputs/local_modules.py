@@ -13,7 +13,7 @@ from typing import Any
 from nb_durable import locality
 from nb_durable.analysis import Code
 from nb_durable.inputs import InputKey, InputKind
-from nb_durable.state.describers import handles
+from nb_durable.state.describers import connections
 from nb_durable.state.graph.walk import Walk
 
 _REFLECTIVE = frozenset({"getattr", "hasattr", "setattr", "vars", "dir", "__dict__", "getmembers", "attrgetter"})
@@ -60,7 +60,7 @@ class LocalModules:
 
     def is_lazy(self, module: str, name: str, value: object) -> bool:
         """Whether this global is a client that a function makes when it is first needed, and so would make again."""
-        return (module, name) in self._lazy and (value is None or handles.is_client(type(value)))
+        return (module, name) in self._lazy and (value is None or connections.holds_connection(value))
 
     def advance(self) -> bool:
         """Add the roots that have come within reach. False once there are none."""

@@ -7,6 +7,7 @@ from typing import Any
 
 from nb_durable.inputs import InputKind
 from nb_durable.state.describers.by_name import is_atom
+from nb_durable.state.graph.incidentals import Incidentals
 from nb_durable.state.graph.memo import Memo
 from nb_durable.state.graph.walk import Walk, is_inline
 from nb_durable.state.inputs.library_values import LibraryValues
@@ -21,27 +22,43 @@ class ScopeState:
 
     def __init__(self, namespace: dict[str, Any], hidden: Callable[[str], bool]) -> None:
         self.namespace, self.hidden = namespace, hidden
-        self.memo, self.origins, self.library_values = Memo(), Origins(namespace), LibraryValues(namespace)
+        self.memo, self.origins, self.library_values = (
+            Memo(),
+            Origins(namespace, self.fingerprint),
+            LibraryValues(namespace),
+        )
         # The fingerprint that a restored value has, and the one that it had when it was recorded.
         self.aliases: dict[str, str] = {}
         self.process = Process(self.fingerprint)
+
+    def new_walk(self, older: Walk | None = None) -> Walk:
+        """For what a step reads."""
+        incidentals = Incidentals(self.origins, self._measure, is_followed=True)
+        return Walk(self.namespace, self.memo, older=older, origins=self.origins, incidentals=incidentals)
+
+    def _measure(self, value: object) -> str:
+        return self.fingerprint(value, exact=True)
 
     def token_alone(
         self, name: str, *, older: Walk | None = None, aliased: bool = True, met: set[int] | None = None
     ) -> str:
         """The fingerprint of one variable, apart from what functions in it may read. Its objects are added to `met`."""
-        walk = Walk(self.namespace, self.memo, older=older, origin=self.origins.of)
+        walk = self.new_walk(older)
         walk.add(key := InputKind.VARIABLE.key(name), self.namespace[name])
         token = walk.token(key)
         if met is not None:
             met.update(place for place in walk.index if place not in walk.temporaries)
         return self.aliases.get(token, token) if aliased else token
 
-    def fingerprint(self, value: object) -> str:
-        """Of a value with all that it reaches: for a function, its code, its closure and the globals that it reads."""
+    def fingerprint(self, value: object, *, exact: bool = False) -> str:
+        """Of a value with all that it reaches: for a function, its code, its closure and the globals that it reads.
+
+        Unless `exact`, a client's timeouts and connections are left out.
+        """
         if is_plain(value):
             return atoms.digest(value)
-        walk = Walk(self.namespace, origin=self.origins.of)
+        incidentals = None if exact else Incidentals(self.origins, self._measure, is_followed=False)
+        walk = Walk(self.namespace, origins=self.origins, incidentals=incidentals)
         walk.add("value:", value)
         unbound = [name for name, bound in CodeReach(walk, self.hidden, self.library_values).names.items() if not bound]
         return atoms.digest(([(root, walk.token(root)) for root in walk.roots], unbound))

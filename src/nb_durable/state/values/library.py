@@ -41,6 +41,19 @@ def name_in(module: str, obj: object) -> Named | None:
 
 
 @cache
+def is_container(cls: type) -> bool:
+    """Whether its instances only hold what they were given, whoever gave it."""
+    is_general = cls.__module__ in ("builtins", "types", "collections", "functools", "argparse")
+    return (is_general or issubclass(cls, dict | list | tuple)) and not (issubclass(cls, type) or is_users(cls))
+
+
+@cache
+def owns_instances(cls: type) -> bool:
+    """Whether the attributes of its instances are a library's business."""
+    return not (is_container(cls) or issubclass(cls, type) or is_users(cls))
+
+
+@cache
 def singletons(cls: Any) -> dict[int, Named]:
     """The instances of a library's class that its module, or a package above that, holds: `os.environ`, `pd.NA`."""
     found: dict[int, Named] = {}

@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 
 from nb_durable.errors import DurableError, Problem
 
+Answers = tuple[tuple[str, object, bool], ...]
 _OPERATORS = [
     "add",
     "sub",
@@ -31,13 +32,19 @@ _USES = [
 
 
 class NotRecorded:
-    """Any use raises an error that says what is missing. Only `repr` works, for variable inspectors."""
+    """Any use raises an error that says what is missing. Only `repr` works, for variable inspectors.
 
-    __slots__ = ("_nb_durable_why",)
+    One that stands for something closed still says so. `answers` has the name of each such question, its answer, and
+    whether it is a method.
+    """
+
+    __slots__ = ("_nb_durable_answers", "_nb_durable_why")
+    _nb_durable_answers: Answers
     _nb_durable_why: str
 
-    def __init__(self, why: str) -> None:
+    def __init__(self, why: str, answers: Answers = ()) -> None:
         object.__setattr__(self, "_nb_durable_why", why)
+        object.__setattr__(self, "_nb_durable_answers", answers)
 
     def __repr__(self) -> str:
         return f"<not recorded: {self._nb_durable_why}>"
@@ -45,6 +52,9 @@ class NotRecorded:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)  # IPython and libraries probe for hooks
+        for question, answer, is_method in self._nb_durable_answers:
+            if question == name:
+                return (lambda answer=answer: answer) if is_method else answer
         _refuse(self)
 
 

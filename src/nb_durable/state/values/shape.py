@@ -50,11 +50,13 @@ class Shape:
 
 
 class Origin(Enum):
-    """Which cells enter the fingerprint of a handle: none, the one that made it, or also those that used it."""
+    """Which statements enter the fingerprint of a handle: none, those that made it, or also those that used it."""
 
     NONE = "none"
     MADE = "made"
     TOUCHED = "touched"
+    DATA = "data"
+    """As `TOUCHED`, with the content of the values and files that they were given: it may hold a copy of any."""
 
 
 # As a probe: there is no telling whether a step changed it, so every step that reaches it has.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import weakref
 from collections.abc import Iterator, Sequence
@@ -257,4 +258,23 @@ def describe_mapped(array: Any) -> Shape:
     layout = (array.offset, address(array) - address(_owner(array)), array.shape, array.strides, array.dtype.str)
     probe = None if array.mode == "r" else UNKNOWN
     files = [str(array.filename)] if array.filename else []
-    return Handle(handles.a(array), layout, probe=probe, origin=Origin.MADE, files=files)
+    handle = Handle(handles.a(array), layout, probe=probe, origin=Origin.MADE, files=files)
+    if array.mode != "r" or not files or not os.path.exists(files[0]):
+        return handle
+    owner = _owner(array)
+    if owner is not array:
+        return Shape(make_mapped_view, (owner, *layout[1:4], array.dtype), frozen=True)
+    args = files[0], array.dtype, array.offset, array.shape, "C" if array.flags.c_contiguous else "F"
+    return Shape(
+        make_mapped, args, key=(Handle(handle.what, layout, files=files), os.path.relpath(files[0])), frozen=True
+    )
+
+
+def make_mapped(path: str, dtype: Any, offset: int, shape: tuple[int, ...], order: Any) -> Any:
+    return np.memmap(path, dtype, "r", offset, shape, order)
+
+
+def make_mapped_view(owner: Any, start: int, shape: tuple[int, ...], strides: tuple[int, ...], dtype: Any) -> Any:
+    view = np.ndarray.__new__(np.memmap, shape, dtype, owner, start, strides)
+    view.__array_finalize__(owner)
+    return view

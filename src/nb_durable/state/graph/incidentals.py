@@ -1,0 +1,287 @@
+"""The parts of a library's object that are no part of its value.
+
+| Kind | Examples | It counts after all if the step |
+|---|---|---|
+| Wiring | A client's socket, its pool, its `connected` flag | Connects it by hand: then the client is live |
+| Patience | A client's timeouts and retries | Names the attribute, or fails |
+| Made up | A random name, a temporary path, a process id, a time of creation | Names the attribute, or lets it out |
+
+Each gets a place in the walk, but its content stays out of the fingerprint. A record refers to it by that place, so a
+replay leaves the object with the one that it has in this kernel.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import threading
+import uuid
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from functools import lru_cache
+from itertools import chain
+from typing import Any
+
+from nb_durable import locality
+from nb_durable.inputs import InputKey, InputKind, Inputs, subject_of
+from nb_durable.state.describers import connections, containers, objects
+from nb_durable.state.describers.by_name import is_atom
+from nb_durable.state.graph.node import Node, Ref
+from nb_durable.state.inputs.origins import Origins
+from nb_durable.state.values import atoms
+from nb_durable.state.values.leaves import Leaf
+from nb_durable.state.values.shape import Handle, Origin
+
+
+class Role(Enum):
+    CONNECTION = auto()
+    POOL = auto()
+    PATIENCE = auto()
+    PROCESS = auto()
+    CLOCK = auto()
+    NAME = auto()
+
+
+# An attribute's name only makes it a candidate. Its value and its owner decide.
+_CANDIDATES = {
+    Role.CONNECTION: re.compile(
+        r"(?i)(?:^|_)(?:sock|socket|conn|connection|connected|[rw]?file|reader|writer)$"
+    ).search,
+    Role.POOL: re.compile(r"(?i)^_.*(?:pool|idle|connections|conns|sockets|state|pool_id)$").search,
+    Role.PATIENCE: connections.names_patience,
+    Role.PROCESS: re.compile(r"(?i)(?:^|_)(?:pid|process_id|thread_id|ident)$").search,
+    Role.CLOCK: re.compile(r"(?i)creat|timestamp|^_?last_").search,
+}
+_CONNECTING = frozenset({"connect", "open", "login"})
+_LONGEST = 1024  # parts; a longer container is data
+_MOST_NAMES = 4  # in one variable; more are data too
+
+
+@lru_cache(maxsize=4096)
+def _roles_for(name: str) -> list[Role]:
+    return [role for role, matches in _CANDIDATES.items() if matches(name)]
+
+
+@dataclass(eq=False)
+class Incidental:
+    """Stands for `value` among the parts of a shape."""
+
+    role: Role
+    owner: Node
+    attribute: str
+    value: Any
+    shape: Handle
+    exact: str
+    """The fingerprint of the value itself."""
+    ref: Ref | None = None
+
+    @property
+    def key(self) -> InputKey:
+        return InputKind.INCIDENTAL.key(f"{subject_of(InputKey(self.owner.ref[0]))}.{self.attribute}")
+
+
+class Incidentals:
+    """Those of one walk. Unless `is_followed`, nobody will ask what was used, so only those of clients are found."""
+
+    def __init__(self, origins: Origins, measure: Callable[[object], str], *, is_followed: bool) -> None:
+        self._origins, self._made_up, self._measure, self._is_followed = origins, origins.made_up, measure, is_followed
+        self._attributes: dict[tuple[int, str], Incidental] = {}  # by the owner's id
+        self._names: dict[object, Incidental] = {}
+        self._clients: dict[Node, bool] = {}
+
+    @property
+    def found_any(self) -> bool:
+        return bool(self._attributes or self._names)
+
+    def __iter__(self) -> Iterator[Incidental]:
+        return iter((*self._attributes.values(), *self._names.values()))
+
+    def find(self, node: Node, owner: Node, parts: Sequence[Any]) -> list[Any] | None:
+        """The parts of something that a library's object holds, with stand-ins. None if they need none."""
+        if len(parts) > _LONGEST:
+            return None
+        is_dict = node.shape.fill is containers.fill_dict and parts is node.shape.state
+        changes: dict[int, Incidental] = {}
+        if is_dict and _holds_settings(node, owner):
+            for at in range(1, len(parts), 2):
+                roles = _roles_for(parts[at - 1]) if type(parts[at - 1]) is str else ()
+                if roles and (found := self._attribute(roles, owner, parts[at - 1], parts[at])):
+                    changes[at] = found
+        elif is_dict and _caches_properties(node.obj, owner):
+            return [part for name in sorted(node.obj) for part in (name, node.obj[name])]
+        elif type(node.obj) in (list, tuple) and len(parts) > 1 and all(map(_is_lock, (owner.obj, *parts))):
+            return []  # a lock made of locks takes them in the order of their addresses
+        elif type(node.obj) is set and any(map(self._is_patience, [id(owner.obj)] * len(parts), parts)):
+            return [name for name in parts if not self._is_patience(id(owner.obj), name)]  # which settings were given
+        if self._is_followed and self._made_up:
+            for at, part in enumerate(parts):
+                if type(part) in (str, uuid.UUID) and (rest := self._made_up.without(str(part))) is not None:
+                    attribute = parts[at - 1] if is_dict and at % 2 and type(parts[at - 1]) is str else "<name>"
+                    if part not in self._names:
+                        self._names[part] = self._new(Role.NAME, owner, attribute, part, Handle(rest))
+                    changes[at] = self._names[part]
+        return [changes.get(at, part) for at, part in enumerate(parts)] if changes else None
+
+    def refer(self, node: Node, parts: Sequence[Any]) -> list[Any] | None:
+        """For a later walk, which saves: the parts, with stand-ins for those that this walk has found."""
+        if len(parts) > _LONGEST:
+            return None
+        changes = {at: self._names[part] for at, part in enumerate(parts) if self._is_name(part)}
+        if node.owner and type(node.obj) is dict and parts is node.shape.state and _holds_settings(node, node.owner):
+            for at in range(1, len(parts), 2):
+                found = self._attributes.get((id(node.owner.obj), parts[at - 1]))
+                if found and (found.value is parts[at] or _is_still_wiring(found, parts[at])):
+                    changes[at] = found
+        return [changes.get(at, part) for at, part in enumerate(parts)] if changes else None
+
+    def note_files(self, nodes: Iterable[Node]) -> None:
+        """Given a root's nodes. A random name may be a library's key to a file that it has open, and reads unseen."""
+        nodes = list(nodes) if self._names else []
+        if named := next((node for node in nodes if self._is_name(node.obj)), None):
+            texts = (text for node in nodes if node.owner and node.row for text in _texts(node.row[2:]))
+            paths = {text for text in texts if os.sep in text or os.path.splitext(text)[1]}
+            named.shape.files = sorted(map(os.path.abspath, filter(os.path.isfile, paths)))
+
+    def advanced(self, mentioned: Collection[str]) -> list[Node]:
+        """The owners of those that have changed in a way that a replay would miss."""
+        return list(dict.fromkeys(each.owner for each in self if self._has_advanced(each, mentioned)))
+
+    def token(self, key: InputKey) -> str:
+        return atoms.digest([each.exact for each in self if each.key == key])
+
+    def used(self, mentioned: Collection[str], values: object, results: Iterable[Node], *, failed: bool) -> Inputs:
+        """The inputs for those that a step has made use of, given what its code names and what it left."""
+        used = [each for each in self if _is_named(each, mentioned) or (failed and each.role is Role.PATIENCE)]
+        if self._names:
+            segments = [each.owner.ref[0] for each in self._names.values()]
+            made_up = self._made_up
+            pieces = chain([repr(values).encode()], chain.from_iterable(map(_bytes_of, results)))
+            is_out = any(map(made_up.occurs_in, pieces))
+            for each in self._names.values():
+                is_data = segments.count(each.owner.ref[0]) > _MOST_NAMES
+                used += [each] * (is_out or is_data or made_up.without(str(each.value)) is None)
+        return self._inputs(used)
+
+    def let_out(self, paths: Iterable[str], *, sent: bool) -> Inputs:
+        """The inputs for random names, if the step put one in a path, or may have told it to another process."""
+        is_out = self._names and (sent or any(self._made_up.occurs_in(os.fsencode(path)) for path in paths))
+        return self._inputs(self._names.values() if is_out else ())
+
+    def _inputs(self, used: Iterable[Incidental]) -> Inputs:
+        return {each.key: self.token(each.key) for each in used}
+
+    def _is_name(self, part: object) -> bool:
+        return type(part) in (str, uuid.UUID) and part in self._names
+
+    def _is_patience(self, owner: int, name: object) -> bool:
+        return type(name) is str and Role.PATIENCE in _roles_for(name) and (owner, name) in self._attributes
+
+    def _attribute(self, roles: list[Role], owner: Node, name: str, value: object) -> Incidental | None:
+        role = next((role for role in roles if self._plays(role, owner, name, value)), None)
+        if role is None or (id(owner.obj), name) in self._attributes:
+            return None
+        # What was said over a connection as it was opened, such as a login, may be kept nowhere else.
+        shape = Handle(name, origin=Origin.MADE if role is Role.CONNECTION and _is_for_a_socket(name) else Origin.NONE)
+        return self._attributes.setdefault((id(owner.obj), name), self._new(role, owner, name, value, shape))
+
+    def _new(self, role: Role, owner: Node, attribute: str, value: object, shape: Handle) -> Incidental:
+        shape.frozen = True
+        is_compared = self._is_followed and role not in (Role.CONNECTION, Role.POOL)
+        return Incidental(role, owner, attribute, value, shape, self._measure(value) if is_compared else "")
+
+    def _plays(self, role: Role, owner: Node, name: str, value: Any) -> bool:
+        match role:
+            case Role.CONNECTION:
+                has_socket = any(map(_is_for_a_socket, objects.python_attributes(owner.obj)))
+                return has_socket and _is_wiring(name, value) and self._is_client(owner)
+            case Role.POOL:
+                return _is_pool(name, value) and self._is_client(owner)
+            case Role.PATIENCE:
+                numbers = value if type(value) is tuple else (value,)
+                is_amount = all(type(each) in (int, float, type(None)) for each in numbers)
+                return bool(is_amount or connections.names_patience(type(value).__name__)) and self._is_client(owner)
+        # A replay brings those in a step's own objects back as they were.
+        if not (self._origins.is_from_plain_cell(owner.ref[0]) if self._is_followed else self._is_client(owner)):
+            return False
+        if role is Role.PROCESS:
+            return type(value) is int and value in (os.getpid(), threading.get_ident())
+        return type(value) is float and self._made_up.is_clock_reading(value)
+
+    def _is_client(self, owner: Node) -> bool:
+        """Whether it is a client, or a direct part of one."""
+        if owner not in self._clients:
+            above = owner.owner
+            self._clients[owner] = connections.is_client(owner.obj) or bool(above and self._clients.get(above))
+        return self._clients[owner]
+
+    def _has_advanced(self, each: Incidental, mentioned: Collection[str]) -> bool:
+        if each.role is Role.POOL:
+            return not _is_pool(each.attribute, each.value)
+        if each.role is Role.CONNECTION:
+            now = objects.python_attributes(each.owner.obj).get(each.attribute)
+            return each.value is None and now is not None and not _CONNECTING.isdisjoint(mentioned)
+        return not is_atom(type(each.value)) and self._measure(each.value) != each.exact
+
+
+def _holds_settings(node: Node, owner: Node) -> bool:
+    """Whether a dict is its owner's attributes, or its arguments for making a connection. Others may be a request."""
+    is_attributes = node.is_direct or node.obj is objects.python_attributes(owner.obj)
+    return is_attributes or ("host" in node.obj and "port" in node.obj)
+
+
+def _caches_properties(table: dict[Any, Any], owner: Node) -> bool:
+    """Whether a dict keeps the objects behind its owner's properties. It is in the order of their first use."""
+    cls = type(owner.obj)
+    return len(table) > 1 and all(
+        type(name) is str and type(getattr(cls, name, None)) is property and (part is None or not is_atom(type(part)))
+        for name, part in table.items()
+    )
+
+
+def _is_lock(obj: object) -> bool:
+    return locality.defines(type(obj), "acquire") and locality.defines(type(obj), "release")
+
+
+def _is_for_a_socket(name: str) -> bool:
+    return name.lower().endswith(("sock", "socket", "conn", "connection"))
+
+
+def _is_wiring(name: str, value: object) -> bool:
+    return type(value) is bool if name.endswith("connected") else value is None or connections.is_connection(value)
+
+
+def _is_still_wiring(each: Incidental, value: object) -> bool:
+    if each.role is Role.POOL:
+        return _is_pool(each.attribute, value)
+    return each.role is Role.CONNECTION and _is_wiring(each.attribute, value)
+
+
+def _is_pool(name: str, value: Any) -> bool:
+    """Or a pool's label, or whether it has been used yet."""
+    if name.endswith("state"):
+        return locality.is_a(value, Enum) and value.name.lower() in ("unopened", "opened")
+    if name.endswith("pool_id"):
+        return type(value) is str
+    return type(value) in (list, set, deque) and all(map(connections.holds_connection, list(value)))
+
+
+def _is_named(each: Incidental, mentioned: Collection[str]) -> bool:
+    """Code reaches a timeout through any object, but what was made up only on the object that it holds."""
+    is_in_reach = each.role is Role.PATIENCE or (each.exact != "" and each.owner.owner is None)
+    return is_in_reach and (each.attribute in mentioned or each.attribute.lstrip("_") in mentioned)
+
+
+def _texts(parts: Iterable[Any]) -> Iterator[str]:
+    for part in parts:
+        if type(part) is str:
+            yield part
+        elif type(part) in (list, tuple):
+            yield from _texts(part)
+
+
+def _bytes_of(node: Node) -> Iterable[Any]:
+    if isinstance(node.shape, Leaf):
+        return node.shape.parts()
+    return [repr(node.row).encode(errors="replace")]

@@ -1,0 +1,79 @@
+"""The random names and the times that libraries make up while a plain cell runs. They differ in every kernel."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+import tempfile
+import time
+import uuid
+from collections import deque
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+from nb_durable import locality
+from nb_durable.patching import Patcher
+
+_MOST_A_CELL, _MOST_KEPT = 128, 512
+_CLOCKS = (time.time, time.monotonic)
+_MAKERS = ("uuid", "tempfile", __name__, Patcher.__module__)
+
+
+class MadeUp:
+    """A name is known because it was seen being made, never by its look: an id from a file or a server is data."""
+
+    def __init__(self) -> None:
+        self._patcher = Patcher()
+        self._names: deque[str] = deque(maxlen=_MOST_KEPT)  # the first eight characters of each
+        self._spans: deque[tuple[float, float]] = deque(maxlen=_MOST_KEPT)
+        self._began: list[float] = []
+        self._count = 0
+
+    def __bool__(self) -> bool:
+        return bool(self._names)
+
+    def start(self) -> None:
+        self.stop()
+        self._began, self._count = [clock() for clock in _CLOCKS], 0
+        self._patcher.after(uuid.UUID, "__init__", self._note_uuid)
+        self._patcher.around(vars(tempfile)["_RandomNameSequence"], "__next__", self._note_temporary)
+
+    def stop(self) -> None:
+        self._patcher.undo()
+        self._spans += zip(self._began, (clock() for clock in _CLOCKS), strict=False)
+        self._began = []
+
+    def without(self, text: str) -> str | None:
+        """The text less the name in it. None if it has none, or is the path of something with content."""
+        name = next((name for name in list(self._names) if name in text), None) if len(text) >= 8 else None
+        if name is None or os.path.isfile(text) or (os.path.isdir(text) and os.listdir(text)):
+            return None
+        return re.sub(f"{name}[0-9a-f-]*", "*", text)
+
+    def occurs_in(self, data: Any) -> bool:
+        return bool(re.search("|".join(self._names).encode(), memoryview(data).cast("B")))
+
+    def is_clock_reading(self, value: float) -> bool:
+        return any(began <= value <= ended for began, ended in self._spans)
+
+    def _note_uuid(self, made: uuid.UUID, /, *args: Any, version: int | None = None, **kwargs: Any) -> None:
+        if version == 4:
+            self._note(made.hex[:8])
+
+    def _note_temporary(self, original: Callable[[Any], str], sequence: Any) -> str:
+        self._note(name := original(sequence))
+        return name
+
+    def _note(self, name: str) -> None:
+        """One that the user's own code asks for is data. So are many, and making those is not to be slowed."""
+        self._count += 1
+        if self._count == _MOST_A_CELL:
+            self._patcher.undo()
+        frame: FrameType | None = sys._getframe()
+        while frame and frame.f_globals.get("__name__") in _MAKERS:
+            frame = frame.f_back
+        caller = frame and frame.f_globals.get("__name__")
+        if caller != "__main__" and not locality.is_local(caller):
+            self._names.append(name)
