@@ -59,6 +59,8 @@ class Code:
     """For each function or class defined here: what else is read if older code calls it by that name."""
     if_swallowed: Code | None = field(default=None, compare=False)
     """The facts, where they differ, should a `with` block swallow an exception and so skip the rest of its body."""
+    source: str = field(default="", compare=False, repr=False)
+    """The Python of a cell."""
 
     def star_imported(self, namespace: Mapping[str, object]) -> set[str]:
         """Once it has run: the names that hold what its star imports give."""

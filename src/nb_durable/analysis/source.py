@@ -19,7 +19,7 @@ def analyse(source: str, transform: Callable[[str], str]) -> Code:
     """Analyse Python source; `transform` turns the body of a magic into Python. Raises SyntaxError."""
     with warnings.catch_warnings(action="ignore"):  # the user sees them when the cell itself is compiled
         cell = _Cell(transform, all_swallow=False)
-        code = cell.names.code(cell.run(source))
+        code = replace(cell.names.code(cell.run(source)), source=source)
         if not cell.presumed:
             return code
         cell = _Cell(transform, all_swallow=True)

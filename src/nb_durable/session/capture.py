@@ -44,7 +44,8 @@ def watch(
 
 def save(facts: Recording, changes: Changes, seen: Seen, sink: Collector, outputs: list[Output]) -> Recording:
     saved = changes.save(sink)
-    inputs = changes.inputs | seen.variables.remembered(changes.inputs) | seen.inputs
+    names = changes.names_let_out([*seen.inputs, *seen.wrote], sent=seen.remote or bool(seen.commands))
+    inputs = changes.inputs | seen.variables.remembered(changes.inputs) | names | seen.inputs
     if changes.module_use and not seen.commands:  # another process may use any part of a module
         inputs |= narrow_modules(seen.inputs, *changes.module_use)
     return replace(

@@ -239,7 +239,7 @@ def by_pickling(obj: Any) -> Description:
 
 def _without_pickling(obj: Any, cls: Any) -> Shape:
     """Its class refuses to pickle it. If an attribute really cannot be saved, the walk will find that out."""
-    return as_attributes(obj) if native_base(cls) is object else handles.unknown(obj)
+    return as_attributes(obj) if native_base(cls) is object else handles.unless_closed(obj)
 
 
 def _by_pickling_unless_lossy(describe: Callable[[Any], Any], ignore: frozenset[str], obj: Any) -> Description:
