@@ -37,7 +37,7 @@ def _within(obj: object) -> Iterator[tuple[object, object]]:
     found: list[tuple[object, Any]] = [("", obj)]
     seen = {id(obj)}
     for _, each in islice(found, _MOST_OBJECTS):  # grows as it is read
-        kind = type(each)
+        kind: type = type(each)
         if kind in _CONTAINERS:
             parts = [("", item) for item in islice(each, _MOST_ITEMS)]
         elif kind is dict or library.owns_instances(kind):
@@ -66,7 +66,8 @@ def _is_address(name: object, part: object) -> bool:
 
 
 def _holds(obj: object, test: Callable[[object, object], bool]) -> bool:
-    return library.owns_instances(type(obj)) and any(test(name, part) for name, part in _within(obj))
+    cls: type = type(obj)
+    return library.owns_instances(cls) and any(test(name, part) for name, part in _within(obj))
 
 
 def holds_connection(obj: object) -> bool:

@@ -10,7 +10,16 @@ import types
 from typing import Any
 
 from nb_durable import locality
-from nb_durable.state.describers import caches, connections, containers, definitions, descriptors, handles, objects, standard
+from nb_durable.state.describers import (
+    caches,
+    connections,
+    containers,
+    definitions,
+    descriptors,
+    handles,
+    objects,
+    standard,
+)
 from nb_durable.state.describers.by_name import NOT_ATOMS, describer_by_name, is_atom
 from nb_durable.state.values import library
 from nb_durable.state.values.forms import FORMS, InstanceForm
@@ -81,9 +90,8 @@ def forget_users_classes() -> None:
         del _describers[cls]
         FORMS.pop(cls, None)
     NOT_ATOMS.clear()
-    for cached in (library.singletons, library.is_container, library.owns_instances):
-        cached.cache_clear()
-    for cached in (objects.by_attributes, objects.native_base, objects.slots_of):
+    by_class = (library.singletons, library.is_container, library.owns_instances)
+    for cached in (*by_class, objects.by_attributes, objects.native_base, objects.slots_of):
         cached.cache_clear()
 
 

@@ -31,7 +31,7 @@ def owns_a_resource(cls: type) -> bool:
     return any(locality.defines(cls, name) for name in _RELEASES)
 
 
-def is_value(cls: type) -> bool:
+def is_value(cls: Any) -> bool:
     """Whether it is hashed by its content. Such an object may cache its hash, or be the only one of its kind."""
     return cls.__hash__ not in (None, object.__hash__) and cls.__eq__ is not object.__eq__
 

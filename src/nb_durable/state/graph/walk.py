@@ -252,7 +252,7 @@ class Walk:
                 self._keyed.append(node)
 
     def _descend(self, node: Node) -> None:
-        kind = type(node.obj)
+        kind: type = type(node.obj)
         self._is_direct = kind not in _BUILT_IN and library.owns_instances(kind)
         is_inside = node.owner is not None and (kind in _BUILT_IN or library.is_container(kind))
         self._owner = node if self._is_direct else node.owner if is_inside else None

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Collection, Mapping
-from types import FunctionType
 from typing import Any, TypeVar
 
 from nb_durable.analysis import Code
@@ -149,5 +148,3 @@ class CodeReach:
         )
         self._words = set()
         return bool(self._reads)
-
-

@@ -12,7 +12,7 @@ from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
 from nb_durable import locality
-from nb_durable.analysis.facts import words_in
+from nb_durable.analysis.strings import words_in
 from nb_durable.state.describers.connections import names_patience
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
@@ -37,7 +37,8 @@ def excerpt(source: str, name: str, *, patient: bool) -> Excerpt:
     """Unless `patient`, arguments such as `timeout=` are left out."""
     with warnings.catch_warnings(action="ignore"):
         body = ast.parse(source).body
-    holders, chosen, used, is_whole = {name}, [], set[str](), True
+    holders, used, is_whole = {name}, set[str](), True
+    chosen: list[ast.stmt] = []
     for statement in body:
         if isinstance(statement, ast.Import | ast.ImportFrom):
             statement.names = [each for each in statement.names if name in _bound_by(each)]
