@@ -5,30 +5,41 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 from contextlib import suppress
+from typing import Any
 
-from IPython.core.completer import CompletionContext, SimpleCompletion, SimpleMatcherResult, context_matcher
+from IPython.core import completer
 
 from nb_durable.errors import Refusal
 from nb_durable.kernel.binding import ShellBinding
 from nb_durable.kernel.commands import actions as commands
 from nb_durable.kernel.notebook import header
 
-_LINE = re.compile(r"\s*(%%step|%durable)\s(.*)")
+_LINE = re.compile(r"\s*(%%step|#\s*durable:\s*step|%durable)\s(.*)")
 
 
 class Completion:
     def __init__(self, binding: ShellBinding) -> None:
         self._binding = binding
+        self.matcher: Any = self._match_word
+        if hasattr(completer, "context_matcher"):  # from IPython 8.6, a matcher can silence the others
+            self.matcher = completer.context_matcher(priority=100, identifier="nb_durable")(lambda at: self._match(at))
 
-    @context_matcher(priority=100, identifier="nb_durable")  # type: ignore[untyped-decorator]
-    def matcher(self, context: CompletionContext) -> SimpleMatcherResult:
-        if line := _LINE.fullmatch(context.text_until_cursor.rpartition("\n")[2]):
+    def _match(self, context: Any) -> Any:
+        typed, words = self._complete(context.text_until_cursor)
+        found = [completer.SimpleCompletion(word, type="keyword") for word in words]
+        return {"completions": found, "matched_fragment": typed, "suppress": bool(found)}
+
+    def _match_word(self, word: str) -> list[str]:
+        return self._complete(self._binding.shell.Completer.text_until_cursor)[1]
+
+    def _complete(self, text: str) -> tuple[str, list[str]]:
+        """The word that is being typed, and what it may become."""
+        if line := _LINE.fullmatch(text.rpartition("\n")[2]):
             *before, typed = re.split(r"\s+", line[2].lstrip())
             with suppress(Refusal), self._binding.session.observer.quiet():
-                words = _options(before) if line[1] == "%%step" else self._arguments(before)
-                found = [SimpleCompletion(word, type="keyword") for word in words if word.startswith(typed)]
-                return {"completions": found, "matched_fragment": typed, "suppress": bool(found)}
-        return {"completions": [], "suppress": False}
+                words = self._arguments(before) if line[1] == "%durable" else _options(before)
+                return typed, [word for word in words if word.startswith(typed)]
+        return "", []
 
     def _arguments(self, before: list[str]) -> Iterable[str]:
         binding = self._binding

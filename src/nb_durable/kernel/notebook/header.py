@@ -1,12 +1,16 @@
-"""The `%%step` header: finding it in a cell, hiding it from Python, and parsing its options."""
+"""A step's header, `%%step` or `# durable: step`: finding it, hiding it from Python, and parsing its options."""
 
 from __future__ import annotations
 
 import argparse
 import ast
 import functools
+import io
 import re
+import tokenize
 from collections.abc import Callable
+from contextlib import suppress
+from itertools import takewhile
 from typing import Any, NoReturn
 
 from IPython.core.inputtransformer2 import leading_indent
@@ -16,9 +20,11 @@ from nb_durable.errors import DurableError, Problem
 from nb_durable.kernel.notebook.words import split
 from nb_durable.settings import parse_duration
 
-_HEADER = re.compile(r"\s*%%step(?:\s|$)")
-# These run their body as Python, so a header beneath one is meant as a header.
-_TRANSPARENT = re.compile(r"\s*%%(?:time|capture|prun)(?:\s|$)")
+_HEADER = re.compile(r"\s*(?:%%step|#\s*durable\s*:\s*step)(?=\s|$)")
+# A comment that is meant as a header, however it is spelled. A sentence that begins with "Durable" is none.
+_MEANT = re.compile(r"\s*#+\s*(?:durable\s*:|(?i:(?:nb.)?durable)\W+(?i:step)(?:\s+[\w.-]+)?\s*(?:$|--))")
+# These run their body as Python or a script, so a header beneath one is meant as a header.
+_TRANSPARENT = re.compile(r"\s*%%(?:time|capture|prun|bash|sh)(?:\s|$)")
 _NAME = re.compile(r"\w[\w.-]*")
 
 
@@ -63,11 +69,30 @@ class Hider:
 
 def options_of(source: str) -> Options | None:
     """None for a plain cell."""
-    if "%%step" not in source:
+    if "%%step" not in source and "durable" not in source.lower():
         return None
     lines = source.splitlines()
     index = find(lines)
-    return None if index is None else _parse(lines[index].strip().removeprefix("%%step"))
+    header = "" if index is None else lines.pop(index)
+    above = list(takewhile(lambda line: not _is_code(line), lines))
+    if not header and (mistyped := next(filter(_MEANT.match, above), None)):
+        _refuse(f"`{mistyped.strip()}` is no header: write `# durable: step NAME`")
+    if stray := _stray_comment(lines):
+        _refuse(f"`{stray}` is out of place: a cell has one header, on a line above its first statement")
+    return _parse(_HEADER.sub("", header, count=1).strip()) if header else None
+
+
+def _stray_comment(lines: list[str]) -> str | None:
+    """A header among these lines. Text that looks like one, in a string or under `%%writefile`, is none."""
+    first = next(filter(_is_code, lines), "")
+    if first.lstrip().startswith("%%") and not _TRANSPARENT.match(first):
+        lines = lines[: lines.index(first)]
+    if any("durable" in line and _HEADER.search(line) for line in lines):
+        with suppress(tokenize.TokenError, SyntaxError):  # `!` and magics need not be Python
+            for token in tokenize.generate_tokens(io.StringIO("\n".join(lines)).readline):
+                if _HEADER.match(token.string):
+                    return token.string.strip()
+    return None
 
 
 def _parse(text: str) -> Options:
