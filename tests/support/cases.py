@@ -36,6 +36,7 @@ class Case:
     auto: bool = False
     stderr: bool = False
     needs: list = field(default_factory=list)
+    about: str = ""
 
     def marks(self):
         return [pytest.mark.slow] if SLOW_TO_IMPORT.intersection(self.needs) else []
