@@ -35,7 +35,7 @@ class Sketch:
                 pending += node
             elif isinstance(node, ast.AST):
                 self._nodes[type(node)].append(node)
-                pending += vars(node).values()
+                pending += map(vars(node).get, node._fields)  # other tools give nodes a `parent`
         # An assignment comes after the calls within it, and a loop before its body.
         self.acts: list[ast.AST] = sorted(self._all(*_ACTS, *_BINDERS), key=_position)
         self.dropped = {node.value for node in self._all(ast.Expr)}
