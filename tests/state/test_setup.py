@@ -5,6 +5,8 @@ import sys
 import pytest
 from support.bare import Disk, Session, assert_resumes
 
+from nb_durable.state.setup import calls
+
 KNOBS = """
 import contextlib, contextvars, itertools, os, random, struct, threading, time, types
 
@@ -330,3 +332,9 @@ def test_a_module_that_the_step_loaded_is_loaded_again_in_silence(fresh, capsys,
             session.step("a", route)
     assert (session.executed, session.names["knobs"]._level) == ([], 5)
     assert capsys.readouterr().out == "plugged in\n"
+
+
+def test_a_native_call_is_not_repeated_where_nothing_tells_what_it_touched(fresh, monkeypatch):
+    monkeypatch.setattr(calls, "_system_counts", tuple)
+    cells = "import socket\n---\n#step a\nsocket.setdefaulttimeout(None)\n---\nprint(socket.getdefaulttimeout())"
+    assert "`socket.setdefaulttimeout`" in assert_resumes(cells, reruns=["a"], between=fresh).obstacle["a"]

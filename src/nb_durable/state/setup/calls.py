@@ -67,7 +67,7 @@ class Probe:
 
     def __init__(self, callee: Any, args: tuple[Any, ...], ends_at: object) -> None:
         self._conduct, self._args, self._ends_at = Conduct.REPEATABLE, args, ends_at
-        self._events, self._has_imported = 0, False
+        self._events, self._has_imported, self._ran_an_extension = 0, False, False
         self._skipped: FrameType | None = None
         self._is_native = type(callee) not in (FunctionType, MethodType) and not is_a(callee, type)
         self._has_path = any(map(_is_path, args))
@@ -94,6 +94,7 @@ class Probe:
     def _native(self, function: Any) -> None:
         name, owner = function.__name__, type(function.__self__)
         modules = [function.__module__] if owner is ModuleType else [each.__module__ for each in owner.__mro__]
+        self._ran_an_extension |= str(modules[0]).partition(".")[0] not in sys.stdlib_module_names
         if name in _ACTS:
             self._conduct = Conduct.ACTED
         elif name not in _HARMLESS and not _NATIVE_DOORS.isdisjoint(modules):
@@ -120,11 +121,14 @@ class Probe:
         """Once the call has returned."""
         self._has_path |= any(map(_is_path, self._args))
         is_costly = self._has_path or self._events > _MOST_EVENTS
-        if not self._has_imported:
-            reads, writes, children = (now - then for then, now in zip(self._counts, _system_counts(), strict=True))
+        if not self._counts:  # so nothing tells what native code has touched
+            is_costly |= self._is_native or self._ran_an_extension
+        elif not self._has_imported and (counts := _system_counts()):
+            reads, writes, children, descriptors = (now - then for then, now in zip(self._counts, counts, strict=True))
             if writes or children:
                 return Conduct.ACTED
-            is_costly |= reads > 2 or time.perf_counter() - self._began > _MOST_SECONDS  # two reads are our own
+            is_costly |= reads > 2 or descriptors != 0  # two reads are our own
+        is_costly |= not self._has_imported and time.perf_counter() - self._began > _MOST_SECONDS
         return max(self._conduct, Conduct(is_costly))
 
     def has_set_something(self) -> bool:
@@ -137,7 +141,8 @@ class Probe:
     def may_have_set_something(self) -> bool:
         """For a call that returned nothing, and so had some other purpose."""
         has_rebound = any(not is_a(old, int) for old, _ in self._module.changed())
-        return has_rebound or self.has_set_something() or (self._is_native and not self._has_path)
+        is_opaque = self._is_native or (self._ran_an_extension and not self._counts)
+        return has_rebound or self.has_set_something() or (is_opaque and not self._has_path)
 
     def may_return_what_it_replaced(self, result: object) -> bool:
         """As `signal.signal` does."""
@@ -160,9 +165,9 @@ def _is_path(value: Any) -> bool:
     return False
 
 
-def _system_counts() -> tuple[int, int, int]:
-    """This thread's reads and writes, and the page faults of children that have ended. Only Linux says."""
+def _system_counts() -> tuple[int, ...]:
+    """This thread's reads and writes, the page faults of ended children, and the first free descriptor. Linux only."""
     with suppress(OSError), open("/proc/thread-self/io", "rb", 0) as io, open("/proc/self/stat", "rb", 0) as stat:
         counts, status = io.read(512).split(), stat.read(1024).rpartition(b")")[2].split()
-        return int(counts[5]), int(counts[7]), int(status[8])
-    return 0, 0, 0
+        return int(counts[5]), int(counts[7]), int(status[8]), io.fileno()
+    return ()
