@@ -105,7 +105,7 @@ def _strings(code: CodeType, instructions: Sequence[dis.Instruction]) -> Iterato
             continue
         if each.offset in prose:
             continue
-        is_key = following.opname in ("BINARY_SUBSCR", "STORE_SUBSCR")
+        is_key = following.opname in ("BINARY_SUBSCR", "STORE_SUBSCR") or following.argrepr == "[]"  # as in 3.14
         pending = [_constant(code, each)]
         while pending:
             value = pending.pop()

@@ -19,6 +19,8 @@ def use_of(following: Sequence[dis.Instruction]) -> str:
             return str(each.argval)
         if above == 1 and each.opname in ("STORE_SUBSCR", "DELETE_SUBSCR"):
             return each.opname
+        if above == 2 and each.opname == "STORE_SLICE":  # from Python 3.12
+            return "STORE_SUBSCR"
         above += dis.stack_effect(each.opcode, each.arg)
         if above < 1 or each.opcode in JUMPS or each.opname in ("COPY", "SWAP"):
             break
@@ -41,7 +43,7 @@ def gather(everything: Sequence[dis.Instruction], facts: Facts) -> None:
             by_function = path in (["setattr"], ["delattr"])
             if each.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
                 path = [name]
-            elif each.opname.startswith(("LOAD_FAST", "LOAD_DEREF")):
+            elif "LOAD_FAST" in each.opname or each.opname == "LOAD_DEREF":
                 path = [*imported.get(_last(name), ())]
             else:
                 path = []

@@ -15,6 +15,7 @@ from nb_durable.analysis.facts import FILLERS
 from nb_durable.errors import DurableError, Problem
 from nb_durable.inside.value_traits import CONSTANT, generator_accessors, is_data
 from nb_durable.locality import is_local_file, is_users
+from nb_durable.state.describers.lazy_annotations import cells_of
 from nb_durable.state.values.atoms import ATOMS
 
 _STORES = ("STORE_SUBSCR", "STORE_SLICE", "STORE_ATTR", "DELETE_SUBSCR", "DELETE_ATTR")
@@ -174,8 +175,8 @@ def _wraps_users_code(value: object) -> bool:
 
 
 def _closure(function: Any) -> Iterator[tuple[str, object]]:
-    if cells := getattr(function, "__closure__", None):
-        for name, cell in zip(function.__code__.co_freevars, cells, strict=True):
+    if getattr(function, "__closure__", None):
+        for name, cell in cells_of(function).items():
             try:
                 yield name, cell.cell_contents
             except ValueError:  # not bound yet

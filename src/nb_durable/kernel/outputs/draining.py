@@ -21,20 +21,26 @@ class Drain:
         self._watcher: threading.Thread | None = getattr(stream, "watch_fd_thread", None)
         self._watched = busy_time(self._watcher) if self._watcher else None
         self._sending = False
-        self._rotate = patcher.put(stream, "_rotate_buffers", self._note_rotation)
+        # Before ipykernel 6.29 a stream has one buffer, not one for each request.
+        self._single = hasattr(stream, "_rotate_buffer")
+        self._rotate = patcher.put(stream, "_rotate_buffer" if self._single else "_rotate_buffers", self._note_rotation)
 
     def _note_rotation(self) -> Any:
         before, self._sending = self._sending, True
         buffers = self._rotate()
-        self._sending = before or bool(buffers)
+        self._sending = before or bool(buffers.tell() if self._single else buffers)
         return buffers
 
     def __call__(self) -> None:
         if self._pipe is not None and self._watcher:
             self._await_watcher(self._pipe, self._watcher)
-        if self._stream._buffers or self._sending:
+        if self._holds_text() or self._sending:
             self._stream.flush()
             self._sending = False
+
+    def _holds_text(self) -> bool:
+        with self._stream._buffer_lock:
+            return bool(self._stream._buffer.tell() if self._single else self._stream._buffers)
 
     def _await_watcher(self, pipe: int, watcher: threading.Thread) -> None:
         """Output on the file descriptor comes by a thread, which may have read it and not yet passed it on."""

@@ -27,7 +27,7 @@ class MessageTap:
         self._send = self._patcher.put(self._session, "send", self._overhear)
         # The user may have put something in front of the kernel's own streams.
         own = (getattr(self._kernel, "_stdout", None), getattr(self._kernel, "_stderr", None), sys.stdout, sys.stderr)
-        streams = {id(stream): stream for stream in own if hasattr(stream, "_rotate_buffers")}
+        streams = {id(stream): stream for stream in own if hasattr(stream, "_buffer_lock")}
         self._drains = [Drain(stream, self._patcher) for stream in streams.values()]
         if thread := getattr(self._kernel, "iopub_thread", None):
             self._forward = self._patcher.put(thread, "send_multipart", self._overhear_child)

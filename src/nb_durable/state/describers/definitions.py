@@ -15,7 +15,7 @@ from typing import Any
 
 from nb_durable import locality
 from nb_durable.analysis import analyse_function
-from nb_durable.state.describers import containers
+from nb_durable.state.describers import containers, lazy_annotations
 from nb_durable.state.describers.containers import flatten, pairs
 from nb_durable.state.values import library
 from nb_durable.state.values.leaves import Packed
@@ -29,7 +29,9 @@ _FUNCTION_FIELDS = ("__name__", "__qualname__", "__module__", "__doc__", "__defa
 RECIPE = "nb_durable_recipe"
 _OURS = frozenset({RECIPE, "nb_durable_step", "nb_durable_write", "defer"})
 # What the interpreter and copyreg put on a class by themselves.
-_BOOKKEEPING = frozenset({"__dict__", "__weakref__", "_abc_impl", "__slotnames__", "__firstlineno__"})
+_BOOKKEEPING = frozenset(
+    {"__dict__", "__weakref__", "_abc_impl", "__slotnames__", "__firstlineno__", "__classdictcell__"}
+)
 _AT_CREATION = ("__module__", "__slots__", "__orig_bases__")
 _OWN_DESCRIPTORS = (types.MemberDescriptorType, types.GetSetDescriptorType)
 
@@ -71,15 +73,26 @@ def _describe_code(code: types.CodeType) -> Shape:
 
 def make_function(code: types.CodeType, home: Any, *cells: types.CellType) -> types.FunctionType:
     scope = vars(home) if locality.is_a(home, types.ModuleType) else home
+    if lazy_annotations.CLASS_SCOPE in code.co_freevars:
+        at = code.co_freevars.index(lazy_annotations.CLASS_SCOPE)
+        cells = (*cells[:at], types.CellType({}), *cells[at:])
     return types.FunctionType(code, {"__builtins__": builtins} if scope is None else scope, closure=cells or None)
 
 
 def fill_function(function: Any, attributes: Any, annotations: Any, private: Any, *fields: Any) -> None:
     function.__dict__ = {} if attributes is None else attributes
-    function.__annotations__ = {} if annotations is None else annotations
+    setattr(function, "__annotate__" if callable(annotations) else "__annotations__", annotations)
     function.__globals__.update(private or ())
     for name, value in zip(_FUNCTION_FIELDS, fields, strict=True):
         setattr(function, name, value)
+
+
+def fill_generic(function: Any, parameters: tuple[Any, ...], *flat: Any) -> None:
+    """One that has type parameters, or that evaluates annotations with names from its class."""
+    common = 3 + len(_FUNCTION_FIELDS)
+    fill_function(function, *flat[:common])
+    function.__type_params__ = parameters
+    lazy_annotations.set_class_names(function, dict(pairs(flat[common:])))
 
 
 def fill_wrapper(wrapper: Any, annotations: Any, *flat: Any) -> None:
@@ -114,17 +127,17 @@ def describe_function(function: Any, namespace: dict[str, Any]) -> Description:
         else:  # made by exec, as the methods of named tuples are
             used = sorted(analyse_function(function.__code__).reads & function.__globals__.keys())
             private = {name: function.__globals__[name] for name in used}
-    try:
-        annotations = function.__annotations__ or None
-    except NameError:  # from Python 3.14 they are evaluated on demand
-        annotations = None
+    annotations = lazy_annotations.of_function(function)
     if (recipe := vars(function).get(RECIPE)) and recipe[0].__globals__ is function.__globals__:
         given = (item for item in vars(function).items() if item[0] not in _OURS)
         return Shape(recipe[0], recipe[1:], fill_wrapper, (annotations, *fields[:4], *flatten(given)))
     state = (function.__dict__ or None, annotations, private, *fields)
-    return Shape(
-        make_function, (function.__code__, home, *(function.__closure__ or ())), fill_function, state, code=code
-    )
+    made_of = (function.__code__, home, *(lazy_annotations.cells_of(function).values() if function.__closure__ else ()))
+    parameters, names = getattr(function, "__type_params__", ()), lazy_annotations.class_names(function)
+    if parameters or names:
+        more = (parameters, *state, *flatten(names.items()))
+        return Shape(make_function, made_of, fill_generic, more, code=code)
+    return Shape(make_function, made_of, fill_function, state, code=code)
 
 
 def make_cell() -> types.CellType:
@@ -165,7 +178,8 @@ def class_attributes(cls: type) -> dict[str, Any]:
         for name, value in vars(cls).items()
         if name not in _BOOKKEEPING
         and not (type(value) in _OWN_DESCRIPTORS and value.__objclass__ is cls)
-        and not (name == "__annotations__" and not value)  # merely asking for them adds an empty dict
+        and not (name in ("__annotations__", lazy_annotations.FUNCTION) and not value)  # merely asking adds these
+        and not (name == lazy_annotations.CACHE and lazy_annotations.is_mere_cache(cls))
     }
     return {name: found[name] for name in sorted(found) if name.startswith("__")} | found
 
@@ -232,7 +246,15 @@ def make_variable(name: str, bound: Any, covariant: bool, contravariant: bool, *
     return make(name, *constraints, bound=bound, covariant=covariant, contravariant=contravariant)
 
 
+def make_parameter(name: str, bound: Any, has_default: bool, default: Any, *constraints: Any) -> Any:
+    make: Any = typing.TypeVar
+    return make(name, *constraints, bound=bound, infer_variance=True, **{"default": default} if has_default else {})
+
+
 def _describe_variable(var: Any) -> Shape:
+    if getattr(var, "__infer_variance__", False):  # the T of `class Box[T]`
+        default = (True, var.__default__) if getattr(var, "has_default", bool)() else (False, None)
+        return Shape(make_parameter, (var.__name__, var.__bound__, *default, *var.__constraints__))
     return Shape(
         make_variable, (var.__name__, var.__bound__, var.__covariant__, var.__contravariant__, *var.__constraints__)
     )

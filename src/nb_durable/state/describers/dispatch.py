@@ -17,6 +17,7 @@ from nb_durable.state.describers import (
     definitions,
     descriptors,
     handles,
+    lazy_annotations,
     objects,
     standard,
 )
@@ -41,6 +42,7 @@ _BY_NAME = {
     **standard.BY_NAME,
     **descriptors.BY_NAME,
     **connections.BY_NAME,
+    **lazy_annotations.BY_NAME,
     **dict.fromkeys(("http.CookieJar", "http.CookiePolicy"), connections.describe_cookies),
     "asyncio._LoopBoundMixin": caches.describe_loop_bound,
 }

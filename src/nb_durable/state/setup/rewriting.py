@@ -23,7 +23,9 @@ from nb_durable.state.setup.sketch import Definition, last_name, sketch_of
 WATCH = "__nb_durable__"  # a built-in name
 _BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")
 _IMPORTS = (ast.Import, ast.ImportFrom)
-_OPERATORS = {dis.opmap[name] for name in ("BINARY_OP", "COMPARE_OP", "LOAD_FAST", "LOAD_CONST")}
+_OPERATORS = {
+    number for name, number in dis.opmap.items() if name.endswith(("_OP", "_CONST", "_INT")) or "_FAST" in name
+}
 Node = TypeVar("Node", bound=ast.AST)
 
 
