@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 from support.forking import stop_parents
-from support.lab import LOAD, Kernel, Lab
+from support.lab import LOAD, WINDOWS, Kernel, Lab
 
 from nb_durable.secrets import keyring
 
@@ -15,7 +15,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     pytest.register_assert_rewrite("support.cases")
-    Kernel.forked = not config.getoption("--real-kernels")
+    Kernel.forked = not (config.getoption("--real-kernels") or WINDOWS)
     # The labs' processes write no bytecode, so each would compile the whole package again.
     compileall.compile_dir(config.rootpath / "src", quiet=2)
 

@@ -23,6 +23,7 @@ from nb_durable.runs.archive import inspect
 from nb_durable.settings import Settings
 
 LOAD = "import witness, nb_durable as durable\n%load_ext nb_durable"
+WINDOWS = os.name == "nt"
 DIED = "the kernel died"
 _WARM_SEEDS = 4  # each costs a warm process
 
@@ -83,7 +84,7 @@ class Kernel:
 
     def __init__(self, folder, socket, env, headless=False):
         self.headless, self.history = headless, True
-        self.manager = KernelManager(transport="ipc", ip=str(socket))
+        self.manager = KernelManager() if WINDOWS else KernelManager(transport="ipc", ip=str(socket))
         argv = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
         self.manager._kernel_spec = KernelSpec(argv=argv)
         if self.forked:
@@ -114,7 +115,7 @@ class Kernel:
     def kill(self):
         if self.manager.has_kernel:
             if self.manager.is_alive():
-                self.manager.signal_kernel(9)
+                self.manager.provisioner.process.kill() if WINDOWS else self.manager.signal_kernel(9)
                 self.manager.provisioner.process.wait()
             self.manager.shutdown_kernel(now=True)
             self.client.stop_channels()

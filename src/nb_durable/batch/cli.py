@@ -187,7 +187,13 @@ def main() -> None:
     sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")  # the plan's marks, where the locale lacks them
+            # For the plan's marks. A pipe on Windows gets an old code page, and a locale elsewhere may lack them.
+            chosen = sys.platform != "win32" or os.environ.get("PYTHONIOENCODING")
+            stream.reconfigure(encoding=None if chosen else "utf-8", errors="backslashreplace")
+    if sys.platform == "win32":
+        from jupyter_core.utils import ensure_event_loop
+
+        ensure_event_loop(prefer_selector_loop=True)  # zmq warns about the default one
     try:
         code = app.main(sys.argv[1:] or ["--help"], _NAME, standalone_mode=False)
     except click.UsageError as error:

@@ -9,7 +9,7 @@ if sys.platform == "win32":
     SIGNAL = signal.SIGINT  # the only one that ends a sleep there
 
     def interrupt() -> None:
-        _thread.interrupt_main(SIGNAL)
+        signal.raise_signal(SIGNAL)  # `interrupt_main` would not set the event that a sleep waits on
 
 else:
     SIGNAL = signal.SIGALRM

@@ -53,6 +53,11 @@ def sync_folder(path: str) -> None:
         os.close(fd)
 
 
+def changed_ns(path: str, status: os.stat_result) -> int:
+    """When the file last changed in any way. Unlike its modification time, no copy or archive can set this back."""
+    return status.st_ctime_ns
+
+
 def is_foreign(status: os.stat_result) -> bool:
     """Whether another user, root aside, could have put anything there."""
     return status.st_uid not in (0, os.geteuid())

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import _winapi
 import contextlib
+import ctypes
 import errno
 import msvcrt
 import os
@@ -15,6 +17,9 @@ assert sys.platform == "win32"  # type checkers on other platforms read no furth
 MOVES_OPEN_FILES = False
 # Locks are mandatory, so the locked byte lies far past the owner's name, which others must be able to read.
 _LOCKED_BYTE = 1 << 30
+_READ_ATTRIBUTES, _SHARE_ALL, _FOLDERS_TOO = 0x80, 0x7, 0x2000000
+_TICKS_BEFORE_1970 = 116_444_736_000_000_000
+_kernel32 = ctypes.WinDLL("kernel32")
 _position = threading.Lock()
 
 sync = os.fsync
@@ -55,6 +60,16 @@ def write_at(fd: int, data: bytes | memoryview, offset: int) -> int:
 
 def sync_folder(path: str) -> None:
     """NTFS logs changes to folders in order, and the next sync of a file flushes that log."""
+
+
+def changed_ns(path: str, status: os.stat_result) -> int:
+    """Here `st_ctime` is when the file was made. NTFS keeps the time of its last change too, and FAT does not."""
+    times = (ctypes.c_int64 * 5)()  # FILE_BASIC_INFO
+    with contextlib.suppress(OSError):
+        handle = _winapi.CreateFile(path, _READ_ATTRIBUTES, _SHARE_ALL, 0, _winapi.OPEN_EXISTING, _FOLDERS_TOO, 0)
+        _kernel32.GetFileInformationByHandleEx(ctypes.c_void_p(handle), 0, times, ctypes.sizeof(times))
+        _winapi.CloseHandle(handle)
+    return (times[3] - _TICKS_BEFORE_1970) * 100 if times[3] else max(status.st_mtime_ns, status.st_ctime_ns)
 
 
 def is_foreign(status: os.stat_result) -> bool:

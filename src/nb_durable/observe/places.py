@@ -25,8 +25,21 @@ class Place(Enum):
 LONGEST_PATH = 1024  # a longer text is data
 _NEVER_NAMES = INSTALLED_NAMES | {"__pycache__", ".ipynb_checkpoints"}
 _CACHE_NAMES = frozenset({".cache", ".git"})
-_DEVICES = ("/proc", "/dev", "/sys")
-_SYSTEM = ("/etc", "/usr/share", "/usr/local/share", "/usr/lib", "/lib", "/run", "/var/run", "/var/cache", "/System")
+if sys.platform == "win32":  # where `/dev` is the ordinary folder `C:\dev`
+    _DEVICES, _SYSTEM, _MEMORY, _MEDIA = (r"\\.", r"\\.\pipe"), (os.environ["SYSTEMROOT"],), (), ()
+else:
+    _DEVICES, _MEMORY, _MEDIA = ("/proc", "/dev", "/sys"), ("/dev/shm",), ("/run/media",)
+    _SYSTEM = (
+        "/etc",
+        "/usr/share",
+        "/usr/local/share",
+        "/usr/lib",
+        "/lib",
+        "/run",
+        "/var/run",
+        "/var/cache",
+        "/System",
+    )
 _HOME_CACHES = ("Library/Caches", "Library/Fonts", "AppData", "scikit_learn_data", "seaborn-data", "nltk_data")
 _CACHE_VARIABLES = (
     "XDG_CACHE_HOME XDG_CONFIG_HOME XDG_DATA_HOME XDG_RUNTIME_DIR IPYTHONDIR JUPYTER_RUNTIME_DIR MPLCONFIGDIR HF_HOME "
@@ -53,6 +66,10 @@ def absolute(path: object) -> str | None:
         return os.path.normpath(name if name[:1] == "/" else f"{os.getcwd().rstrip('/')}/{name}")
     except (TypeError, ValueError, OSError):
         return None
+
+
+def is_device(path: str) -> bool:
+    return any(within(path, folder) for folder in _DEVICES) and not any(within(path, folder) for folder in _MEMORY)
 
 
 def within(path: str, folder: str) -> bool:
@@ -85,13 +102,14 @@ class Places:
         caches += filter(None, map(os.environ.get, _CACHE_VARIABLES.split()))
         caches += [os.path.join(sys.prefix, name) for name in ("share", "etc", "lib", "ssl")]
         roots: list[tuple[Place, list[str | Path]]] = [
-            (Place.TEMP, [tempfile.gettempdir(), "/dev/shm"]),
+            (Place.TEMP, [tempfile.gettempdir(), *_MEMORY]),
             (Place.LIBRARY, [*_SYSTEM, *caches]),
-            (Place.USER, [os.getcwd(), "/run/media"]),
-            (Place.NEVER, [*_DEVICES, *installed_folders(), *ignore]),
+            (Place.USER, [os.getcwd(), *_MEDIA]),
+            (Place.NEVER, [*installed_folders(), *ignore]),
         ]
         forms = (os.path.abspath, os.path.realpath)
         self._folders = {form(root): place for place, group in roots for root in group for form in forms}
+        self._folders |= dict.fromkeys(_DEVICES, Place.NEVER)
 
     def of(self, path: str) -> Place:
         """The nearest folder above that is known decides, so a workspace may lie inside a cache or /tmp."""

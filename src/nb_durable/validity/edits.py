@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Iterable
 
 from nb_durable.analysis.cells import Cell, Outline
+from nb_durable.host import files
 from nb_durable.runs.model import Run
 
 _FILE_CLOCK_LAG = 0.01
@@ -64,6 +65,7 @@ class Edits:
 
     def changed_by_hand(self, path: str, since: float) -> bool:
         try:
-            return os.stat(path).st_ctime > since - _FILE_CLOCK_LAG and not self.written_during_a_cell(path)
+            changed = files.changed_ns(path, os.stat(path)) / 1e9
+            return changed > since - _FILE_CLOCK_LAG and not self.written_during_a_cell(path)
         except OSError:
             return False

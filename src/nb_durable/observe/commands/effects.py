@@ -5,11 +5,12 @@ from __future__ import annotations
 import glob
 import os
 import re
+import subprocess
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from nb_durable.observe.commands import shell
+from nb_durable.observe.commands import cmd, shell
 from nb_durable.observe.commands.programs import (
     LOCAL_FETCHERS,
     PYTHON,
@@ -22,11 +23,12 @@ from nb_durable.observe.commands.programs import (
 from nb_durable.observe.commands.sandbox import unwrap
 from nb_durable.observe.files.listings import Listing
 from nb_durable.observe.modules import Modules
-from nb_durable.observe.places import LONGEST_PATH, absolute, within
+from nb_durable.observe.places import LONGEST_PATH, absolute, is_device, within
 
 _VARIABLE = re.compile(r"\$\{?([A-Za-z_]\w*)")
 _QUOTED = re.compile(r"""["']([^"'\n]+)["']""")
 _LONGEST_SCRIPT = 1 << 20
+_BATCH = (".bat", ".cmd")
 _DOWNLOADERS = frozenset({"wget", "curl", "gdown", "aria2c", "mkdir", "tee"})  # they read none of the files they name
 _REMOVERS = frozenset({"rm", "rmdir", "touch", "chmod", "chown"})
 
@@ -51,12 +53,12 @@ class CommandEffects:
     remote: bool = False
     _followed: set[str] = field(default_factory=set)
 
-    def add_script(self, script: str) -> None:
-        self.variables.update(_VARIABLE.findall(script))
-        for command in shell.split(script):
+    def add_script(self, script: str, *, for_cmd: bool = False) -> None:
+        self.variables.update((cmd.VARIABLE if for_cmd else _VARIABLE).findall(script))
+        for command in (cmd.split if for_cmd else shell.split)(script):
             self.reads.update(self._paths(command.reads))
             self.replaces.update(self._paths(command.replaces))
-            appended = [path for path in self._paths(command.appends) if not within(path, "/dev")]
+            appended = [path for path in self._paths(command.appends) if not is_device(path)]
             if appended:
                 self.kinds.add(ProgramKind.OTHER)
                 self.may_change.update(appended)
@@ -114,17 +116,22 @@ class CommandEffects:
         if name in ("cp", "mv", "rsync"):
             operands = operands[:-1]
         own_script = [words[0]] if os.sep in words[0] else []
+        if os.name == "nt":  # which looks in the working folder first
+            own_script = [words[0] + ending for ending in ("", ".exe", *_BATCH)]
         for path in self._existing(own_script + operands):
             if path.endswith(".py") and name not in ("cp", "mv"):
                 self._follow_python(path)
             elif kind is ProgramKind.OTHER or os.path.isfile(path):
                 self.reads.add(path)
-                if path.endswith(".sh"):
+                if path.endswith((".sh", *_BATCH)):
                     self._follow_shell(path)
         code = _value_of("-c", words)
         if name in SHELLS:
             for script in code:
                 self.add_script(script)
+        elif name == "cmd":
+            line = subprocess.list2cmdline(words[1:]) if len(words) > 3 else " ".join(words[1:])
+            self.add_script(re.sub(r"^(/\w\s+)*", "", line), for_cmd=True)
         elif PYTHON.fullmatch(name):
             self.add_code(" ".join(code))
             for module in _value_of("-m", words):
@@ -147,7 +154,7 @@ class CommandEffects:
             self._followed.add(path)
             cwd = self.cwd
             if os.path.getsize(path) < _LONGEST_SCRIPT:
-                self.add_script(Path(path).read_text(errors="replace"))
+                self.add_script(Path(path).read_text(errors="replace"), for_cmd=path.endswith(_BATCH))
             self.cwd = cwd
 
     def _existing(self, words: list[str], *, here: bool = False) -> Iterator[str]:

@@ -15,6 +15,7 @@ from types import FrameType
 from typing import Any
 
 from nb_durable.locality import is_local_file
+from nb_durable.observe.commands import cmd
 from nb_durable.observe.commands.effects import CommandEffects
 from nb_durable.observe.commands.programs import SHELLS, ProgramKind, program
 from nb_durable.observe.commands.sandbox import unwrap
@@ -32,8 +33,10 @@ Finish = Callable[[int | None], None]
 # These start the command that they are given. Any other library starts helpers of its own.
 _PASS_THROUGH = Packages(
     "nb_durable os pty subprocess asyncio anyio threading concurrent.futures.thread multiprocessing.pool contextlib "
-    "selectors IPython ipykernel pexpect ptyprocess sh plumbum invoke git tenacity"
+    "selectors IPython ipykernel pexpect ptyprocess sh plumbum invoke git tenacity "
+    "google.colab._shell google.colab._system_commands"
 )
+_WINDOWS = os.name == "nt"
 _LONGEST_TEXT = 200
 _SET_BY_THE_SHELL = ("_", "PWD", "OLDPWD", "SHLVL")
 
@@ -57,12 +60,16 @@ class _CommandHooks:
         self._running: weakref.WeakKeyDictionary[Any, Finish] = weakref.WeakKeyDictionary()
 
     def popen(self, args: Args, kwargs: Kwargs) -> After | None:
-        if not (words := self._users_words(argument(args, kwargs, 1, "args"))):
+        if not (words := self._users_words(line := argument(args, kwargs, 1, "args"))):
             return None
+        if _WINDOWS:  # where a program is given one line, whatever it was made from
+            text = subprocess.list2cmdline(words) if isinstance(line, list | tuple) else words[0]
+            words = [text] if kwargs.get("shell") else cmd.arguments(text) if isinstance(line, str) else words
         if kwargs.get("shell"):
             finish = self._start(words[0], None, kwargs.get("cwd"))
         elif (cell := _script_cell()) is not None:
-            finish = self._start(cell, None if program(words) in SHELLS else words, None)
+            by_shell = program(words) in (*SHELLS, "cmd")
+            finish = self._start(cell, None if by_shell else words, None, for_cmd=program(words) == "cmd")
         else:
             finish = self._start("", words, kwargs.get("cwd"))
         return lambda _: self._running.__setitem__(args[0], finish)
@@ -77,7 +84,7 @@ class _CommandHooks:
         if not (words := self._users_words(argument(args, kwargs, 0, "command"))):
             return None
         finish = self._start(words[0], None, None)
-        return lambda status: finish(os.waitstatus_to_exitcode(status) if os.name == "posix" and status > 0 else status)
+        return lambda status: finish(os.waitstatus_to_exitcode(status) if not _WINDOWS and status > 0 else status)
 
     def spawn(self, index: int, args: Args, kwargs: Kwargs) -> None:
         by_popen = any(frame.f_globals is vars(subprocess) for frame in self._events.places.library_frames())
@@ -107,7 +114,7 @@ class _CommandHooks:
         if code is not None and process is not None and (finish := self._running.pop(process, None)):
             finish(code)
 
-    def _start(self, script: str, words: list[str] | None, cwd: object) -> Finish:
+    def _start(self, script: str, words: list[str] | None, cwd: object, *, for_cmd: bool = _WINDOWS) -> Finish:
         """A shell script, a list of words, or an interpreter's words with the program that it is fed."""
         events = self._events
         effects = CommandEffects(events.modules, absolute(cwd or ".") or os.sep)
@@ -115,7 +122,7 @@ class _CommandHooks:
             effects.add_command(words)
             effects.add_code(script)
         else:
-            effects.add_script(script)
+            effects.add_script(script, for_cmd=for_cmd)
         command = Command(
             _shown(script, words), installs=ProgramKind.INSTALLS in effects.kinds, sandboxed=not effects.outside_sandbox
         )

@@ -20,7 +20,7 @@ class ProgramKind(Enum):
 
 SHELLS = frozenset({"sh", "bash", "zsh", "dash", "ksh"})
 LOCAL_FETCHERS = ("unzip", "tar", "gunzip", "bunzip2", "unxz", "unzstd", "unrar", "7z", "mkdir", "tee")
-PYTHON = re.compile(r"i?python[\d.]*")
+PYTHON = re.compile(r"i?python[\d.]*|py")
 
 _PROGRAMS = {
     ProgramKind.NOTHING: "echo printf pwd cd pushd popd export unset set true false : exit sleep wait date whoami id "
@@ -99,7 +99,7 @@ _OPTIONS_WITH_VALUE = ("-C", "-c", "--python", "--profile")
 
 
 def program(words: list[str]) -> str:
-    return os.path.basename(words[0]).removesuffix(".exe")
+    return os.path.normcase(os.path.basename(words[0])).removesuffix(".exe")
 
 
 def without_prefixes(words: list[str]) -> list[str]:

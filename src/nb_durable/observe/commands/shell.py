@@ -1,4 +1,4 @@
-"""Splitting a shell script into simple commands, well enough to say which programs it runs on which words."""
+"""Splitting a POSIX shell script into simple commands, well enough to say what it runs on which words."""
 
 from __future__ import annotations
 
@@ -26,6 +26,16 @@ class SimpleCommand:
     replaces: list[str] = field(default_factory=list)
     appends: list[str] = field(default_factory=list)
 
+    def add(self, redirect: str, word: str) -> None:
+        if redirect.endswith(">>"):
+            self.appends.append(word)
+        elif redirect.endswith((">", ">|")):
+            self.replaces.append(word)
+        elif redirect == "<":
+            self.reads.append(word)
+        elif not redirect and (self.words or not (word in _KEYWORDS or ASSIGNMENT.match(word))):
+            self.words.append(word)
+
 
 def split(script: str) -> list[SimpleCommand]:
     script = _HERE_DOCUMENT.sub(r"\3", script.replace("\\\n", " "))
@@ -40,7 +50,7 @@ def split(script: str) -> list[SimpleCommand]:
         elif token["word"]:
             for inner in _substitutions(token[0]):
                 commands += split(inner)
-            _add(current, redirect, _unquoted(token[0]))
+            current.add(redirect, _unquoted(token[0]))
             redirect = ""
     return [command for command in commands if command != SimpleCommand()]
 
@@ -54,14 +64,3 @@ def _unquoted(word: str) -> str:
         return "".join(shlex.split(word))
     except ValueError:  # the shell will refuse it too
         return word
-
-
-def _add(command: SimpleCommand, redirect: str, word: str) -> None:
-    if redirect.endswith(">>"):
-        command.appends.append(word)
-    elif redirect.endswith((">", ">|")):
-        command.replaces.append(word)
-    elif redirect == "<":
-        command.reads.append(word)
-    elif not redirect and (command.words or not (word in _KEYWORDS or ASSIGNMENT.match(word))):
-        command.words.append(word)

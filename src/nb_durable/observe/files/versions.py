@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import xxhash
 
+from nb_durable.host import files
 from nb_durable.observe.files import database_content
 
 ABSENT, FOLDER, SPECIAL = "absent", "folder", "special"
@@ -69,7 +70,9 @@ class Versions:
         if not S_ISREG(found.st_mode):
             return FOLDER if S_ISDIR(found.st_mode) else SPECIAL
         log = database_content.log_stamp(path) if path in self.databases else None
-        return tuple.__new__(FileStamp, (found.st_size, found.st_mtime_ns, found.st_ctime_ns, found.st_ino, log))
+        return tuple.__new__(
+            FileStamp, (found.st_size, found.st_mtime_ns, files.changed_ns(path, found), found.st_ino, log)
+        )
 
     def version(self, path: str, state: FileState | None = None, limit: float = HASH_ALLOWANCE) -> str:
         """The token of the file as it was at `state` (by default, now), hashing it if it is no larger than `limit`."""
