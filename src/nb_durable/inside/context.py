@@ -72,8 +72,9 @@ class CallContext:
         self.deferred: list[Deferred] = []
         self.stop: DurableStop | None = None
         self.budget: dict[str, float] | None = None
-        self.parts: dict[object, Any] = {}  # the state of calls, writes and loops, each made on first use
+        self.parts: dict[object, Any] = {}  # the state of calls and writes, each made on first use
         self.has_bar = False  # a map or a loop is reporting progress, so single calls need not
+        self.on_explicit_loop: Callable[[], None] | None = None  # set while checkpoints are being made
         self.caller = Caller(threading.get_ident(), cast(Any, running_task()))
         self._audits: list[Callable[[], None]] = []
         self._shared_streams: dict[InputKey, object] = {}
@@ -134,10 +135,6 @@ class CallContext:
                     self.parts[kind] = kind(self)
         part: T = self.parts[kind]
         return part
-
-    def add_part(self, part: object) -> None:
-        """For one that had to be made before the body began."""
-        self.parts[type(part)] = part
 
     def note_new_call(self) -> None:
         self._has_new_calls = True

@@ -143,13 +143,13 @@ class EventHub(WatchedWorld):
         with contained(self.note_fault):
             self.mark(f"called `{name}`, which could not be watched")
 
-    def mark(self, text: str) -> None:
+    def mark(self, text: str, appended: str = "") -> None:
         """An undeclared write is about to happen."""
         if DECLARED.get() is None:
             watches = [watch for watch in self.watches if watch.wants_mark(text)]
             if watches and not self.places.inside(BOOKKEEPERS):
                 for watch in watches:
-                    watch.mark(text)
+                    watch.mark(text, appended)
 
     def note_remote(self) -> None:
         for watch in self.watches:
@@ -192,7 +192,7 @@ class EventHub(WatchedWorld):
         else:
             reported = place is not Place.TEMP or self._named_by_user(path)
         if access is Access.APPEND and reported and self._change_lasts(path):
-            self.mark(f"appended to {_shown(path)}")
+            self.mark(f"appended to {_shown(path)}", appended=path)
         for watch in watches:
             if access in (Access.UPDATE, Access.APPEND) and reported:
                 watch.read(path)
@@ -222,7 +222,7 @@ class EventHub(WatchedWorld):
             if self.places.of(path) is Place.NEVER or self.places.inside(BOOKKEEPERS):
                 return
             if appends:
-                self.mark(f"appended to {_shown(path)}")
+                self.mark(f"appended to {_shown(path)}", appended=path)
             for watch in self.watches:
                 if watch.tracks(path):
                     watch.read(path)

@@ -84,6 +84,7 @@ class Watch:
         self.files = files
         self.commands: list[Command] = []
         self.on_command: Callable[[Command], None] | None = None  # called before it starts
+        self.on_append: Callable[[str, str], None] | None = None  # in place of `on_mark`, and given the path too
         self.variables = VariableLog(digest if only is None else None)
         self.statements: set[tuple[str, str | None, bool]] = set()  # kinds of database use that need no second look
         self.trees: set[str] = set()  # folders read whole
@@ -216,8 +217,15 @@ class Watch:
     def wants_mark(self, text: str) -> bool:
         return text not in self._marks and len(self._marks) < _MOST_MARKS
 
-    def mark(self, text: str) -> None:
+    def mark(self, text: str, appended: str = "") -> None:
         shown = redact(text)
-        if self._on_mark:
+        if appended and self.on_append:
+            self.on_append(shown, appended)
+        elif self._on_mark:
             self._on_mark(shown)
         self._marks[text] = shown
+
+    def forget_marks(self) -> None:
+        """Report each write again when it is next made."""
+        self._marks.clear()
+        self.statements.clear()

@@ -24,6 +24,7 @@ class KernelView:
     looks: bool = True  # False: go by `changed` and `lost` as an earlier plan left them, and touch no input
     changed: dict[int, list[InputKey] | None] = field(default_factory=dict)  # by seq; None: one cannot be reached
     lost: dict[int, str | None] = field(default_factory=dict)
+    repeats: dict[int, bool] = field(default_factory=dict)  # whether going on from a checkpoint could repeat a write
 
 
 @dataclass(kw_only=True)

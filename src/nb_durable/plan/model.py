@@ -34,7 +34,9 @@ class Row:
     seconds: float = 0.0  # what executing it took
     size: int = 0
     progress: tuple[int, int | None] | None = None
-    checkpoint: bool = False  # the progress is that of a loop's last checkpoint
+    checkpoint: bool = False  # it will go on from one, and the progress is that one's
+    line: int = 0  # of that checkpoint
+    skipped: float = 0.0  # the seconds that going on from a checkpoint saves, or has saved
     left: float | None = None  # the seconds that it will still execute for, where its past tells
     cell: Cell | None = None  # as it is saved
     gone: bool = False  # it failed, and has left the notebook since
@@ -74,9 +76,10 @@ class Plan:
 
     @property
     def saved(self) -> float:
-        """The seconds that replay saves, or has saved."""
+        """The seconds that replays and checkpoints save, or have saved."""
         sure = (row for row in self.rows if row.action.replays and not row.doubtful)
-        return sum(row.seconds for row in sure if row.replayed or not row.reached)
+        replayed = sum(row.seconds for row in sure if row.replayed or not row.reached)
+        return replayed + sum(row.skipped for row in self.rows)
 
     @property
     def in_doubt(self) -> float:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from nb_durable.analysis import analyse
 from nb_durable.analysis.cells import Cell, Options, Outline, needed_after
+from nb_durable.analysis.points import Points
 from nb_durable.errors import Problem
 from nb_durable.inputs import OUTSIDE_KINDS, InputKey, InputKind, kind_of, name_input, shorten, subject_of
 from nb_durable.plan.flow import NOT_YET, Flow, Provenance
@@ -22,7 +23,8 @@ from nb_durable.redact import redact
 from nb_durable.runs.archive import Archive
 from nb_durable.runs.model import Step, StepResult
 from nb_durable.runs.reasons import Reason, Why
-from nb_durable.runs.records import Status
+from nb_durable.runs.records import Checkpointed, Status
+from nb_durable.validity.checkpoints import CheckpointJudge
 from nb_durable.validity.file_versions import FileVersions
 from nb_durable.validity.verdict import Action, Judge
 
@@ -36,6 +38,7 @@ class _Outlook(NamedTuple):
     text: str
     result: StepResult | None = None
     reason: Reason | None = None
+    checkpoint: Checkpointed | None = None  # to go on from
 
 
 def make_plan(
@@ -159,11 +162,26 @@ class _Planner:
         verdict = judge.decide()
         if verdict.action is Action.REPLAY and not step.keep and (why := _found_out_of_date(step)):
             verdict = replace(judge.execute(Reason(Why.INPUTS_DRIFTED, why)), result=verdict.result)
-        outlook = _Outlook(verdict.action, verdict.explain(step), verdict.result, verdict.reason)
+        checkpoint, repeats = (None, True) if verdict.action.replays else self._checkpoint(judge, cell)
+        if not repeats:
+            verdict = replace(verdict, action=Action.RUN)
+        outlook = _Outlook(verdict.action, verdict.explain(step), verdict.result, verdict.reason, checkpoint)
         if outlook.action is Action.REPLAY:
             return outlook
         outlook = _with_writes(step, outlook)
         return outlook._replace(text=f"{outlook.text}; only if `{when}`") if options.when and not decision else outlook
+
+    def _checkpoint(self, judge: Judge, cell: Cell | None) -> tuple[Checkpointed | None, bool]:
+        """The furthest that seems to hold, and whether executing could repeat a write all the same."""
+        is_known = judge.step.checkpoints and cell and cell.code
+        points = Points(ast.parse(cell.python).body, cell.digest) if cell and is_known else None
+        checkpoints = CheckpointJudge(judge, self.archive, points)
+        for record in checkpoints.candidates():
+            if not checkpoints.objection(record, judge.present):
+                if self.view.looks:
+                    self.view.repeats[record.seq] = checkpoints.may_repeat_writes(record)
+                return record, self.view.repeats.get(record.seq, True)
+        return None, True
 
     def _row(self, step: Step, cell: Cell | None, outlook: _Outlook, reached: bool) -> Row:
         unreached = step.status is Status.PENDING and self.run.status not in (Status.PENDING, Status.RUNNING)
@@ -191,6 +209,11 @@ class _Planner:
             error=step.error,
             problem=step.problem,
         )
+        if found := outlook.checkpoint:
+            row.checkpoint, row.line, row.skipped = True, found.line, found.saves
+            row.progress = (found.done, found.total) if found.done else None
+        elif reached and not row.replayed:
+            row.skipped = step.skipped
         if row.ahead:
             _estimate(row, step, time.time())
         return row
@@ -268,14 +291,12 @@ def _with_writes(step: Step, outlook: _Outlook) -> _Outlook:
 def _estimate(row: Row, step: Step, now: float) -> None:
     """By its pace if it reports progress, or else by how long it took before."""
     running = row.reached and step.status is Status.RUNNING
-    if step.checkpoints and step.status in (Status.RUNNING, Status.STOPPED, Status.FAILED) and not running:
-        last = max(step.checkpoints.values(), key=lambda record: record.at)
-        row.progress, row.checkpoint = (last.done, last.total), True
-    if step.pace and row.progress and row.progress[1]:
-        row.left = step.pace * max(row.progress[1] - row.progress[0], 0)
+    pace = step.pace or (row.checkpoint and row.progress and row.skipped / row.progress[0])
+    if pace and row.progress and row.progress[1]:
+        row.left = pace * max(row.progress[1] - row.progress[0], 0)
     elif step.started and running:
         row.left = left if (left := row.seconds - (now - step.started)) > 0 else None
     elif row.seconds:
-        row.left = row.seconds
+        row.left = max(row.seconds - row.skipped, 0)
     elif step.started and step.finished and step.status is Status.COMPLETED:
         row.left = step.finished - step.started

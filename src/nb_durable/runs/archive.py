@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -41,6 +41,10 @@ class Archive:
 
     def remember(self, blob: str, recording: Recording) -> None:
         self._recordings[blob] = recording
+
+    def forget(self, blobs: Iterable[str]) -> None:
+        for blob in blobs:
+            self._recordings.pop(blob, None)
 
     def outputs(self, recording: Recording) -> list[Output]:
         return json.loads(self.reader.blobs.get(recording.outputs)) if recording.outputs else []

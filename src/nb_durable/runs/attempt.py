@@ -22,7 +22,7 @@ from nb_durable.secrets.keyring import Keyring
 
 _WORTH_COMPACTING = 256 * 1024
 # These quote errors, commands and source, which may hold a secret that no rule can tell.
-_PRIVATE_FIELDS = ("error", "what", "marks", "label", "steps")
+_PRIVATE_FIELDS = ("error", "what", "marks", "label", "steps", "appended")
 
 
 class RunWriter:
@@ -96,6 +96,12 @@ class Attempt(RunWriter):
             except NoRoom as error:
                 raise DurableStop(Problem.UNWRITABLE, f"{error}. Free some space, and run the cell again.") from None
             self.write(records.Receipt(step=step, write=write, blob=blob))
+
+    def write_checkpoint(self, record: records.Checkpointed) -> None:
+        step = self.run.step(record.step)
+        before = {each.blob for each in step.checkpoints.values()}
+        self.write(record)
+        self.archive.forget(before - {each.blob for each in step.checkpoints.values()})
 
     def discard(self, record: records.Discarded) -> None:
         log = self.run.step(record.step).log

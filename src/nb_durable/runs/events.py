@@ -36,7 +36,7 @@ def event_of(run: str, record: records.Record) -> Json | None:
             return of_step(record.label or record.step, Status.COMPLETED)
         case records.Passed():
             return of_step(record.step, Status.COMPLETED)
-        case records.Progressed() | records.Checkpointed():
+        case records.Progressed() | records.Checkpointed(in_loop=True):
             return _event("progress", run, record.at, step=record.step, done=record.done, total=record.total)
     return None
 

@@ -8,7 +8,7 @@ The rules:
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from heapq import merge
 
 from nb_durable.errors import DurableError, Problem
@@ -105,7 +105,7 @@ def _reach(run: Run, step: Step, record: r.Reached) -> None:
     match record:
         case r.Began():
             step.status, step.started, step.finished = Status.RUNNING, record.at, None
-            step.began, step.progress, step.paced_from = record, None, None
+            step.began, step.progress, step.paced_from, step.skipped = record, None, None, 0.0
         case r.Settled():
             _settle(run, step, record)
         case r.Replayed():
@@ -142,8 +142,8 @@ def _change_step(run: Run, record: r.StepRecord) -> None:
             step.status, step.marks = Status.COMPLETED, []
         case r.Discarded():
             _retain(run, step, [])
-            run.dead += sum(checkpoint.size for checkpoint in step.checkpoints.values())
-            step.log, step.checkpoints, step.progress, step.starts = f"calls:{step.key}:{run.seq}+", {}, None, []
+            _retain_checkpoints(run, step, ())
+            step.log, step.progress, step.starts = f"calls:{step.key}:{run.seq}+", None, []
             if isinstance(record, r.Redo):
                 step.redo, step.keep, step.decisions = True, None, {}
         case r.Kept():
@@ -157,13 +157,19 @@ def _change_step(run: Run, record: r.StepRecord) -> None:
         case r.Progressed():
             _progress(run, step, record)
         case r.Checkpointed():
-            run.dead += step.checkpoints[record.loop].size if record.loop in step.checkpoints else 0
-            step.checkpoints[record.loop], step.progress, run.advanced = record, (record.done, record.total), record.at
+            _retain_checkpoints(run, step, set(record.keeps or step.checkpoints) - {record.loop})
+            step.checkpoints[record.loop], run.advanced = record, record.at
+            step.progress = (record.done, record.total) if record.done else None
+        case r.Withdrawn():
+            _retain_checkpoints(run, step, ())
+        case r.WentOn():
+            step.skipped = record.saved
         case r.Spent():
             run.spend.update(record.amounts)
             step.spend.update(record.amounts)
         case r.Marked():
             step.marks, step.marked_in = list(dict.fromkeys([*step.marks, record.what])), run.attempt
+            step.last_marked[record.appended] = run.seq
         case r.Unsandboxed():
             step.unsandboxed = True
         case r.Allowed():
@@ -193,6 +199,11 @@ def _progress(run: Run, step: Step, record: r.Progressed) -> None:
 def _retain(run: Run, step: Step, results: list[StepResult]) -> None:
     run.dead += sum(result.size for result in step.results) - sum(result.size for result in results)
     step.results = results
+
+
+def _retain_checkpoints(run: Run, step: Step, names: Collection[str]) -> None:
+    run.dead += sum(record.size for name, record in step.checkpoints.items() if name not in names)
+    step.checkpoints = {name: record for name, record in step.checkpoints.items() if name in names}
 
 
 def _result(step: Step, seq: int) -> StepResult:

@@ -70,13 +70,14 @@ class Step:
     # The last time that it executed
     began: records.Began | None = None
     progress: tuple[int, int | None] | None = None
+    skipped: float = 0.0  # the seconds that going on from a checkpoint saved it
     pace: float | None = None  # seconds an item
     paced_from: records.Progressed | None = None
 
     # What it has recorded
     results: list[StepResult] = field(default_factory=list)
     decisions: dict[str, records.Decided] = field(default_factory=dict)  # by the expression's digest
-    checkpoints: dict[str, records.Checkpointed] = field(default_factory=dict)  # by loop
+    checkpoints: dict[str, records.Checkpointed] = field(default_factory=dict)  # by name
     starts: list[records.StartedFrom] = field(default_factory=list)  # since it last settled
     pinned: set[str] = field(default_factory=set)
 
@@ -84,6 +85,7 @@ class Step:
     writes: dict[str, Write] = field(default_factory=dict)  # the declared ones, by key
     marks: list[str] = field(default_factory=list)  # the undeclared ones, in words
     marked_in: int = 0  # in which attempt
+    last_marked: dict[str, int] = field(default_factory=dict)  # a seq, by the file appended to; "" for all else
     unsandboxed: bool = False
     spend: Counter[str] = field(default_factory=Counter)
 

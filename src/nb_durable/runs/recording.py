@@ -4,12 +4,22 @@ from __future__ import annotations
 
 import json
 from dataclasses import dataclass, field
+from enum import StrEnum
 from typing import Any, NamedTuple
 
 from nb_durable.inputs import Inputs, is_outside, subject_of
 from nb_durable.runs.rebasing import rebased
 
 Output = dict[str, Any]  # one message as the front end got it: {"type": "stream", "content": {...}}
+
+
+class Growth(StrEnum):
+    """How a file gets longer. Records hold these values."""
+
+    APPENDED = "appended"
+    AFRESH = "afresh"  # likewise, once the step has started it afresh
+    DECLARED = "declared"  # inside recorded calls or declared writes, which are not made again
+    OPEN = "open"  # through a file that the step opened with "w"
 
 
 class Deferred(NamedTuple):
@@ -41,7 +51,11 @@ class Recording:
     budget: dict[str, float] | None = None
     error: str | None = None
     counts: dict[str, int] = field(default_factory=dict)  # a checkpoint's identical calls and writes
-    items: str = ""  # a digest of the items that a checkpoint's loop has finished
+    items: str = ""  # how a checkpoint's range begins, if its loop may go on over a longer one
+    samples: str = ""  # a blob: the fingerprints of items that a checkpoint's loops must be given again
+    source: str = ""  # a blob: the cell that a checkpoint was made in
+    remade: dict[str, dict[str, Any]] = field(default_factory=dict)  # name -> how a checkpoint saw a live value
+    growing: dict[str, str] = field(default_factory=dict)  # a checkpoint's files that grow, each with its `Growth`
     carried: list[str] = field(default_factory=list)  # the files whose content a checkpoint holds
     secrets: dict[str, str] = field(default_factory=dict)  # name -> a digest of the value that it used
     knew_root: str = ""  # the workspace's path, if the step asked for it

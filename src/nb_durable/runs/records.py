@@ -232,12 +232,33 @@ class Progressed(StepRecord, stored_as="progress"):
 
 
 class Checkpointed(StepRecord, stored_as="checkpoint", synced=True):
-    loop: str
-    lineage: str  # a digest of the code down to the loop
+    """One with no `point` is of a release that checkpointed only `durable.loop`."""
+
+    loop: str  # its name: the point, and the laps of the loops around that
+    lineage: str  # a digest of the code above
     blob: str
     size: int
-    done: int
+    done: int  # the iterations of the outermost loop
     total: int | None
+    point: str = ""
+    line: int = 0
+    in_loop: bool = True
+    work: float = 0.0  # the step's seconds until then
+    saves: float = 0.0  # those of them that going on skips
+    start: Sequence[Any] = ()  # the point, and the laps, at which it is restored
+    route: Sequence[str] = ()  # the checkpoints that lead there
+    repeats: bool = False  # the code that executes on the way has made an undeclared write
+    keeps: Sequence[str] | None = None  # the step's other checkpoints are forgotten
+
+
+class Withdrawn(StepRecord, stored_as="withdrawn", synced=True):
+    """Its checkpoints have turned out to be unsound."""
+
+
+class WentOn(StepRecord, stored_as="went-on"):
+    """This execution has gone on from a checkpoint."""
+
+    saved: float
 
 
 class Spent(StepRecord, stored_as="spent"):
@@ -251,6 +272,7 @@ class Marked(StepRecord, stored_as="marked", synced=True):
     """An undeclared write is about to happen."""
 
     what: str
+    appended: str = ""  # the file, if it is an append
 
 
 class Unsandboxed(StepRecord, stored_as="unsandboxed"):

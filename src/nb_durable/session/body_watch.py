@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from itertools import starmap
+from typing import Any
 
 from nb_durable.analysis.cells import Cell
-from nb_durable.inputs import Inputs, subject_of
-from nb_durable.observe import Seen, Watch, file_version
+from nb_durable.inputs import Inputs, shorten, subject_of
+from nb_durable.observe import Act, Command, Seen, Watch, file_version
 from nb_durable.runs.model import Step
+from nb_durable.runs.recording import Growth, Recording
+from nb_durable.session.appends import Appends
 from nb_durable.session.background import Jobs
 from nb_durable.session.change_watch import ChangeWatch
 from nb_durable.session.log_files import LogFiles
@@ -23,6 +27,41 @@ class BodyWatch:
         self._used = {*(reading.variables if reading else ()), *(cell.code.binds if cell.code else ())}
         self.logs = LogFiles(session.files.workspace)
         self._inherited = Seen()
+        self._workspace, self._growing = session.files.workspace, dict[str, str]()
+        self.appends = Appends(session.join(), step, reading.handles if reading else ())
+        self.before_change: Callable[[str, Act], None] | None = None
+        self.has_written = False  # outside and undeclared, other than by appending
+        outside.files.on_change, outside.files.on_open = self._changing, self.appends.opened
+
+    @property
+    def commands(self) -> list[Command]:
+        return self._inherited.commands + self.outside.commands
+
+    def _changing(self, path: str, act: Act) -> None:
+        if self.before_change:
+            self.before_change(path, act)
+        self.file_changes.changing(path, act)
+        name, change = shorten(path, self._workspace), self.outside.files.changes.get(path)
+        if act is Act.APPEND:
+            self.appends.appending(path)
+            self._growing.setdefault(name, Growth.AFRESH if change and change.afresh else Growth.APPENDED)
+        elif act in (Act.RECORDED, Act.DECLARED):
+            self._growing[name] = Growth.DECLARED
+
+    def growing(self, wrote: Collection[str]) -> dict[str, str]:
+        """How each of these files gets longer, if it does."""
+        names = {shorten(path, self._workspace) for path in wrote}
+        return {name: how for name, how in self._growing.items() if name in names}
+
+    def inherit_checkpoint(self, recording: Recording, commands: Iterable[Sequence[Any]]) -> None:
+        """Beside the inputs and the files: what else the skipped code did."""
+        self._inherited.commands, self.outside.commands = list(starmap(Command, commands)), []
+        self.outside.remote |= recording.remote
+        self.outside.asked_for_folder |= bool(recording.knew_root)
+        self._growing |= recording.growing
+        for path in recording.wrote:
+            if recording.growing.get(shorten(path, self._workspace)) == Growth.AFRESH:
+                self.outside.files.change(path, certain=True).afresh = True
 
     def inherit(self, inputs: Inputs, wrote: Mapping[str, str]) -> None:
         """What a replayed call or a skipped iteration read and wrote is the step's too."""
@@ -33,9 +72,14 @@ class BodyWatch:
         return self._with_inherited(self.outside.peek())
 
     def stop(self) -> Seen:
-        return self.file_changes.stop(self._with_inherited(self.outside.stop()))
+        try:
+            return self.file_changes.stop(self._with_inherited(self.outside.stop()))
+        finally:
+            self.appends.stop()
+            self.outside.files.on_open = None
 
     def _with_inherited(self, seen: Seen) -> Seen:
+        seen.commands = self._inherited.commands + seen.commands
         seen.wrote |= {path: file_version(path) for path in self._inherited.wrote.keys() - seen.wrote.keys()}
         inherited = self._inherited.inputs.items()
         seen.inputs |= {key: token for key, token in inherited if subject_of(key) not in seen.wrote}

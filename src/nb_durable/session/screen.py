@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import Any, Protocol
 
 from nb_durable.runs.recording import Output
 
 
 class Screen(Protocol):
-    def outputs(self) -> list[Output]:
-        """What the cell has shown so far, folded and redacted."""
+    def outputs(self, without: Collection[str] = ()) -> list[Output]:
+        """What the cell has shown so far, folded and redacted, less the widgets with these ids."""
+
+    def show_widget(self, widget: object) -> None: ...
 
     def show(self, outputs: list[Output], *, clear: bool = False) -> None:
         """Show recorded outputs as the cell's own; with `clear`, in place of what it has shown."""

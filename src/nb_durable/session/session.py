@@ -26,6 +26,7 @@ from nb_durable.runs.records import Json, Status
 from nb_durable.session.background import Background
 from nb_durable.session.interrupts import Interrupts
 from nb_durable.session.position import Position
+from nb_durable.session.remains import Remains
 from nb_durable.session.subshells import Subshells
 from nb_durable.settings import Settings
 from nb_durable.state import Scope
@@ -80,6 +81,8 @@ class Session:
         self.listeners: list[Callable[[], None]] = []  # told when the plan may look different
         self.orders = Orders()
         self.steps_executed = 0
+        self.remains: Remains | None = None  # of the last step, if it failed after a checkpoint
+        self._outdated_remains: Remains | None = None
 
         self.attempt: Attempt | None = None
         self.files: FileVersions  # once it has joined
@@ -184,10 +187,15 @@ class Session:
             self.note_outside_code(code)
         self.position.arrive(cell)
         self.scope.leftovers = self.position.note_binds(cell)
+        # They hold the old values of variables, and know nothing of new ones.
+        self._outdated_remains = self.remains if cell.code and cell.code.binds else None
 
     def leave(self) -> None:
         self.edits.executed()
         self.scope.close_readings()
+        if self.remains is self._outdated_remains:
+            self.remains = None
+        self._outdated_remains = None
 
     def note_outside_code(self, code: Cell) -> None:
         """A console or a subshell has run this. It is no cell of the notebook, but what it sets is somebody's edit."""

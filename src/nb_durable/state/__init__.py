@@ -5,8 +5,9 @@ interface), describers, process, setup, graph, storage, inputs, changes. The ada
 """
 
 from nb_durable.state.changes.delta import Changes, Saved
+from nb_durable.state.inputs.portion import LiveValue, variables_of_portion
 from nb_durable.state.reading import Reading
 from nb_durable.state.scope import Scope
 from nb_durable.state.values.shape import Unrestorable, Unsaveable
 
-__all__ = ["Changes", "Reading", "Saved", "Scope", "Unrestorable", "Unsaveable"]
+__all__ = ["Changes", "LiveValue", "Reading", "Saved", "Scope", "Unrestorable", "Unsaveable", "variables_of_portion"]

@@ -12,7 +12,7 @@ from nb_durable.inputs import InputKey, InputKind, Inputs, kind_of, subject_of
 from nb_durable.secrets.known import known
 from nb_durable.state.changes.bindings import Bindings
 from nb_durable.state.changes.capture import Capture, what
-from nb_durable.state.changes.delta import Changes, Delta
+from nb_durable.state.changes.delta import Changes, Delta, ManifestHead
 from nb_durable.state.changes.mutations import Mutations, describe_again
 from nb_durable.state.changes.restore import Restore
 from nb_durable.state.describers.by_name import is_atom
@@ -24,7 +24,7 @@ from nb_durable.state.inputs.reach import CodeReach
 from nb_durable.state.inputs.scope_state import ScopeState, is_plain
 from nb_durable.state.setup.ledger import LedgerStart, token_for
 from nb_durable.state.storage.load import no_collection
-from nb_durable.state.storage.table import BlobSink, BlobSource
+from nb_durable.state.storage.table import BlobSink, BlobSource, Table
 from nb_durable.state.values import atoms
 from nb_durable.state.values.leaves import Leaf
 from nb_durable.state.values.shape import Unrestorable
@@ -54,6 +54,10 @@ class Reading:
     def variables(self) -> list[str]:
         """The names that it reads, itself or through the notebook's functions."""
         return sorted(self._reach.names)
+
+    @property
+    def reach(self) -> CodeReach:
+        return self._reach
 
     @property
     def databases(self) -> list[str]:
@@ -204,6 +208,25 @@ class Reading:
                 for name, recorded in record.tokens.items():
                     scope.aliases[scope.token_alone(name, aliased=False)] = recorded
         return extra
+
+    def can_go_back_to(self, manifest: bytes) -> bool:
+        """The body has failed. Whether `go_back`, and then this checkpoint, would undo all that it changed since."""
+        head = ManifestHead(**Table(atoms.decode(manifest), None, None).head)
+        restored = {place_of(ref) for ref, _ in head.refilled + head.rebuilt}
+        changed = Mutations(self._walk, self._scope.memo, frozenset()).nodes()
+        return all(place_of(node.ref) in restored or type(node.obj) in (list, dict, set) for node in changed)
+
+    def go_back(self, code: Code) -> None:
+        """Undo what can be undone of the failed body, and become the reading of this code. `begin` comes next."""
+        scope = self._scope
+        for node, _ in Mutations(self._walk, scope.memo, frozenset()).refilled:
+            if type(node.obj) in (list, dict, set):
+                node.shape.fill(node.obj, *node.shape.state)
+        self._bindings.put_back(lambda name, _: not scope.hidden(name))
+        self._baseline.undo()
+        scope.memo.clear()
+        self._code = code
+        self._reach.extend(code)
 
     def close(self) -> None:
         """Let go of every value. The reading is of no use after this."""

@@ -2,25 +2,31 @@
 
 from __future__ import annotations
 
+import ast
 import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
+from nb_durable.analysis.points import Point, Points
 from nb_durable.faults import contained
 from nb_durable.inputs import InputKind
-from nb_durable.inside.checkpoints.basis import Bases
+from nb_durable.inside.checkpoints.instrument import instrumented
+from nb_durable.inside.checkpoints.progress import Progress
+from nb_durable.inside.checkpoints.resuming import Route
 from nb_durable.inside.context import CallContext
 from nb_durable.inside.step_start import StepStart
 from nb_durable.journal import NoRoom
 from nb_durable.observe import Seen
 from nb_durable.runs.attempt import Collector
 from nb_durable.runs.model import StepResult
-from nb_durable.runs.recording import Recording
-from nb_durable.session import capture
+from nb_durable.runs.recording import Output, Recording
+from nb_durable.session import capture, clock
 from nb_durable.session.body_watch import BodyWatch
+from nb_durable.session.remains import Remains
+from nb_durable.session.session import Session
 from nb_durable.state import Changes, Unrestorable
-from nb_durable.steps import results
+from nb_durable.steps import report, results
 from nb_durable.steps.arrival import Arrival
 from nb_durable.steps.shell import Shell
 from nb_durable.steps.write_guard import WriteGuard
@@ -29,7 +35,9 @@ from nb_durable.steps.write_guard import WriteGuard
 class Body:
     """A failure of our own is kept as `fault`. The body executes all the same, and its writes are still marked."""
 
-    def __init__(self, at: Arrival, shell: Shell, guard: WriteGuard, start: StepStart, fault: str | None) -> None:
+    def __init__(
+        self, at: Arrival, shell: Shell, guard: WriteGuard, start: StepStart, fault: str | None, route: Route | None
+    ) -> None:
         self._at, self._shell, self._guard, self._start = at, shell, guard, start
         self.fault = fault
         self.tries = 0
@@ -38,11 +46,13 @@ class Body:
         self.facts = Recording()
         self.started = self.finished = time.time()
         self._seen: Seen | None = Seen()  # None while it is being watched
-        self._bases: Bases | None = None
+        self.work = 0.0  # the latest try's seconds, with those that a checkpoint saved it, and without imports
+        self._route = route
         self._roll_back: Callable[..., None] | None = None
         if start.reading and not fault:
             with contained(self.note_fault):
-                self._bases = Bases(at.session, at.cell, at.step, start.reading)
+                for basis in {hop.basis for hop in route.hops} - {start.reading} if route else ():
+                    basis.begin()
                 start.reading.begin()
                 if at.options.retries:
                     self._save_the_way_back()
@@ -64,20 +74,91 @@ class Body:
         self.tries, self.facts, self.started = self.tries + 1, Recording(), time.time()
         self.context = context = CallContext(session, at.cell, self._shell.screen, at.notes, at.step)
         context.open()
-        if self._bases:
-            context.add_part(self._bases)
-        mark, outside = partial(self._guard.mark, context), None
+        mark, outside = partial(self._mark, context), None
         if at.options.writes:
-            mark("is declared `--writes`")
+            self._guard.mark(context, "is declared `--writes`")
         session.announce_change()
         if self._start.reading and not self.fault:
             with contained(self.note_fault):
                 outside = capture.watch(session, at.cell, self._start.reading, mark, at.options.watch)
         outside = outside or session.observer.watch(digest=None, on_mark=mark, only=())
-        outside.on_command = self._guard.note_command
+        outside.on_command, outside.on_append = self._guard.note_command, partial(self._guard.mark, context)
         reading = None if self.fault else self._start.reading
         self.watch, self._seen = BodyWatch(session, at.cell, at.step, reading, outside), None
         context.start_step(replace(self._start, body=self.watch, reading=reading))
+
+    def _mark(self, context: CallContext, what: str) -> None:
+        self.watch.has_written = True
+        self._guard.mark(context, what)
+
+    async def run(self) -> None:
+        """One try. Only the first may go on from a checkpoint."""
+        shell, route, self._route = self._shell, self._route, None
+        if self.fault or not self._start.reading:
+            if route:
+                self.permit_starting_over()
+            return await shell.run(shell.statements)
+        points = Points(shell.statements, self._at.cell.digest)
+        progress = Progress(self.context, points, self, route)
+        try:
+            with progress.following():
+                for point in points.top:
+                    if shell.error:
+                        break
+                    # A `__future__` import changes how the shell compiles what follows.
+                    is_wanted = progress.reach(point.id)
+                    if point.statements and (is_wanted or getattr(point.node, "module", None) == "__future__"):
+                        await self._run_statement(point, progress, last=point is points.top[-2])
+        finally:
+            self.work, self.started = progress.pace.work, self.started - progress.saved
+            if route and route.reading and not progress.has_arrived:
+                self.note_fault("it could not go on from its checkpoint, and had changed its own inputs")
+        return None
+
+    async def _run_statement(self, point: Point, progress: Progress, *, last: bool) -> None:
+        shell, statements, began = self._shell, point.statements, clock.now()
+        if point.blocks:
+            statements = instrumented(point, one_namespace=shell.has_one_namespace)
+        await shell.run(statements, last=last)
+        if isinstance(point.node, ast.Import | ast.ImportFrom):  # a replay would import as slowly
+            progress.pace.discount(clock.now() - began)
+        elif not point.blocks:
+            self._at.notes.add(*report.one_long_call(self.context, point, clock.now() - began))
+
+    # What its checkpoints need
+
+    @property
+    def marks(self) -> int:
+        return self._guard.since_checkpoint
+
+    def checkpointed(self) -> None:
+        self._guard.since_checkpoint = 0
+        self.watch.outside.forget_marks()
+
+    def shell_state(self) -> dict[str, object]:
+        return self._shell.state(ran_commands=bool(self.watch.commands))
+
+    def show(self, recording: Recording, outputs: list[Output], state: dict[str, object], *, clear: bool) -> None:
+        """With that, take on the rest of what the skipped code did."""
+        self._shell.configure(recording.magics[len(self.facts.magics) :])
+        self._shell.replay(outputs, state, clear=clear)
+        self._guard.marks += [mark for mark in self._at.step.marks if mark not in self._guard.marks]
+        if recording.budget is not None:
+            Session.budget = self.context.budget = recording.budget
+
+    def permit_starting_over(self) -> None:
+        self._guard.permit(self._start.verdict)
+
+    def leave_remains(self) -> None:
+        """It has failed, and may be executed again in this kernel."""
+        at, reading = self._at, self._start.reading
+        if at.step.checkpoints and reading and at.cell.code and not self.fault:
+            with contained(at.notes.add):
+                last = max(at.step.checkpoints.values(), key=lambda record: record.seq)
+                inputs = at.attempt.archive.recording(last.blob).inputs
+                at.session.remains = Remains(at.session.scope, at.step, at.cell.code, reading, inputs)
+
+    # Its end
 
     def end_try(self) -> None:
         self.finished = time.time()

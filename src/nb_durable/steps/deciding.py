@@ -40,13 +40,13 @@ def explain_drift(at: Arrival, verdict: Verdict) -> None:
             at.notes.add(*hints)
 
 
-def refuse_if_costly(at: Arrival, verdict: Verdict) -> None:
-    """Hours of work, or money, must not be thrown away for a change that nobody made."""
+def refuse_if_costly(at: Arrival, verdict: Verdict, *, saved: float) -> None:
+    """Hours of work, or money, must not be thrown away for a change that nobody made. A checkpoint has `saved` some."""
     session, step, result = at.session, at.step, verdict.result
     if not result or verdict.cause is not Cause.DRIFT or session.headless:
         return
     has_spend = any(step.spend.values())
-    costly = result.seconds > session.settings.costly_after or has_spend
+    costly = result.seconds - saved > session.settings.costly_after or has_spend
     if costly and not session.edited_since(result.seq, verdict.changed):
         cost = f"took {age(result.seconds)}" + " and has spend" * has_spend
         message = (
@@ -56,9 +56,10 @@ def refuse_if_costly(at: Arrival, verdict: Verdict) -> None:
         raise DurableError(Problem.COSTLY_STEP, message)
 
 
-def refuse_past_max_steps(session: Session) -> None:
+def count_against_max_steps(session: Session) -> None:
     if (limit := session.orders.max_steps) is not None and session.steps_executed >= limit:
         raise DurableStop(Problem.BUDGET_PASSED, f"{limit} steps have executed. Resume, or raise --max-steps.")
+    session.count_execution()
 
 
 def refuse_replaced_files(at: Arrival, verdict: Verdict) -> None:

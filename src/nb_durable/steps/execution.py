@@ -9,9 +9,10 @@ from collections.abc import Awaitable, Callable
 from contextlib import nullcontext, suppress
 
 from nb_durable.analysis.cells import Cell
+from nb_durable.analysis.points import Points
 from nb_durable.errors import Problem, Refusal
 from nb_durable.faults import contained, describe_fault
-from nb_durable.inside.checkpoints.code import turn_inside_out
+from nb_durable.inside.checkpoints.resuming import Route, RouteFinder
 from nb_durable.inside.context import CallContext
 from nb_durable.inside.step_start import StepStart
 from nb_durable.inside.writes.declare import deliver
@@ -33,6 +34,7 @@ from nb_durable.steps.lifecycle import AT_REST, Outcome, Phase, after
 from nb_durable.steps.policy import AutoPolicy, StepPolicy
 from nb_durable.steps.shell import Shell
 from nb_durable.steps.write_guard import WriteGuard
+from nb_durable.validity.checkpoints import CheckpointJudge
 from nb_durable.validity.verdict import Action, Judge, Verdict
 
 _ASKS = (Problem.MAY_REPEAT_WRITES, Problem.UNCONFIRMED_WRITE)
@@ -50,7 +52,7 @@ class StepExecution:
         self._context.open()
         self._reading: Reading | None = None  # of the variables, before the body
         self._fault: str | None = None  # of our own, in deciding
-        self._judge = self._judge_with(None)
+        self._judge: Judge  # once it is deciding
         self._verdict = Verdict(Action.RUN)
         self._body: Body | None = None
         self._result: StepResult | None = None  # that it replayed or made
@@ -102,7 +104,7 @@ class StepExecution:
             self._judge, forced = self._judge_with(reading), self._policy.must_execute()
             self._verdict = self._judge.execute(forced) if forced else self._judge.decide()
         if faults:
-            self._fault, self._reading = faults[0], None
+            self._fault, self._reading, self._judge = faults[0], None, self._judge_with(None)
             self._verdict = self._judge.execute(Reason(Why.UNREPLAYABLE, "its inputs could not be checked"))
         return Outcome.OK if self._verdict.action.replays and not self._result_to_put_back() else Outcome.MUST_EXECUTE
 
@@ -161,15 +163,15 @@ class StepExecution:
         at, session, verdict = self._at, self._session, self._verdict
         with self._quiet():
             session.files.reach(at.step)
-            self._guard.permit(verdict)
+            route = self._find_route()
+            if not route or route.may_repeat_writes:
+                self._guard.permit(verdict)
             deciding.explain_drift(at, verdict)
-            deciding.refuse_if_costly(at, verdict)
-            if self._policy.counts_as_step:
-                deciding.refuse_past_max_steps(session)
+            deciding.refuse_if_costly(at, verdict, saved=route.hops[-1].record.saves if route else 0)
             deciding.refuse_replaced_files(at, verdict)
-            self._guard.take_permission()
             if self._policy.counts_as_step:
-                session.count_execution()
+                deciding.count_against_max_steps(session)
+            self._guard.take_permission()
             asked = verdict.cause is Cause.EDIT and self._policy.was_asked_for(verdict)
             session.redone.step_begins(at.attempt.run.seq if asked else None)
             began = records.Began(
@@ -181,10 +183,21 @@ class StepExecution:
                 **at.names,
             )
             at.attempt.write(began)
-            self._body = Body(at, self._shell, self._guard, self._start(), self._fault)
-        if "loop" in at.cell.python:
-            turn_inside_out(self._shell.statements, session.namespace)
+            if route and route.reading and at.cell.code:
+                self._reading = route.reading
+                route.reading.go_back(at.cell.code)
+            session.remains = None
+            self._body = Body(at, self._shell, self._guard, self._start(), self._fault, route)
         return Outcome.OK
+
+    def _find_route(self) -> Route | None:
+        """To the furthest of its checkpoints that holds."""
+        at = self._at
+        if at.step.checkpoints and self._reading and self._policy.may_go_on():
+            with contained(at.notes.add):
+                judge = CheckpointJudge(self._judge, at.attempt.archive, Points(self._shell.statements, at.cell.digest))
+                return RouteFinder(self._session, at.cell, judge, self._reading).find(at.notes, self._verdict.cause)
+        return None
 
     async def _execute(self) -> Outcome:
         at, shell, body = self._at, self._shell, self._body
@@ -198,7 +211,7 @@ class StepExecution:
         )
         try:
             with capturing, deadline(at.options.timeout, f'step "{at.cell.label}"'):
-                await self._policy.run_body(shell)
+                await body.run()
             body.end_try()
             with contained(body.note_fault):
                 self._context.audit()
@@ -244,7 +257,7 @@ class StepExecution:
             body.stop_watching()
             if self._context.deferred:
                 self._context.part(Outbox).vet_deferred()
-            cheap, why_not = self._policy.is_cheap(body.finished - body.started), body.fault
+            cheap, why_not = self._policy.is_cheap(body.work), body.fault
             if not (why_not or (cheap and interrupted)):
                 try:
                     with nullcontext() if cheap else report.transfer(self._at, self._shell.screen, "saving"):
@@ -309,6 +322,7 @@ class StepExecution:
         with suppress(Refusal), self._quiet():
             if self._body and not self._result:
                 self._body.count_as_plain()
+                self._body.leave_remains()
             self._leave(Status.STOPPED if stopped else Status.FAILED, error)
         if isinstance(error, conditions.CheckFailed) and self._at.options.allow_fail:
             shell.forgive()

@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import ast
-import time
-
 from nb_durable.runs.model import StepResult
 from nb_durable.runs.reasons import Reason, Why
+from nb_durable.runs.records import Status
 from nb_durable.steps.arrival import Arrival
-from nb_durable.steps.shell import Shell
 from nb_durable.validity.verdict import Verdict
 
 WORTH_RECORDING = 1.0  # seconds
@@ -36,8 +33,9 @@ class StepPolicy:
         """Whether an execution that an edit has caused is one that somebody meant."""
         return True
 
-    async def run_body(self, shell: Shell) -> None:
-        await shell.run(shell.statements)
+    def may_go_on(self) -> bool:
+        """From a checkpoint."""
+        return True
 
     def is_cheap(self, seconds: float) -> bool:
         """Whether it is recorded only for the values that it left, and with no line."""
@@ -47,7 +45,6 @@ class StepPolicy:
 class AutoPolicy(StepPolicy):
     needs_terminal = True  # the cell may be a `!vim`
     counts_as_step = False
-    _importing = 0.0
 
     def ttl(self) -> float | None:
         """A cheap cell's values expire, unless new ones would repeat a write."""
@@ -66,18 +63,13 @@ class AutoPolicy(StepPolicy):
         """Nobody asked for a cheap cell's values to expire, and an edit to its code shows as a new cell."""
         return bool(self._at.again or self._at.step.redo or verdict.changed)
 
-    async def run_body(self, shell: Shell) -> None:
-        """A replay would import as slowly, so imports are timed apart, and do not make a cell worth recording."""
-        statements = shell.statements
-        imports = [index for index, node in enumerate(statements) if isinstance(node, ast.Import | ast.ImportFrom)]
-        rest = imports[-1] + 1 if imports else 0
-        for index, statement in enumerate(statements[:rest]):
-            began = time.time()
-            await shell.run([statement], last=False)
-            if shell.error:
-                return
-            self._importing += (time.time() - began) * (index in imports)
-        await shell.run(statements[rest:])
+    def may_go_on(self) -> bool:
+        """A cell that has completed, and is executed again as it is, really executes."""
+        step = self._at.step
+        is_done = step.status is Status.COMPLETED and any(
+            each.code == self._at.cell.digest for each in step.results[-1:]
+        )
+        return not (self._at.again and is_done)
 
     def is_cheap(self, seconds: float) -> bool:
-        return seconds - self._importing <= WORTH_RECORDING
+        return seconds <= WORTH_RECORDING

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from nb_durable.analysis.points import Point
 from nb_durable.errors import Refusal
 from nb_durable.inside.calls.log import CallLog
 from nb_durable.inside.context import CallContext
@@ -21,6 +22,7 @@ from nb_durable.units import age, size
 from nb_durable.validity.verdict import Action, Verdict
 
 _SLOW_TRANSFER = 1.0
+_LONG_CALL = 120.0
 _LONGEST_ERROR = 2000
 
 
@@ -49,6 +51,14 @@ def remarks(context: CallContext, *, recorded: bool = False) -> list[str]:
     if (calls := context.parts.get(CallLog)) and calls.replayed:
         found.append(f"{calls.replayed:,} of {calls.replayed + calls.made:,} calls replayed")
     return found + (outbox.summary(finished=recorded) if (outbox := context.parts.get(Outbox)) else [])
+
+
+def one_long_call(context: CallContext, point: Point, seconds: float) -> list[str]:
+    """A hint for a statement that has no checkpoint inside, and made no recorded calls either."""
+    if seconds < _LONG_CALL or CallLog in context.parts:
+        return []
+    advice = 'see "One long call" in docs/inside-a-step.md'
+    return [f"line {point.line} took {age(seconds)} with no checkpoint inside it: {advice}"]
 
 
 def describe(error: BaseException) -> str:

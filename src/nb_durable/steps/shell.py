@@ -18,6 +18,7 @@ class Shell(Protocol):
     """For one cell."""
 
     statements: list[ast.stmt]
+    has_one_namespace: bool  # not so a shell that is embedded in a function
 
     @property
     def screen(self) -> Screen: ...

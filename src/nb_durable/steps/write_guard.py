@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from nb_durable.errors import DurableStop, Problem
+from nb_durable.inputs import shorten
 from nb_durable.inside.context import CallContext
 from nb_durable.observe import Command
 from nb_durable.redact import redact
@@ -17,6 +18,8 @@ class WriteGuard:
     def __init__(self, at: Arrival) -> None:
         self._at = at
         self.marks: list[str] = []  # of this execution
+        self.since_checkpoint = 0  # how many of them, other than appends
+        self._appended: set[str] = set()
         self.may_repeat = False
         self._permission_used = False
 
@@ -37,13 +40,19 @@ class WriteGuard:
             raise self._refusal(f"failed after it {self.marks[0]}, so it is not retried")
         self._permission_used |= bool(self.marks)
 
-    def mark(self, context: CallContext, what: str) -> None:
+    def mark(self, context: CallContext, what: str, appended: str = "") -> None:
+        """`appended`: the file, if it is an append. A loop that goes on may be able to take that back."""
         at, what = self._at, redact(what)
-        if at.options.read_only or what in self.marks or len(self.marks) >= _MARKS_KEPT:
+        name = shorten(appended, at.attempt.archive.workspace) if len(self._appended) < _MARKS_KEPT else ""
+        if at.options.read_only or appended in self._appended:
             return
-        with context.stopping(), at.session.observer.quiet():
-            at.attempt.write(records.Marked(step=at.step.key, what=what))
-        self.marks.append(what)
+        is_new = what not in self.marks and len(self.marks) < _MARKS_KEPT
+        if name or is_new or not self.since_checkpoint:
+            with context.stopping(), at.session.observer.quiet():
+                at.attempt.write(records.Marked(step=at.step.key, what=what, appended=name))
+        self.marks += [what] * is_new
+        self._appended |= {appended} if name else set()
+        self.since_checkpoint += not name
 
     def note_command(self, command: Command) -> None:
         at = self._at

@@ -103,18 +103,22 @@ class Judge:
             yield Reason(Why.INTERRUPTED)
         if result.outcome is Status.FAILED and not self.options.allow_fail:
             yield Reason(Why.FAILURE_NOT_ALLOWED)
-        if obstacle := self.obstacle(recording):
-            yield Reason(Why.UNREPLAYABLE, obstacle)
+        yield from self.circumstances(recording)
         if result.disturbed:
             yield Reason(Why.DISTURBED, result.disturbed)
+        yield from found
+        if result.owes and (live := [name for name in recording.live if "." not in name]):
+            yield Reason(Why.UNREPLAYABLE, f"its deferred writes may need `{live[0]}`, which cannot be saved")
+
+    def circumstances(self, recording: Recording) -> Iterator[Reason]:
+        """What speaks against a result or a checkpoint, apart from its code and its inputs."""
+        if obstacle := self.obstacle(recording):
+            yield Reason(Why.UNREPLAYABLE, obstacle)
         if recording.knew_root not in ("", self.present.files.workspace):
             yield Reason(Why.MOVED)
         for spec in self.options.watch:
             if InputKind.WATCH.key(spec) not in recording.inputs:
                 yield Reason(Why.NEWLY_WATCHED, spec)
-        yield from found
-        if result.owes and (live := [name for name in recording.live if "." not in name]):
-            yield Reason(Why.UNREPLAYABLE, f"its deferred writes may need `{live[0]}`, which cannot be saved")
 
     def obstacle(self, recording: Recording) -> str | None:
         """Why this execution cannot stand in for another, whatever its inputs."""

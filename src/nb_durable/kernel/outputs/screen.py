@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 import uuid
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -62,9 +62,12 @@ class IPythonScreen:
         self._tap.close()
         self._patcher.undo()
 
-    def outputs(self) -> list[Output]:
+    def outputs(self, without: Collection[str] = ()) -> list[Output]:
         self._tap.drain()
-        return self._tap.transcript.outputs() if self._tap.transcript else []
+        return self._tap.transcript.outputs(without) if self._tap.transcript else []
+
+    def show_widget(self, widget: object) -> None:
+        display_functions.display(widget)
 
     def show(self, outputs: list[Output], *, clear: bool = False, result: object = _ABSENT) -> None:
         """`result`: the value behind the last `execute_result`, for `_` and `Out`."""

@@ -6,6 +6,7 @@ import html
 import re
 import sys
 from collections import deque
+from collections.abc import Collection
 from typing import Any
 
 from nb_durable.kernel.outputs.redaction import redact_bundle, redact_streams
@@ -80,12 +81,13 @@ class Transcript:
         else:
             self._outputs.append({"type": "stream", "content": {"name": name}, "parts": [text]})
 
-    def outputs(self) -> list[Output]:
+    def outputs(self, without: Collection[str] = ()) -> list[Output]:
         """Redacted, and with a still in place of each widget."""
         outputs, widgets = [], dict(self._widgets)
         for output in list(self._outputs):
-            captured = widgets.pop(output["content"].get("data", {}).get(_WIDGET, {}).get("model_id"), None)
-            outputs += captured.outputs() if captured else [_finish(output)]
+            widget = output["content"].get("data", {}).get(_WIDGET, {}).get("model_id")
+            captured = widgets.pop(widget, None)
+            outputs += captured.outputs() if captured else [] if widget in without else [_finish(output)]
         outputs += [output for captured in widgets.values() for output in captured.outputs()]
         if self._cut:
             text = f"\n[nb_durable kept the first {LIMIT >> 20} MB of this output, and its end]\n"

@@ -22,6 +22,7 @@ class IPythonShell:
         """`result` is IPython's `ExecutionResult`. Its error makes the kernel's reply an error, which stops Run All."""
         self.statements, self.screen = nodes, screen
         self._shell, self._result, self._run = shell, result, run
+        self.has_one_namespace = shell.user_ns is shell.user_global_ns
         self._registries: configuration.Registries | None = None
 
     @property

@@ -69,6 +69,7 @@ class FileLog:
         self.listings: dict[str, tuple[Listing, set[str]]] = {}
         self.on_change: Callable[[str, Act], None] | None = None  # called first, each time that a hook sees one
         self.run: RunFiles | None = None
+        self.on_open: Callable[[object], None] | None = None  # called with each file that `open` gives
         self.fault: str | None = None  # a hook failed, so something may be missing here
 
     def pass_on_variable(self, name: str, reader: str) -> None:

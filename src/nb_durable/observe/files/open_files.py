@@ -37,7 +37,7 @@ class OpenFile:
 
 def follow(handles: Iterable[object], before_write: Callable[[str, bool], None]) -> list[OpenFile]:
     found = []
-    for file in (file for handle in handles for file in _files(handle)):
+    for file in (file for handle in handles for file in files_behind(handle)):
         raw = file
         for layer in _LAYERS:
             raw = getattr(raw, layer, raw)
@@ -52,7 +52,7 @@ def follow(handles: Iterable[object], before_write: Callable[[str, bool], None])
     return found
 
 
-def _files(handle: object) -> list[Any]:
+def files_behind(handle: object) -> list[Any]:
     """Itself, or the file whose `write` it holds, as a csv writer does."""
     owners = (part.__self__ for part in gc.get_referents(handle) if type(part) is BuiltinMethodType)
     return [each for each in (handle, *owners) if issubclass(type(each), io.IOBase)]

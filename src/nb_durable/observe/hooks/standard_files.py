@@ -62,13 +62,14 @@ class _FileHooks:
     def __init__(self, events: EventHub) -> None:
         self._events, self._places = events, events.places
 
-    def open(self, args: Args, kwargs: Kwargs) -> None:
+    def open(self, args: Args, kwargs: Kwargs) -> After | None:
         mode = args[1] if len(args) > 1 else kwargs.get("mode", "r")
         if not isinstance(mode, str) or ("a" not in mode and not self._events.tracks_files()):
-            return
+            return None
         # An opener chooses the real path and goes through os.open.
         if not kwargs.get("opener") and (path := absolute(args[0] if args else kwargs.get("file"))):
             self._events.file(path, Access.of_mode(mode))
+        return next((watch.files.on_open for watch in self._events.on_all_threads if watch.files.on_open), None)
 
     def open_descriptor(self, args: Args, kwargs: Kwargs) -> None:
         path, flags = _path(args, kwargs), argument(args, kwargs, 1, "flags")

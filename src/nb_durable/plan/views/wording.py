@@ -30,7 +30,7 @@ def title(plan: Plan) -> str:
 
 
 def saving(plan: Plan) -> str:
-    coming = any(row.action.replays and not row.reached for row in plan.rows)
+    coming = any(row.checkpoint or (row.action.replays and not row.reached) for row in plan.rows)
     words = f"{'Replay saves' if coming else 'Replay saved'} {age(plan.saved)}"
     if plan.saved and plan.in_doubt:
         return f"{words}, and up to {age(plan.in_doubt)} more"
@@ -100,7 +100,10 @@ def reason(row: Row) -> str:
     failure = ""
     if row.status is Status.FAILED and row.error and not row.problem:
         failure = "its failure is allowed" if row.action.replays else shorten(row.error, _ERROR, placeholder="…")
-    parts = [row.reason, failure, "checkpoint at " * row.checkpoint + progress, "unsandboxed" * row.unsandboxed]
+    if row.checkpoint:
+        progress = f"checkpoint at {progress or f'line {row.line}'}" + f", saves {age(row.skipped)}" * bool(row.skipped)
+    went_on = f"went on from a checkpoint, saved {age(row.skipped)}" if row.skipped and not row.checkpoint else ""
+    parts = [row.reason, failure, went_on, progress, "unsandboxed" * row.unsandboxed]
     return " · ".join(filter(None, parts))
 
 

@@ -35,9 +35,9 @@ class Bindings:
         return {name for name in names - kept if isinstance(name, str)}
 
     def put_back(self, counts: Callable[[str, object], bool]) -> None:
-        """Only if no value is held weakly. `counts` is given each changed name, with the value that it has now."""
+        """Unbinds a name whose value was held weakly. `counts` is given each changed name, with its value now."""
         for name in self.changed():
             if counts(name, self._namespace.get(name)):
                 self._namespace.pop(name, None)
-                if name in self._before:
+                if self._before.get(name, _ABSENT) is not _ABSENT:
                     self._namespace[name] = self._before[name]

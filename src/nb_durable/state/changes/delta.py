@@ -177,7 +177,7 @@ class Changes:
     ) -> None:
         self.inputs, self.names = inputs, names
         self.module_use: ModuleUse | None = None
-        self._delta, self._live, self._obstacle = delta, live, obstacle
+        self._delta, self.live, self.obstacle = delta, live, obstacle
         record = delta.record
         parts = record.bound, record.deleted, record.refilled, record.rebuilt, record.settings, record.outside
         # Equal when two executions left equal values.
@@ -187,6 +187,11 @@ class Changes:
         incidentals = self._delta.older.incidentals
         return incidentals.let_out(paths, sent=sent) if incidentals else {}
 
+    @property
+    def extra(self) -> Collection[str]:
+        """The names of the extra values that could be kept."""
+        return self._delta.record.extra.keys()
+
     def save(self, sink: BlobSink) -> Saved:
         with no_collection():
-            return Saved(self._delta.write(sink), self._live, self._obstacle)
+            return Saved(self._delta.write(sink), self.live, self.obstacle)

@@ -60,6 +60,10 @@ class CodeReach:
             self._take(code, code.reads - code.only_deleted)
         self.follow()
 
+    def extend(self, code: Code) -> None:
+        self._take(code, code.reads - code.only_deleted)
+        self.follow()
+
     def follow(self) -> None:
         """Add roots to the walk until what it holds leads to nothing new."""
         walk = self.walk

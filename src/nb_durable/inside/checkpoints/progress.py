@@ -1,0 +1,436 @@
+"""Follows one try of a step's body from point to point: makes its checkpoints, and skips to one when it goes on.
+
+The methods under "What the cell calls" are called by the code that `instrument.py` writes.
+"""
+
+from __future__ import annotations
+
+import ast
+import builtins
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import chain, count, islice
+from typing import Any
+
+from nb_durable.analysis.points import END, ENTRY, Point, Points
+from nb_durable.errors import DurableStop, Problem
+from nb_durable.faults import contained
+from nb_durable.inside.checkpoints.cursor import Cursor, Passage
+from nb_durable.inside.checkpoints.instrument import PROGRESS
+from nb_durable.inside.checkpoints.managers import can_enter_again
+from nb_durable.inside.checkpoints.pace import Pace, guess_cost
+from nb_durable.inside.checkpoints.producer import is_copying
+from nb_durable.inside.checkpoints.remade import NoCheckpoint
+from nb_durable.inside.checkpoints.resuming import Resumer, Route
+from nb_durable.inside.checkpoints.saving import Host, Saver
+from nb_durable.inside.context import CallContext
+from nb_durable.journal import NoRoom
+from nb_durable.runs import records
+from nb_durable.session import clock
+from nb_durable.state import Unrestorable
+from nb_durable.units import age
+
+_PLACES_KEPT = 16  # for each of so many statements and loops, the last checkpoint is kept
+_ENDINGS = 8  # so many explicit loops get a checkpoint at their end, whatever it costs
+_ENTRY_SHARE, _ENTRY_ALLOWANCE = 0.01, 0.001  # of the work, and seconds more, for following inner loops
+_BATCH = 4096
+
+
+class Progress:
+    def __init__(self, context: CallContext, points: Points, host: Host, route: Route | None) -> None:
+        assert context.start and context.start.body
+        self._context, self._points, self._host, self._watch = context, points, host, context.start.body
+        self._quiet = context.session.observer.quiet
+        self.pace, self.saved = Pace(), 0.0  # the seconds that going on has saved
+        self.skipping: Point | None = None  # to this point
+        self.watched = {loop.id: True for loop in points.loops}  # not so an inner loop that is entered too often
+        self._resumer = Resumer(context, route, host) if route else None
+        self.has_arrived = False  # at the end of its route
+        self._saver: Saver | None = None
+        self._cursors: dict[Point, Cursor] = {}
+        self._trail: list[Passage] = []  # the points passed outside loops
+        self._entered: dict[Point, Passage] = {}  # by `with`
+        self._unsafe: dict[Point, str] = {}  # likewise: the name of a manager that cannot be entered again
+        self._order = count()
+        self._route: tuple[str, ...] = ()  # to the last checkpoint, and that one
+        self._kept: dict[str, tuple[str, ...]] = {}  # the routes to the last checkpoints, by statement or loop
+        self._timed: Point | None = None  # the statement or loop whose checkpoint `pace.cost` is of
+        self._entering, self._endings = 0.0, 0
+
+    @contextmanager
+    def following(self) -> Iterator[None]:
+        vars(builtins)[PROGRESS], self._context.on_explicit_loop = self, self._watch_all
+        try:
+            yield
+        finally:
+            self._context.on_explicit_loop = None
+            del vars(builtins)[PROGRESS]
+            self.pace.close()
+            self._cursors.clear()
+            if self._resumer:
+                self._resumer.close()
+
+    # What the cell calls
+
+    def reach(self, name: str) -> bool:
+        """Whether the statements after this point are to execute."""
+        __tracebackhide__ = True
+        point = self._points.by_id[name]
+        if not self.skipping:
+            self._pass(point)
+        elif point is self.skipping:
+            self.skipping = None
+            if not point.loops:
+                self._trail.append(self._passage(point))
+        return not self.skipping or point in self.skipping.path
+
+    def leads_into(self, name: str) -> bool:
+        """An `if` that is skipped into takes the branch that it took."""
+        assert self.skipping
+        path = self.skipping.path
+        return path[path.index(self._points.by_id[name]) + 1].block == "body"
+
+    def manager(self, name: str, manager: object) -> object:
+        if not can_enter_again(manager):
+            self._unsafe[self._points.by_id[name]] = type(manager).__name__
+        return manager
+
+    def begin(self, name: str) -> None:
+        if not self.skipping:
+            self._open(self._points.by_id[name])
+
+    def lap(self, name: str) -> bool:
+        """Whether a `while` goes into its body with no test."""
+        if not self.skipping and (cursor := self._cursors.get(self._points.by_id[name])):
+            cursor.lap()
+        return bool(self.skipping)
+
+    def enter(self, name: str, iterable: Any) -> Any:
+        """Gives what the loop is to iterate over."""
+        __tracebackhide__ = True
+        loop, began = self._points.by_id[name], clock.now()
+        cursor = Cursor(self._context, loop)
+        with self._quiet(), contained(self._context.notes.add):
+            cursor.look_at(iterable)
+        if not self._open(loop, cursor):
+            return iterable
+        self._entering += (clock.now() - began) * bool(loop.loops)
+        streams = (
+            self._context.session.scope.process.seeded_streams() if self._is_start(loop.blocks[ENTRY][0]) else None
+        )
+        try:
+            iterator = iter(iterable)
+        except Exception:  # the cell's own attempt will raise it, with no frame of ours
+            del self._cursors[loop]
+            if cursor.made is not None:
+                raise
+            return iterable
+        items = cursor.counting(iterator) if streams is None else self._go_on_in(cursor, iterable, iterator, streams)
+        if cursor.made is not None:
+            cursor.items = items
+        return items
+
+    def rejoin(self, name: str) -> Iterator[Any]:
+        """In place of `enter`, for a loop that is skipped into."""
+        cursor = self._cursors[self._points.by_id[name]]
+        return self._rest(cursor, None)
+
+    def has_more(self, name: str) -> bool:
+        __tracebackhide__ = True
+        cursor = self._cursors[loop := self._points.by_id[name]]
+        if cursor.taken == cursor.asked_at:
+            return False
+        if cursor.asked_at >= 0:
+            self._pass(loop.blocks["body"][0])
+        cursor.asked_at = cursor.taken
+        return True
+
+    def batch(self, name: str) -> Iterator[Any]:
+        """One of a comprehension's items or, while it is hot, as many as come before the flag goes up."""
+        items = self._cursors[self._points.by_id[name]].items
+        if not self.pace.is_hot:
+            return islice(items, 1)
+        self.pace.gate[:] = [items] * _BATCH
+        return chain(islice(items, 1), map(next, self.pace.gate))
+
+    def made(self, name: str) -> Any:
+        return self._cursors[self._points.by_id[name]].made
+
+    def result(self, name: str) -> Any:
+        self.pace.gate.clear()
+        return self._cursors.pop(self._points.by_id[name]).made
+
+    # Following
+
+    def _open(self, loop: Point, cursor: Cursor | None = None) -> bool:
+        cursor = cursor or Cursor(self._context, loop)
+        self._cursors.pop(loop, None)
+        too_often = self._entering > _ENTRY_ALLOWANCE + _ENTRY_SHARE * self.pace.work
+        if loop.loops and not (cursor.explicit or self._resumer) and too_often:
+            self.watched[loop.id] = False
+            return False
+        if all(outer in self._cursors for outer in loop.loops):
+            cursor.entry = self._passage(loop.blocks[ENTRY][0])
+            self._cursors[loop] = cursor
+            if cursor.every:
+                self.pace.wake()
+        return loop in self._cursors
+
+    def _watch_all(self) -> None:
+        self.watched.update(dict.fromkeys(self.watched, True))
+
+    def _laps(self, point: Point) -> list[int]:
+        return [self._cursors[loop].taken for loop in point.loops if point.block != ENTRY or loop is not point.parent]
+
+    def _passage(self, point: Point) -> Passage:
+        facts = self._route, self.pace.work, self._host.marks, len(self._watch.commands)
+        return Passage(next(self._order), point, self._laps(point), *facts)
+
+    def _pass(self, point: Point) -> None:
+        __tracebackhide__ = True
+        loops = [self._cursors.get(loop) for loop in point.loops]
+        if not (self._resumer or any(cursor and cursor.every for cursor in self._cursors.values())) and loops:
+            self.pace.looked()
+        if self._entering < _ENTRY_SHARE * self.pace.work:
+            self._watch_all()
+        if not all(loops):
+            return
+        if not loops:
+            self._cursors.clear()
+            self._watch.appends.follow(None)
+            self._trail.append(self._passage(point))
+        if point.parent and isinstance(point.parent.node, ast.With) and point is point.parent.blocks["body"][0]:
+            self._entered[point.parent] = self._passage(point) if loops else self._trail[-1]
+        if self._is_start(point):
+            self._hop()
+        elif self._resumer:
+            self._check_route(point)
+        elif self._is_wanted(point, list(filter(None, loops))):
+            self._checkpoint(point, list(filter(None, loops)))
+        if point.block == END and point.parent and not self.skipping:
+            if len(loops) == 1:
+                self._watch.appends.follow(None)
+            self._require_same_sources(self._cursors.pop(point.parent))
+
+    # Making checkpoints
+
+    def _is_wanted(self, point: Point, loops: list[Cursor]) -> bool:
+        cursor = loops[-1] if loops and point.parent is loops[-1].point else None
+        if cursor and point.block == END:
+            # It lets a longer range go on, and spares the loops after it the making of these items again.
+            if not cursor.point.head or (
+                cursor.went_on and cursor.taken == cursor.saved_at and not cursor.is_rejoining
+            ):
+                return False
+            self._endings += cursor.explicit
+            if cursor.every or (cursor.explicit and self._endings <= _ENDINGS):
+                return True
+            if cursor.has_checkpoint and cursor.entry and self.pace.can_afford(self.pace.work - cursor.entry.work):
+                return True
+        elif cursor and cursor.every:
+            done = cursor.taken - (cursor.made is None)
+            return point is cursor.point.blocks["body"][0] and done > 0 and done % cursor.every == 0
+        if any(cursor.every for cursor in loops) or not self.pace.is_due():
+            return False
+        if self._timed is not (place := point.loops[0] if loops else point):  # it may have far more to save by now
+            self._timed = place
+            with self._quiet(), contained(self._context.notes.add):
+                self.pace.cost = max(self.pace.cost, guess_cost(self._the_saver().bound_so_far(point)))
+        return self.pace.is_due()
+
+    def _the_saver(self) -> Saver:
+        self._saver = self._saver or Saver(self._context, self._points, self._host)
+        return self._saver
+
+    def _checkpoint(self, point: Point, loops: list[Cursor]) -> None:
+        __tracebackhide__ = True
+        context, began, why = self._context, clock.now(), list[str]()
+        here = self._passage(point) if loops else self._trail[-1]
+        with contained(why.append):
+            context.audit()
+        for cursor in loops:
+            self._require_same_sources(cursor)
+        with context.stopping(), self._quiet(), contained(why.append):
+            try:
+                if not why:
+                    self._write(self._the_saver().save(here, self._trail, loops, self._starts(point, loops)), loops)
+            except (NoCheckpoint, NoRoom) as error:
+                why += [str(error)] if loops and point.block != END else [""]
+        if any(why):
+            context.notes.add(f"the loop makes no checkpoints: {why[0]}" if loops else why[0])
+        self.pace.tried(clock.now() - began, saved=not why)
+
+    def _starts(self, point: Point, loops: list[Cursor]) -> list[Passage]:
+        """The passages that cannot be skipped, whatever the variables hold. Raises if there can be no checkpoint."""
+        if self._context.session.interrupts.pending:
+            raise NoCheckpoint("it was interrupted")
+        starts = []
+        for outer in point.path[:-1]:
+            if outer in self._unsafe:
+                raise NoCheckpoint(f"it is not known whether a {self._unsafe[outer]} can be entered again")
+            starts += [self._entered[outer]] if isinstance(outer.node, ast.With) else []
+        for cursor in loops[:-1] if point.block == END else loops:
+            if cursor.producer and cursor.producer.obstacle:
+                raise NoCheckpoint(cursor.producer.obstacle)
+            starts += [cursor.entry] if cursor.producer and cursor.entry else []
+        if installs := [index for index, command in enumerate(self._watch.commands) if command.installs]:
+            starts.append(next((each for each in self._trail if each.commands > installs[-1]), self._passage(point)))
+        return starts
+
+    def _write(self, record: records.Checkpointed, loops: list[Cursor]) -> None:
+        context, route = self._context, (*record.route, record.loop)
+        self._keep(self._points.by_id[record.point], route)
+        entries = (cursor.entry for cursor in loops if cursor.entry)
+        passages = (*self._trail[-_PLACES_KEPT:], *self._entered.values(), *entries)
+        needed = {name for names in (*self._kept.values(), *(each.route for each in passages)) for name in names}
+        self._trail[:] = [
+            each if needed.issuperset(each.route) else each._replace(route=(), marks=1) for each in self._trail
+        ]
+        record.keeps = sorted(needed)
+        context.note_start()
+        context.attempt.write_checkpoint(record)
+        recording = context.attempt.archive.recording(record.blob)
+        self._watch.file_changes.checkpointed(record.loop, recording.wrote, recording.carried)
+        self._stand_at(record, loops)
+        context.attempt.compact_if_worthwhile()
+
+    def _keep(self, point: Point, route: tuple[str, ...]) -> None:
+        self._kept[(point.loops[0] if point.loops else point).id + " in" * bool(point.loops)] = route
+        if len(self._kept) > _PLACES_KEPT:
+            del self._kept[next(iter(self._kept))]
+
+    def _stand_at(self, record: records.Checkpointed, loops: list[Cursor]) -> None:
+        self._route = (*record.route, record.loop)
+        self._host.checkpointed()
+        self._watch.appends.follow(record.seq if loops else None)
+        for cursor in loops:
+            cursor.has_checkpoint = True
+        if not loops and self._trail[-1].point.id == record.point:
+            self._trail[-1] = self._trail[-1]._replace(route=self._route, marks=0)
+
+    def _require_same_sources(self, cursor: Cursor) -> None:
+        """Its items may be parts of a variable, or depend on it."""
+        producer, context, name = cursor.producer, self._context, None
+        if not producer or producer.obstacle or (cursor.point not in self._cursors and not cursor.has_checkpoint):
+            return
+        with self._quiet(), contained(context.notes.add):
+            name = producer.changed_source()
+        if name:
+            producer.obstacle = f"`{name}` changes, and its items come from there (loop over a list of them)"
+            if cursor.has_checkpoint:
+                with self._quiet():
+                    context.attempt.write(records.Withdrawn(step=context.step.key))
+                self._route, self._kept, self._trail = (
+                    (),
+                    {},
+                    [each._replace(route=(), marks=1) for each in self._trail],
+                )
+                self._unsafe |= dict.fromkeys(self._entered, "context")
+            if cursor.went_on:
+                message = (
+                    f"the loop cannot go on from its checkpoint: {producer.obstacle}. Run All, and it will start over."
+                )
+                raise context.halt(DurableStop(Problem.NOT_ALLOWED, message))
+
+    # Going on
+
+    def _is_start(self, point: Point) -> bool:
+        return bool(self._resumer and self._resumer.hops[0].start == (point.id, self._laps(point)))
+
+    def _check_route(self, point: Point) -> None:
+        """Code that executes again need not take the same way."""
+        assert self._resumer
+        start = self._points.by_id.get(self._resumer.hops[0].start[0])
+        if not start or self._points.top.index(point.path[0]) > self._points.top.index(start.path[0]):
+            self._start_over("the code above it took another way")
+
+    def _start_over(self, why: str) -> None:
+        __tracebackhide__ = True
+        assert self._resumer
+        resumer, self._resumer = self._resumer, None
+        resumer.close()
+        self._context.notes.add(f"{'the loop ' * resumer.last.record.in_loop}started over: {why}")
+        with self._context.stopping():
+            self._host.permit_starting_over()
+
+    def _hop(self) -> dict[str, Any] | None:
+        """Gives the checkpoint's extra values, or None if execution goes on from here after all."""
+        __tracebackhide__ = True
+        assert self._resumer
+        hop, last, why, extra = self._resumer.hops[0], self._resumer.last, list[str](), None
+        self._context.audit()
+        with self._quiet(), contained(why.append):
+            try:
+                extra = self._resumer.restore()
+            except Unrestorable as error:
+                why.append(str(error))
+        if extra is None:
+            self._start_over(why[0])
+            return None
+        record, self.skipping = hop.record, hop.point
+        for loop, state in zip(hop.point.loops, extra.get("loops", ()), strict=False):
+            if loop not in self._cursors:
+                self._cursors[loop] = Cursor(self._context, loop)
+                self._cursors[loop].entry = self._passage(self._points.top[0])._replace(
+                    point=loop.blocks[ENTRY][0], order=-1
+                )
+            self._cursors[loop].restore(state, midway=not (hop.point.block == END and loop is hop.point.parent))
+        self.saved += max(record.work - self.pace.work, 0)
+        self.pace.went_on(max(record.work, self.pace.work))
+        self._route = (*record.route, record.loop) if record.point else ()
+        if hop is last:
+            self._arrive(record, hop.point)
+        return extra
+
+    def _arrive(self, record: records.Checkpointed, point: Point) -> None:
+        context, self._resumer, self.has_arrived = self._context, None, True
+        earlier = [each for each in context.step.checkpoints.values() if each.seq <= record.seq]
+        for each in sorted(earlier, key=lambda each: each.seq):
+            if each.point in self._points.by_id:
+                self._keep(self._points.by_id[each.point], (*each.route, each.loop))
+        with self._quiet():
+            self._watch.appends.follow(record.seq if point.loops else None)
+            context.attempt.write(records.WentOn(step=context.step.key, saved=self.saved))
+        if record.done:
+            where = f"the loop went on after {record.done:,} finished iterations"
+        elif point.loops:
+            where = f"the loop on line {point.loops[0].line} went on from its checkpoint"
+        else:
+            where = f"went on from line {point.line}" if point.statements else "went on from its end"
+        context.notes.add(f"{where}, which saved {age(self.saved)}" if record.point else where)
+
+    def _go_on_in(self, cursor: Cursor, iterable: Any, iterator: Iterator[Any], streams: Any) -> Iterator[Any]:
+        """The next hop starts where this loop has its iterator, which must first give the finished items again."""
+        __tracebackhide__ = True
+        assert self._resumer
+        hop, producer = self._resumer.hops[0], cursor.producer
+        is_inside = cursor.point in hop.point.loops and not (
+            hop.point.block == END and hop.point.parent is cursor.point
+        )
+        if producer and is_inside:
+            taken, samples = self._resumer.samples(hop.point.loops.index(cursor.point))
+            # Items that cannot be had again are held, in case they turn out not to be the same.
+            held: list[Any] | None = [] if iterator is iterable or not is_copying(iterable) else None
+            if not producer.gives_again(iterator, taken, samples, held):
+                self._start_over("its first items are not the same")
+            elif self._hop() is not None:
+                producer.samples = samples
+                return self._rest(cursor, iterator)
+            if held is None:
+                self._context.session.scope.process.set_streams(streams)  # a shuffle must come out as it first did
+            return cursor.counting(iter(iterable) if held is None else chain(held, iterator))
+        if (extra := self._hop()) is None:
+            return cursor.counting(iterator)
+        if "loops" in extra:
+            return self._rest(cursor, None)
+        self.skipping = None  # a released checkpoint, which is between two iterations
+        return cursor.counting(extra.get("iterator") or islice(iterator, hop.record.done, None), hop.record.done)
+
+    def _rest(self, cursor: Cursor, iterator: Iterator[Any] | None) -> Iterator[Any]:
+        assert self.skipping
+        items = cursor.rest(iterator)
+        if cursor.made is not None:
+            cursor.items = items
+        if not cursor.is_rejoining or cursor.made is not None:
+            self.skipping = None
+        return items
