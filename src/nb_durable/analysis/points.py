@@ -190,7 +190,8 @@ def _parts(block: list[ast.stmt], *, in_loop: bool) -> list[list[ast.stmt]]:
     """A loop's body is cut only around its inner loops, since each point costs every iteration a little."""
     parts: list[list[ast.stmt]] = []
     for alone, run in groupby(block, lambda each: not in_loop or _has_loop(each, in_loop)):
-        parts += [[each] for each in run] if alone else [list(run)]
+        statements = list(run)
+        parts += [[each] for each in statements] if alone else [statements]
     return parts
 
 

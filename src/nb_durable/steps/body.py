@@ -98,7 +98,7 @@ class Body:
             if route:
                 self.permit_starting_over()
             return await shell.run(shell.statements)
-        points = Points(shell.statements, self._at.cell.digest)
+        points = route.points if route else Points(shell.statements, self._at.cell.digest)
         progress = Progress(self.context, points, self, route)
         try:
             with progress.following():

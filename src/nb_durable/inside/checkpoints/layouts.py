@@ -19,7 +19,7 @@ from nb_durable.inside.checkpoints.loop import loop
 Layout = tuple[Any, ...]
 
 _VIEWS = {type(iter(getattr({}, view)())): view for view in ("keys", "values", "items")}
-_SEQUENCES = {type(iter(each)) for each in ([], (), range(0), "", "é", b"")}
+_SEQUENCES = set(map(type, (iter([]), iter(()), iter(range(0)), iter(""), iter("é"), iter(b""))))
 _COLLECTIONS = {
     list,
     tuple,
@@ -132,4 +132,5 @@ def rest_of(
     else:
         wrapper = bars.make_like(*facts[1], done=taken, total=total)
     wrapper.iterable = inner[0]
-    return iter(wrapper)
+    items: Iterator[Any] = iter(wrapper)
+    return items

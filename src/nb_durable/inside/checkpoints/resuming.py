@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from nb_durable.analysis.cells import Cell
-from nb_durable.analysis.points import END, ENTRY, Point
+from nb_durable.analysis.points import END, ENTRY, Point, Points
 from nb_durable.inputs import InputKind, is_outside, shorten, subject_of
 from nb_durable.inside.checkpoints import bars, layouts
 from nb_durable.inside.checkpoints.remade import bring_into_line
@@ -46,6 +46,7 @@ class Hop:
 
 @dataclass
 class Route:
+    points: Points
     hops: list[Hop]
     tails: Tails
     may_repeat_writes: bool
@@ -82,14 +83,14 @@ class RouteFinder:
         hops = [self._hop(self._step.checkpoints[name]) for name in record.route] + [self._hop(record)]
         if not all(hops):
             return Reason(Why.UNREPLAYABLE, "its first items are not the same")
-        route = Route(list(filter(None, hops)), judge.tails(record), judge.may_repeat_writes(record))
+        route = Route(self._points, list(filter(None, hops)), judge.tails(record), judge.may_repeat_writes(record))
         reason = self._objection(route.hops[-1], lineage)
         if reason and (remains := self._session.remains) and remains.step is self._step and self._cell.code:
             last = replace(route.hops[-1], basis=remains.reading)
-            if not self._objection(last, lineage) and remains.is_as_left(self._session.scope):
-                if remains.reading.can_go_back_to(last.recording.manifest):
-                    hops_over = [replace(hop, basis=remains.reading) for hop in route.hops]
-                    return replace(route, hops=hops_over, reading=remains.reading)
+            holds = not self._objection(last, lineage) and remains.is_as_left(self._session.scope)
+            if holds and remains.reading.can_go_back_to(last.recording.manifest):
+                hops_over = [replace(hop, basis=remains.reading) for hop in route.hops]
+                return replace(route, hops=hops_over, reading=remains.reading)
         return reason or route
 
     def _objection(self, hop: Hop, lineage: str | None) -> Reason | None:

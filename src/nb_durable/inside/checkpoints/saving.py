@@ -184,9 +184,9 @@ class Saver:
     def _require_unmoved(self, remade: Remade, start: Passage) -> None:
         """A resume would find that out too, but too late to say so."""
         for name, facts in remade.facts.items():
-            if "token" in facts and not facts["positions"]:
-                if self._tokens.setdefault((start.order, name), facts["token"]) != facts["token"]:
-                    raise NoCheckpoint(f"`{name}` is {facts['what']}, which cannot be saved, and it changes")
+            token = None if facts.get("positions") else facts.get("token")
+            if token and self._tokens.setdefault((start.order, name), token) != token:
+                raise NoCheckpoint(f"`{name}` is {facts['what']}, which cannot be saved, and it changes")
 
 
 def evaluate(open_range: OpenRange, namespace: dict[str, Any], analyse: Callable[[str], Code]) -> range | None:

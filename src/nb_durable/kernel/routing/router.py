@@ -70,7 +70,9 @@ class Router:
 
         async def run(part: list[ast.stmt], last: bool) -> object:
             with nullcontext(part) if in_subshell() else self._session.scope.setup.watching(part) as watched:
-                return await self._run_nodes(watched, name, interactivity if last or interactivity == "all" else "none", **rest)
+                return await self._run_nodes(
+                    watched, name, interactivity if last or interactivity == "all" else "none", **rest
+                )
 
         shell = IPythonShell(self._shell, self._binding.screen, result, nodes, run)
         if in_subshell():

@@ -8,11 +8,10 @@ from types import FunctionType
 from typing import Any
 
 from nb_durable.analysis import Code
-from nb_durable.analysis.facts import EVALUATORS, words_in
 from nb_durable.inputs import InputKey, InputKind, kind_of
 from nb_durable.state.graph.paths import place_of
 from nb_durable.state.graph.walk import BEHIND, Walk
-from nb_durable.state.inputs.reach import CodeReach, _atoms_of, _strings, evaluates
+from nb_durable.state.inputs.reach import CodeReach
 from nb_durable.state.values import atoms
 from nb_durable.state.values.shape import UNKNOWN
 
@@ -27,8 +26,6 @@ def variables_of_portion(reach: CodeReach, portion: Code) -> tuple[set[str], set
     walk, names, binds = reach.walk, set[str](), set[str]()
     codes, seen = [portion], set[str]()
     pending = [root for root in walk.roots if kind_of(InputKey(root)) is not InputKind.VARIABLE]
-    named = any(each.path.rpartition(".")[2] in EVALUATORS for each in walk.named)
-    scans = named or any(map(evaluates, (portion, *walk.codes)))
     while codes or pending:
         if codes:
             code = codes.pop()
@@ -42,8 +39,7 @@ def variables_of_portion(reach: CodeReach, portion: Code) -> tuple[set[str], set
             # An object is fingerprinted only with the first root that leads to it.
             refs = chain([walk.roots.get(root)], keys, *(node.refs() for node in nodes))
             pending += {place[0].removeprefix(BEHIND) for place in map(place_of, refs) if place}
-            texts = _strings([walk.roots.get(root), *map(_atoms_of, nodes)]) if scans else ()
-            found = {word for text in texts for word in words_in(text)}
+            found = {*reach.words_in.get(root, ()), *reach.words_in.get(BEHIND + root, ())}
             if any(node.obj is walk.namespace for node in nodes) or "builtins:globals:" in map(":".join, walk.named):
                 found = set(reach.names)
         else:

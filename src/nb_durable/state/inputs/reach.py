@@ -54,7 +54,7 @@ class CodeReach:
         self._leftovers = leftovers
         self.taken_as_unbound: set[str] = set()  # the leftovers that only a string names, as in `y = df.pop("y")`
         self._codes_seen = 0
-        self._scanned: set[str] = set()
+        self.words_in: dict[str, Collection[str]] = {}  # what the strings in each part of the walk may name
         self._names_in: Callable[[Walk, str], Collection[str]] = names_held
         if code:
             self._take(code, code.reads - code.only_deleted)
@@ -112,7 +112,7 @@ class CodeReach:
         self.imports |= code.imports
         self.dynamic |= code.dynamic
         if REBINDER in code.attributes or REBINDER in code.reads:  # any key of a dict may come to be a name
-            self._names_in, self._scanned = words_held, set()
+            self._names_in, self.words_in = words_held, {}
 
     def patches(self) -> list[InputKey]:
         """The patches to libraries that bear on it, apart from its own."""
@@ -140,9 +140,9 @@ class CodeReach:
 
     def _guess(self) -> bool:
         """Add the variables that words in strings may name. False if there are no more."""
-        for segment in [each for each in self.walk.segments if each not in self._scanned]:
-            self._scanned.add(segment)
-            self._words.update(self._names_in(self.walk, segment))
+        for segment in [each for each in self.walk.segments if each not in self.words_in]:
+            self.words_in[segment] = self._names_in(self.walk, segment)
+            self._words.update(self.words_in[segment])
         if not self.dynamic:
             self.taken_as_unbound |= self._words.intersection(self._leftovers)
             self._words -= self.taken_as_unbound
