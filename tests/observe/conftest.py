@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from nb_durable.observe import Observer, holds
+from nb_durable.observe import Observer, holds, variables
 
 
 def digest(data):
@@ -45,6 +45,7 @@ class Notebook:
 
 @pytest.fixture
 def notebook(tmp_path, monkeypatch):
+    vars(variables.history).update(vars(variables.EnvironmentHistory()))  # as in a new process
     root = tmp_path.resolve() / "work"
     root.mkdir()
     monkeypatch.chdir(root)

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import ast
-import inspect
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from contextvars import ContextVar
-from types import FunctionType, MethodType, ModuleType
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 from nb_durable import locality
@@ -55,7 +54,8 @@ def identify(value: Any, aliases: Aliases) -> Resolved:
         name = locality.attributes_of(value).get("__name__")
         return Resolved(value, None if is_users(name) or name not in sys.modules else (name,))
     named = library.singletons(kind).get(id(value))
-    if not named and (issubclass(kind, type) or inspect.isroutine(value)):
+    # By its type, since asking a proxy would wake it.
+    if not named and (issubclass(kind, type | BuiltinFunctionType | MethodType) or locality.defines(kind, "__get__")):
         module = getattr(value, "__module__", None)
         named = None if is_users(module) else library.own_name(value, module, getattr(value, "__qualname__", None))
     return Resolved(value, named and (named.module, *((ATTRIBUTE, name) for name in named.path.split("."))))
