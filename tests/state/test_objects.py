@@ -86,3 +86,13 @@ def test_recorded_calls_know_a_client_whatever_its_patience_and_connections():
         session.plain("from unheard import Api; a, b, c = Api(), Api(timeout=9), Api(model='large'); b.ask('x')")
         first, second, third = (session.scope.fingerprint(session.names[name]) for name in "abc")
     assert first == second != third
+
+
+def test_a_timeout_is_an_input_of_a_recorded_function_that_handles_errors():
+    tokens = set()
+    for seconds in (1, 2):
+        with Session() as session:
+            session.plain(f"import unheard; client = unheard.Api(timeout={seconds})")
+            session.plain("def ask():\n try: return client.ask('1')\n except OSError: pass")
+            tokens.add(session.scope.fingerprint(session.names["ask"]))
+    assert len(tokens) == 2

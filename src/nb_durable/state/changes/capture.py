@@ -68,6 +68,7 @@ class Capture:
         if "vars" in reach.names or "__dict__" in reach.attributes:
             delta.link_namespace_dicts()
         record.touched = sorted(by_variable(holders(mutations.advanced, walk)))
+        scope.origins.note_changes(node.ref[0] for node in mutated)
         self.names = rebound | by_variable(holders(mutated, walk)).keys()
 
         self._by_pickling = [
@@ -85,8 +86,10 @@ class Capture:
         """The timeouts, random names and the like, in what the step read, that it has made use of."""
         incidentals, reach = self._reach.walk.incidentals, self._reach
         values = (self.record.bound, self.record.settings, self.record.outside)
-        results = self.delta.walk.nodes()
-        return incidentals.used(reach.attributes, values, results, failed=failed) if incidentals else {}
+        if not incidentals:
+            return {}
+        failed = failed or incidentals.may_run_out(reach.walk.nodes(), reach.source)
+        return incidentals.used(reach.attributes, values, self.delta.walk.nodes(), failed=failed)
 
     def update_memo(self) -> None:
         """Spare the next step the work of hashing what is still there, and keep nothing else alive."""

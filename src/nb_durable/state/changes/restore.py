@@ -82,6 +82,7 @@ class Restore:
             self._import(over=over)
         self._verify()
         # Before anything is built: the step's own lazy copies are to see what it wrote.
+        scope.origins.note_changes(ref[0] for ref, _ in record.refilled + record.rebuilt)
         self._unshare([ref for ref, _ in record.refilled if only is None or place_of(ref) in only])
         if not over:
             self._trim_memo()

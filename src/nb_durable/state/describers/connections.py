@@ -19,7 +19,7 @@ from nb_durable.state.values.shape import Describer, Description, Handle, Origin
 
 # Settings that say how patient a client is, and not what it asks.
 names_patience = re.compile(
-    r"(?i)timeout|retr(?:y|ies)|backoff|keep_?alive|max_?attempts|connections$|pool_?(?:max)?size"
+    r"(?i)timeout|retr(?:y|ies)|backoff|keep_?alive|max_?attempts|(?:max|pool)_\w*connections|max_pool_size|pool_maxsize"
 ).search
 _names_address = re.compile(r"(?i)(?:^|_)(?:url|uri|host|hostname|endpoint|address|dsn)$").search
 # Cookies that a load balancer renews with its answers, and hands out again to whoever has none.
@@ -40,8 +40,10 @@ def _within(obj: object) -> Iterator[tuple[object, object]]:
         kind: type = type(each)
         if kind in _CONTAINERS:
             parts = [("", item) for item in islice(each, _MOST_ITEMS)]
-        elif kind is dict or library.owns_instances(kind):
-            parts = list(islice((each if kind is dict else objects.python_attributes(each)).items(), 2 * _MOST_ITEMS))
+        elif kind is dict:  # its keys are data, unless it holds the arguments for making a connection
+            parts = [(key if "port" in each else "", part) for key, part in islice(each.items(), _MOST_ITEMS)]
+        elif library.owns_instances(kind):
+            parts = list(islice(objects.python_attributes(each).items(), 2 * _MOST_ITEMS))
         else:
             continue
         yield from parts

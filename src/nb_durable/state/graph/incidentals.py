@@ -3,8 +3,9 @@
 | Kind | Examples | It counts after all if the step |
 |---|---|---|
 | Wiring | A client's socket, its pool, its `connected` flag | Connects it by hand: then the client is live |
-| Patience | A client's timeouts and retries | Names the attribute, or fails |
+| Patience | A client's timeouts and retries | Names the attribute, fails, handles errors, or talks to no server |
 | Made up | A random name, a temporary path, a process id, a time of creation | Names the attribute, or lets it out |
+| Location | The file and line of a cell, which a library notes for its messages | |
 
 Each gets a place in the walk, but its content stays out of the fingerprint. A record refers to it by that place, so a
 replay leaves the object with the one that it has in this kernel.
@@ -12,16 +13,20 @@ replay leaves the object with the one that it has in this kernel.
 
 from __future__ import annotations
 
+import dis
+import mmap
 import os
 import re
 import threading
 import uuid
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import lru_cache
 from itertools import chain
+from types import CodeType, FunctionType
 from typing import Any
 
 from nb_durable import locality
@@ -54,6 +59,10 @@ _CANDIDATES = {
     Role.PROCESS: re.compile(r"(?i)(?:^|_)(?:pid|process_id|thread_id|ident)$").search,
     Role.CLOCK: re.compile(r"(?i)creat|timestamp|^_?last_").search,
 }
+# A random text under any other name, such as a salt, may decide a result.
+_names_a_label = re.compile(r"(?i)(?:name|id|key|token|label|dir|directory|folder|path)_*$|^<name>$").search
+_CELL = re.compile(r"\S*ipykernel_\d+[/\\]\d+\.py(?::\d+)?|<ipython-input-[\w-]+>(?::\d+)?")
+_HANDLES_ERRORS = dis.opmap["PUSH_EXC_INFO"]
 _CONNECTING = frozenset({"connect", "open", "login"})
 _LONGEST = 1024  # parts; a longer container is data
 _MOST_NAMES = 4  # in one variable; more are data too
@@ -95,6 +104,17 @@ class Incidentals:
     def found_any(self) -> bool:
         return bool(self._attributes or self._names)
 
+    @property
+    def patience(self) -> list[Incidental]:
+        return [each for each in self._attributes.values() if each.role is Role.PATIENCE]
+
+    def may_run_out(self, nodes: Iterable[Node], source: str = "") -> bool:
+        """Whether this source, or the user's functions among these nodes, may go on after a client has given up."""
+        codes = (node.obj.__code__ for node in nodes if type(node.obj) is FunctionType and not node.owner)
+        return bool(self.patience) and bool(
+            re.search(r"\b(except|suppress)\b", source) or any(map(_catches, codes))
+        )
+
     def __iter__(self) -> Iterator[Incidental]:
         return iter((*self._attributes.values(), *self._names.values()))
 
@@ -103,7 +123,9 @@ class Incidentals:
         if len(parts) > _LONGEST:
             return None
         is_dict = node.shape.fill is containers.fill_dict and parts is node.shape.state
-        changes: dict[int, Incidental] = {}
+        changes: dict[int, object] = {
+            at: _CELL.sub("<cell>", part) for at, part in enumerate(parts) if type(part) is str and "ipy" in part
+        }
         if is_dict and _holds_settings(node, owner):
             for at in range(1, len(parts), 2):
                 roles = _roles_for(parts[at - 1]) if type(parts[at - 1]) is str else ()
@@ -119,9 +141,10 @@ class Incidentals:
             for at, part in enumerate(parts):
                 if type(part) in (str, uuid.UUID) and (rest := self._made_up.without(str(part))) is not None:
                     attribute = parts[at - 1] if is_dict and at % 2 and type(parts[at - 1]) is str else "<name>"
-                    if part not in self._names:
-                        self._names[part] = self._new(Role.NAME, owner, attribute, part, Handle(rest))
-                    changes[at] = self._names[part]
+                    if _names_a_label(attribute):
+                        if part not in self._names:
+                            self._names[part] = self._new(Role.NAME, owner, attribute, part, Handle(rest))
+                        changes[at] = self._names[part]
         return [changes.get(at, part) for at, part in enumerate(parts)] if changes else None
 
     def refer(self, node: Node, parts: Sequence[Any]) -> list[Any] | None:
@@ -153,7 +176,10 @@ class Incidentals:
 
     def used(self, mentioned: Collection[str], values: object, results: Iterable[Node], *, failed: bool) -> Inputs:
         """The inputs for those that a step has made use of, given what its code names and what it left."""
-        used = [each for each in self if _is_named(each, mentioned) or (failed and each.role is Role.PATIENCE)]
+        used = [each for each in self if _is_named(each, mentioned)]
+        results = list(results) if self.found_any else []
+        if failed or any(locality.is_a(node.obj, BaseException) for node in results):
+            used += self.patience
         if self._names:
             segments = [each.owner.ref[0] for each in self._names.values()]
             made_up = self._made_up
@@ -165,9 +191,20 @@ class Incidentals:
         return self._inputs(used)
 
     def let_out(self, paths: Iterable[str], *, sent: bool) -> Inputs:
-        """The inputs for random names, if the step put one in a path, or may have told it to another process."""
-        is_out = self._names and (sent or any(self._made_up.occurs_in(os.fsencode(path)) for path in paths))
-        return self._inputs(self._names.values() if is_out else ())
+        """More inputs, given the step's files and whether it talked to another process.
+
+        A timeout is patience only in a conversation. A name is let out by one, and by a path or a file that has it.
+        """
+        occurs_in = self._made_up.occurs_in
+        is_out = self._names and (sent or any(occurs_in(os.fsencode(path)) or self._has_a_name(path) for path in paths))
+        return self._inputs([*(self._names.values() if is_out else ()), *(() if sent else self.patience)])
+
+    def _has_a_name(self, path: str) -> bool:
+        with suppress(OSError, ValueError):  # it is gone, or empty
+            if os.path.isfile(path):
+                with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+                    return any(content.find(name.encode()) >= 0 for name in self._made_up.among(map(str, self._names)))
+        return False
 
     def _inputs(self, used: Iterable[Incidental]) -> Inputs:
         return {each.key: self.token(each.key) for each in used}
@@ -268,9 +305,14 @@ def _is_pool(name: str, value: Any) -> bool:
 
 
 def _is_named(each: Incidental, mentioned: Collection[str]) -> bool:
-    """Code reaches a timeout through any object, but what was made up only on the object that it holds."""
-    is_in_reach = each.role is Role.PATIENCE or (each.exact != "" and each.owner.owner is None)
-    return is_in_reach and (each.attribute in mentioned or each.attribute.lstrip("_") in mentioned)
+    """A property may stand before a private attribute. Deep inside an object, that is too common a word to go by."""
+    is_near = each.role is Role.PATIENCE or each.owner.owner is None
+    return each.exact != "" and (each.attribute in mentioned or (is_near and each.attribute.lstrip("_") in mentioned))
+
+
+def _catches(code: CodeType) -> bool:
+    inner = (each for each in code.co_consts if type(each) is CodeType)
+    return _HANDLES_ERRORS in code.co_code[::2] or any(map(_catches, inner))
 
 
 def _texts(parts: Iterable[Any]) -> Iterator[str]:

@@ -289,8 +289,8 @@ class Walk:
             return None
         # A copy holds each part once more, and the counts allow for that.
         return (
-            self._encode(halves[0], node) if args is None else self._encode(args, node, 1),
-            self._encode(halves[1], node) if state is None else self._encode(state, node, 1),
+            (self._encode(halves[0], node) if args is None else self._encode(args, node, 1)) or (),
+            (self._encode(halves[1], node) if state is None else self._encode(state, node, 1)) or (),
         )
 
     def _encode(self, items: Sequence[Any], parent: Node | None, copies: int = 0) -> list[Any]:

@@ -9,7 +9,7 @@ import tempfile
 import time
 import uuid
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable
 from types import FrameType
 from typing import Any
 
@@ -34,9 +34,11 @@ class MadeUp:
     def __bool__(self) -> bool:
         return bool(self._names)
 
-    def start(self) -> None:
+    def start(self, attributes: Collection[str]) -> None:
+        """A cell with these attributes in it is about to run. If it asks for the time itself, that may be data."""
         self.stop()
-        self._began, self._count = [clock() for clock in _CLOCKS], 0
+        asks = any(name in attributes for name in ("time", "monotonic", "timestamp"))
+        self._began, self._count = [] if asks else [clock() for clock in _CLOCKS], 0
         self._patcher.after(uuid.UUID, "__init__", self._note_uuid)
         self._patcher.around(vars(tempfile)["_RandomNameSequence"], "__next__", self._note_temporary)
 
@@ -51,6 +53,9 @@ class MadeUp:
         if name is None or os.path.isfile(text) or (os.path.isdir(text) and os.listdir(text)):
             return None
         return re.sub(f"{name}[0-9a-f-]*", "*", text)
+
+    def among(self, texts: Iterable[str]) -> set[str]:
+        return {name for text in texts for name in list(self._names) if name in text}
 
     def occurs_in(self, data: Any) -> bool:
         return bool(re.search("|".join(self._names).encode(), memoryview(data).cast("B")))

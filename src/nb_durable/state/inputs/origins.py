@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 
 from nb_durable import locality
 from nb_durable.analysis import Code
+from nb_durable.analysis.usage import may_change
 from nb_durable.inputs import InputKey, subject_of
 from nb_durable.secrets.keyring import keyring
 from nb_durable.secrets.known import Secret, known
@@ -39,11 +40,11 @@ class LargeValue(NamedTuple):
     """Stands for a value that is not worth keeping."""
 
     address: int
-    maker: CellExecution | None
+    maker: Provenance | None
 
 
 @dataclass(eq=False)
-class CellExecution:
+class Provenance:
     digest: str
     """Of the whole cell, with what it read."""
     secrets: frozenset[Secret] = frozenset()
@@ -54,16 +55,17 @@ class CellExecution:
     """What the variables that it names held afterwards."""
     environment: dict[str, object] = field(default_factory=dict)
     ended: float = field(default_factory=time.time)
-    files: dict[str, object] = field(default_factory=dict)
-    """By variable: the content of the files that its statements were given."""
+    data: dict[str, object] = field(default_factory=dict)
+    """By variable: the content of the values and files that its statements were given, once a step has asked."""
 
 
 class Origins:
     def __init__(self, namespace: dict[str, Any], fingerprint: Callable[[object], str]) -> None:
         self._namespace, self._fingerprint = namespace, fingerprint
-        self._made: dict[str, CellExecution] = {}
-        self._used: dict[str, list[CellExecution]] = {}
-        self._executing: tuple[Code, CellExecution] | None = None
+        self._made: dict[str, Provenance] = {}
+        self._used: dict[str, list[Provenance]] = {}
+        self._changed: dict[str, float] = {}  # when a step last changed each variable in place
+        self._executing: tuple[Code, Provenance] | None = None
         self._asked: set[str] = set()
         self._unknown = os.urandom(16).hex()  # equal to nothing in another kernel
         self.made_up = MadeUp()
@@ -97,24 +99,28 @@ class Origins:
                 met |= value.maker.secrets if value.maker else set()
         with masks.instead(masks.by_name(met)):
             digest = atoms.digest((code.digest, read, _environment(code.words - secrets.keys())))
-        self._executing = code, CellExecution(digest, frozenset(met), is_plain=True)
-        self.made_up.start()
+        self._executing = code, Provenance(digest, frozenset(met), is_plain=True)
+        self.made_up.start(code.attributes)
         return digest
 
     def note(self, digest: str, made: Iterable[str], touched: Iterable[str], step: Code | None = None) -> None:
         """A plain cell has ended, or a step has been executed or replayed."""
         self.made_up.stop()
-        code, cell = step, CellExecution(digest)
+        code, cell = step, Provenance(digest)
         if self._executing and self._executing[1].digest == digest:
             (code, cell), self._executing = self._executing, None
         for name in touched:
             if type(self._namespace.get(name)) not in ATOMS:
-                self._used.setdefault(name, []).append(cell if cell.is_plain else CellExecution(digest))
+                self._used.setdefault(name, []).append(cell if cell.is_plain else Provenance(digest))
         for name in made:
             self._made[name], self._used[name] = cell, []
         if code:
             cell.source, cell.values, cell.ended = code.source, self._values(code.reads | code.binds), time.time()
             cell.environment = _environment(code.words)
+
+    def note_changes(self, segments: Iterable[str]) -> None:
+        """A step, or its replay, has changed objects of these segments in place."""
+        self._changed |= dict.fromkeys(map(_variable, segments), time.time())
 
     def _values(self, names: frozenset[str]) -> dict[str, Any]:
         return {name: self._kept(name) for name in sorted(names & self._namespace.keys())}
@@ -130,7 +136,7 @@ class Origins:
                 return kind(value)
         return LargeValue(id(value), None if locality.attributes_of(value) else self._made.get(name))
 
-    def _stamp(self, cell: CellExecution, name: str, origin: Origin, depth: int) -> object:
+    def _stamp(self, cell: Provenance, name: str, origin: Origin, depth: int) -> object:
         """What this cell did to the variable."""
         whole = cell.digest, sorted(map(_identity, cell.secrets))
         if not cell.source or depth > _DEEPEST:
@@ -139,11 +145,11 @@ class Origins:
         inputs = {each: cell.values[each] for each in found.inputs if each in cell.values}
         is_whole = found.is_whole and not statements.reads_back(found)
         if origin is Origin.DATA and found.statements:
-            is_shown = is_whole and statements.shows_its_data(found, self._namespace)
-            beside = self._files(cell, name, found, inputs) if is_shown else self._unknown
-            inputs = {each: self._content(each, value) for each, value in inputs.items()}
+            if name not in cell.data and is_whole and statements.shows_its_data(found, self._namespace):
+                contents = {each: self._content(cell, found, each, value) for each, value in inputs.items()}
+                cell.data[name] = contents, self._files(cell, found, inputs)
+            inputs = {name: cell.data.get(name, self._unknown)}
         elif is_whole:
-            beside = None
             for each, value in inputs.items():
                 if type(value) is LargeValue:
                     inputs[each] = value.maker and atoms.digest(self._stamp(value.maker, each, origin, depth + 1))
@@ -153,27 +159,31 @@ class Origins:
         environment = [
             _identity(secrets[word]) if word in secrets else cell.environment.get(word) for word in found.words
         ]
-        return found.text, inputs, environment, beside
+        return found.text, inputs, environment
 
-    def _content(self, name: str, value: object) -> object:
-        """An input as it is now, which is as near as can be had to what the statement saw."""
+    def _content(self, cell: Provenance, found: statements.Excerpt, name: str, value: object) -> object:
+        """An input as the statements saw it. For a large one that is known only while nothing can have changed it."""
+        if is_atom(type(value)):
+            return value
+        if name in may_change(found.rest, self._namespace):
+            return self._unknown
         if type(value) is not LargeValue:
             return value
         now = self._namespace.get(name)
         if locality.attributes_of(now):
             return now.__name__ if now else None
         is_there = id(now) == value.address and self._made.get(name) is value.maker
-        return self._fingerprint(now) if is_there else self._unknown
+        later = (each.source for each in self._used.get(name, ()) if each.ended > cell.ended)
+        is_changed = self._changed.get(name, 0) > cell.ended or name in may_change("\n".join(later), self._namespace)
+        return self._fingerprint(now) if is_there and not is_changed else self._unknown
 
-    def _files(self, cell: CellExecution, name: str, found: statements.Excerpt, inputs: dict[str, Any]) -> object:
-        if name not in cell.files:
-            # A large input helps to spell a path only if it is the user's own, as an object with settings is.
-            large = {each: self._namespace.get(each) for each, value in inputs.items() if type(value) is LargeValue}
-            values = {each: value for each, value in (inputs | large).items() if each not in large or _is_plain(value)}
-            paths = list(islice(_files_at(statements.paths_given(found, values)), _MOST_FILES))
-            is_known = len(paths) < _MOST_FILES and all(os.path.getmtime(path) <= cell.ended for path in paths)
-            cell.files[name] = list(map(_version, sorted(paths))) if is_known else self._unknown
-        return cell.files[name]
+    def _files(self, cell: Provenance, found: statements.Excerpt, inputs: dict[str, Any]) -> object:
+        # A large input helps to spell a path only if it is the user's own, as an object with settings is.
+        large = {each: self._namespace.get(each) for each, value in inputs.items() if type(value) is LargeValue}
+        values = {each: value for each, value in (inputs | large).items() if each not in large or _is_plain(value)}
+        paths = list(islice(_files_at(statements.paths_given(found, values)), _MOST_FILES))
+        is_known = len(paths) < _MOST_FILES and all(os.path.getmtime(path) <= cell.ended for path in paths)
+        return list(map(_version, sorted(set(paths)))) if is_known else self._unknown
 
 
 def _variable(segment: str) -> str:
@@ -195,13 +205,12 @@ def _is_plain(value: object) -> bool:
 
 def _files_at(paths: Iterable[str]) -> Iterator[str]:
     for path in paths:
-        if os.path.isfile(path):
-            yield path
-        elif any(map(str.isalnum, path)) and "\0" not in path:  # a separator is no folder
-            for match in glob.iglob(
-                os.path.join(glob.escape(path), "**") if os.path.isdir(path) else path, recursive=True
-            ):
-                yield from [match] * os.path.isfile(match)
+        if any(map(str.isalnum, path)) and "\0" not in path:  # a separator is no folder
+            # A library may add an ending, or read the files that differ only in theirs.
+            stem = glob.escape(os.path.splitext(path)[0])
+            for pattern in (path, glob.escape(path), f"{stem}.*", os.path.join(glob.escape(path), "**")):
+                matches = filter(os.path.isfile, glob.iglob(pattern, recursive=True))
+                yield from (match for match in matches if not match.endswith(".ipynb"))
 
 
 def _version(path: str) -> object:

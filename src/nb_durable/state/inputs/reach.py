@@ -36,6 +36,7 @@ class CodeReach:
     ) -> None:
         """`leftovers`: the variables that an earlier execution of this same cell has bound."""
         self.walk, self._hidden, self._namespace, self._code = walk, hidden, walk.namespace, code
+        self.source = code.source if code else ""
         self.names: dict[str, bool] = {}  # and whether each is bound
         self.binds: set[str] = set()
         self.attributes: set[str] = set()

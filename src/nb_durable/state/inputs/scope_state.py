@@ -77,6 +77,8 @@ class ScopeState:
         walk = Walk(self.namespace, origins=self.origins, incidentals=incidentals)
         walk.add("value:", value)
         unbound = [name for name, bound in CodeReach(walk, self.hidden, self.library_values).names.items() if not bound]
+        if incidentals and incidentals.may_run_out(walk.nodes()):
+            unbound += (self._measure(each.value) for each in incidentals.patience)
         return atoms.digest(([(root, walk.token(root)) for root in walk.roots], unbound))
 
 

@@ -30,6 +30,8 @@ class Excerpt(NamedTuple):
     words: list[str]
     is_whole: bool
     """Whether they tell the whole story: the cell leaves their inputs as they found them."""
+    rest: str
+    """The cell's other statements, from the first of these on."""
 
 
 @lru_cache(maxsize=256)
@@ -39,6 +41,7 @@ def excerpt(source: str, name: str, *, patient: bool) -> Excerpt:
         body = ast.parse(source).body
     holders, used, is_whole = {name}, set[str](), True
     chosen: list[ast.stmt] = []
+    rest: list[ast.stmt] = []
     for statement in body:
         if isinstance(statement, ast.Import | ast.ImportFrom):
             statement.names = [each for each in statement.names if name in _bound_by(each)]
@@ -52,9 +55,14 @@ def excerpt(source: str, name: str, *, patient: bool) -> Excerpt:
             chosen.append(statement)
             holders |= _bound(statement)
             used |= names
+        elif chosen:
+            rest.append(statement)
     words = {word for each in chosen for word in _words(each)}
     texts = list(map(ast.dump, chosen))
-    return Excerpt(chosen, texts, holders, sorted(used - holders), sorted(words), is_whole and bool(chosen))
+    is_whole &= bool(chosen)
+    return Excerpt(
+        chosen, texts, holders, sorted(used - holders), sorted(words), is_whole, "\n".join(map(ast.unparse, rest))
+    )
 
 
 def _bound_by(alias: ast.alias) -> set[str]:
