@@ -111,9 +111,7 @@ class Incidentals:
     def may_run_out(self, nodes: Iterable[Node], source: str = "") -> bool:
         """Whether this source, or the user's functions among these nodes, may go on after a client has given up."""
         codes = (node.obj.__code__ for node in nodes if type(node.obj) is FunctionType and not node.owner)
-        return bool(self.patience) and bool(
-            re.search(r"\b(except|suppress)\b", source) or any(map(_catches, codes))
-        )
+        return bool(self.patience) and bool(re.search(r"\b(except|suppress)\b", source) or any(map(_catches, codes)))
 
     def __iter__(self) -> Iterator[Incidental]:
         return iter((*self._attributes.values(), *self._names.values()))
@@ -123,9 +121,7 @@ class Incidentals:
         if len(parts) > _LONGEST:
             return None
         is_dict = node.shape.fill is containers.fill_dict and parts is node.shape.state
-        changes: dict[int, object] = {
-            at: _CELL.sub("<cell>", part) for at, part in enumerate(parts) if type(part) is str and "ipy" in part
-        }
+        changes: dict[int, object] = {at: _without_cells(part) for at, part in enumerate(parts) if _names_a_cell(part)}
         if is_dict and _holds_settings(node, owner):
             for at in range(1, len(parts), 2):
                 roles = _roles_for(parts[at - 1]) if type(parts[at - 1]) is str else ()
@@ -260,6 +256,18 @@ class Incidentals:
             now = objects.python_attributes(each.owner.obj).get(each.attribute)
             return each.value is None and now is not None and not _CONNECTING.isdisjoint(mentioned)
         return not is_atom(type(each.value)) and self._measure(each.value) != each.exact
+
+
+def _names_a_cell(part: Any) -> bool:
+    if type(part) is tuple and len(part) <= _MOST_NAMES and all(map(is_atom, map(type, part))):
+        return any(map(_names_a_cell, part))
+    return type(part) is str and "ipy" in part and len(part) <= _LONGEST and bool(_CELL.search(part))
+
+
+def _without_cells(part: Any) -> object:
+    if type(part) is tuple:
+        return tuple(map(_without_cells, part))
+    return _CELL.sub("<cell>", part) if type(part) is str else part
 
 
 def _holds_settings(node: Node, owner: Node) -> bool:
