@@ -40,11 +40,11 @@ class LargeValue(NamedTuple):
     """Stands for a value that is not worth keeping."""
 
     address: int
-    maker: Provenance | None
+    maker: NotedCell | None
 
 
 @dataclass(eq=False)
-class Provenance:
+class NotedCell:
     digest: str
     """Of the whole cell, with what it read."""
     secrets: frozenset[Secret] = frozenset()
@@ -62,10 +62,10 @@ class Provenance:
 class Origins:
     def __init__(self, namespace: dict[str, Any], fingerprint: Callable[[object], str]) -> None:
         self._namespace, self._fingerprint = namespace, fingerprint
-        self._made: dict[str, Provenance] = {}
-        self._used: dict[str, list[Provenance]] = {}
+        self._made: dict[str, NotedCell] = {}
+        self._used: dict[str, list[NotedCell]] = {}
         self._changed: dict[str, float] = {}  # when a step last changed each variable in place
-        self._executing: tuple[Code, Provenance] | None = None
+        self._executing: tuple[Code, NotedCell] | None = None
         self._asked: set[str] = set()
         self._unknown = os.urandom(16).hex()  # equal to nothing in another kernel
         self.made_up = MadeUp()
@@ -99,19 +99,19 @@ class Origins:
                 met |= value.maker.secrets if value.maker else set()
         with masks.instead(masks.by_name(met)):
             digest = atoms.digest((code.digest, read, _environment(code.words - secrets.keys())))
-        self._executing = code, Provenance(digest, frozenset(met), is_plain=True)
+        self._executing = code, NotedCell(digest, frozenset(met), is_plain=True)
         self.made_up.start(code.attributes)
         return digest
 
     def note(self, digest: str, made: Iterable[str], touched: Iterable[str], step: Code | None = None) -> None:
         """A plain cell has ended, or a step has been executed or replayed."""
         self.made_up.stop()
-        code, cell = step, Provenance(digest)
+        code, cell = step, NotedCell(digest)
         if self._executing and self._executing[1].digest == digest:
             (code, cell), self._executing = self._executing, None
         for name in touched:
             if type(self._namespace.get(name)) not in ATOMS:
-                self._used.setdefault(name, []).append(cell if cell.is_plain else Provenance(digest))
+                self._used.setdefault(name, []).append(cell if cell.is_plain else NotedCell(digest))
         for name in made:
             self._made[name], self._used[name] = cell, []
         if code:
@@ -136,7 +136,7 @@ class Origins:
                 return kind(value)
         return LargeValue(id(value), None if locality.attributes_of(value) else self._made.get(name))
 
-    def _stamp(self, cell: Provenance, name: str, origin: Origin, depth: int) -> object:
+    def _stamp(self, cell: NotedCell, name: str, origin: Origin, depth: int) -> object:
         """What this cell did to the variable."""
         whole = cell.digest, sorted(map(_identity, cell.secrets))
         if not cell.source or depth > _DEEPEST:
@@ -161,7 +161,7 @@ class Origins:
         ]
         return found.text, inputs, environment
 
-    def _content(self, cell: Provenance, found: statements.Excerpt, name: str, value: object) -> object:
+    def _content(self, cell: NotedCell, found: statements.Excerpt, name: str, value: object) -> object:
         """An input as the statements saw it. For a large one that is known only while nothing can have changed it."""
         if is_atom(type(value)):
             return value
@@ -177,7 +177,7 @@ class Origins:
         is_changed = self._changed.get(name, 0) > cell.ended or name in may_change("\n".join(later), self._namespace)
         return self._fingerprint(now) if is_there and not is_changed else self._unknown
 
-    def _files(self, cell: Provenance, found: statements.Excerpt, inputs: dict[str, Any]) -> object:
+    def _files(self, cell: NotedCell, found: statements.Excerpt, inputs: dict[str, Any]) -> object:
         # A large input helps to spell a path only if it is the user's own, as an object with settings is.
         large = {each: self._namespace.get(each) for each, value in inputs.items() if type(value) is LargeValue}
         values = {each: value for each, value in (inputs | large).items() if each not in large or _is_plain(value)}
