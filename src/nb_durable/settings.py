@@ -24,9 +24,11 @@ _DURATION = "a duration such as 90, 45s, 10m, 1h30m or 2d"
 
 # Taken as typed, and from the environment only: a workspace must not choose where runs go or which one is joined.
 _TEXTS = ("state_dir", "notebook", "run_key", "mirror", "key")
+_NOT_BY_PROJECTS = (*_TEXTS, "machine_identity")
 _ALLOWED = {
     "journal": "on or off",
     "auto": "on or off",
+    "machine_identity": "on or off",
     "resume_within": _DURATION,
     "costly_after": _DURATION,
     "max_bytes": "a size such as 500MB or 20GiB",
@@ -55,6 +57,7 @@ class Settings:
     key: str | None = field(default=None, repr=False)
     costly_after: float = 600.0
     notes: tuple[str, ...] = ()
+    machine_identity: bool = False
 
     @property
     def mirror_folder(self) -> Path | None:
@@ -112,7 +115,7 @@ def _from_project(workspace: Path) -> tuple[dict[str, Any], tuple[str, ...]]:
     for spelling, raw in (_table(file) if file else {}).items():
         name, source = spelling.replace("-", "_"), f"`{spelling}` in {file}"
         instead = f"Set NB_DURABLE_{name.upper()} instead."
-        if name in _TEXTS:
+        if name in _NOT_BY_PROJECTS:
             notes.append(f"{source} is ignored: a project cannot set it. {instead}")
         elif name not in _ALLOWED:
             raise bad_input(name, f"{source} is not a setting. Use one of {', '.join(_ALLOWED)}.")
@@ -146,6 +149,7 @@ def _parse(name: str, raw: object, source: str) -> Any:
     types: dict[str, Any] = {
         "journal": bool,
         "auto": bool,
+        "machine_identity": bool,
         "resume_within": duration,
         "costly_after": duration,
         "max_bytes": Annotated[pydantic.ByteSize, pydantic.AfterValidator(int)],

@@ -19,7 +19,7 @@ from nb_durable.units import age
 T = TypeVar("T")
 ABANDONED = "nb_durable-timed-call"  # names a thread whose result is dropped if it comes too late
 _REMINDER = 1.0
-_COMMANDS = ("system_piped", "system_raw", "getoutput")
+_COMMANDS = ("system", "system_piped", "system_raw", "getoutput")
 
 _expiries: list[threading.Event] = []  # one for each deadline that is open
 

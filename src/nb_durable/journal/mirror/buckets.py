@@ -10,6 +10,7 @@ from typing import Protocol
 
 from nb_durable.errors import DurableError, Problem, bad_input
 from nb_durable.journal.disk import Disk, Mode
+from nb_durable.journal.mirror import credentials
 from nb_durable.redact import redact
 from nb_durable.settings import Settings
 
@@ -32,7 +33,7 @@ class Bucket(Objects, Protocol):
 
 def open_bucket(settings: Settings) -> Bucket:
     folder = settings.mirror_folder
-    return FolderBucket(os.path.abspath(folder)) if folder else ObjectBucket(settings.mirror or "")
+    return FolderBucket(os.path.abspath(folder)) if folder else ObjectBucket(settings)
 
 
 class FolderBucket:
@@ -93,21 +94,21 @@ class FolderBucket:
 
 
 class ObjectBucket:
-    """Credentials, region and endpoint come from the store's usual environment variables."""
-
-    def __init__(self, url: str) -> None:
+    def __init__(self, settings: Settings) -> None:
         try:
             from obstore import exceptions, store
         except ImportError:
             message = "a mirror on an object store needs obstore. Run `pip install obstore`."
             raise DurableError(Problem.USAGE, message) from None
-        self._errors = exceptions
+        self._errors, url = exceptions, settings.mirror or ""
+        login = credentials.for_store(url, machine_identity=settings.machine_identity)
         try:
             self._store = store.from_url(
                 url,
                 # An endpoint that the user gave as http:// is meant, and sees only ciphertext.
                 client_options={"allow_http": True, "connect_timeout": "5s", "timeout": "120s"},
                 retry_config={"max_retries": 3, "retry_timeout": timedelta(seconds=10)},
+                **login,
             )
         except (exceptions.BaseError, ValueError) as error:
             message = f"NB_DURABLE_MIRROR cannot be used: {_gist(error)}. Give a folder, or s3://, gs:// or az://."

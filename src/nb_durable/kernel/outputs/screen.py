@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import xxhash
-from IPython.core import display_functions
+from IPython.display import display
 
 from nb_durable.kernel.outputs.output_capture import MessageTap, StreamTap
 from nb_durable.kernel.outputs.transcript import Transcript
@@ -28,7 +28,7 @@ class IPythonScreen:
         self._cell: str | None = None
         self._displays = 0
         self._patcher = Patcher()
-        self._random_id = self._patcher.put(display_functions, "_new_id", self._display_id)
+        self._random_id = self._patcher.put(sys.modules[display.__module__], "_new_id", self._display_id)
 
     def name_displays(self, cell: str) -> None:
         """Give this cell's displays the same ids in every kernel, so that a replayed update finds them."""
@@ -67,7 +67,7 @@ class IPythonScreen:
         return self._tap.transcript.outputs(without) if self._tap.transcript else []
 
     def show_widget(self, widget: object) -> None:
-        display_functions.display(widget)
+        display(widget)
 
     def show(self, outputs: list[Output], *, clear: bool = False, result: object = _ABSENT) -> None:
         """`result`: the value behind the last `execute_result`, for `_` and `Out`."""

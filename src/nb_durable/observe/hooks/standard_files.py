@@ -12,6 +12,7 @@ import shutil
 import sys
 import tempfile
 from functools import partial
+from types import FunctionType
 from typing import Any
 
 from nb_durable.locality import is_local_file
@@ -36,6 +37,11 @@ def install(patcher: HookPatcher, events: EventHub) -> None:
             patcher.rebind(vars(sys.modules[name]))
     for name, detail in {"stat": 2, "lstat": 2, "access": 0}.items():
         patcher.wrap(os, name, partial(hooks.stat, detail), when=events.keeping_inputs)
+    if sys.platform == "win32":  # from Python 3.12 these go straight to the system there
+        for name in ("exists", "lexists", "isfile", "isdir"):
+            if not isinstance(getattr(os.path, name), FunctionType):
+                patcher.wrap(os.path, name, partial(hooks.stat, 0), when=events.keeping_inputs)
+        patcher.wrap(sys.modules["_winapi"], "CopyFile2", hooks.copy)  # behind `shutil.copy2`
     for name in ("listdir", "scandir"):
         patcher.wrap(os, name, hooks.listing, when=events.keeping_inputs)
     changes: dict[str, Hook] = {
@@ -133,6 +139,10 @@ class _FileHooks:
                     change.afresh = True
 
         return made
+
+    def copy(self, args: Args, kwargs: Kwargs) -> None:
+        self.change(Access.READ, 0, "existing_file_name", args, kwargs)
+        self.change(Access.REPLACE, 1, "new_file_name", args, kwargs)
 
     def rename(self, args: Args, kwargs: Kwargs) -> None:
         source, target = _path(args, kwargs, 0, "src"), _path(args, kwargs, 1, "dst")
