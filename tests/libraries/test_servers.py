@@ -149,6 +149,29 @@ def test_a_step_replays_with_a_client_from_a_plain_cell(lab, client):
     assert lab.counts()["load"] == 1, second[-2].said
 
 
+@pytest.mark.parametrize("header", ["", "%%step choose\n"], ids=["in a plain cell", "in a step"])
+@pytest.mark.parametrize(
+    ("connect", "execute"),
+    [
+        ("import psycopg; db = psycopg.connect(url)", "db.execute"),
+        (
+            "import psycopg2; db = psycopg2.connect(url); cursor = db.cursor()",
+            "(lambda sql: cursor.execute(sql) or cursor)",
+        ),
+        ("import sqlalchemy; db = sqlalchemy.create_engine(url).connect()", "db.exec_driver_sql"),
+    ],
+    ids=["psycopg", "psycopg2", "sqlalchemy"],
+)
+def test_what_is_set_on_a_connection_holds_for_the_steps_below(lab, postgres_url, connect, execute, header):
+    for zone, query in (("UTC", "show timezone"), ("Asia/Tokyo", "show timezone"), ("Asia/Tokyo", "SHOW timezone")):
+        cells = (
+            f"import os; url = os.environ['SERVER_URL']\n{connect}",
+            f"""{header}{execute}("set timezone = '{zone}'");""",
+        )
+        notebook = "\n---\n".join([*cells, f"%%step load\nzone = {execute}({query!r}).fetchone()[0]", "print(zone)"])
+        assert lab.run(notebook, SERVER_URL=postgres_url)[-1].stdout == f"{zone}\n"
+
+
 @pytest.fixture
 def marks_of():
     """Executes code in this process, and gives its marks."""

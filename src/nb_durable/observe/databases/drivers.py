@@ -13,10 +13,11 @@ from types import FrameType, ModuleType
 
 from nb_durable.faults import contained
 from nb_durable.locality import attributes_of, is_a
-from nb_durable.observe.databases.statements import change_on_server
+from nb_durable.observe.databases.statements import change_on_server, sets_up_connection
 from nb_durable.observe.events import EventHub
 from nb_durable.observe.hooking import ALWAYS, Args, Hook, HookPatcher, Kwargs, argument, hooked, quiet
 from nb_durable.observe.native_classes import wrap_method
+from nb_durable.state.describers.connections import note_set_up
 
 _HOOKED_ELSEWHERE = frozenset({"sqlite3", "_sqlite3", "aiosqlite", "duckdb", "_duckdb", "duckdb_engine", "sqlalchemy"})
 _GIVEN_SQL = ("execute", "executemany", "executescript", "copy_expert", "stream", "copy")
@@ -97,6 +98,8 @@ class Drivers:
         if isinstance(statement, bytes | bytearray):
             statement = os.fsdecode(bytes(statement))
         self._events.note_remote()
+        if isinstance(statement, str) and sets_up_connection(statement):
+            note_set_up(getattr(args[0], "connection", args[0]), f"{statement} {args[2:]!r}")
         if change := change_on_server(statement if isinstance(statement, str) else "SQL"):
             self._events.mark(change)
 

@@ -52,6 +52,11 @@ _INNER_STATEMENT = re.compile(
     r"(?:INSERT|UPDATE|MERGE|EXEC|EXECUTE|CREATE|ALTER|DROP|TRUNCATE|GRANT|REVOKE|DENY|BACKUP|RESTORE|DBCC|KILL|"
     r"WRITETEXT|UPDATETEXT|SEND ON|(?:EN|DIS)ABLE TRIGGER)\b(?= ?[\w'\[#@])(?! (?:FROM|AS|IS|IN|ON|DESC|ASC)\b))"
 )
+# These last as long as the connection does. This pattern reads the whole text, less its comments.
+_LASTING = re.compile(
+    r"(?i)(?:^|;)\s*(?:SET(?!\s+(?:LOCAL|TRANSACTION)\b)|RESET|USE|ATTACH|ALTER\s+SESSION|"
+    r"CREATE\s+(?:OR\s+REPLACE\s+)?(?:LOCAL\s+)?(?:TEMP|TEMPORARY|VOLATILE))\b"
+)
 _WORD = re.compile("[A-Z]+")
 _LONGEST_CACHED = 2000
 
@@ -62,6 +67,11 @@ def change_made_by(sql: str, *, functions_write: bool = False) -> str | None:
     `functions_write`: on this database a query can change data through a function that it calls.
     """
     return (_cached if len(sql) <= _LONGEST_CACHED else _change)(sql, functions_write)
+
+
+def sets_up_connection(sql: str) -> bool:
+    """Whether it bears on later statements over the same connection, as `SET search_path` does."""
+    return bool(_LASTING.search(_STANDARD.sub(" ", sql)))
 
 
 def change_on_server(sql: str) -> str | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import socket
 import sys
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -29,7 +30,20 @@ _SETTINGS += ("endpoint_url", "region_name", "profile_name")
 _DATABASE_METHODS = ("cursor", "commit", "rollback")
 _CONTAINERS = (list, tuple, deque, set)
 # How far to look into an object for a sign that it is a client: in all, and in any one container.
-_MOST_OBJECTS, _MOST_ITEMS = 120, 64
+_MOST_OBJECTS, _MOST_ITEMS = 400, 64
+# For each connection to a database: the distinct statements that have set it up, the latest last.
+_set_up: weakref.WeakKeyDictionary[Any, tuple[str, ...]] = weakref.WeakKeyDictionary()
+
+
+def note_set_up(connection: object, statement: str) -> None:
+    with suppress(TypeError):  # it takes no weak reference
+        _set_up[connection] = (*(each for each in set_up_of(connection) if each != statement), statement)
+
+
+def set_up_of(connection: object) -> tuple[str, ...]:
+    with suppress(TypeError):
+        return _set_up.get(connection, ())
+    return ()
 
 
 def _within(obj: object) -> Iterator[tuple[object, object]]:
@@ -64,7 +78,8 @@ def _connects(name: object, part: object) -> bool:
 
 
 def _is_address(name: object, part: object) -> bool:
-    return part is not None and type(name) is str and bool(_names_address(name))
+    is_url = type(part) is str and name != "" and part.startswith(("http://", "https://"))
+    return is_url or (part is not None and type(name) is str and bool(_names_address(name)))
 
 
 def _holds(obj: object, test: Callable[[object, object], bool]) -> bool:
@@ -91,7 +106,8 @@ def describe_connection(connection: Any) -> Shape:
         found = ((name, _attribute(source, name)) for name in _SETTINGS)
         settings += [each for each in found if each[1] is not None and is_atom(type(each[1]))]
     patience = [each for each in objects.python_attributes(connection).items() if names_patience(each[0])]
-    return Handle(handles.a(connection), settings, probe=patience, origin=Origin.MADE)
+    origin = Origin.TOLD if locality.is_a(connection, socket.socket) else Origin.MADE
+    return Handle(handles.a(connection), [*settings, *set_up_of(connection)], probe=patience, origin=origin)
 
 
 def _attribute(obj: object, name: str) -> object:

@@ -216,7 +216,7 @@ class Incidentals:
         if role is None or (id(owner.obj), name) in self._attributes:
             return None
         # What was said over a connection as it was opened, such as a login, may be kept nowhere else.
-        shape = Handle(name, origin=Origin.MADE if role is Role.CONNECTION and _is_for_a_socket(name) else Origin.NONE)
+        shape = Handle(name, origin=Origin.TOLD if role is Role.CONNECTION and _is_for_a_socket(name) else Origin.NONE)
         return self._attributes.setdefault((id(owner.obj), name), self._new(role, owner, name, value, shape))
 
     def _new(self, role: Role, owner: Node, attribute: str, value: object, shape: Handle) -> Incidental:

@@ -76,7 +76,10 @@ class Origins:
         if origin is not Origin.NONE and not name:  # as for the argument of a recorded call
             name = next((name for name in self._made if self._namespace.get(name) is root), "")
         cells = [self._made[name]] if name in self._made else []
-        cells += self._used.get(name, ()) if origin is not Origin.MADE else ()
+        used = self._used.get(name, []) if origin is not Origin.MADE else []
+        if origin is Origin.TOLD:  # a cell that was executed twice counts once
+            used = [*{cell.source: cell for cell in used if statements.tells(cell.source, name)}.values()]
+        cells += used
         if origin is Origin.NONE or not cells or name in self._asked:
             return ""
         self._asked.add(name)

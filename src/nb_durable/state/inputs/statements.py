@@ -108,6 +108,12 @@ def _calls(statements: Iterable[ast.AST]) -> Iterator[ast.Call]:
             yield from _calls(ast.iter_child_nodes(node))
 
 
+def tells(source: str, name: str) -> bool:
+    """Whether the cell passes anything to a method of this variable."""
+    calls = _calls(excerpt(source, name, patient=False).statements)
+    return any((call.args or call.keywords) and ast.unparse(call.func).startswith(f"{name}.") for call in calls)
+
+
 def shows_its_data(found: Excerpt, namespace: Mapping[str, Any]) -> bool:
     """Whether all that the library was given is in their text or their inputs: not so in `Model(load())`."""
     outermost = [getattr(each, "value", None) for each in found.statements]

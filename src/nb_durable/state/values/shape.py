@@ -54,6 +54,8 @@ class Origin(Enum):
 
     NONE = "none"
     MADE = "made"
+    TOLD = "told"
+    """As `MADE`, with the plain cells that passed something to its methods, as `ftp.cwd("2026")` does."""
     TOUCHED = "touched"
     DATA = "data"
     """As `TOUCHED`, with the content of the values and files that they were given: it may hold a copy of any."""

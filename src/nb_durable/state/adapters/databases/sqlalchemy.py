@@ -7,7 +7,7 @@ import re
 from typing import Any
 
 from nb_durable.state.adapters.interface import Adapter
-from nb_durable.state.describers import dispatch, handles, objects
+from nb_durable.state.describers import connections, dispatch, handles, objects
 from nb_durable.state.values.shape import Description, Handle, Origin, Shape
 
 
@@ -33,7 +33,8 @@ def _describe_connection(connection: Any) -> Shape:
     if connection.closed:
         return handles.leftover("a closed connection")
     is_sqlite = connection.engine.url.get_backend_name() == "sqlite"
-    beneath = [connection.connection.dbapi_connection] if is_sqlite else []
+    driver = connection.connection.dbapi_connection
+    beneath = [driver] if is_sqlite else connections.set_up_of(driver)
     return Handle("a connection to a database", (connection.engine, *beneath))
 
 
