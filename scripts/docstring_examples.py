@@ -50,7 +50,7 @@ def main(options):
         compared = total.total() - sum(total[outcome] for outcome in LEFT_OUT)
         with Library(name) as library:
             if earlier:
-                findings = (library.check(each, library.examples[each], seed) for each in earlier["names"][name])
+                findings = (library.check({each: library.examples[each]}, seed)[0] for each in earlier["names"][name])
             else:
                 findings = sample(library, seed, (options.count - compared) // (len(libraries) - position))
             for finding in findings:

@@ -16,7 +16,7 @@ def standard():
 
 
 def check(library, *cells):
-    return library.check("made up", ["pass", *cells], seed=0)
+    return library.check({"made up": ["pass", *cells]}, seed=0)[0]
 
 
 def test_a_sample_of_the_standard_librarys_examples_resumes(standard):

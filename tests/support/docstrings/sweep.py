@@ -8,13 +8,15 @@ import subprocess
 import sys
 import tempfile
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
+from itertools import chain, repeat
 from pathlib import Path
 
 ROOT = Path(__file__).parents[3]
-# Processor time for a plain run. One with steps gets five times as much.
-SECONDS = 1.5
+# Starting a kernel costs more than most examples, so this many share a notebook.
+TOGETHER = 12
+_CUT_SHORT = {"error": "it ran out of time, or crashed"}
 
 
 class Outcome(StrEnum):
@@ -34,7 +36,7 @@ FAULTS = (Outcome.DIFFERS, Outcome.UNANNOUNCED)
 class Finding:
     name: str
     cells: list[str]
-    outcome: Outcome
+    outcome: Outcome = Outcome.SAME
     detail: str = ""
 
 
@@ -89,35 +91,59 @@ class Library(ExitStack):
             self.enter_context(worker.process)
         self.examples, _ = (worker.reply() for worker in self._workers)
 
-    def check(self, name, cells, seed):
-        first, second = self._workers
-        steps = len(cells) - 1
+    def check(self, examples, seed):
+        """Findings for these examples, by name, in one notebook. Those after one that ends a plain run have none."""
         # A replayed step only shows what it showed before, so its expression is also tried on the restored values.
-        notebook = [*cells, *filter(_only_looks, cells[1:])]
-        plain = []
-        for worker in (first, second):
-            plain.append(self._run(worker, notebook))
-            if error := plain[-1].get("error"):
-                return Finding(name, cells, Outcome.FAILS, error)
-        if detail := _difference(*plain):
-            return Finding(name, cells, Outcome.VARIES, detail)
-        settled = random.Random(f"{seed} {name}").randint((steps + 1) // 2, steps)
-        killed = self._run(first, cells[: settled + 1], steps=steps, finish=False)
-        resumed = self._run(second, notebook, steps=steps, afresh=False)
-        if detail := killed.get("error") or resumed.get("error") or _difference(plain[1], resumed):
-            return Finding(name, cells, Outcome.DIFFERS, f"killed after cell {settled}: {detail}")
-        return Finding(name, cells, *_reruns(killed["lines"], resumed["lines"], settled))
+        whole = [{"cells": [*cells, *filter(_only_looks, cells[1:])]} for cells in examples.values()]
+        first = self._run(0, whole)
+        second = self._run(1, whole[: len(first)])
+        findings = [Finding(name, cells) for name, cells in examples.items()][: len(second) + 1]
+        before, after = [], []
+        for finding, notebook, one, other in zip(findings, whole, first, second, strict=False):
+            if error := one.get("error") or other.get("error"):
+                finding.outcome, finding.detail = Outcome.FAILS, error
+            elif detail := _difference(one, other):
+                finding.outcome, finding.detail = Outcome.VARIES, detail
+            # What is left out stays in the notebook as plain cells, since it may have changed a library.
+            steps = 0 if finding.outcome in LEFT_OUT else len(finding.cells) - 1
+            settled = random.Random(f"{seed} {finding.name}").randint((steps + 1) // 2, steps)
+            cells = finding.cells[: settled + 1] if steps else notebook["cells"]
+            before.append({"cells": cells, "steps": settled, "finish": False})
+            after.append(notebook | {"steps": steps})
+        for finding in findings[len(second) :]:
+            finding.outcome, finding.detail = Outcome.FAILS, _CUT_SHORT["error"]
+        if any(each["steps"] for each in after):
+            killed = chain(self._run(0, before, durable=True), repeat(_CUT_SHORT))
+            resumed = chain(self._run(1, after, durable=True, afresh=False), repeat(_CUT_SHORT))
+            for finding, part, *reports in zip(findings, before, second, killed, resumed, strict=False):
+                if part["steps"]:
+                    finding.outcome, finding.detail = _judge(part["steps"], *reports)
+        return [self._confirm(each, seed) for each in findings] if len(examples) > 1 else findings
 
-    def _run(self, worker, cells, *, steps=0, finish=True, afresh=True):
+    def _confirm(self, finding, seed):
+        """The rest of an earlier example is new to the resumed run, and may rightly cost a step. It excuses no value."""
+        if finding.outcome not in FAULTS:
+            return finding
+        (alone,) = self.check({finding.name: finding.cells}, seed)
+        if alone.outcome in FAULTS or finding.outcome is Outcome.UNANNOUNCED or _CUT_SHORT["error"] in finding.detail:
+            return alone
+        return replace(finding, detail=f"only after other examples: {finding.detail}")
+
+    def _run(self, worker, examples, *, durable=False, afresh=True):
         folder = self._folder / "run" / "notebook"
         if afresh:
             shutil.rmtree(folder.parent, ignore_errors=True)
             folder.mkdir(parents=True)
-        seconds = SECONDS * (5 if steps else 1)
-        report = worker.ask(folder=str(folder), seconds=seconds, cells=cells, steps=steps, finish=finish)
+        reports = self._workers[worker].ask(folder=str(folder), durable=durable, examples=examples)
         for each in self._workers:
-            each.preload += report["imported"]
-        return report
+            each.preload += [module for report in reports for module in report["imported"]]
+        return reports
+
+
+def _judge(settled, plain, killed, resumed):
+    if detail := killed.get("error") or resumed.get("error") or _difference(plain, resumed):
+        return Outcome.DIFFERS, f"killed after cell {settled}: {detail}"
+    return _reruns(killed["lines"], resumed["lines"], settled)
 
 
 def _only_looks(cell):
@@ -163,6 +189,7 @@ def sample(library, seed, count):
     names = sorted(library.examples)
     random.Random(seed).shuffle(names)
     while count and names:
-        name = names.pop()
-        yield (finding := library.check(name, library.examples[name], seed))
-        count -= finding.outcome not in LEFT_OUT
+        findings = library.check({name: library.examples[name] for name in names[: min(count, TOGETHER)]}, seed)
+        del names[: len(findings)]
+        count -= sum(finding.outcome not in LEFT_OUT for finding in findings)
+        yield from findings

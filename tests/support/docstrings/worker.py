@@ -20,6 +20,9 @@ from traitlets.config import Config
 
 from nb_durable.kernel import extension
 
+# Processor time for an example in a plain run. With steps it gets five times as much.
+SECONDS = 1.0
+
 
 class Screen(io.StringIO):
     def take(self):
@@ -39,54 +42,68 @@ def make_shell():
     return shell
 
 
-def execute(shell, cells, steps, finish):
-    """The first `steps` cells after the imports are steps. With `finish`, the variables are looked at in the end."""
-    sys.stdout = screen = Screen()
-    report, given = {"outputs": [], "lines": {}, "values": {}}, set(shell.user_ns)
+class Notebook:
+    """Examples, one after another. Each begins with no variables, but with the libraries as the last one left them."""
 
-    def note_line(bundle, facts, **where):
+    def __init__(self, shell, durable):
+        self._shell, self._given = shell, set(shell.user_ns)
+        sys.stdout = self._screen = Screen()
+        if durable:
+            extension.load(shell).binding.screen.own = self._note_line
+
+    def _note_line(self, bundle, facts, **where):
         if "step" in facts:
-            report["lines"][facts["step"]] = facts["event"], bundle["text/plain"]
+            self._report["lines"][facts["step"].partition("_")[2]] = facts["event"], bundle["text/plain"]
 
-    if steps:
-        extension.load(shell).binding.screen.own = note_line
-    for number, cell in enumerate(cells):
-        result = shell.run_cell(f"%%step s{number}\n{cell}" if 0 < number <= steps else cell, store_history=True)
-        report["outputs"].append(screen.take())
-        if not result.success:
-            return report | {"error": f"cell {number}: {result.error_before_exec or result.error_in_exec!r}"}
-    for name in sorted(shell.user_ns.keys() - given) if finish else ():
-        if not name.startswith("_"):
-            report["values"].update(look(shell.user_ns[name], name))
-    return report
+    def run(self, position, cells, steps=0, finish=True):
+        """The first `steps` cells after the imports are steps. With `finish`, the variables are looked at last."""
+        shell = self._shell
+        self._report = report = {"outputs": [], "lines": {}, "values": {}}
+        for number, cell in enumerate(cells):
+            header = f"%%step e{position}_s{number}\n" * (0 < number <= steps)
+            result = shell.run_cell(header + cell, store_history=True)
+            report["outputs"].append(self._screen.take())
+            if not result.success:
+                report["error"] = f"cell {number}: {result.error_before_exec or result.error_in_exec!r}"
+                break
+        if names := sorted(name for name in shell.user_ns.keys() - self._given if not name.startswith("_")):
+            for name in names * finish:
+                report["values"].update(look(shell.user_ns[name], name))
+            shell.run_cell(f"del {', '.join(names)}", store_history=True)
+        self._screen.take()
+        return report
 
 
-def become_notebook(shell, answers, folder, seconds, **notebook):
-    """Never returns: like a crashed kernel, it ends by SIGKILL."""
+def become_notebook(shell, answers, folder, durable, examples):
+    """Never returns: like a crashed kernel, it ends by SIGKILL. So does an example that is out of time."""
     try:
-        signal.setitimer(signal.ITIMER_PROF, seconds)  # processor time, which a busy machine does not stretch
-        signal.alarm(round(10 * seconds))
         os.chdir(folder)
         shell.starting_dir = folder
-        loaded = set(sys.modules)
-        try:
-            report = execute(shell, **notebook)
-        except BaseException:
-            report = {"error": traceback.format_exc()}
-        json.dump(report | {"imported": [name for name in sys.modules if name not in loaded]}, answers)
-        answers.flush()
+        loaded, notebook = set(sys.modules), Notebook(shell, durable)
+        for position, example in enumerate(examples):
+            seconds = SECONDS * (5 if durable else 1)
+            signal.setitimer(signal.ITIMER_PROF, seconds)  # processor time, which a busy machine does not stretch
+            signal.alarm(round(10 * seconds))
+            try:
+                report = notebook.run(position, **example)
+            except BaseException:
+                report = {"error": traceback.format_exc()}
+            report["imported"] = [name for name in sys.modules if name not in loaded]
+            loaded.update(report["imported"])
+            print(json.dumps(report), file=answers, flush=True)
     finally:
         os.kill(os.getpid(), signal.SIGKILL)
 
 
 def run_forked(shell, request):
+    """A report for each example that came to an end."""
     gc.freeze()  # or the child's first collection would copy every page
-    with open(os.memfd_create("answer"), "w+") as answers:
+    with open(os.memfd_create("answers"), "w+") as answers:
         if not (child := os.fork()):
             become_notebook(shell, answers, **request)
         os.waitpid(child, 0)
         answers.seek(0)
-        return answers.read() or json.dumps({"error": "it ran out of time, or crashed", "imported": []})
+        return [json.loads(line) for line in answers if line.endswith("\n")]
 
 
 def serve(library):
@@ -100,7 +117,7 @@ def serve(library):
         for module in request.pop("preload"):  # what one child had to import, the next need not
             with suppress(Exception):
                 importlib.import_module(module)
-        print(run_forked(shell, request), file=replies, flush=True)
+        print(json.dumps(run_forked(shell, request)), file=replies, flush=True)
 
 
 if __name__ == "__main__":
