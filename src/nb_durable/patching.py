@@ -6,6 +6,7 @@ import copyreg
 import functools
 import pkgutil
 import sys
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from types import BuiltinFunctionType, ClassMethodDescriptorType, FunctionType, ModuleType
@@ -14,6 +15,12 @@ from typing import Any
 from nb_durable.locality import attributes_of
 
 _INHERITED = object()
+# The outermost wrapper of each function, by its module and name. They hold much of nb_durable, which is not state.
+PATCHES: weakref.WeakValueDictionary[tuple[str, str], Any] = weakref.WeakValueDictionary()
+
+
+def is_patch(function: Any) -> bool:
+    return PATCHES.get((function.__module__, function.__qualname__)) is function
 
 
 class Patcher:
@@ -51,6 +58,7 @@ class Patcher:
 
         if isinstance(owner, ModuleType):  # so that it pickles by name, and a worker gets the real function
             wrapper.__module__, wrapper.__qualname__ = owner.__name__, name
+        PATCHES[wrapper.__module__, wrapper.__qualname__] = wrapper
         self.put(owner, name, wrapper)
 
     def after(self, owner: object, name: str, note: Callable[..., object]) -> None:
@@ -77,6 +85,8 @@ class Patcher:
             wrapper = _NativeWrapper(wrapper)
             wrapper.address = f"{module.__name__}:{name}"
         functools.update_wrapper(wrapper, real)
+        if isinstance(wrapper, FunctionType):
+            PATCHES[wrapper.__module__, wrapper.__qualname__] = wrapper
         if isinstance(owner, type):
             takes_no_instance = isinstance(vars(owner).get(attribute), staticmethod | ClassMethodDescriptorType)
             with suppress(TypeError):  # a native class that takes no attributes

@@ -10,7 +10,7 @@ from support.bare import Session, assert_resumes, code_of
 from nb_durable.state import Unsaveable
 
 LIBRARY = """
-import io, itertools, os, weakref
+import io, itertools, os, sys, time, weakref
 
 class Forgetful:
     def __init__(self): self.rate, self._hooks, self._cache = 1, [], {}
@@ -60,6 +60,46 @@ class Sum:
 class Base:
     def __init_subclass__(cls): cls.wrapped = True
 
+class Careless:
+    def __init__(self): self.rate, self._formats = 1, {}
+    def __getstate__(self): return {"rate": self.rate}
+
+class Stamped:
+    def __init__(self): self.rate, self.timestamp = 1, time.time()
+    def __getstate__(self): return {**vars(self), "timestamp": None}
+
+def parse_angle(text): return Angle(float(text))
+
+class Angle:
+    def __init__(self, radians): self._radians = radians
+    def __reduce__(self): return parse_angle, (f"{self._radians:.9f}",)
+
+def look_up(module, name): return getattr(sys.modules[module], name)
+
+class Doubled:
+    def __init__(self, function): self.function = function
+    def __call__(self): return 2 * self.function()
+    def __reduce__(self): return look_up, ("__main__", self.function.__name__)
+
+seed = []
+
+class Key:
+    _hash = None
+    def __hash__(self):
+        self._hash = self._hash or 1 + len(seed)
+        return self._hash
+
+class SlottedKey:
+    __slots__ = ("_hash",)
+    def __init__(self): self._hash = None
+    def __hash__(self):
+        if self._hash is None: self._hash = len(seed)
+        return self._hash
+
+class Context:
+    def __init__(self): self.matrix = type("matrix", (), {})
+
+context = Context()
 first = lambda pair: pair[0]
 def order(): return [first]
 """
@@ -181,3 +221,37 @@ def test_a_reducer_that_is_registered_for_exceptions_changes_no_fingerprint(monk
         session.plain("Failure = type('Failure', (Exception,), {}); kept = Failure(1)")
         monkeypatch.setitem(copyreg.dispatch_table, session.names["Failure"], with_traceback)
         assert session.scope.fingerprint(session.names["kept"]) == before
+
+
+def test_an_empty_attribute_that_unpickling_does_not_make_comes_back():
+    replays("o = pickler.Careless()", "o._formats, o.rate")
+
+
+def test_a_time_that_a_class_blanks_out_is_no_input():
+    replays("n = o.rate", "n", before="o = pickler.Stamped()")
+
+
+def test_private_numbers_that_a_class_nearly_keeps_are_a_loss():
+    assert "pickles with loss" in live_after("o = pickler.Angle(1 / 3)")["o"]
+    assert not live_after("o = pickler.Angle(0.5)")
+
+
+def test_a_wrapper_that_pickles_as_its_name_in_the_notebook_comes_back():
+    replays("f = pickler.Doubled(f)", "f()", before="f = lambda: 2; f.__name__ = 'f'")
+
+
+@pytest.mark.parametrize("cls", ["Key", "SlottedKey"])
+@pytest.mark.parametrize("count", [1, 300])
+def test_a_cached_hash_is_worked_out_again(library, cls, count):
+    body = f"keys = [pickler.{cls}() for _ in range({count})]; hash(keys[0])"
+    cells = f"import pickler\n---\n#step a\n{body}\n---\nprint(hash(keys[0]) == hash(pickler.{cls}()))"
+    assert_resumes(cells, between=lambda: library.seed.append(0))
+
+
+def test_a_class_that_a_librarys_object_has_made_keeps_its_identity():
+    replays("o = pickler.context.matrix()", "isinstance(o, pickler.context.matrix)")
+
+
+def test_an_iterator_that_a_step_exhausts_stays_exhausted():
+    cells = "import itertools; rest = itertools.chain([1], [2])\n---\n#step a\nn = sum(rest)\n---\nprint(n, list(rest))"
+    assert_resumes(cells, reruns=["a"])

@@ -59,6 +59,9 @@ _LEAVES_THE_MACHINE = re.compile(
     re.IGNORECASE | re.MULTILINE,
 )
 
+# Two plain runs may well find the same bytes in memory that nothing has set.
+_UNINITIALISED = re.compile(r"\bempty(_like|_strided|_permuted)?\(|ndarray\(shape")
+
 
 def find(library):
     """The cells of each example, by the name of what it documents. The first imports what the rest take as given."""
@@ -86,7 +89,7 @@ def _docstrings(module, packages):
                     continue
                 inner = sorted(vars(member).items()) if isinstance(member, type) else ()
                 for path, each in ((name, member), *((f"{name}.{key}", value) for key, value in inner)):
-                    if isinstance(each.__doc__, str):
+                    if isinstance(each.__doc__, str) and each.__doc__ != type(each).__doc__:
                         yield path, each.__doc__
 
 
@@ -98,7 +101,7 @@ def _statements(text):
         cells = [each.source for each in parsed if not each.exc_msg and ast.parse(each.source).body]
     except (SyntaxError, ValueError):
         return []
-    return [] if _LEAVES_THE_MACHINE.search(code) else cells
+    return [] if _LEAVES_THE_MACHINE.search(code) or _UNINITIALISED.search(code) else cells
 
 
 def _imports(cells, module):

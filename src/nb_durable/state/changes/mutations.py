@@ -63,9 +63,15 @@ class Mutations:
             ):
                 self.advanced.append(node)
         elif old.make is new.make and old.fill is new.fill and self._same_parts(old.args, new.args):
-            if not self._same_parts(old.state, new.state):
+            if old.fill is objects.fill_reduced and old.state[1] is not None and new.state[1] is None:
+                self._replace(node, new)  # an exhausted iterator, say: there is no state to overwrite the old one with
+            elif not self._same_parts(old.state, new.state):
                 self.refilled.append((node, new))
-        elif objects.can_take_over(type(node.obj)):
+        else:
+            self._replace(node, new)
+
+    def _replace(self, node: Node, new: Shape) -> None:
+        if objects.can_take_over(type(node.obj)):
             self.rebuilt.append((node, new))
         else:
             self.advanced.append(node)

@@ -13,7 +13,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
-from nb_durable import locality
+from nb_durable import locality, patching
 from nb_durable.analysis import analyse_function
 from nb_durable.state.describers import containers, lazy_annotations
 from nb_durable.state.describers.containers import flatten, pairs
@@ -106,6 +106,12 @@ def home_of(function: Any) -> str | None:
     return name if locality.attributes_of(sys.modules.get(name)) is function.__globals__ else None
 
 
+def make_patch(module: str, name: str) -> Any:
+    """Our wrapper of a library's function, which the notebook may have wrapped in turn."""
+    library.find(module)  # its import installs the patches
+    return patching.PATCHES.get((module, name)) or library.find(module, name)
+
+
 def describe_function(function: Any, namespace: dict[str, Any]) -> Description:
     home: object = None
     code = private = None
@@ -120,6 +126,8 @@ def describe_function(function: Any, namespace: dict[str, Any]) -> Description:
                 named = library.name_in(module, function)
             if named and not locality.is_local(named.module):
                 return named
+        if patching.is_patch(function):
+            return Shape(make_patch, (function.__module__, function.__qualname__), value=True)
         if module is not None:
             home = sys.modules[module]
             if function.__module__ == module:  # it may be a closure of ours
@@ -210,9 +218,19 @@ def library_name(cls: type) -> Named | None:
     if locality.is_users(cls):
         return None
     module = cls.__module__
-    return (
-        library.own_name(cls, module, cls.__qualname__) or library.name_in(module, cls) or library.name_in("types", cls)
-    )
+    named = library.own_name(cls, module, cls.__qualname__) or library.name_in(module, cls)
+    return named or library.name_in("types", cls) or _made_at_import(cls)
+
+
+def _made_at_import(cls: type) -> Named | None:
+    """A class that a library's own object has made, as each of mpmath's contexts makes a `matrix`."""
+    package = str(cls.__module__).partition(".")[0]
+    for name, owner in list(locality.attributes_of(sys.modules.get(package)).items()):
+        if str(type(owner).__module__).partition(".")[0] == package and not locality.is_a(owner, type):
+            with suppress(AttributeError):
+                if object.__getattribute__(owner, "__dict__").get(cls.__name__) is cls:
+                    return Named(package, f"{name}.{cls.__name__}")
+    return None
 
 
 def describe_class(cls: type, *, ignore: frozenset[str] = frozenset()) -> Shape:

@@ -114,7 +114,10 @@ def by_attributes(cls: Any, *, ignore: frozenset[str] = frozenset()) -> Callable
     """Describe instances by their dict, their slots and their built-in part. `ignore` names caches."""
     base, slots, has_dict = native_base(cls), slots_of(cls), cls.__dictoffset__ != 0
     contents, scalar = containers.BASES.get(base), _SCALARS.get(base)
-    copied = bool(ignore) or base is types.SimpleNamespace
+    unhashed = omissions.cached_hashes(cls)
+    ignore |= {name for name in unhashed if getattr(cls, name, False) is None}
+    unhashed_slots = {position for position, slot in enumerate(slots) if slot.__name__ in unhashed}
+    copied = bool(ignore or unhashed) or base is types.SimpleNamespace
     tables = _tables_of(cls) if has_dict and base is object else []
 
     def describe(obj: Any) -> Shape:
@@ -123,8 +126,11 @@ def by_attributes(cls: Any, *, ignore: frozenset[str] = frozenset()) -> Callable
             if attributes is vars(owner).get(table) and attributes is not None:
                 return Shape(make_instance, (cls, base), fill_shared, (owner, table, *flatten(attributes.items())))
         if copied and attributes is not None:
-            attributes = {name: value for name, value in attributes.items() if name not in ignore}
-        state: tuple[Any, ...] = (attributes, _slot_values(obj, slots) if slots else None)
+            attributes = {name: None if name in unhashed else v for name, v in attributes.items() if name not in ignore}
+        values = _slot_values(obj, slots) if slots else None
+        if values and unhashed_slots:
+            values = flatten((position, None if position in unhashed_slots else v) for position, v in pairs(values))
+        state: tuple[Any, ...] = (attributes, values)
         if contents:
             inner = contents(obj)
             assert isinstance(inner, Shape)
@@ -168,8 +174,20 @@ def fill_cause(error: BaseException, cause: Any, context: Any, suppress_context:
         object.__setattr__(error, name, value)
 
 
-def fill_reduced(obj: Any, blank: bool, state: Any, setter: Any, items: Any, entries: Any) -> None:
-    """What unpickling does after the object exists. `blank`: a new one would have no attributes yet."""
+def fill_reduced(obj: Any, blank: bool, state: Any, setter: Any, items: Any, entries: Any, rest: Any = ()) -> None:
+    """What unpickling does after the object exists.
+
+    `blank`: a new one would have no attributes yet. `rest`: the attributes to give it if unpickling does not.
+    """
+    _unpickle(obj, blank, state, setter, items, entries)
+    for name, value in pairs(rest):
+        try:
+            object.__getattribute__(obj, name)
+        except AttributeError:
+            object.__setattr__(obj, name, value)
+
+
+def _unpickle(obj: Any, blank: bool, state: Any, setter: Any, items: Any, entries: Any) -> None:
     cls: Any = type(obj)
     attributes = python_attributes(obj)
     if attributes and attributes is not state:
@@ -234,7 +252,18 @@ def by_pickling(obj: Any) -> Description:
     if state is None and cls.__dictoffset__ and locality.is_users(cls) and not locality.defines(cls, "__setstate__"):
         state = vars(obj) or None  # a native base, such as date, pickles only its own part
     blank = function in _NEW and len(args) == 1
-    return Shape(call, (function, *args), fill_reduced, (blank, state, setter, items, entries))
+    if not blank and native_base(cls) is object and omissions.is_found_in_the_notebook(obj, args):
+        return as_attributes(obj)
+    rest = (flatten(vars(obj).items()),) if _is_native_wrapper(obj, state) else ()
+    return Shape(call, (function, *args), fill_reduced, (blank, state, setter, items, entries, *rest))
+
+
+def _is_native_wrapper(obj: Any, state: Any) -> bool:
+    """Whether it pickles the function under it, but not the dict that `functools.wraps` and others have filled."""
+    cls: Any = type(obj)
+    if type(state) is not dict or not (callable(obj) and cls.__dictoffset__) or native_base(cls) is object:
+        return False
+    return "__wrapped__" not in state and id(vars(obj).get("__wrapped__", obj)) in map(id, state.values())
 
 
 def _without_pickling(obj: Any, cls: Any) -> Shape:
@@ -252,6 +281,8 @@ def _by_pickling_unless_lossy(describe: Callable[[Any], Any], ignore: frozenset[
     attributes = {name: value for name, value in attributes_of(obj).items() if name not in ignore}
     omissions.put_back_functions(attributes, shape.state[1])
     if not (missing := omissions.left_out(attributes, shape.args, shape.state[1])):
+        if rest := flatten(omissions.blanks_left_out(attributes, shape.state[1])):
+            shape.state = (*shape.state, rest)
         return shape
 
     def probe(part: Any) -> Any:
@@ -295,7 +326,7 @@ def describer_for(cls: type, describe: Callable[[Any], Any]) -> Describer:
     plain = by_attributes(cls, ignore=ignore)
     if not any(map(locality.is_users, hooks)):
         has_form = base is (object if cls.__dictoffset__ else tuple) and not (ignore or slots_of(cls))
-        if has_form and _shows_its_dict(cls, base) and not library.singletons(cls):
+        if has_form and not omissions.cached_hashes(cls) and _shows_its_dict(cls, base) and not library.singletons(cls):
             FORMS[cls] = TupleForm if base is tuple else InstanceForm
         return plain
 

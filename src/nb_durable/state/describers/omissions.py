@@ -6,6 +6,7 @@ can take far more than pickle, so only the second reason counts here.
 
 from __future__ import annotations
 
+import dis
 import re
 import types
 from collections import deque
@@ -17,8 +18,8 @@ from nb_durable import locality
 from nb_durable.state.describers.by_name import is_atom
 from nb_durable.state.values.shape import Handle, Shape
 
-# A larger number that a class does not pickle is taken for an address or a hash.
-_LARGEST_COUNT = 1 << 31
+# A larger number that a class does not pickle is taken for an address, a hash or a time.
+_LARGEST_COUNT = 10**9
 # How many objects are looked at, and how many items of a sequence. The walk finds any handle that lies deeper.
 _REACH, _SAMPLE = 200, 10
 _CACHE = re.compile("cache|lru", re.IGNORECASE)
@@ -42,10 +43,40 @@ def may_be_interned(cls: type) -> bool:
     return types.FunctionType in map(type, methods)
 
 
+def cached_hashes(cls: Any) -> set[str]:
+    """The attributes, None at first, that its `__hash__` fills in. Another process has other hashes."""
+    if type(cls.__hash__) is not types.FunctionType:
+        return set()
+    code = list(dis.get_instructions(cls.__hash__))
+    tests_for_none = any(each.opname.endswith("_NONE") for each in code)
+    stored = (each.argval for each in code if each.opname == "STORE_ATTR")
+    return {name for name in stored if tests_for_none or getattr(cls, name, False) is None}
+
+
+def is_found_in_the_notebook(obj: object, args: Iterable[Any]) -> bool:
+    """Whether it wraps a function, and pickles as that one's name, which a replay has not bound yet."""
+    return callable(obj) and any(type(each) is str and each.partition(":")[0] == "__main__" for each in args)
+
+
+def _kept(state: Any) -> dict[str, Any]:
+    parts = state if type(state) is tuple else (state,)  # a dict, or a dict and the slots
+    return dict(chain.from_iterable(each.items() for each in parts if type(each) is dict))
+
+
+def blanks_left_out(attributes: Mapping[str, Any], state: Any) -> list[tuple[str, Any]]:
+    """The empty attributes that a pickle lacks. A class that is mostly copied in other ways may not make them again."""
+    kept = _kept(state)
+    blanks = (item for item in attributes.items() if item[0] not in kept and _is_blank(item[1]))
+    return [(name, type(value)()) for name, value in blanks if not _CACHE.search(name)]
+
+
+def _is_blank(value: Any) -> bool:
+    return value is None or (type(value) in (*_SEQUENCES, set, dict) and not value)
+
+
 def left_out(attributes: Mapping[str, Any], args: Iterable[Any], state: Any) -> list[Any]:
     """The values of the attributes that a pickle with these `args` and this `state` lacks, if they are a loss."""
-    parts = state if type(state) is tuple else (state,)  # a dict, or a dict and the slots
-    kept = dict(chain.from_iterable(each.items() for each in parts if type(each) is dict))
+    kept = _kept(state)
     passed = {id(each) for each in args if not is_atom(type(each))}  # a number may be there by chance
     lacking = (item for item in attributes.items() if kept.get(item[0]) is not item[1] and id(item[1]) not in passed)
     return [value for name, value in lacking if _matters(name, value)]
@@ -59,9 +90,7 @@ def put_back_functions(attributes: Mapping[str, Any], state: Any) -> None:
 
 
 def _matters(name: str, value: Any) -> bool:
-    if value is None or (type(value) in (*_SEQUENCES, set, dict) and not value):
-        return False
-    if _CACHE.search(f"{name} {type(value).__name__}"):
+    if _is_blank(value) or _CACHE.search(f"{name} {type(value).__name__}"):
         return False
     # Unpickling wires a library's own functions up again.
     home = getattr(value, "__module__", None) if callable(value) and hasattr(value, "__name__") else "__main__"
@@ -75,7 +104,7 @@ def can_travel(values: Iterable[Any], describe: Callable[[Any], Any]) -> bool:
         if id(value) in seen or locality.is_a(value, type | types.FunctionType | types.ModuleType):
             continue
         seen.add(id(value))
-        if locality.is_a(value, int) and abs(value) > _LARGEST_COUNT:
+        if locality.is_a(value, int | float) and abs(value) > _LARGEST_COUNT:
             return False
         if locality.defines(type(value), "__next__"):  # a replay could not advance it in place
             return False

@@ -156,5 +156,7 @@ BY_NAME: dict[str, Describer] = {
     "_asyncio.Future": _describe_task,
     "IPython.InteractiveShell": lambda _: Shape(make_shell),
     "ipywidgets.Widget": _describe_widget,
-    "nb_durable.Scope": lambda _: Handle("a part of nb_durable"),
+    **dict.fromkeys(
+        ("nb_durable.Scope", "nb_durable.Memo", "nb_durable.Walk"), lambda _: Handle("a part of nb_durable")
+    ),
 }

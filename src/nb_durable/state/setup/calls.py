@@ -11,6 +11,7 @@ from types import BuiltinFunctionType, FrameType, FunctionType, MethodType, Modu
 from typing import Any, NamedTuple
 
 from nb_durable.locality import attributes_of, is_a
+from nb_durable.state.describers.by_name import is_atom
 from nb_durable.state.setup.places import Place, peek
 from nb_durable.state.setup.scopes import identify, is_users
 from nb_durable.state.values.atoms import ATOMS
@@ -45,7 +46,7 @@ class Conduct(IntEnum):
 def key_of(value: Any) -> object:
     """Equal for equal arguments. Raises ValueError for data, which a call works on rather than keeps."""
     kind = type(value)
-    if kind in ATOMS:
+    if is_atom(kind):
         return repr(value)
     if kind in (tuple, list, set, frozenset, dict) and len(value) <= _MOST_ITEMS:
         return kind, *map(key_of, value.items() if kind is dict else value)

@@ -7,6 +7,7 @@ objects is tried: an unchanging value, or one that pickles to plain data.
 from __future__ import annotations
 
 import io
+import math
 import pickle
 import sys
 import types
@@ -98,7 +99,7 @@ def _copy(obj: Any, shape: Shape) -> Any:
 
 
 def _differences(one: Any, other: Any, path: str = "", depth: int = _DEPTH) -> Iterator[str]:
-    """The paths at which two objects differ, as far as their public faces show."""
+    """The paths at which two objects differ, as far as their public faces and their numbers show."""
     cls = type(one)
     if one is other:
         return
@@ -113,7 +114,18 @@ def _differences(one: Any, other: Any, path: str = "", depth: int = _DEPTH) -> I
     elif depth:
         ours, theirs = _parts(one), _parts(other)
         for name, part in ours.items():
-            yield from _differences(part, theirs.get(name, _ABSENT), f"{path}.{name}", depth - 1)
+            other_part = theirs.get(name, _ABSENT)
+            # What is private may be a cache, or a buffer. Numbers that are only nearly the same are neither.
+            if not str(name).startswith("_") or cls is dict or _are_close(part, other_part):
+                yield from _differences(part, other_part, f"{path}.{name}", depth - 1)
+
+
+def _are_close(one: Any, other: Any) -> bool:
+    if type(one) is type(other) is float:
+        return math.isclose(one, other, rel_tol=1e-5)
+    if not (_is_array(one) and _is_array(other) and one.shape == other.shape and one.dtype.kind in "fc"):
+        return False
+    return bool(sys.modules["numpy"].allclose(one, other, equal_nan=True))
 
 
 def _is_array(obj: Any) -> bool:
@@ -128,7 +140,7 @@ def _content(value: Any) -> object:
 
 
 def _parts(obj: Any) -> dict[Any, Any]:
-    """Its items, or its public attributes. A property in Python could do anything, and is left alone."""
+    """Its items, or its attributes. A property in Python could do anything, and is left alone."""
     cls = type(obj)
     if cls in (list, tuple):
         return {"length": len(obj), **dict(enumerate(obj[:_BREADTH]))}
@@ -142,4 +154,4 @@ def _parts(obj: Any) -> dict[Any, Any]:
                 parts[name] = member.__get__(obj)
             except Exception:
                 continue
-    return {name: value for name, value in parts.items() if not name.startswith("_")}
+    return parts

@@ -110,8 +110,9 @@ def _stand_in(name: str) -> Any:
     return function
 
 
-def _view(storage: Any, dtype: Any, offset: int, size: Any, stride: Any, conjugate: bool) -> Any:
+def _view(storage: Any, dtype: Any, offset: int, size: Any, stride: Any, conjugate: bool, negated: bool = False) -> Any:
     tensor = torch.empty(0, dtype=dtype, device=storage.device).set_(storage, offset, size, stride)
+    tensor = tensor._neg_view() if negated else tensor
     return tensor.conj() if conjugate else tensor
 
 
@@ -126,6 +127,8 @@ def make_result(name: str, *view: Any) -> Any:
 
 def fill_result(tensor: Any, *leaves: Any) -> None:
     """The leaves of its graph are named only so that a step which calls backward reaches them."""
+    if hasattr(tensor.grad_fn, "stands_in"):  # so that it is laid out as it was, for the records that point into it
+        tensor.grad_fn.leaves = leaves
 
 
 def fill_tensor(tensor: Any, requires_grad: bool, grad: Any, attributes: Any, hooks: Any, *view: Any) -> None:
@@ -143,13 +146,16 @@ def _describe_tensor(tensor: Any) -> Description:
     if tensor.layout != torch.strided or tensor.is_quantized or tensor.is_nested:
         return objects.by_pickling(tensor)
     storage = tensor.untyped_storage()
-    view = (storage, tensor.dtype, tensor.storage_offset(), tuple(tensor.shape), tensor.stride(), tensor.is_conj())
+    flags = (tensor.is_conj(), True) if tensor.is_neg() else (tensor.is_conj(),)
+    view = (storage, tensor.dtype, tensor.storage_offset(), tuple(tensor.shape), tensor.stride(), *flags)
     if tensor.grad_fn is None:
         state = (tensor.requires_grad, tensor.grad, tensor.__dict__ or None, tensor._backward_hooks, *view)
         return Shape(make_tensor, (type(tensor),), fill_tensor, state, holds=True, lasting=True)
     name, graph = type(tensor.grad_fn).__name__, list(_graph(tensor))
     if any(map(_is_spent, graph)):
-        return Shape(make_result, (name, *view), fill_result, key=(name, *view), lasting=True)
+        return Shape(
+            make_result, (name, *view), fill_result, getattr(graph[0], "leaves", ()), key=(name, *view), lasting=True
+        )
     leaves = [node.variable for node in graph if hasattr(node, "variable")]
     return Shape(
         make_result, (name, *view), fill_result, leaves, key=(name, *view), lasting=True, lacks=_NEED_THE_GRAPH

@@ -27,7 +27,9 @@ def _describe(expression: Any) -> Description:
     del attributes["_mhash"]
     if not expression.assumptions0:  # then it holds only what SymPy has deduced so far
         del attributes["_assumptions"]
-    return Shape(make_expression, (cls, *flatten(sorted(attributes.items()))), frozen=True)
+    # A few, such as a polyhedron, keep more than their arguments, and change it in place.
+    frozen = attributes.keys() <= {"_args", "_assumptions", "is_commutative"}
+    return Shape(make_expression, (cls, *flatten(sorted(attributes.items()))), frozen=frozen)
 
 
 ADAPTER = Adapter(values={"Basic": _describe})
