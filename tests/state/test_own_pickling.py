@@ -255,3 +255,9 @@ def test_a_class_that_a_librarys_object_has_made_keeps_its_identity():
 def test_an_iterator_that_a_step_exhausts_stays_exhausted():
     cells = "import itertools; rest = itertools.chain([1], [2])\n---\n#step a\nn = sum(rest)\n---\nprint(n, list(rest))"
     assert_resumes(cells, reruns=["a"])
+
+
+def test_a_caught_exception_comes_back_with_its_traceback():
+    body = "def f(text):\n    return 1 + int(text)\ntry: f('[')\nexcept ValueError as error: kept = error"
+    shown = "traceback.format_tb(kept.__traceback__)"
+    replays(body, shown, before="import traceback")

@@ -13,7 +13,7 @@ from importlib.machinery import ExtensionFileLoader
 from typing import Any
 
 from nb_durable import locality
-from nb_durable.state.describers import containers, handles, omissions
+from nb_durable.state.describers import containers, handles, omissions, tracebacks
 from nb_durable.state.describers.containers import flatten, pairs
 from nb_durable.state.values import library
 from nb_durable.state.values.forms import FORMS, InstanceForm, TupleForm
@@ -60,10 +60,12 @@ def slots_of(cls: Any) -> list[Any]:
 def make_instance(cls: type, base: Any, *items: Any) -> Any:
     if base in (tuple, frozenset):
         return base.__new__(cls, items)
-    obj = base.__new__(cls, *items)
-    if issubclass(base, BaseException):
-        base.__init__(obj, *items)
-    return obj
+    if not issubclass(base, BaseException):
+        return base.__new__(cls, *items)
+    trace = items[-1] if items and type(items[-1]) is tracebacks.Trace else None
+    items = items[:-1] if trace else items
+    base.__init__(error := base.__new__(cls, *items), *items)
+    return BaseException.with_traceback(error, tracebacks.rebuild(trace)) if trace else error
 
 
 def fill_instance(obj: object, attributes: dict[str, Any] | None, slots: Any, fill: Any, *items: Any) -> None:
@@ -137,13 +139,15 @@ def by_attributes(cls: Any, *, ignore: frozenset[str] = frozenset()) -> Callable
             args, state = (type(obj), base, *inner.args), (*state, inner.fill, *inner.state)
             return Shape(make_instance, args, fill_instance, state, holds=True)
         items: Any = (scalar(obj),) if scalar else ()
+        hints: tuple[Any, ...] = ()
         if issubclass(base, BaseException):
             items = base.__reduce__(obj)[1]
+            hints = (tracebacks.trace_of(obj.__traceback__),) if obj.__traceback__ else ()
             state += fill_cause, obj.__cause__, obj.__context__, obj.__suppress_context__
             state += flatten((name, getattr(obj, name)) for name in ("name", "path") if hasattr(base, name))
         else:
             state += (None,)
-        return Shape(make_instance, (type(obj), base, *items), fill_instance, state, holds=True)
+        return Shape(make_instance, (type(obj), base, *items), fill_instance, state, holds=True, hints=hints)
 
     return describe
 
@@ -216,7 +220,7 @@ def _unpickle(obj: Any, blank: bool, state: Any, setter: Any, items: Any, entrie
 
 
 def _reducer(cls: type) -> Any:
-    """What is registered for an exception is there to carry its traceback, as tblib's is, and no record has those."""
+    """What is registered for an exception is there to carry its traceback, as tblib's is. A record has its own way."""
     return None if issubclass(cls, BaseException) else copyreg.dispatch_table.get(cls)
 
 

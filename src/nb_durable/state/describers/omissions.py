@@ -106,7 +106,7 @@ def can_travel(values: Iterable[Any], describe: Callable[[Any], Any]) -> bool:
         seen.add(id(value))
         if locality.is_a(value, int | float) and abs(value) > _LARGEST_COUNT:
             return False
-        if locality.defines(type(value), "__next__"):  # a replay could not advance it in place
+        if type(getattr(type(value), "__next__", None)) is types.WrapperDescriptorType:  # no replay can advance it
             return False
         if type(value) in _SEQUENCES:
             found += islice(value, _SAMPLE)

@@ -1,0 +1,50 @@
+"""An exception's traceback, as the places that it passed through. The frames' variables are not kept."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import linecache
+from contextlib import suppress
+from itertools import islice
+from types import CodeType, FrameType, TracebackType
+from typing import Any
+
+
+class Trace(tuple[Any, ...]):
+    """For each frame: its file, its function's name, its lines and columns, and the lines' text if no file has it."""
+
+    __slots__ = ()
+
+
+def trace_of(traceback: TracebackType | None) -> Trace:
+    places = []
+    while traceback:
+        code, line = traceback.tb_frame.f_code, traceback.tb_lineno or 1
+        span: Any = next(islice(code.co_positions(), max(traceback.tb_lasti, 0) // 2, None), (None,))
+        span = (line, line, 0, 0) if None in span else span
+        cached = linecache.cache.get(code.co_filename, ())
+        text = "".join(cached[2][: span[1]]) if len(cached) == 4 and cached[1] is None else ""
+        places.append((code.co_filename, code.co_name, *span, text))
+        traceback = traceback.tb_next
+    return Trace(places)
+
+
+@functools.lru_cache(maxsize=256)
+def _failing_at(file: str, function: str, line: int, end_line: int, column: int, end_column: int) -> CodeType:
+    name = ast.Name("undefined", ast.Load(), lineno=line, end_lineno=end_line, col_offset=column, end_col_offset=end_column)
+    return compile(ast.Expression(name), file, "eval").replace(co_name=function, co_qualname=function)
+
+
+def rebuild(trace: Trace) -> TracebackType | None:
+    """Only running code makes a frame, so a stand-in fails at each place."""
+    traceback = None
+    for *place, text in reversed(trace):
+        if text:
+            linecache.cache.setdefault(place[0], (len(text), None, text.splitlines(keepends=True), place[0]))
+        try:
+            eval(_failing_at(*place), {})
+        except NameError as error:
+            made: Any = error.__traceback__
+            traceback = TracebackType(traceback, made.tb_next.tb_frame, made.tb_next.tb_lasti, place[2])
+    return traceback
