@@ -121,7 +121,7 @@ class Library(ExitStack):
         return [self._confirm(each, seed) for each in findings] if len(examples) > 1 else findings
 
     def _confirm(self, finding, seed):
-        """The rest of an earlier example is new to the resumed run, and may rightly cost a step. It excuses no value."""
+        """The rest of an earlier example is new to the resumed run. That may cost a step, but never a value."""
         if finding.outcome not in FAULTS:
             return finding
         (alone,) = self.check({finding.name: finding.cells}, seed)

@@ -5,14 +5,14 @@ from __future__ import annotations
 import ast
 import functools
 import linecache
-from contextlib import suppress
+import sys
 from itertools import islice
-from types import CodeType, FrameType, TracebackType
+from types import CodeType, FunctionType, TracebackType
 from typing import Any
 
 
 class Trace(tuple[Any, ...]):
-    """For each frame: its file, its function's name, its lines and columns, and the lines' text if no file has it."""
+    """For each frame: its file, its function's name, its lines and columns, and its source if that is a cell."""
 
     __slots__ = ()
 
@@ -24,7 +24,7 @@ def trace_of(traceback: TracebackType | None) -> Trace:
         span: Any = next(islice(code.co_positions(), max(traceback.tb_lasti, 0) // 2, None), (None,))
         span = (line, line, 0, 0) if None in span else span
         cached = linecache.cache.get(code.co_filename, ())
-        text = "".join(cached[2][: span[1]]) if len(cached) == 4 and cached[1] is None else ""
+        text = sys.intern("".join(cached[2])) if len(cached) == 4 and cached[1] is None else ""  # so stored once
         places.append((code.co_filename, code.co_name, *span, text))
         traceback = traceback.tb_next
     return Trace(places)
@@ -32,8 +32,12 @@ def trace_of(traceback: TracebackType | None) -> Trace:
 
 @functools.lru_cache(maxsize=256)
 def _failing_at(file: str, function: str, line: int, end_line: int, column: int, end_column: int) -> CodeType:
-    name = ast.Name("undefined", ast.Load(), lineno=line, end_lineno=end_line, col_offset=column, end_col_offset=end_column)
-    return compile(ast.Expression(name), file, "eval").replace(co_name=function, co_qualname=function)
+    """Of a generator, whose frame does not keep its callers' alive."""
+    tree: Any = ast.parse("lambda: (yield undefined)", mode="eval")
+    name = tree.body.body.value
+    name.lineno, name.end_lineno, name.col_offset, name.end_col_offset = line, end_line, column, end_column
+    code: CodeType = compile(tree, file, "eval").co_consts[0]
+    return code.replace(co_name=function, co_qualname=function)
 
 
 def rebuild(trace: Trace) -> TracebackType | None:
@@ -43,7 +47,7 @@ def rebuild(trace: Trace) -> TracebackType | None:
         if text:
             linecache.cache.setdefault(place[0], (len(text), None, text.splitlines(keepends=True), place[0]))
         try:
-            eval(_failing_at(*place), {})
+            next(FunctionType(_failing_at(*place), {})())
         except NameError as error:
             made: Any = error.__traceback__
             traceback = TracebackType(traceback, made.tb_next.tb_frame, made.tb_next.tb_lasti, place[2])
