@@ -96,6 +96,11 @@ class SlottedKey:
         if self._hash is None: self._hash = len(seed)
         return self._hash
 
+class HashedKey:
+    def __init__(self): self.name, self._hash = "a", 2**40 + len(seed)
+    def __eq__(self, other): return self.name == other.name
+    def __hash__(self): return self._hash
+
 class Context:
     def __init__(self): self.matrix = type("matrix", (), {})
 
@@ -245,6 +250,12 @@ def test_a_wrapper_that_pickles_as_its_name_in_the_notebook_comes_back():
 def test_a_cached_hash_is_worked_out_again(library, cls, count):
     body = f"keys = [pickler.{cls}() for _ in range({count})]; hash(keys[0])"
     cells = f"import pickler\n---\n#step a\n{body}\n---\nprint(hash(keys[0]) == hash(pickler.{cls}()))"
+    assert_resumes(cells, between=lambda: library.seed.append(0))
+
+
+def test_an_object_that_is_made_with_its_hash_is_live_but_a_steady_input(library):
+    assert "keeps its hash" in live_after("o = pickler.HashedKey()")["o"]
+    cells = "import pickler; o = pickler.HashedKey()\n---\n#step a\nn = o.name\n---\nprint(n)"
     assert_resumes(cells, between=lambda: library.seed.append(0))
 
 

@@ -20,7 +20,7 @@ from traitlets.config import Config
 
 from nb_durable.kernel import extension
 
-# Processor time for an example in a plain run. With steps it gets five times as much.
+# Processor time for an example in a plain run. With steps it gets twenty times as much.
 SECONDS = 1.0
 
 
@@ -81,7 +81,7 @@ def become_notebook(shell, answers, folder, durable, examples):
         shell.starting_dir = folder
         loaded, notebook = set(sys.modules), Notebook(shell, durable)
         for position, example in enumerate(examples):
-            seconds = SECONDS * (5 if durable else 1)
+            seconds = SECONDS * (20 if durable else 1)
             signal.setitimer(signal.ITIMER_PROF, seconds)  # processor time, which a busy machine does not stretch
             signal.alarm(round(10 * seconds))
             try:

@@ -116,13 +116,16 @@ def by_attributes(cls: Any, *, ignore: frozenset[str] = frozenset()) -> Callable
     """Describe instances by their dict, their slots and their built-in part. `ignore` names caches."""
     base, slots, has_dict = native_base(cls), slots_of(cls), cls.__dictoffset__ != 0
     contents, scalar = containers.BASES.get(base), _SCALARS.get(base)
-    unhashed = omissions.cached_hashes(cls)
+    unhashed, fixed_hash = omissions.cached_hashes(cls), omissions.fixed_hash(cls)
     ignore |= {name for name in unhashed if getattr(cls, name, False) is None}
     unhashed_slots = {position for position, slot in enumerate(slots) if slot.__name__ in unhashed}
     copied = bool(ignore or unhashed) or base is types.SimpleNamespace
     tables = _tables_of(cls) if has_dict and base is object else []
 
     def describe(obj: Any) -> Shape:
+        if fixed_hash and base is object and omissions.is_of_this_process(getattr(obj, fixed_hash, None)):
+            rest = (item for item in attributes_of(obj).items() if item[0] != fixed_hash)
+            return Handle(f"{handles.a(obj)} that keeps its hash", (cls, *flatten(rest)))
         attributes = object.__getattribute__(obj, "__dict__") if has_dict else None
         for owner, table in tables:
             if attributes is vars(owner).get(table) and attributes is not None:
@@ -330,7 +333,8 @@ def describer_for(cls: type, describe: Callable[[Any], Any]) -> Describer:
     plain = by_attributes(cls, ignore=ignore)
     if not any(map(locality.is_users, hooks)):
         has_form = base is (object if cls.__dictoffset__ else tuple) and not (ignore or slots_of(cls))
-        if has_form and not omissions.cached_hashes(cls) and _shows_its_dict(cls, base) and not library.singletons(cls):
+        has_form = has_form and not (omissions.cached_hashes(cls) or omissions.fixed_hash(cls))
+        if has_form and _shows_its_dict(cls, base) and not library.singletons(cls):
             FORMS[cls] = TupleForm if base is tuple else InstanceForm
         return plain
 

@@ -53,6 +53,19 @@ def cached_hashes(cls: Any) -> set[str]:
     return {name for name in stored if tests_for_none or getattr(cls, name, False) is None}
 
 
+def fixed_hash(cls: Any) -> str | None:
+    """The attribute that its `__hash__` merely returns. An equal object of another process has another value there."""
+    code = getattr(cls.__hash__, "__code__", None)
+    if not (code and is_value(cls) and len(code.co_names) == 1 and "hash" in code.co_names[0]):
+        return None
+    returned = [each.opname for each in dis.get_instructions(code)][-2:] == ["LOAD_ATTR", "RETURN_VALUE"]
+    return str(code.co_names[0]) if returned else None
+
+
+def is_of_this_process(value: object) -> bool:
+    return isinstance(value, int | float) and abs(value) > _LARGEST_COUNT
+
+
 def is_found_in_the_notebook(obj: object, args: Iterable[Any]) -> bool:
     """Whether it wraps a function, and pickles as that one's name, which a replay has not bound yet."""
     return callable(obj) and any(type(each) is str and each.partition(":")[0] == "__main__" for each in args)
@@ -104,7 +117,7 @@ def can_travel(values: Iterable[Any], describe: Callable[[Any], Any]) -> bool:
         if id(value) in seen or locality.is_a(value, type | types.FunctionType | types.ModuleType):
             continue
         seen.add(id(value))
-        if locality.is_a(value, int | float) and abs(value) > _LARGEST_COUNT:
+        if locality.is_a(value, int | float) and is_of_this_process(value):
             return False
         if type(getattr(type(value), "__next__", None)) is types.WrapperDescriptorType:  # no replay can advance it
             return False
