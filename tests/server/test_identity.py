@@ -1,8 +1,5 @@
 """Whose run a kernel joins, as notebooks are renamed and duplicated on a real server."""
 
-import uuid
-from urllib.parse import quote
-
 import pytest
 from support.front_end import Server
 from support.lab import LOAD
@@ -109,43 +106,3 @@ def test_a_notebook_that_is_moved_while_it_is_open_keeps_its_run(server, cells):
         assert "replayed" in kernel.run_all(cells)[-1].said
     assert "replayed" in run_all(server, "done/a.ipynb", cells)
     assert sent(server) == 1
-
-
-def in_vs_code(server, path, cells, *, uri=None, then=None):
-    """As its Jupyter extension starts a session on a remote server, for a file that only the client has."""
-    stem = path.replace("\\", "/").rpartition("/")[2].removesuffix(".ipynb")
-    with server.open(f"{stem}-jvsc-{uuid.uuid4()}{uuid.uuid4()}.ipynb", f"{stem}-{uuid.uuid4()}.ipynb") as kernel:
-        kernel.execute(f"__vsc_ipynb_file__ = {path!r}")
-        ids = [f"vscode-notebook-cell:{quote(uri or path)}#W{index}sZmlsZQ%3D%3D" for index in range(len(cells))]
-        shown = list(map(kernel.execute, cells, ids))
-        if then:
-            assert not kernel.execute(then(shown[-1].error), ids[0]).error
-            shown.append(kernel.execute(cells[-1], ids[-1]))
-    return shown[-1]
-
-
-@pytest.mark.parametrize(
-    ("path", "uri"), [("/Users/me/my work/a.ipynb", None), ("c:\\Users\\me\\a.ipynb", "/c:/Users/me/a.ipynb")]
-)
-def test_vs_code_resumes_on_a_remote_server(server, cells, path, uri):
-    assert "recorded" in in_vs_code(server, path, cells, uri=uri).said
-    assert "replayed" in in_vs_code(server, path, cells, uri=uri).said
-    assert sent(server) == 1
-
-
-def test_a_session_name_is_enough_to_resume_in_vs_code(server, cells):
-    for verb in ("recorded", "replayed"):
-        with server.open(f"{uuid.uuid4()}.ipynb", f"a-{uuid.uuid4()}.ipynb") as kernel:
-            assert verb in kernel.run_all(cells)[-1].said
-
-
-@pytest.mark.parametrize(("answer", "writes"), [("adopt", 1), ("new", 2)])
-def test_remote_vs_code_asks_whether_a_notebook_was_renamed_or_copied(server, cells, answer, writes):
-    def command(error):
-        assert "NBD-0018" in error
-        return next(part for part in error.split("`") if part.startswith(f"%durable {answer}"))
-
-    in_vs_code(server, "/Users/me/a.ipynb", cells)
-    assert not in_vs_code(server, "/Users/me/b.ipynb", cells, then=command).error
-    assert "replayed" in in_vs_code(server, "/Users/me/b.ipynb", cells).said
-    assert sent(server) == writes

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import zmq
 from jupyter_client.kernelspec import KernelSpec
+from jupyter_client.localinterfaces import local_ips
 from jupyter_client.manager import KernelManager
 from support.forking import ForkingProvisioner
 
@@ -36,6 +37,13 @@ def split(text):
 def cell_id(cells, index):
     """An id that survives cells being added above."""
     return f"{hashlib.sha1(cells[index].encode()).hexdigest()[:8]}-{cells[:index].count(cells[index])}"
+
+
+def _own_loopback():
+    """An address for this process's kernels alone, so that tests side by side cannot be given the same ports."""
+    address = "127.0.{}.{}".format(*divmod(os.getpid() % 65536, 256))
+    local_ips().append(address)
+    return address
 
 
 @dataclass
@@ -82,9 +90,11 @@ class Kernel:
 
     forked = False  # from a warm process, as opposed to started from nothing; conftest.py chooses
 
+    stops_on_error = True
+
     def __init__(self, folder, socket, env, headless=False):
         self.headless, self.history = headless, True
-        self.manager = KernelManager() if WINDOWS else KernelManager(transport="ipc", ip=str(socket))
+        self.manager = KernelManager(ip=_own_loopback()) if WINDOWS else KernelManager(transport="ipc", ip=str(socket))
         argv = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
         self.manager._kernel_spec = KernelSpec(argv=argv)
         if self.forked:
@@ -122,6 +132,7 @@ class Kernel:
 
     def send(self, source, cell_id=None, **metadata):
         content = {"code": source, "silent": False, "store_history": self.history, "allow_stdin": not self.headless}
+        content["stop_on_error"] = self.stops_on_error
         metadata |= {"cellId": cell_id} if cell_id and not self.headless else {}
         request = self.client.session.msg("execute_request", content, metadata=metadata)
         self.client.shell_channel.send(request)

@@ -66,7 +66,7 @@ def is_foreign(status: os.stat_result) -> bool:
 def try_lock(fd: int, *, shared: bool = False) -> bool:
     try:
         fcntl.flock(fd, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
-    except BlockingIOError:
+    except (BlockingIOError, PermissionError):  # on NFS this is a record lock, which may answer either
         return False
     return True
 

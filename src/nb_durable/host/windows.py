@@ -81,7 +81,7 @@ def try_lock(fd: int, *, shared: bool = False) -> bool:
     """There are no shared locks: a prober holds it alone, for an instant."""
     try:
         _locking(fd, msvcrt.LK_NBLCK)
-    except PermissionError:
+    except OSError:  # Wine does not say why
         return False
     return True
 

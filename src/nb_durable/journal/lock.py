@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import json
 import os
 import time
@@ -10,6 +11,8 @@ import weakref
 from typing import NamedTuple
 
 from nb_durable import host
+from nb_durable.errors import DurableError, DurableStop, Problem
+from nb_durable.host.mounts import Sharing, sharing
 from nb_durable.journal.disk import Disk, File, Mode
 from nb_durable.journal.signed import unverified
 
@@ -17,6 +20,8 @@ LOCK = "lock"
 _POLL = 0.02
 # The reported start time of one process moves a little when the clock is set.
 _CLOCK_SLACK = 2.0
+_NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.ENOTSUP, 524)  # the last is the kernel's own ENOTSUPP
+_USE_A_MIRROR = "set NB_DURABLE_STATE_DIR to a local disk, and NB_DURABLE_MIRROR to a folder on this file system"
 
 _open_locks: weakref.WeakSet[File] = weakref.WeakSet()
 
@@ -45,13 +50,14 @@ class Lock:
         self._disk, self._path = disk, path
         self._file: File | None = None
         self._signed = self._made = False
+        self._sharing = sharing(os.path.dirname(path))
 
     def acquire(self, wait: float) -> bool:
         deadline = time.monotonic() + wait
         while True:
             made = not self._disk.exists(self._path)
             _open_locks.add(file := self._disk.open(self._path, Mode.ENSURE))
-            if host.files.try_lock(file.fd) and self._is_at_path(file):
+            if self._try(file):
                 self._file, self._made = file, made
                 return True
             file.close()
@@ -59,23 +65,51 @@ class Lock:
                 return False
             time.sleep(_POLL)
 
+    def _try(self, file: File) -> bool:
+        try:
+            if not (host.files.try_lock(file.fd) and self._is_at_path(file)):
+                return False
+        except OSError as error:
+            if error.errno not in _NO_LOCKS:
+                raise
+            message = f"{self._path} is on a file system that has no locks. To use it, {_USE_A_MIRROR}."
+            raise DurableStop(Problem.UNWRITABLE, message) from None
+        if self._sharing is Sharing.WITHOUT_LOCKS and (owner := _signer(file)) and not owner.is_here():
+            file.close()
+            raise DurableError(
+                Problem.IN_USE,
+                f"process {owner.pid} on another machine has not let go of this run, and locks on this file system do "
+                f"not tell whether it is alive. If it has ended, delete {self._path}. To avoid this, {_USE_A_MIRROR}.",
+            )
+        return True
+
     def sign(self) -> None:
         assert self._file
         self._signed = True
         self._file.truncate(0)
         self._file.write_at(0, json.dumps(Owner.me()._asdict()).encode())
+        if self._sharing is not Sharing.NONE:
+            self._file.sync()  # or other machines would not see it yet
 
     def is_held(self) -> bool:
         """False too once the file was deleted or replaced, since a rival could then lock another."""
-        return self._file is not None and self._file.fd >= 0 and self._is_at_path(self._file)
+        if self._file is None or self._file.fd < 0 or not self._is_at_path(self._file):
+            return False
+        if self._sharing is Sharing.NONE or not self._signed:
+            return True
+        # A server takes the lock from a machine that has been cut off. Only a new open is sure to ask the server.
+        with contextlib.suppress(OSError), self._disk.open(self._path) as file:
+            return _signer(file) == Owner.me()
+        return False
 
     def close(self) -> None:
+        still_ours = self._sharing is Sharing.NONE or self.is_held()
         file, self._file = self._file, None
         if file is None or file.fd < 0:
             return
         with file, contextlib.suppress(OSError):
             try:
-                if self._signed:
+                if self._signed and still_ours:
                     file.truncate(0)
                 elif self._made and self._is_at_path(file):
                     self._disk.remove(self._path)
@@ -85,18 +119,27 @@ class Lock:
     def _is_at_path(self, file: File) -> bool:
         try:
             return os.path.samestat(file.status(), self._disk.status(self._path))
-        except FileNotFoundError:
+        except OSError as error:
+            if error.errno not in (errno.ENOENT, errno.ESTALE):  # NFS says the latter of a file deleted elsewhere
+                raise
             return False
+
+
+def _signer(file: File) -> Owner | None:
+    match unverified(file.read_at(0, 4096)):
+        case {"pid": int(pid), "started": float(started), "machine": str(machine)}:
+            return Owner(pid, started, machine)
+    return None
 
 
 def holder(disk: Disk, path: str) -> Owner | None:
     with contextlib.suppress(OSError), disk.open(path) as file:
         _open_locks.add(file)
-        match unverified(file.read_at(0, 4096)):
-            case {"pid": int(pid), "started": float(started), "machine": str(machine)}:
-                if not host.files.try_lock(file.fd, shared=True):
-                    return Owner(pid, started, machine)
-                host.files.unlock(file.fd)
+        if owner := _signer(file):
+            out_of_reach = not owner.is_here() and sharing(os.path.dirname(path)) is Sharing.WITHOUT_LOCKS
+            if out_of_reach or not host.files.try_lock(file.fd, shared=True):
+                return owner
+            host.files.unlock(file.fd)
     return None
 
 

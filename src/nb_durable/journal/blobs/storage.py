@@ -90,7 +90,8 @@ class Storage:
         """Remove the files that nothing refers to. One that stays is only untidy."""
         with contextlib.suppress(OSError):
             for name in sorted(set(self.disk.names(self.folder)) - {self.log.name, *self.packs()}):
-                self.disk.remove(self.path(name))
+                with contextlib.suppress(OSError):  # NFS keeps a file that is still open, under another name
+                    self.disk.remove(self.path(name))
 
     def check(self) -> None:
         if self.failure:
