@@ -49,6 +49,7 @@ def go_fast(on=True):
     global _fast
     if _fast != bool(on): _fast = not _fast
 def set_native(value): struct.pack_into("i", _native, 0, value)
+def seed_native(value): set_native(value)
 def set_local(value): _local.x = value
 def set_context(value): _context.set(value)
 def set_option(name, value): options[name] = value
@@ -338,3 +339,10 @@ def test_a_native_call_is_not_repeated_where_nothing_tells_what_it_touched(fresh
     monkeypatch.setattr(calls, "_system_counts", tuple)
     cells = "import socket\n---\n#step a\nsocket.setdefaulttimeout(None)\n---\nprint(socket.getdefaulttimeout())"
     assert "`socket.setdefaulttimeout`" in assert_resumes(cells, reruns=["a"], between=fresh).obstacle["a"]
+
+
+@pytest.mark.parametrize(("step", "reruns"), [("", ["a"]), ("knobs.seed_native(3); ", [])])
+def test_a_step_runs_again_if_it_may_draw_from_a_hidden_stream_that_it_did_not_seed(fresh, step, reruns):
+    cells = f"import knobs\nknobs.seed_native(3)\n---\n#step a\n{step}x = knobs.state()\n---\nprint(x)"
+    said = assert_resumes(cells, reruns=reruns, between=fresh).obstacle["a"]
+    assert bool(reruns) == ("`knobs.seed_native` seeded" in (said or ""))

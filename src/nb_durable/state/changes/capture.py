@@ -75,6 +75,8 @@ class Capture:
             node for node in delta.walk.nodes() if getattr(node.shape, "fill", None) is objects.fill_reduced
         ]
         self.obstacle: str | None = None
+        if seeder := setup.hidden_stream(reach.libraries()):
+            self.obstacle = f"it may draw from a native stream that `{seeder}` seeded (seed it in this step instead)"
         self.live = {name: thing for name, thing in self._live().items() if name not in drop}
         record.missing = {name: f"`{name}` holds {thing}, which cannot be saved" for name, thing in self.live.items()}
         record.missing |= {name: f"`{name}` was dropped" for name in drop & self.names if name in namespace}

@@ -141,6 +141,8 @@ class CodeReach:
 
     def _guess(self) -> bool:
         """Add the variables that words in strings may name. False if there are no more."""
+        if not (self._code or self.walk.codes):  # there is only data, and nothing to evaluate its strings
+            return False
         for segment in [each for each in self.walk.segments if each not in self.words_in]:
             self.words_in[segment] = self._names_in(self.walk, segment)
             self._words.update(self.words_in[segment])

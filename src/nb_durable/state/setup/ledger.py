@@ -139,6 +139,13 @@ class LedgerStart:
         }
         return {name: part for name, part in parts.items() if part}
 
+    def hidden_stream(self, libraries: Collection[str]) -> str | None:
+        """The call by which an earlier cell seeded one of these libraries, out of Python's sight."""
+        seeds = (call for call in self._ledger.calls.values() if call.is_input and _is_seeding(call))
+        last = {library_of(call.callee): call for call in seeds}
+        older = (call for name, call in last.items() if name in libraries and self._calls.get(call_key(call)) is call)
+        return next((places.dotted(call.callee) for call in older), None)
+
     def end(self) -> None:
         imported = self._ledger.on_import.keys() - self._modules
         self._ledger.note_left(self._step, self.tokens, {*self._changed(), *self._new_calls(), *imported})
@@ -147,6 +154,10 @@ class LedgerStart:
         for place in self._changed():
             if (value := self._values.get(place, self._ledger.originals[place])) is not UNKNOWN:
                 places.write(place, value)
+
+
+def _is_seeding(call: SetUpCall) -> bool:
+    return "seed" in places.dotted(call.callee).rpartition(".")[2].lower()
 
 
 def call_key(call: SetUpCall) -> object:
