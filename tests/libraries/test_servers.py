@@ -172,6 +172,30 @@ def test_what_is_set_on_a_connection_holds_for_the_steps_below(lab, postgres_url
         assert lab.run(notebook, SERVER_URL=postgres_url)[-1].stdout == f"{zone}\n"
 
 
+@pytest.mark.parametrize(
+    ("cells", "edit"),
+    [
+        (
+            "from psycopg import *; db = connect(url)\n---\ndb.row_factory = rows.tuple_row\n---\n"
+            "%%step load\nrow = db.execute('select 1 as n').fetchone()",
+            ("tuple_row", "dict_row"),
+        ),
+        (
+            "from sqlalchemy import *; db = create_engine(url, connect_args={'options': '-c timezone=UTC'})\n---\n"
+            "%%step load\nwith db.connect() as line: row = line.scalar(text('show timezone'))",
+            ("UTC", "Asia/Tokyo"),
+        ),
+    ],
+    ids=["row factory", "connect_args"],
+)
+def test_an_option_that_the_url_does_not_show_is_an_input(lab, postgres_url, cells, edit):
+    notebook = f"import os; url = os.environ['SERVER_URL']\n{cells}\n---\nprint(row)"
+    texts = notebook, notebook, notebook.replace(*edit)
+    first, same, edited = (lab.run(text, SERVER_URL=postgres_url) for text in texts)
+    assert "replayed from" in same[-2].said
+    assert first[-1].stdout != edited[-1].stdout != ""
+
+
 @pytest.fixture
 def marks_of():
     """Executes code in this process, and gives its marks."""

@@ -27,6 +27,7 @@ _names_address = re.compile(r"(?i)(?:^|_)(?:url|uri|host|hostname|endpoint|addre
 _names_a_route = re.compile(r"__cf_bm|_cfuvid|__cflb|AWSALB\w*|ARRAffinity\w*").fullmatch
 _SETTINGS: tuple[str, ...] = ("dsn", "host", "port", "user", "database", "dbname", "db", "schema", "autocommit")
 _SETTINGS += ("endpoint_url", "region_name", "profile_name")
+_FACTORIES = ("row_factory", "cursor_factory", "cursorclass")
 _DATABASE_METHODS = ("cursor", "commit", "rollback")
 _CONTAINERS = (list, tuple, deque, set)
 # How far to look into an object for a sign that it is a client: in all, and in any one container.
@@ -106,8 +107,10 @@ def describe_connection(connection: Any) -> Shape:
         found = ((name, _attribute(source, name)) for name in _SETTINGS)
         settings += [each for each in found if each[1] is not None and is_atom(type(each[1]))]
     patience = [each for each in objects.python_attributes(connection).items() if names_patience(each[0])]
-    origin = Origin.TOLD if locality.is_a(connection, socket.socket) else Origin.MADE
-    return Handle(handles.a(connection), [*settings, *set_up_of(connection)], probe=patience, origin=origin)
+    factories = filter(None, (_attribute(connection, name) for name in _FACTORIES))
+    remembers = locality.is_a(connection, socket.socket) or follows_database_api(type(connection))
+    state = [*settings, *factories, *set_up_of(connection)]
+    return Handle(handles.a(connection), state, probe=patience, origin=Origin.TOLD if remembers else Origin.MADE)
 
 
 def _attribute(obj: object, name: str) -> object:

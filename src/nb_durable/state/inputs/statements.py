@@ -109,9 +109,10 @@ def _calls(statements: Iterable[ast.AST]) -> Iterator[ast.Call]:
 
 
 def tells(source: str, name: str) -> bool:
-    """Whether the cell passes anything to a method of this variable."""
-    calls = _calls(excerpt(source, name, patient=False).statements)
-    return any((call.args or call.keywords) and ast.unparse(call.func).startswith(f"{name}.") for call in calls)
+    """Whether the cell passes anything to a method of this variable. What SQL sets up is followed by the drivers."""
+    calls = (call for call in _calls(excerpt(source, name, patient=False).statements) if call.args or call.keywords)
+    paths = (ast.unparse(call.func).split(".") for call in calls)
+    return any(first == name and rest and not rest[0].startswith(("execute", "cursor")) for first, *rest in paths)
 
 
 def shows_its_data(found: Excerpt, namespace: Mapping[str, Any]) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 import re
 from typing import Any
@@ -26,7 +27,22 @@ def _describe_engine(engine: Any) -> Shape:
             memory = _in_memory(engine)
         else:
             files = [os.path.abspath(url.database)]
-    return Handle("a database engine", (url.render_as_string(hide_password=True), *memory), files=files)
+    state = url.render_as_string(hide_password=True), *memory, *_options(engine)
+    return Handle("a database engine", state, files=files)
+
+
+def _options(engine: Any) -> list[tuple[str, Any]]:
+    """Those that its URL does not show, such as a schema in `connect_args`."""
+    given = inspect.getclosurevars(engine.pool._creator).nonlocals if inspect.isfunction(engine.pool._creator) else {}
+    implied = engine.dialect.create_connect_args(engine.url)[1]
+    options = {name: value for name, value in given.get("cparams", {}).items() if implied.get(name) != value}
+    options |= engine.get_execution_options()
+    return [each for each in sorted(options.items()) if _is_plain(each[1]) and not connections.names_patience(each[0])]
+
+
+def _is_plain(value: object) -> bool:
+    """The driver's own objects, such as a TLS context, do not choose the data."""
+    return type(value) in (str, int, bool, dict)
 
 
 def _describe_connection(connection: Any) -> Shape:

@@ -7,10 +7,11 @@ from typing import Any
 from spacy.attrs import IS_STOP
 
 from nb_durable.state.adapters.interface import Adapter
+from nb_durable.state.describers import objects
 from nb_durable.state.describers.caches import AsPickled, make_as_pickled
 from nb_durable.state.values import atoms
 from nb_durable.state.values.leaves import Data
-from nb_durable.state.values.shape import Shape
+from nb_durable.state.values.shape import Description, Shape
 
 
 def fill_vocabulary(vocabulary: Any, *strings: str) -> None:
@@ -30,4 +31,12 @@ def _describe_vocabulary(vocabulary: Any) -> Shape:
     )
 
 
-ADAPTER = Adapter(values={"Vocab": _describe_vocabulary})
+def _describe_document(document: Any) -> Description:
+    """Its bytes list its words in the order of a set, which differs in every kernel."""
+    shape = objects.by_pickling(document)
+    if type(shape) is Shape:
+        shape.key = *shape.args[:-1], document.to_bytes(exclude=["vocab", "user_data", "user_hooks", "strings"])
+    return shape
+
+
+ADAPTER = Adapter(values={"Vocab": _describe_vocabulary, "Doc": _describe_document})
