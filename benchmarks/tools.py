@@ -99,7 +99,7 @@ class Command(Durable):
         warm = f"__import__('numpy').ones({work.memory}, 'u1').size"
         place.save([work.imports, *(cell for step in self.cells(work) for cell in (warm, step)), warm, last])
         output = place.root / "output.ipynb"
-        command = [sys.executable, "-m", "nb_durable.batch", "run", place.notebook, "--output", output]
+        command = [sys.executable, "-m", "nb_durable", "run", place.notebook, "--output", output]
         ended = subprocess.run(command, env=place.env, capture_output=True, text=True)
         if ended.returncode != 1:
             raise Wrong(f"nb-durable run ended with {ended.returncode}:\n{ended.stderr}")

@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 
 NOTEBOOK = Path(__file__).parents[1] / "notebooks" / "quickstart.ipynb"
-COMMAND = [sys.executable, "-m", "nb_durable.batch"]
+COMMAND = [sys.executable, "-m", "nb_durable"]
 FATAL_STEP = "baseline"
 
 

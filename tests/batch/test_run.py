@@ -202,7 +202,7 @@ def test_a_notebook_with_no_step_has_a_run_and_its_output_is_written_as_it_goes(
 @pytest.mark.slow
 def test_a_terminal_shows_a_live_line_and_auto_mode_needs_no_step(lab):
     save(lab, "__import__('time').sleep(1.1)\nx = 1")
-    argv = ["-m", "nb_durable.batch", "run", str(lab.notebook), "--auto"]
+    argv = ["-m", "nb_durable", "run", str(lab.notebook), "--auto"]
     screen, code = pexpect.run(
         " ".join([sys.executable, *argv]), 120, True, env=lab.env(TERM="xterm"), encoding="utf-8"
     )

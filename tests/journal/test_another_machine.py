@@ -73,7 +73,7 @@ def test_a_kernel_killed_mid_loop_is_finished_from_the_mirror_in_another_folder(
 @contextlib.contextmanager
 def started(machine, mirror, *words):
     env = machine.env(NB_DURABLE_MIRROR=mirror.url, NB_DURABLE_KEY=SECRET)
-    argv = [sys.executable, "-m", "nb_durable.batch", *words, "--json"]
+    argv = [sys.executable, "-m", "nb_durable", *words, "--json"]
     with subprocess.Popen(argv, cwd=machine.work, env=env, stdout=subprocess.PIPE) as process:
         yield process
 

@@ -36,7 +36,7 @@ def ask(arguments: list[str]) -> dict[str, Any]:
 
 def _launch(arguments: list[str], errors: IO[bytes]) -> subprocess.Popen[bytes]:
     env = {name: value for name, value in os.environ.items() if name not in _NOT_INHERITED}
-    argv = [sys.executable, "-P", "-m", "nb_durable.batch", *arguments]
+    argv = [sys.executable, "-P", "-m", "nb_durable", *arguments]
     pipe = subprocess.PIPE
     return subprocess.Popen(argv, stdin=pipe, stdout=pipe, stderr=errors, env=env, start_new_session=True)
 

@@ -1,3 +1,0 @@
-from nb_durable.batch.cli import main
-
-main()
