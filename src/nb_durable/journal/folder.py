@@ -43,6 +43,10 @@ class RunFolder:
     def path(self) -> Path:
         return Path(self.folder)
 
+    @property
+    def settings(self) -> Settings:
+        return self._settings
+
     def file(self, name: str) -> str:
         return os.path.join(self.folder, name)
 

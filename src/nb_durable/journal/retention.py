@@ -1,4 +1,4 @@
-"""Which runs go. No I/O of its own."""
+"""Which runs go for their number. No I/O of its own."""
 
 from __future__ import annotations
 
@@ -17,30 +17,16 @@ class Fate(Enum):
 
 
 def surplus(
-    newest_first: Iterable[RunRef],
-    fate: Callable[[RunRef], Fate],
-    keep_runs: Callable[[Path], int],
-    max_bytes: int,
-    *,
-    gc: bool,
+    newest_first: Iterable[RunRef], fate: Callable[[RunRef], Fate], keep_runs: Callable[[Path], int], *, gc: bool
 ) -> list[RunRef]:
     """A run that does not authenticate is neither counted nor removed: it may not be what it claims."""
     counts: Counter[object] = Counter()
-    going, removable, total = [], [], 0
+    going = []
     for ref in newest_first:
         if ref.fault or (verdict := fate(ref)) is Fate.JOINABLE or ref.owner():
             continue
         notebook = ref.meta.workspace, ref.meta.notebook
         counts[notebook] += 1
-        may_go = gc or verdict is Fate.OTHER
-        if may_go and counts[notebook] > keep_runs(ref.meta.workspace):
+        if (gc or verdict is Fate.OTHER) and counts[notebook] > keep_runs(ref.meta.workspace):
             going.append(ref)
-            continue
-        total += (size := ref.size())
-        if may_go:
-            removable.append((ref, size))
-    while total > max_bytes and removable:
-        ref, size = removable.pop()
-        going.append(ref)
-        total -= size
     return going

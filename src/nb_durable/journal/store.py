@@ -102,17 +102,24 @@ class Store:
     def lists_under(self, ref: RunRef, workspace: Path) -> bool:
         return os.path.dirname(ref.folder) == self._folder("runs", workspace)
 
+    @functools.cached_property
+    def max_bytes(self) -> int:
+        if self._settings.max_bytes is not None:
+            return self._settings.max_bytes
+        with reading(self._root):
+            return min(MAX_BYTES, self._disk.space(self._root)[0] // 10) if os.path.isdir(self._root) else MAX_BYTES
+
+    def sizes(self) -> dict[str, int]:
+        """By id, the bytes that each run takes in the state dir. None is opened."""
+        return {run_id: self._disk.tree_size(folder) for run_id, folder in self._folders().items()}
+
     def prune(self, fate: Callable[[RunRef], Fate], *, gc: bool = False) -> list[RunRef]:
-        """Apply retention, and return the runs removed. One that is in use or will not go is left for next time."""
+        """Apply `keep_runs`, and return the runs removed. One that is in use or will not go is left for next time."""
         if not os.path.isdir(self._root):
             return []
-        max_bytes = self._settings.max_bytes
-        if max_bytes is None:
-            with reading(self._root):
-                max_bytes = min(MAX_BYTES, self._disk.space(self._root)[0] // 10)
         keep_runs = functools.cache(lambda workspace: keeping_most(self._settings, workspace).keep_runs)
         removed = []
-        for ref in surplus(self.runs(), fate, keep_runs, max_bytes, gc=gc):
+        for ref in surplus(self.runs(), fate, keep_runs, gc=gc):
             with contextlib.suppress(Refusal):
                 ref.remove()
                 removed.append(ref)

@@ -100,7 +100,7 @@ class Journal(Reader):
             self._disk.replace(self.ref.file(META), meta.signed(self._storage.keys))
             self.ref.meta = meta
 
-    def compact(self, live: Collection[str]) -> int:
+    def compact(self, live: Collection[str], *, thorough: bool = False) -> int:
         """Give back what neither these blobs nor those put since the last record need. Returns the bytes freed."""
         storage = self._storage
         with storage.lock:
@@ -109,10 +109,10 @@ class Journal(Reader):
             pointed = (storage.log.read(*span).decode() for spans in index.pointers.values() for span in spans)
             keep = self.blobs.unrecorded.union(map(bytes.fromhex, (*live, *pointed)))
             garbage = (index.inline.keys() - keep, index.chunked.keys() - keep, index.dropped)
-            if self.blobs.putting or not any(garbage) or garbage == self._last_compaction:
+            if self.blobs.putting or not any(garbage) or (garbage == self._last_compaction and not thorough):
                 return 0
             try:
-                compaction = Compaction(storage, keep)
+                compaction = Compaction(storage, keep, thorough=thorough)
                 if not compaction.worthwhile:
                     self._last_compaction = garbage
                     return 0

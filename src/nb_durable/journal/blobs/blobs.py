@@ -51,6 +51,19 @@ class Blobs:
             self.unrecorded.add(name)
         return name.hex()
 
+    def has(self, ref: str) -> bool:
+        """False once a compaction has let it go."""
+        index, name = self._storage.log.index, bytes.fromhex(ref)
+        return name in index.inline or name in index.chunked
+
+    def footprint(self, ref: str) -> dict[bytes, int]:
+        """The bytes on disk of each piece of it. Blobs share the pieces that they have in common."""
+        with self._storage.lock:
+            if span := self._storage.log.index.inline.get(name := bytes.fromhex(ref)):
+                return {name: span[1]}
+            span = self._storage.log.index.chunked.get(name)
+            return {chunk.name: chunk.stored for chunk in self._storage.chunks(span)} | {name: span[1]} if span else {}
+
     def size(self, ref: str) -> int:
         found = self._find(ref)
         return len(found) if isinstance(found, bytes) else sum(chunk.size for chunk in found)

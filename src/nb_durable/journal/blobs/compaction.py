@@ -18,7 +18,8 @@ _DEAD_SHARE = 0.25
 class Compaction:
     """What would be gained by keeping only these blobs. The caller holds the storage's lock throughout."""
 
-    def __init__(self, storage: Storage, live: Set[bytes]) -> None:
+    def __init__(self, storage: Storage, live: Set[bytes], *, thorough: bool) -> None:
+        """`thorough`: room is wanted, whatever the copying costs."""
         self._storage, index = storage, storage.log.index
         self._inline = [span for name, span in index.inline.items() if name in live]
         self._lists = {name: storage.chunks(span) for name, span in index.chunked.items() if name in live}
@@ -36,13 +37,14 @@ class Compaction:
         room = max(storage.room(1 / 8) - log_cost, 0)
         gain, emptied = log_gain, set()
         for name in sorted(sizes, key=used.__getitem__):
-            if sizes[name] - used[name] >= sizes[name] * _DEAD_SHARE and used[name] <= room:
+            if sizes[name] - used[name] >= (1 if thorough else sizes[name] * _DEAD_SHARE) and used[name] <= room:
                 room -= used[name]
                 gain += sizes[name] - used[name]
                 emptied.add(name)
         self._moving = sorted((chunk for chunk in chunks if chunk.file in emptied), key=lambda chunk: chunk[1:])
         # The new log may dip into the reserve: a nearly full disk is when space is wanted most.
-        self.worthwhile = log_cost < storage.room(0) and gain >= max(_WORTHWHILE, log_cost * _DEAD_SHARE)
+        enough = 1 if thorough else max(_WORTHWHILE, log_cost * _DEAD_SHARE)
+        self.worthwhile = log_cost < storage.room(0) and gain >= enough
 
     def write(self) -> SideLog:
         """The new log, synced with its packs. Nothing refers to it yet."""

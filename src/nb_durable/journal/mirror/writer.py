@@ -59,10 +59,10 @@ class MirroredJournal(Journal):
         super().rename(notebook, sighting)
         self._push_or_stop()
 
-    def compact(self, live: Collection[str]) -> int:
+    def compact(self, live: Collection[str], *, thorough: bool = False) -> int:
         self._check_not_fenced()
         with self._pushing:  # an upload may be reading the files that are about to go
-            return super().compact(live)
+            return super().compact(live, thorough=thorough)
 
     def close(self) -> None:
         if os.getpid() != self._pid or self._closed.is_set():

@@ -1,0 +1,162 @@
+"""The results that one kernel passed, in order, and which of their variables a value depends on.
+
+A result holds only what its step changed. It may point into an older variable, or change that in place, and so change
+every variable that shares an object with it. All of that is worked out here from manifests, before any value is read.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from nb_durable.inputs import InputKey, InputKind, kind_of, subject_of
+from nb_durable.runs.archive import Archive
+from nb_durable.runs.model import StepResult
+from nb_durable.runs.recording import Recording
+from nb_durable.state.changes.delta import ManifestHead
+from nb_durable.state.describers import definitions
+from nb_durable.state.graph.node import BEHIND, Ref
+from nb_durable.state.graph.paths import place_of
+from nb_durable.state.storage.table import LEAVES, NEW, Table
+from nb_durable.state.values import atoms
+from nb_durable.state.values.stable_ids import stable_id
+
+BY_A_PLAIN_CELL = -1
+_FEW = 32
+_CODE = stable_id(definitions.__name__, "make_class")[0] + ":"
+
+
+class Variable(NamedTuple):
+    name: str
+    bound_at: int  # its result's place in the trail
+
+
+class Holdings(NamedTuple):
+    variables: set[Variable]  # the older ones that it points into
+    classes: set[Variable]  # and functions, which tie nothing together, as so much shares them
+    objects: set[tuple[int, int]]  # its own that can change: a result's place, and a row
+
+
+class Trail:
+    def __init__(self, archive: Archive, results: Sequence[StepResult]) -> None:
+        self.archive, self.results = archive, results
+        self._manifests: dict[int, tuple[ManifestHead, Table]] = {}
+        self._holdings: dict[Variable, Holdings] = {}
+
+    def __len__(self) -> int:
+        return len(self.results)
+
+    def recording(self, at: int) -> Recording:
+        result = self.results[at]
+        return self.archive.recording(result.blob) if result.kept else Recording()
+
+    def manifest(self, at: int) -> tuple[ManifestHead, Table]:
+        if at not in self._manifests:
+            table = Table(atoms.decode(self.recording(at).manifest), self.archive.reader.blobs, None)
+            self._manifests[at] = ManifestHead(**table.head), table
+        return self._manifests[at]
+
+    def reads(self, at: int) -> list[str]:
+        """In the order of the step's own walk."""
+        return [subject_of(key) for key in self.recording(at).inputs if kind_of(key) is InputKind.VARIABLE]
+
+    def variable(self, name: str, before: int) -> Variable:
+        for at in reversed(range(before)):
+            if name in self.recording(at).names and name in self.manifest(at)[0].rebound():
+                return Variable(name, at)
+        return Variable(name, BY_A_PLAIN_CELL)
+
+    def changed(self, at: int) -> list[str]:
+        """The variables whose objects that result changes in place."""
+        recording = self.recording(at)
+        if not (names := [name for name in recording.names if InputKind.VARIABLE.key(name) in recording.inputs]):
+            return []
+        head = self.manifest(at)[0]
+        filled = {variable_in(ref) for ref, _ in head.refilled + head.rebuilt}
+        return [name for name in names if name in filled or name not in head.rebound()]
+
+    def small(self, at: int) -> list[str]:
+        """The variables that it binds to numbers, short texts, or a few built-in containers of them."""
+        head, table = self.manifest(at)
+
+        def is_small(encoded: Any, depth: int) -> bool:
+            if type(encoded) is not list:
+                return True
+            if len(encoded) != 2 or encoded[0] != NEW or not depth:
+                return False
+            make, _, args, state = table.rows[encoded[1]]
+            is_built_in = make and (make.startswith("builtins:") or make.endswith(":make_tuple"))
+            return bool(is_built_in and len(state) <= _FEW and all(is_small(x, depth - 1) for x in (*args, *state)))
+
+        return [name for name, encoded in head.bound.items() if is_small(encoded, 2)]
+
+    def needed(self, wanted: Iterable[Variable], *, generous: bool) -> tuple[set[Variable], set[Variable]]:
+        """Those without which the wanted ones would be wrong, and those that are only worth building.
+
+        `generous` adds all that their steps read: an object's place depends on which variable led to it first.
+        """
+        vital, objects = self._family(wanted)
+        first = max(min(variable.bound_at for variable in vital), 0)
+        changed = {self.variable(name, at) for at in range(first, len(self)) for name in self.changed(at)}
+        families = [self._family([variable]) for variable in changed - vital]
+        while sharing := [each for each in families if each[0] & vital or each[1] & objects]:
+            for family in sharing:
+                families.remove(family)
+                vital, objects = vital | family[0], objects | family[1]
+        helpful = {each for variable in vital for each in self._held(variable).classes}
+        for at in range(first, len(self)) if generous else ():
+            if any(each.bound_at == at for each in vital) or vital & {self.variable(n, at) for n in self.changed(at)}:
+                helpful |= {self.variable(name, at) for name in self.reads(at)}
+        return vital, self._family(helpful)[0]
+
+    def _family(self, variables: Iterable[Variable]) -> tuple[set[Variable], set[tuple[int, int]]]:
+        found, objects, pending = set[Variable](), set[tuple[int, int]](), list(variables)
+        while pending:
+            if (variable := pending.pop()) not in found:
+                found.add(variable)
+                pending += self._held(variable).variables
+                objects |= self._held(variable).objects
+        return found, objects
+
+    def _held(self, variable: Variable) -> Holdings:
+        if variable not in self._holdings:
+            held = self._holdings[variable] = Holdings(set(), set(), set())
+            for at, roots in self._roots(variable):
+                self._follow(at, roots, held)
+        return self._holdings[variable]
+
+    def _roots(self, variable: Variable) -> Iterator[tuple[int, list[Any]]]:
+        """What it was bound to, and what later results filled its objects with."""
+        name, bound_at = variable
+        if bound_at != BY_A_PLAIN_CELL:
+            yield bound_at, [self.manifest(bound_at)[0].bound.get(name)]
+        for at in range(bound_at + 1, len(self)):
+            if name in self.changed(at) and self.variable(name, at) == variable:
+                head = self.manifest(at)[0]
+                yield at, [[NEW, row] for ref, row in head.refilled + head.rebuilt if variable_in(ref) == name]
+
+    def _follow(self, at: int, pending: list[Any], held: Holdings) -> None:
+        head, table = self.manifest(at)
+        seen = set()
+        while pending:
+            if not (place := place_of(ref := pending.pop())) or place in seen:
+                continue
+            seen.add(place)
+            if place[0] == NEW:
+                make, fill, args, state = table.rows[place[1]]
+                pending += (state or ()) if make in LEAVES else (*args, *state)
+                if make == "chunk" or (make and make not in LEAVES and fill and not make.startswith(_CODE)):
+                    held.objects.add((at, place[1]))
+            elif definition := head.definitions.get(place):
+                held.classes.add(self.variable(definition.partition(":")[2].partition(".")[0], at))
+            elif name := variable_in(ref):
+                held.variables.add(self.variable(name, at))
+
+
+def root_of(ref: Ref) -> InputKey:
+    return InputKey(ref[0].removeprefix(BEHIND))
+
+
+def variable_in(ref: Ref) -> str:
+    """The variable that a place lies in. Empty if it lies in a module."""
+    return subject_of(root) if kind_of(root := root_of(ref)) is InputKind.VARIABLE else ""

@@ -1,0 +1,197 @@
+"""What is kept of the variables that a step read, beside their fingerprints: small values, and digests of parts.
+
+No replay rests on these. They tell what an execution was given, name the part that has changed since, and let a value
+load outside its notebook although a plain cell defined its class.
+"""
+
+from __future__ import annotations
+
+import pickle
+from collections import deque
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from enum import Enum
+from itertools import islice, pairwise
+from types import BuiltinFunctionType, FunctionType, ModuleType, SimpleNamespace
+from typing import Any, NamedTuple
+
+from nb_durable import locality
+from nb_durable.inputs import InputKind
+from nb_durable.redact import redact
+from nb_durable.secrets.recognise import is_secret, is_secret_name
+from nb_durable.state.describers import objects
+from nb_durable.state.graph.paths import place_of
+from nb_durable.state.graph.walk import Node, Walk
+from nb_durable.state.inputs.reach import by_variable
+from nb_durable.state.inputs.scope_state import is_plain
+from nb_durable.state.storage import table
+from nb_durable.state.storage.table import NEW, BlobSink, BlobSource
+from nb_durable.state.values import atoms, library
+from nb_durable.state.values.chunks import MANY, ItemChunk
+from nb_durable.state.values.leaves import LARGE, Data, LazyBytes, Leaf
+from nb_durable.state.values.shape import Handle, Named
+
+_DEFINITIONS = (type, FunctionType)
+_MOST_OBJECTS = 200  # in a small value; a class's methods make it up to ten times as many
+_MOST_BYTES = 4 << 10  # in one of its buffers or texts
+_MOST_PARTS = 64
+_OWN_BLOB = 256  # bytes, from which a value is stored apart, and so only once
+
+
+class Summary(NamedTuple):
+    value: bytes | str  # a manifest, or the blob that has it. Empty unless it is small and holds no secret.
+    parts: dict[str, str]  # digests, by path: ".rate", "['rate']"
+    is_code: bool  # a module, a class or a function
+
+
+def summarise(walk: Walk) -> dict[str, Summary]:
+    """Of the variables in a walk, and of the notebook's classes and functions in it, before the code executes."""
+    namespace, found = walk.namespace, {}
+    roots = by_variable(walk.roots)
+    for name, value in list(namespace.items()) if walk.codes or walk.index else ():
+        if issubclass(type(value), _DEFINITIONS) and id(value) in walk.index:
+            roots.setdefault(name, walk.index[id(value)])
+    for name, root in roots.items():
+        with suppress(Exception):  # a library may fail to describe an object twice, which must not cost the step
+            value, parts = _small_value(walk, name, root), parts_of(walk, name) if place_of(root) else {}
+            is_code = issubclass(type(namespace[name]), (*_DEFINITIONS, ModuleType, BuiltinFunctionType))
+            found |= {name: Summary(value, parts, is_code)} if value or parts else {}
+    return found
+
+
+def store_summaries(summaries: Mapping[str, Summary], sink: BlobSink) -> str:
+    stored = {
+        name: (sink.put([value]) if len(value) >= _OWN_BLOB else value, *rest)
+        for name, (value, *rest) in summaries.items()
+    }
+    return sink.put([pickle.dumps(stored, 5)]) if stored else ""
+
+
+def load_summaries(source: BlobSource, blob: str) -> dict[str, Summary]:
+    return {name: Summary(*each) for name, each in pickle.loads(source.get(blob)).items()} if blob else {}
+
+
+def differing_parts(then: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
+    """A container's own digest covers only its type and its keys, so these are the innermost."""
+    return [path for path, digest in then.items() if path and now.get(path, digest) != digest]
+
+
+def parts_in(path: str, value: Any, depth: int = 3) -> Iterator[tuple[str, Any]]:
+    """A small value's innermost items and attributes, each with its path."""
+    is_open = depth and (library.is_container(type(value)) or locality.is_users(type(value)))
+    inside = _inside(value) if is_open and not isinstance(value, Enum | list | tuple) else {}
+    if not inside:
+        yield path, value
+    for at, each in inside.items():
+        yield from parts_in(path + at, each, depth - 1)
+
+
+def parts_of(walk: Walk, name: str) -> dict[str, str]:
+    """The outermost items and attributes of a variable in the walk."""
+    incidental = {(id(each.owner.obj), f".{each.attribute}") for each in walk.incidentals or ()}
+    parts: dict[str, str] = {}
+    pending, seen = deque([("", walk.namespace[name])]), set[int]()
+    while pending and len(parts) < _MOST_PARTS:
+        path, value = pending.popleft()
+        ref = walk.index.get(id(value))
+        if is_plain(value):
+            if not isinstance(value, str | bytes) or len(value) < LARGE:
+                parts[path] = atoms.digest(value)[:8]
+        elif ref and len(ref) == 2 and id(value) not in seen:
+            seen.add(id(value))
+            node = walk.node(ref)
+            is_opaque = node.key_row is not None or isinstance(node.shape, Handle | Leaf)
+            if not (is_opaque or issubclass(type(value), _DEFINITIONS)) and (inside := _inside(value)):
+                parts[path] = atoms.digest((type(value).__name__, sorted(inside)))[:8]
+                pending += ((path + at, each) for at, each in inside.items() if (id(value), at) not in incidental)
+            elif path and (nodes := _reached(walk, node, _MOST_OBJECTS)):
+                parts[path] = atoms.digest([_content(each) for each in nodes])[:8]
+    return parts if len(parts) > 1 and InputKind.VARIABLE.key(name) in walk.roots else {}
+
+
+def _inside(value: Any) -> dict[str, Any]:
+    if issubclass(type(value), dict):
+        items = dict.items(value) if dict.__len__(value) < MANY else ()
+        return {f"[{key!r}]": each for key, each in items if type(key) is int or _is_label(key)}
+    if type(value) in (list, tuple):
+        return {f"[{index}]": each for index, each in enumerate(value if len(value) <= 16 else ())}
+    attributes = islice((vars(value) if type(value) is SimpleNamespace else objects.attributes_of(value)).items(), MANY)
+    return {f".{key}": each for key, each in attributes if _is_label(key)}
+
+
+def _is_label(key: object) -> bool:
+    """A key may itself be a secret."""
+    return type(key) is str and len(key) <= 40 and not _is_secret_text(key)
+
+
+def _is_secret_text(text: str) -> bool:
+    return len(text) >= 12 and redact(text) != text
+
+
+def _content(node: Node) -> object:
+    """Without places, which shift when something else changes."""
+    if isinstance(node.shape, Leaf):
+        return node.shape.digest()
+    return [each for each in _items(node) if not place_of(each)]
+
+
+def _items(node: Node) -> Iterator[Any]:
+    parts = node.key_row[1:] if node.key_row else node.row[2:] if node.row else ()
+    return (each for part in parts for each in part)
+
+
+def _reached(walk: Walk, first: Node, most: int) -> list[Node]:
+    """What it holds, short of other classes and functions that have names. Nothing if that is too much."""
+    nodes, seen = [first], {id(first)}
+    for node in nodes:  # which grows
+        for ref in filter(place_of, _items(node)):
+            if id(held := walk.node(ref)) not in seen and not _name_of(walk, held.obj):
+                seen.add(id(held))
+                nodes.append(held)
+            if len(nodes) > most:
+                return []
+    return nodes
+
+
+def _name_of(walk: Walk, value: Any) -> Named | None:
+    is_named = issubclass(type(value), _DEFINITIONS) and walk.namespace.get(value.__qualname__) is value
+    return Named("__main__", value.__qualname__) if is_named else None
+
+
+def _small_value(walk: Walk, name: str, root: Any) -> bytes:
+    value = walk.namespace[name]
+    if type(root) is not list:
+        return b"".join(atoms.encode([value])) if _may_be_kept([name, value]) else b""
+    is_definition = issubclass(type(value), _DEFINITIONS)
+    if place_of(root):
+        nodes = _reached(walk, walk.node(root), _MOST_OBJECTS * (10 if is_definition else 1))
+        if not nodes or any(map(_is_large, nodes)) or (is_secret_name(name) and not is_definition):
+            return b""
+    saving = Walk(walk.namespace, saving=True)
+    saving.by_name = lambda definition: None if definition is value else _name_of(walk, definition)
+    head = saving.add(NEW, value)
+    nodes = saving.segments[NEW]
+    if saving.handles or any(_is_large(node) or not _may_be_kept(list(_items(node))) for node in nodes):
+        return b""
+    return table.write(head, nodes, None)
+
+
+def _is_large(node: Node) -> bool:
+    shape = node.shape
+    if type(shape) is Data:
+        return shape.size > _MOST_BYTES
+    return type(shape) in (ItemChunk, LazyBytes) or type(node.obj) in (str, bytes) or isinstance(shape, Handle)
+
+
+def _may_be_kept(items: list[Any]) -> bool:
+    """Not a long text, nor one that is a secret by its looks or by the name before it."""
+    for name, value in pairwise(["", *items]):
+        texts = value if type(value) is tuple else (value,)
+        if type(value) is tuple and not _may_be_kept(list(value)):
+            return False
+        for text in (each.decode("latin-1") if isinstance(each, bytes) else each for each in texts):
+            if isinstance(text, str) and (
+                len(text) > _MOST_BYTES or _is_secret_text(text) or (type(name) is str and is_secret(name[-80:], text))
+            ):
+                return False
+    return True
