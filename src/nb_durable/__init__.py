@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from nb_durable.inside.checkpoints.loop import loop
     from nb_durable.inside.spend import budget, spend
     from nb_durable.inside.writes import marker, write, write_key, write_started
+    from nb_durable.results.opening import open
 
 __version__ = "0.1.0"
 __all__ = [
@@ -23,6 +24,7 @@ __all__ = [
     "loop",
     "map",
     "marker",
+    "open",
     "sandboxed",
     "spend",
     "step",
@@ -39,6 +41,7 @@ _HOMES = {
     "inside.calls.mapping": ("map",),
     "inside.spend": ("budget", "spend"),
     "inside.writes": ("marker", "write", "write_key", "write_started"),
+    "results.opening": ("open",),
     "errors": ("DurableError", "DurableStop"),
 }
 

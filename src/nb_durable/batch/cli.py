@@ -101,6 +101,30 @@ def show(run: str, plan: bool, json: bool, mermaid: bool) -> None:
 
 @app.command()
 @a_run
+@click.argument("step")
+@as_json
+def history(run: str, step: str, json: bool) -> None:
+    """Compare a step's kept executions. RUN may be a notebook, and STEP the number in the plan."""
+    from nb_durable.batch.commands import operations
+
+    operations.history(run, step, as_json=json)
+
+
+@app.command()
+@click.argument("notebook", type=FILE)
+@click.option("--run", metavar="RUN", shell_complete=_run_ids, help="This run, in place of the notebook's latest.")
+@click.option("--kernel", metavar="NAME", help="The kernel, in place of the notebook's.")
+@click.option("--known-as", hidden=True)
+@as_json
+def check(notebook: Path, run: str | None, kernel: str | None, known_as: str | None, json: bool) -> int:
+    """Rehearse a resume, changing nothing. Exits 1 if a settled step would not replay."""
+    from nb_durable.batch.commands import checking
+
+    return checking.check(notebook, run, kernel, known_as, as_json=json)
+
+
+@app.command()
+@a_run
 @as_json
 def stop(run: str, json: bool) -> None:
     """Interrupt a run, and wait until it can be resumed."""
@@ -123,7 +147,7 @@ def verify(run: str | None, json: bool) -> int:
 @click.argument("named", metavar="[RUN]...", nargs=-1, shell_complete=_run_ids)
 @as_json
 def gc(named: tuple[str, ...], json: bool) -> None:
-    """Remove the runs beyond retention's limits, or those named."""
+    """Bring the state dir within its limits, or remove the runs named."""
     from nb_durable.batch.commands import operations
 
     operations.gc(named, as_json=json)

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import ast
+import json
 import os
 import sys
 from collections.abc import Mapping
 from string import Template
+from typing import Any
 
 from jupyter_client.kernelspec import NATIVE_KERNEL_NAME, NoSuchKernel
 from jupyter_client.manager import KernelManager
 
+from nb_durable import __version__
 from nb_durable.batch.files import Notebook
-from nb_durable.errors import bad_input
+from nb_durable.errors import DurableError, bad_input
 
 
 def name_in(notebook: Notebook) -> str:
@@ -34,6 +38,22 @@ def checked(manager: KernelManager) -> KernelManager:
     if spec and spec.language and spec.language.lower() != "python":
         raise bad_input("kernel", f"the kernel {name!r} runs {spec.language}. Choose a Python one with `--kernel`.")
     return manager
+
+
+def order(verb: str, arguments: Mapping[str, Any]) -> dict[str, str]:
+    """Calls `kernel.orders`, as a user expression: that leaves no cell, name or history behind."""
+    text = json.dumps({"verb": verb, **arguments}, default=str)
+    return {"result": f"__import__('importlib').import_module('nb_durable.kernel.orders').obey({text!r})"}
+
+
+def check_answer(reply: Mapping[str, Any], kernel: str) -> None:
+    result = reply.get("user_expressions", {}).get("result", reply)
+    if "data" not in result:
+        why = f"{result.get('ename')}: {result.get('evalue')}"
+        remedy = f"Its Python needs nb-durable {__version__}, as this one has"
+        raise bad_input("kernel", f"nb_durable does not start in the kernel {kernel!r} ({why}). {remedy}.")
+    if envelope := json.loads(ast.literal_eval(result["data"].get("text/plain", "'null'"))):
+        raise DurableError.from_envelope(envelope)
 
 
 def with_hash_seed(env: Mapping[str, str]) -> dict[str, str]:

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import ast
 import asyncio
-import json
 import os
 import time
 from collections.abc import AsyncIterator, Callable
@@ -19,12 +17,11 @@ from nbclient.exceptions import DeadKernelError
 from nbclient.util import run_hook
 from nbformat import NotebookNode
 
-from nb_durable import __version__
+from nb_durable.batch import kernels
 from nb_durable.batch.claim import Claim
-from nb_durable.batch.kernels import with_hash_seed
 from nb_durable.batch.stopper import Stopper
 from nb_durable.batch.watcher import Watcher
-from nb_durable.errors import DurableError, bad_input
+from nb_durable.errors import bad_input
 from nb_durable.host.tether import tether
 
 _TICK = 0.05
@@ -52,7 +49,9 @@ class Supervisor(NotebookClient):
         with ExitStack() as stack:
             if not manager.has_kernel:
                 try:
-                    await self.async_start_new_kernel(**kwargs | {"env": with_hash_seed(kwargs.get("env", os.environ))})
+                    await self.async_start_new_kernel(
+                        **kwargs | {"env": kernels.with_hash_seed(kwargs.get("env", os.environ))}
+                    )
                 except OSError as error:
                     await ensure_async(manager.cleanup_resources())
                     raise bad_input("kernel", f"the kernel {self.kernel_name!r} does not start: {error}.") from None
@@ -142,18 +141,9 @@ class Supervisor(NotebookClient):
                     return dict(message["content"])
 
     async def _order(self, verb: str, **arguments: Any) -> None:
-        """Calls `kernel.orders`, as an expression: that leaves no cell, name or history behind."""
         assert self.kc
-        order = json.dumps({"verb": verb, **arguments}, default=str)
-        call = {"result": f"__import__('importlib').import_module('nb_durable.kernel.orders').obey({order!r})"}
+        call = kernels.order(verb, arguments)
         # ipykernel aborts the requests that arrive right behind an error.
         while (reply := await self._reply(self.kc.execute("", True, user_expressions=call)))["status"] == "aborted":
             await asyncio.sleep(_TICK)
-        result = reply.get("user_expressions", {}).get("result", reply)
-        if "data" not in result:
-            why = f"{result.get('ename')}: {result.get('evalue')}"
-            remedy = f"Its Python needs nb-durable {__version__}, as this one has"
-            message = f"nb_durable does not start in the kernel {self.kernel_name!r} ({why}). {remedy}."
-            raise bad_input("kernel", message)
-        if envelope := json.loads(ast.literal_eval(result["data"].get("text/plain", "'null'"))):
-            raise DurableError.from_envelope(envelope)
+        kernels.check_answer(reply, self.kernel_name)

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446  # the same on every architecture
 _ASK_FOR_VERSION = _PATH_BENEATH = 1
+_WRITE = 2
 _NO_NEW_PRIVILEGES = 38
 # To write to a file, and to remove or make any kind. Version 2 adds moving one, and version 3 truncating one.
 _CHANGES = (0x1FF2, 0x3FF2, 0x7FF2)
@@ -30,9 +31,9 @@ def read_only_but_for(folders: Iterable[str]) -> Iterator[Callable[[], None] | N
             raise OSError("Landlock would not restrict the process")
 
     try:
-        for folder in filter(os.path.isdir, folders):
-            opened = os.open(folder, os.O_PATH)
-            libc.syscall(_ADD_RULE, rules, _PATH_BENEATH, struct.pack("=Qi", changes, opened), 0)
+        for folder in filter(os.path.exists, folders):
+            opened, allowed = os.open(folder, os.O_PATH), changes if os.path.isdir(folder) else _WRITE
+            libc.syscall(_ADD_RULE, rules, _PATH_BENEATH, struct.pack("=Qi", allowed, opened), 0)
             os.close(opened)
         yield restrict
     finally:

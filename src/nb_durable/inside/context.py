@@ -7,7 +7,7 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from itertools import starmap
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar, cast
@@ -17,14 +17,16 @@ from nb_durable.errors import DurableError, DurableStop, Refusal
 from nb_durable.inputs import InputKey, Inputs
 from nb_durable.inside.counter import CallCounter, CallScope, Slot, current_scope, scopes
 from nb_durable.inside.step_start import StepStart
+from nb_durable.journal import NoRoom
 from nb_durable.runs import records
-from nb_durable.runs.attempt import Attempt
+from nb_durable.runs.attempt import Attempt, Collector
 from nb_durable.runs.model import PLAIN, Step
 from nb_durable.runs.recording import Deferred
 from nb_durable.session.deadline import running_task
 from nb_durable.session.screen import Screen
 from nb_durable.session.session import IN_KERNEL, Session
 from nb_durable.session.subshells import outside_notebook
+from nb_durable.state.inputs.summaries import store_summaries
 
 if TYPE_CHECKING:
     import asyncio
@@ -145,7 +147,12 @@ class CallContext:
         if self.start and self.start.reading and not self._start_noted:
             self._start_noted, code, inputs = True, self.cell.digest, self.start.variables
             if not any((earlier.code, earlier.inputs) == (code, inputs) for earlier in self.step.starts):
-                self.attempt.write(records.StartedFrom(step=self.step.key, code=code, inputs=inputs))
+                sink = Collector(self.attempt)
+                started = records.StartedFrom(step=self.step.key, code=code, inputs=inputs)
+                with suppress(NoRoom):  # they serve only to read its calls outside the notebook
+                    store_summaries(self.start.reading.summaries, sink)
+                    started.summaries = tuple(sink.refs)
+                self.attempt.write(started)
 
     def halt(self, stop: DurableStop) -> Refusal:
         """Remember what stops this cell, in case its code swallows that. Returns what to raise."""

@@ -2,7 +2,7 @@
 
 Past `max_bytes`, the superseded results that save least time for their size go first, and then the oldest finished
 runs. Never for size: what a joinable run last used, receipts, and a run that failed or stopped in the last week.
-A result goes by a compaction, which is all or none and adds no record. The history then lacks those whose blobs are gone.
+A result goes by a compaction, which is all or none and adds no record. It counts as pruned once its blob is gone.
 """
 
 from __future__ import annotations
@@ -25,13 +25,14 @@ from nb_durable.settings import Settings, keeping_most, load_settings
 _WEEK = 7 * 24 * 3600
 
 
-def prune(store: Store, settings: Settings, *, gc: bool = False, own: Attempt | None = None) -> list[RunRef]:
-    """Returns the runs removed. `own` is this process's attempt: a run that another has is left to that one."""
+def prune(store: Store, settings: Settings, *, gc: bool = False) -> list[RunRef]:
+    """Returns the runs removed."""
     fate = _fates(store.runs(), settings)
-    return store.prune(fate, gc=gc) + make_room(store, settings, own)
+    return store.prune(fate, gc=gc) + make_room(store, settings)
 
 
 def make_room(store: Store, settings: Settings, own: Attempt | None = None) -> list[RunRef]:
+    """`own` is this process's attempt. A run that another process has is left to that one."""
     if sum((sizes := store.sizes()).values()) <= store.max_bytes:
         return []
     # One that does not authenticate may not be what it claims, so it neither goes nor pushes another out.

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 
-from nb_durable.journal import Store
-from nb_durable.runs.archive import Archive
+from nb_durable.errors import Refusal
+from nb_durable.journal import RunRef, Store
+from nb_durable.runs.archive import Archive, inspect
 from nb_durable.runs.superseded import superseded
 from nb_durable.settings import Settings
 from nb_durable.units import size
@@ -29,18 +32,31 @@ def usage(store: Store) -> str:
     )
 
 
-def earlier_executions(archive: Archive) -> tuple[int, int]:
-    """How many are superseded, and their bytes."""
-    sizes = [result.size for result in superseded(archive.run)]
-    return len(sizes), sum(sizes)
+def report(store: Store, refs: Sequence[RunRef]) -> list[str]:
+    """To stand under a list of these runs: the total, and the largest steps of the largest runs."""
+    sizes, lines = store.sizes(), [usage(store)] if refs else []
+    for ref in sorted(refs, key=lambda ref: sizes.get(ref.id, 0), reverse=True)[:3]:
+        if sizes.get(ref.id, 0) >= _WORTH_SAYING:
+            with suppress(Refusal), inspect(ref) as archive:
+                lines += [f"Run {ref.id[:8]}: {steps}" for steps in [_largest_steps(archive)] if steps]
+    return lines
+
+
+def _largest_steps(archive: Archive) -> str:
+    kept = {step.label: [each.size for each in step.history()] for step in list(archive.run.steps.values())}
+    largest = sorted((each for each in kept.items() if each[1]), key=lambda each: sum(each[1]), reverse=True)[:3]
+    return ", ".join(
+        f"{label!r} {size(sum(sizes))}" + f" in {len(sizes):,} executions" * (len(sizes) > 1)
+        for label, sizes in largest
+    )
 
 
 def notes_for_plan(archive: Archive) -> list[str]:
-    count, stored = earlier_executions(archive)
-    earlier = f"Earlier executions take {size(stored)} ({count:,} kept): `%durable history STEP` lists them."
-    ref = archive.reader.ref
+    ref, stored = archive.reader.ref, sum(result.size for result in superseded(archive.run))
     over = _if_over(ref.settings, ref.size() // _WORTH_SAYING, time.monotonic() // _FRESH_FOR)
-    return [earlier] * (stored >= _WORTH_SAYING) + over
+    if stored < _WORTH_SAYING:
+        return over
+    return [f"Earlier executions take {size(stored)}. Largest steps: {_largest_steps(archive)}.", *over]
 
 
 @lru_cache(maxsize=1)

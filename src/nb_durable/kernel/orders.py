@@ -12,6 +12,7 @@ from IPython.core.getipython import get_ipython
 
 from nb_durable.errors import Refusal
 from nb_durable.kernel import extension
+from nb_durable.kernel.binding import ShellBinding
 from nb_durable.redact import remember_parameters
 from nb_durable.runs.events import event_of
 from nb_durable.runs.injection import values_of
@@ -31,14 +32,19 @@ def obey(order: str) -> str:
     return json.dumps(None)
 
 
-def _begin(shell: Any, settings: Json, orders: Json, content: Json, events: bool) -> None:
+def _load(shell: Any, settings: Json, orders: Orders, content: Json) -> ShellBinding:
     remember_parameters(values_of(content))
     extension.unload(shell)  # a start-up file may have loaded it, with other settings
     loaded = extension.load(
         shell, Settings(**{**settings, "state_dir": Path(settings["state_dir"]), "notes": ()})
     ).binding
     loaded.notebook.call(settings["notebook"], content)
-    loaded.session.obey(Orders(**orders))
+    loaded.session.obey(orders)
+    return loaded
+
+
+def _begin(shell: Any, settings: Json, orders: Json, content: Json, events: bool) -> None:
+    loaded = _load(shell, settings, Orders(**orders), content)
 
     def tell(secret: Secret) -> None:
         """The client redacts what it writes, and cannot see a secret that a cell loads, as from a `.env` file."""
@@ -57,6 +63,16 @@ def _begin(shell: Any, settings: Json, orders: Json, content: Json, events: bool
         attempt.listeners.append(publish)
 
 
+def _rehearse(shell: Any, settings: Json, run: str, content: Json, report: str, writable: list[str]) -> None:
+    from nb_durable.session.rehearsal import Rehearsal
+
+    loaded = _load(shell, settings, Orders(run), content)
+    session = loaded.session
+    session.rehearsal = Rehearsal(report, str(loaded.notebook.workspace), writable)
+    session.join()
+    session.rehearsal.guard(session.observer)
+
+
 def _end(shell: Any, status: str, error: Json | None) -> None:
     session = extension.load(shell).binding.session
     try:
@@ -67,4 +83,4 @@ def _end(shell: Any, status: str, error: Json | None) -> None:
         known.listener = lambda secret: None
 
 
-_VERBS: dict[str, Callable[..., None]] = {"begin": _begin, "end": _end}
+_VERBS: dict[str, Callable[..., None]] = {"begin": _begin, "rehearse": _rehearse, "end": _end}

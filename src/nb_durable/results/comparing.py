@@ -79,7 +79,7 @@ class Comparison:
 
 
 def compare(source: ResultSource, step: Step) -> Comparison:
-    executions = [each for each in reversed(step.executions) if each.kept]
+    executions = step.history()
     comparison = Comparison(step, executions, [source.small_results(each) for each in executions])
     small = [source.small_inputs(each) for each in executions]
     tokens = [{InputKey("code:"): each.code, **source.archive.recording(each.blob).inputs} for each in executions]
@@ -87,7 +87,9 @@ def compare(source: ResultSource, step: Step) -> Comparison:
         had, name = [each.get(key) for each in tokens], subject_of(key)
         is_variable = key != "code:" and kind_of(key) is InputKind.VARIABLE
         if is_variable and all(name in values for values, token in zip(small, had, strict=True) if token):
-            comparison.inputs |= _differing([dict(parts_in(name, each[name])) if name in each else {} for each in small])
+            comparison.inputs |= _differing(
+                [dict(parts_in(name, each[name])) if name in each else {} for each in small]
+            )
         elif len(versions := list(dict.fromkeys(filter(None, reversed(had))))) > 1:
             label = "code" if key == "code:" else name if is_variable else name_input(key, source.archive.workspace)
             comparison.inputs[redact(label)] = [token and Version(versions.index(token) + 1) for token in had]

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from nb_durable.errors import DurableError, Problem, bad_input
 from nb_durable.host import file_id
-from nb_durable.journal import RunRef, open_store
+from nb_durable.journal import RunRef, Store, open_store
 from nb_durable.results.source import ResultSource
 from nb_durable.results.views import SavedRun
 from nb_durable.settings import load_settings
@@ -23,13 +23,13 @@ def open(run: str | os.PathLike[str]) -> SavedRun:
     return SavedRun(ResultSource(find_run(run)))
 
 
-def find_run(given: str | os.PathLike[str]) -> RunRef:
+def find_run(given: str | os.PathLike[str], store: Store | None = None) -> RunRef:
     if not isinstance(given, str | os.PathLike) or not (name := os.fsdecode(given)) or "\0" in name:
         raise bad_input("run", f"{given!r} is neither the path of a notebook nor the id of a run.")
     path = Path(name).expanduser().resolve()
     is_path = name.endswith(".ipynb") or path.is_file()
     workspace, notebook = (path.parent, str(path)) if is_path else (Path.cwd().resolve(), name)
-    store = open_store(load_settings(workspace))
+    store = store or open_store(load_settings(workspace))
     refs, file = [ref for ref in store.runs(workspace) if ref.meta.notebook == notebook], file_id(path)
     if not (is_path or refs) and re.fullmatch(r"[0-9a-fA-F-]+", name):
         return store.find(name)

@@ -54,7 +54,7 @@ class ResultSource:
     def values(
         self, trail: Sequence[StepResult], names: Collection[str], live: dict[str, Any] | None = None
     ) -> dict[str, Any]:
-        """Each name's value, or a `Failure` with its NBD error. With `live`, also what that namespace lacks for them."""
+        """Each name's value, or a `Failure` with its NBD error. With `live`, also what that namespace lacks."""
 
         def build(generous: bool) -> dict[str, Any]:
             rebuilding = self.rebuilding(trail, live)
@@ -101,13 +101,19 @@ class ResultSource:
         return self.guarded(what, load, again=True)
 
     def _pruned(self, what: str) -> DurableError:
-        message = f"since run {self.ref.id[:8]} was opened, {what} has been pruned. `nb-durable runs` lists what is left."
+        message = (
+            f"since run {self.ref.id[:8]} was opened, {what} has been pruned. `nb-durable runs` lists what is left."
+        )
         return DurableError(Problem.NO_SUCH_RUN, message)
 
     def _worded(self, what: str, error: Exception) -> DurableError:
         short = self.ref.id[:8]
         if isinstance(error, NotHeld):
-            needs = f"needs `{error}` as a plain cell" if what != f"`{error}`" else "was changed in place after a plain cell"
+            needs = (
+                f"needs `{error}` as a plain cell"
+                if what != f"`{error}`"
+                else "was changed in place after a plain cell"
+            )
             return DurableError(
                 Problem.USAGE,
                 f"{what} {needs} or a pruned execution left it, and run {short} does not hold that. Make `{error}` in "

@@ -117,7 +117,7 @@ class SavedStep(Variables):
 
     @cached_property
     def history(self) -> History:
-        history = History(Execution(self._source, each) for each in reversed(self._step.executions) if each.kept)
+        history = History(Execution(self._source, each) for each in self._step.history())
         history._of = self
         return history
 
@@ -219,7 +219,7 @@ class SavedRun(Variables):
 
 
 def load_into(namespace: dict[str, Any], source: ResultSource, last_step: str | None) -> tuple[list[str], list[str]]:
-    """Bind a run's variables, as they were after that step or at its end. Returns the names, and what would not load."""
+    """Bind a run's variables, as they were after that step or at its end. Returns their names, and any problems."""
     current = source.current()
     if last_step is not None:
         if (last := next((each for each in current if each.step.key == last_step), None)) is None:

@@ -78,6 +78,7 @@ def history(reader: Reader) -> Run:
         for step in run.steps.values():
             if key in step.writes and step.writes[key].intent.seq == seq:
                 del step.writes[key]
+    run.drop_pruned(reader.blobs.has)
     return run
 
 

@@ -6,7 +6,7 @@ import json
 import platform
 import threading
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -18,6 +18,7 @@ from nb_durable.runs.archive import EVENTS, KEYRING, PRIVATE, Archive
 from nb_durable.runs.recording import Recording
 from nb_durable.runs.records import Json, Record, Status
 from nb_durable.runs.source import store_source
+from nb_durable.runs.superseded import live_blobs
 from nb_durable.secrets.keyring import Keyring
 
 _WORTH_COMPACTING = 256 * 1024
@@ -113,18 +114,17 @@ class Attempt(RunWriter):
         self._held = blobs
 
     def compact_if_worthwhile(self) -> None:
-        """Free the space of superseded results. Only after a synced record, which seals the others that decide them."""
-        if self.run.dead < _WORTH_COMPACTING:
-            return
-        with self.lock:
+        """Free the space of discarded records. Only after a synced record, which seals the others that decide them."""
+        if self.run.dead >= _WORTH_COMPACTING:
             self.write(records.Compacted())
-            steps = self.run.steps.values()
-            recordings = [result.blob for step in steps for result in step.results]
-            recordings += [record.blob for step in steps for record in step.checkpoints.values()]
-            recordings += [record.blob for step in steps for record in step.decisions.values()]
-            live = {blob for ref in recordings for blob in (ref, *self.archive.recording(ref).blobs)}
-            live |= {write.receipt for step in steps for write in step.writes.values() if write.receipt}
-            self.journal.compact(live.union(self._held, filter(None, [self.run.source])))
+            self.compact()
+
+    def compact(self, pruning: Collection[int] = ()) -> int:
+        """`pruning`: the seqs of results that go as well. Returns the bytes freed."""
+        with self.lock:
+            freed = self.journal.compact(live_blobs(self.archive, pruning).union(self._held), thorough=bool(pruning))
+            self.run.drop_pruned(self.journal.blobs.has)
+            return freed
 
 
 class Collector:

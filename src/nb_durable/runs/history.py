@@ -16,8 +16,6 @@ from nb_durable.runs import records as r
 from nb_durable.runs.model import Run, Step, StepResult, Write
 from nb_durable.runs.records import Record, Status
 
-RESULTS_PER_STEP = 16
-
 _UNFINISHED = frozenset({Status.PENDING, Status.RUNNING, Status.FAILED, Status.STOPPED})
 # The statuses in which a record may join the chain. One that is not listed needs a running attempt.
 _LEGAL: dict[type[Record], frozenset[Status | None]] = {
@@ -109,8 +107,12 @@ def _reach(run: Run, step: Step, record: r.Reached) -> None:
         case r.Settled():
             _settle(run, step, record)
         case r.Replayed():
-            result = _result(step, record.answer)
+            result = _result(run, step, record.answer)
             result.used, result.checked = run.attempt, run.seq
+            if step.results[-1] is not result:
+                step.results.remove(result)
+                step.results.append(result)
+            run.passes.append((run.attempt, result))
             step.status, step.started, step.finished = result.outcome, result.started, result.finished
             step.replayed, step.allowed, step.keep = True, step.allowed and result.owes, None
         case r.Left():
@@ -124,11 +126,10 @@ def _settle(run: Run, step: Step, record: r.Settled) -> None:
     step.redo, step.keep, step.progress = False, None, None
     if step.status is not Status.STOPPED:
         run.advanced, step.starts = record.at, []
-    step.results.append(StepResult.of(record, step, run.attempt))
-    attempts = sorted({result.used for result in step.results})[-2:]
-    codes = list(dict.fromkeys(result.code for result in reversed(step.results)))[:2]
-    recent = [result for result in step.results if result.used in attempts and result.code in codes]
-    _retain(run, step, recent[-RESULTS_PER_STEP:])
+    result = run.results[record.seq] = StepResult.of(record, step, run.attempt)
+    step.executions.append(result)
+    step.add(result)
+    run.passes.append((run.attempt, result))
 
 
 def _change_step(run: Run, record: r.StepRecord) -> None:
@@ -138,14 +139,17 @@ def _change_step(run: Run, record: r.StepRecord) -> None:
     step = run.step(record.step)
     match record:
         case r.Passed():
-            _retain(run, step, [])
+            _discard(run, step, None)
             step.status, step.marks = Status.COMPLETED, []
         case r.Discarded():
-            _retain(run, step, [])
             _retain_checkpoints(run, step, ())
             step.log, step.progress, step.starts = f"calls:{step.key}:{run.seq}+", None, []
-            if isinstance(record, r.Redo):
+            step.discarded_at = record.at
+            if isinstance(record, r.Redo):  # its results stay in its history
                 step.redo, step.keep, step.decisions = True, None, {}
+                step.withdraw(lambda result: True)
+            else:
+                _discard(run, step, record.answers)
         case r.Kept():
             step.keep = record.covers
         case r.Decided():
@@ -170,6 +174,7 @@ def _change_step(run: Run, record: r.StepRecord) -> None:
         case r.Marked():
             step.marks, step.marked_in = list(dict.fromkeys([*step.marks, record.what])), run.attempt
             step.last_marked[record.appended] = run.seq
+            _overtake(step)
         case r.Unsandboxed():
             step.unsandboxed = True
         case r.Allowed():
@@ -179,10 +184,11 @@ def _change_step(run: Run, record: r.StepRecord) -> None:
         case r.Intent():
             first_try = step.writes[record.write].at if record.write in step.writes else record.at
             step.writes[record.write] = Write(record, first_try)
+            _overtake(step)
         case r.Receipt():
             step.writes[record.write].receipt, run.advanced = record.blob, record.at
         case r.Delivered():
-            result = _result(step, record.answer)
+            result = _result(run, step, record.answer)
             result.owes, step.status, step.error, step.problem = False, result.outcome, None, None
 
 
@@ -196,9 +202,19 @@ def _progress(run: Run, step: Step, record: r.Progressed) -> None:
         step.paced_from = record
 
 
-def _retain(run: Run, step: Step, results: list[StepResult]) -> None:
-    run.dead += sum(result.size for result in step.results) - sum(result.size for result in results)
-    step.results = results
+def _overtake(step: Step) -> None:
+    """It writes outside, in its body or after a replay, so the world is no longer as its earlier results left it."""
+    if step.replayed and step.results:
+        step.wrote_from = max(step.wrote_from, step.results[-1].seq)
+    elif step.began:
+        step.wrote_from = step.began.seq
+
+
+def _discard(run: Run, step: Step, seqs: Collection[int] | None) -> None:
+    for result in step.executions:
+        if result.kept and (seqs is None or result.seq in seqs):
+            run.dead, result.kept = run.dead + result.size, False
+    step.withdraw(lambda result: not result.kept)
 
 
 def _retain_checkpoints(run: Run, step: Step, names: Collection[str]) -> None:
@@ -206,5 +222,7 @@ def _retain_checkpoints(run: Run, step: Step, names: Collection[str]) -> None:
     step.checkpoints = {name: record for name, record in step.checkpoints.items() if name in names}
 
 
-def _result(step: Step, seq: int) -> StepResult:
-    return {result.seq: result for result in step.results}[seq]
+def _result(run: Run, step: Step, seq: int) -> StepResult:
+    if (result := run.results[seq]).step is not step or not result.may_replay:
+        raise LookupError(seq)
+    return result

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from nb_durable.inputs import InputKey
@@ -13,12 +13,12 @@ from nb_durable.runs.records import Json, Status
 PLAIN = ""  # the key under which plain cells' calls and spend are kept
 
 
-@dataclass
+@dataclass(eq=False)
 class StepResult:
     """One recorded execution of a step. Its inputs and values are in the blob, as a `Recording`."""
 
     seq: int
-    step: Step = field(repr=False, compare=False)
+    step: Step = field(repr=False)
     code: str
     outcome: Status
     blob: str
@@ -31,11 +31,16 @@ class StepResult:
     cheap: bool = False  # auto mode keeps it only for its values
     disturbed: str = ""  # a variable of its that a subshell may have changed
     checked: int = 0  # the chain's length when it last replayed, and so was seen to hold
+    reads: str = ""
+    given: str = ""
+    kept: bool = True  # False once it is discarded or pruned, when its blobs may be gone
+    may_replay: bool = True  # it is among its step's `results`
 
     @classmethod
     def of(cls, record: records.Settled, step: Step, attempt: int) -> StepResult:
         facts = record.code, Status(record.outcome), record.blob, record.started, record.finished, record.size
-        return cls(record.seq, step, *facts, attempt, record.owes, record.files, record.cheap, record.disturbed)
+        more = record.owes, record.files, record.cheap, record.disturbed
+        return cls(record.seq, step, *facts, attempt, *more, reads=record.reads, given=record.given)
 
     @property
     def seconds(self) -> float:
@@ -75,7 +80,11 @@ class Step:
     paced_from: records.Progressed | None = None
 
     # What it has recorded
-    results: list[StepResult] = field(default_factory=list)
+    executions: list[StepResult] = field(default_factory=list)  # all that ever settled, oldest first
+    results: list[StepResult] = field(default_factory=list)  # those that may replay, in the order of their last use
+    # The same by code, `reads` and `given`, so that a decision need not look at each.
+    variants: dict[str, dict[str, dict[str, list[StepResult]]]] = field(default_factory=dict)
+    discarded_at: float = 0.0
     decisions: dict[str, records.Decided] = field(default_factory=dict)  # by the expression's digest
     checkpoints: dict[str, records.Checkpointed] = field(default_factory=dict)  # by name
     starts: list[records.StartedFrom] = field(default_factory=list)  # since it last settled
@@ -85,6 +94,7 @@ class Step:
     writes: dict[str, Write] = field(default_factory=dict)  # the declared ones, by key
     marks: list[str] = field(default_factory=list)  # the undeclared ones, in words
     marked_in: int = 0  # in which attempt
+    wrote_from: int = 0  # a seq: the results before it have been overtaken by an execution that wrote
     last_marked: dict[str, int] = field(default_factory=dict)  # a seq, by the file appended to; "" for all else
     unsandboxed: bool = False
     spend: Counter[str] = field(default_factory=Counter)
@@ -93,6 +103,24 @@ class Step:
     allowed: bool = False
     redo: bool = False
     keep: records.Keep | None = None
+
+    def add(self, result: StepResult) -> None:
+        self.results.append(result)
+        self.variants.setdefault(result.code, {}).setdefault(result.reads, {}).setdefault(result.given, []).append(
+            result
+        )
+
+    def withdraw(self, goes: Callable[[StepResult], bool]) -> None:
+        """These results no longer replay."""
+        results, self.results, self.variants = self.results, [], {}
+        for result in results:
+            result.may_replay = not goes(result)
+            if result.may_replay:
+                self.add(result)
+
+    def history(self) -> list[StepResult]:
+        """The kept executions, newest first. `keep` records one a second time, which does not count."""
+        return [*reversed({each.started: each for each in self.executions if each.kept}.values())]
 
     @property
     def auto(self) -> bool:
@@ -118,13 +146,15 @@ class Run:
     queued: records.Queued | None = None  # the latest
     attempts: list[records.AttemptBegan] = field(default_factory=list)
     steps: dict[str, Step] = field(default_factory=dict)
+    results: dict[int, StepResult] = field(default_factory=dict)  # by seq
+    passes: list[tuple[int, StepResult]] = field(default_factory=list)  # what each attempt made or replayed, in order
     spend: Counter[str] = field(default_factory=Counter)
     budget: dict[str, float] = field(default_factory=dict)
     cells: dict[str, int] = field(default_factory=dict)  # code digest -> the seq at which it first executed
     keys_by_cell: dict[str, str] = field(default_factory=dict)
     plain_writes: dict[str, list[str]] = field(default_factory=dict)
     seq: int = 0  # the length of the chain
-    dead: int = 0  # bytes of superseded results that are not given back yet
+    dead: int = 0  # bytes of discarded records that are not given back yet
 
     @property
     def attempt(self) -> int:
@@ -139,6 +169,21 @@ class Run:
             # No record marks the first call of a plain cell, so the name of their log cannot depend on when.
             self.steps[key] = Step(key, key, "calls" if key == PLAIN else f"calls:{key}:{self.seq}")
         return self.steps[key]
+
+    def has(self, step: Step, grace: int = 0) -> bool:
+        """Whether the notebook still has the step, or had it within so many attempts."""
+        declared = self.attempts[-1].steps if self.attempts else ()
+        if step.visited >= self.attempt - grace or step.auto or not declared:
+            return True
+        return any(key == step.key for key, _ in declared)
+
+    def drop_pruned(self, is_stored: Callable[[str], bool]) -> None:
+        """Pruning leaves no record: a result is gone when its blob is."""
+        for step in list(self.steps.values()):
+            if pruned := [each for each in step.executions if each.kept and not is_stored(each.blob)]:
+                for result in pruned:
+                    result.kept = False
+                step.withdraw(lambda result: not result.kept)
 
     def abandon(self) -> None:
         """The attempt is over, with or without saying so."""

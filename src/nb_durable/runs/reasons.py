@@ -37,6 +37,7 @@ class Why(StrEnum):
     EXPIRED = "expired", Cause.EDIT, "its record is {}"
     NEWLY_WATCHED = "watched", Cause.EDIT, "{} is newly watched"
     MOVED = "moved", Cause.EDIT, "it asked where its folder is, and that has moved"
+    OVERTAKEN = "overtaken", Cause.EDIT, "a later execution of it wrote outside"
     FILE_LOST = "lost", Cause.EDIT, "{} is not as the run left it"
     INPUTS_EDITED = "edited", Cause.EDIT, "{}"
     INPUTS_DRIFTED = "drifted", Cause.DRIFT, "{}"

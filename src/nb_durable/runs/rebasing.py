@@ -8,7 +8,6 @@ from contextlib import suppress
 from typing import Any
 
 from nb_durable.inputs import PATH_KINDS, InputKey, InputKind, Inputs, kind_of, subject_of
-from nb_durable.observe import ABSENT
 
 
 def rebased(facts: dict[str, Any], root: str) -> dict[str, Any]:
@@ -18,17 +17,19 @@ def rebased(facts: dict[str, Any], root: str) -> dict[str, Any]:
     """
     if (old_root := facts.get("root", root)) == root:
         return facts
+    from nb_durable.observe import ABSENT  # only now, so that `durable.open` loads no hooks
+
     inputs: Inputs = {}
     for key, token in facts.get("inputs", {}).items():
         for meant, held in _candidate_inputs(key, token, old_root, root):
-            if held != ABSENT or meant not in inputs:
-                inputs[meant] = held
+            if (held or ABSENT) != ABSENT or meant not in inputs:
+                inputs[meant] = ABSENT if held is None else held
     wrote = {_likelier(path, old_root, root): version for path, version in facts.get("wrote", {}).items()}
     return {**facts, "inputs": inputs, "wrote": wrote, "root": root}
 
 
-def _candidate_inputs(key: InputKey, token: str, old_root: str, root: str) -> list[tuple[InputKey, str]]:
-    """Where both places exist, both must hold. Where only one does, the other must stay empty."""
+def _candidate_inputs(key: InputKey, token: str, old_root: str, root: str) -> list[tuple[InputKey, str | None]]:
+    """Where both places exist, both must hold. Where only one does, the other must stay empty: None."""
     kind, path, file = kind_of(key), subject_of(key), InputKind.FILE
     if kind not in (*PATH_KINDS, InputKind.WATCH) or (moved := _moved(path, old_root, root)) == path:
         return [(key, token)]
@@ -37,7 +38,7 @@ def _candidate_inputs(key: InputKey, token: str, old_root: str, root: str) -> li
         return [(kind.key(likelier), token)]
     other = path if likelier == moved else moved
     if not _exists(other):
-        return [(kind.key(likelier), token), (file.key(other), ABSENT)]
+        return [(kind.key(likelier), token), (file.key(other), None)]
     return [(kind.key(likelier), token), (kind.key(other), token)]
 
 

@@ -42,6 +42,7 @@ class Recording:
     dropped: list[str] = field(default_factory=list)
     blobs: list[str] = field(default_factory=list)  # all that the manifest and the outputs need
     outputs: str | None = None
+    summaries: str = ""  # a blob: what is kept of the variables that it read
     magics: list[list[str]] = field(default_factory=list)  # those that configure the kernel
     machine: str | None = None  # where it ran commands
     remote: bool = False  # it talked to a server

@@ -167,6 +167,8 @@ class Settled(Reached, stored_as="settled", synced=True):
     files: bool = False
     cheap: bool = False
     disturbed: str = ""
+    reads: str = ""  # keyed digests of which inputs inside the process it had,
+    given: str = ""  # and of their tokens
 
 
 class Replayed(Reached, stored_as="replayed"):
@@ -191,6 +193,8 @@ class Renamed(StepRecord, stored_as="renamed", synced=True):
 
 class Discarded(StepRecord, stored_as="discarded", synced=True):
     """Its results, calls and checkpoints are forgotten; never its writes."""
+
+    answers: Sequence[int] | None = None  # the seqs of those results, if not all
 
 
 class Redo(Discarded, stored_as="redo", synced=True):
@@ -223,6 +227,7 @@ class StartedFrom(StepRecord, stored_as="started-from"):
 
     code: str
     inputs: Inputs
+    summaries: Sequence[str] = ()  # blobs, of which the last names the others
 
 
 class Progressed(StepRecord, stored_as="progress"):

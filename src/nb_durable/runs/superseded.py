@@ -8,6 +8,9 @@ from typing import NamedTuple
 
 from nb_durable.runs.archive import Archive
 from nb_durable.runs.model import Run, StepResult
+from nb_durable.runs.records import Status
+
+_ATTEMPTS_TO_RETURN = 3
 
 
 class Spare(NamedTuple):
@@ -19,15 +22,17 @@ class Spare(NamedTuple):
 def superseded(run: Run) -> Iterator[StepResult]:
     """All but what each step last used. A step that has long left the notebook uses nothing."""
     for step in list(run.steps.values()):
-        last_used = step.results[-1] if step.results and run.has(step, grace=3) else None
-        yield from (each for each in step.executions if each.kept and each is not last_used)
+        settled = (each for each in reversed(step.results) if each.outcome is not Status.STOPPED)
+        in_use = (*step.results[-1:], next(settled, None)) if run.has(step, grace=_ATTEMPTS_TO_RETURN) else ()
+        yield from (each for each in step.executions if each.kept and each not in in_use)
 
 
 def live_blobs(archive: Archive, without: Container[int] = ()) -> set[str]:
     """All that the run's records name, apart from the results with these seqs."""
     run, steps = archive.run, archive.run.steps.values()
     recordings = [each.blob for step in steps for each in step.executions if each.kept and each.seq not in without]
-    recordings += [record.blob for step in steps for record in (*step.checkpoints.values(), *step.decisions.values())]
+    recordings += [record.blob for step in steps for record in step.checkpoints.values()]
+    recordings += [record.blob for step in steps for record in step.decisions.values()]
     live = {blob for ref in recordings for blob in (ref, *archive.recording(ref).blobs)}
     live |= {blob for step in steps for start in step.starts for blob in start.summaries}
     live |= {write.receipt for step in steps for write in step.writes.values() if write.receipt}

@@ -9,6 +9,7 @@ import json
 import os
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, NoReturn
 
 from nb_durable.inputs import shorten
@@ -25,7 +26,9 @@ _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 _CHANGES = {
     **dict.fromkeys(("open", "os.mkdir", "os.remove", "os.rmdir", "shutil.rmtree", "os.truncate"), (0,)),
     **dict.fromkeys(("os.chmod", "os.chown", "os.utime", "os.setxattr", "os.removexattr"), (0,)),
-    **{"os.rename": (0, 1), "os.link": (1,), "os.symlink": (1,)},
+    "os.rename": (0, 1),
+    "os.link": (1,),
+    "os.symlink": (1,),
 }
 _REMOVALS = ("os.remove", "os.rmdir", "shutil.rmtree")
 
@@ -42,7 +45,7 @@ class Rehearsal:
 
     def open(self, ref: RunRef) -> Archive:
         reader = ref.read()
-        reader.ref.meta = reader.ref.meta.moved(type(ref.path)(self._workspace))
+        reader.ref.meta = reader.ref.meta.moved(Path(self._workspace))
         archive = Archive(UnwrittenJournal(reader))
         archive.run.abandon()
         archive.run.status = Status.STOPPED  # a completed run is rehearsed as if it had died at its very end

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from nb_durable.analysis import Code
 from nb_durable.analysis.cells import Cell, Outline
@@ -21,7 +21,6 @@ from nb_durable.observe import Observer
 from nb_durable.redact import redact
 from nb_durable.runs import records
 from nb_durable.runs.attempt import Attempt
-from nb_durable.runs.model import PLAIN
 from nb_durable.runs.records import Json, Status
 from nb_durable.session.background import Background
 from nb_durable.session.interrupts import Interrupts
@@ -34,8 +33,11 @@ from nb_durable.validity.edits import Edits
 from nb_durable.validity.file_versions import FileVersions
 from nb_durable.validity.redone import Redone
 
+if TYPE_CHECKING:
+    from nb_durable.session.rehearsal import Rehearsal
+
 IN_KERNEL = "NB_DURABLE_IN_KERNEL"  # tells a worker process that its writes would go unrecorded
-_ATTEMPTS_TO_RETURN = 3  # for a step that has left the notebook, before its records go
+_LOOKS = 100  # at the state dir's size, while one run grows to `max_bytes`
 
 
 class KeyCompleted(Exception):
@@ -80,6 +82,7 @@ class Session:
         self.notes = list(settings.notes)  # to show under the executing cell
         self.listeners: list[Callable[[], None]] = []  # told when the plan may look different
         self.orders = Orders()
+        self.rehearsal: Rehearsal | None = None
         self.steps_executed = 0
         self.remains: Remains | None = None  # of the last step, if it failed after a checkpoint
         self._outdated_remains: Remains | None = None
@@ -88,6 +91,7 @@ class Session:
         self.files: FileVersions  # once it has joined
         self.headless = False
         self.fresh = False  # the next join starts a run
+        self._size_at_join = self._looks = 0
         self._reopen: str | None = None  # the run to join again
         self._plain_writes: dict[str, list[str]] = {}  # that the run has yet to be told of
 
@@ -132,7 +136,9 @@ class Session:
     def _join(self) -> Attempt:
         request, outline = self._request(), self.outline()
         named, self._reopen = None if self.fresh else self._reopen or self.orders.run, None
-        if named:
+        if named and self.rehearsal:
+            archive = self.rehearsal.open(self.store.find(named))
+        elif named:
             archive = choice.own(self.store.find(named), self.orders.ticket)
         else:
             taken, chosen = choice.take(self.store, self.settings, request, new=self.fresh)
@@ -146,10 +152,6 @@ class Session:
             # A batch command has stored the source itself, with its secret parameters redacted.
             attempt.begin(None if self.orders.run else request.content, steps, request.headless)
             self.files = FileVersions(archive, self._has_step)
-            for key, step in list(attempt.run.steps.items()):
-                long_gone = step.visited < attempt.run.attempt - _ATTEMPTS_TO_RETURN and not self._has_step(key)
-                if long_gone and step.results and key != PLAIN:
-                    attempt.discard(records.Discarded(step=key))
         except BaseException:
             attempt.journal.close()
             raise
@@ -157,10 +159,21 @@ class Session:
         self.edits.joined()
         self.position.follow(self.files)
         self.notes += archive.reader.notes
-        if attempt.run.attempt == 1:
-            with suppress(Refusal):  # housekeeping can wait for the next run
+        self._size_at_join = attempt.journal.ref.size()
+        with suppress(Refusal):  # housekeeping can wait for the next run
+            self._looks = self._size_at_join * _LOOKS // max(self.store.max_bytes, 1)
+            if attempt.run.attempt == 1 and not self.rehearsal:
                 pruning.prune(self.store, self.settings)
         return attempt
+
+    def make_room(self) -> None:
+        """A step has settled. Keep the state dir within `max_bytes`, looking only when the run has grown noticeably."""
+        attempt = self.join()
+        with suppress(Refusal):
+            looks = (self._size_at_join + attempt.journal.blobs.written) * _LOOKS // max(self.store.max_bytes, 1)
+            if looks != self._looks:
+                self._looks = looks
+                pruning.make_room(self.store, self.settings, attempt)
 
     def _has_step(self, key: str) -> bool:
         outline = self.outline()

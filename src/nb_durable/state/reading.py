@@ -22,6 +22,7 @@ from nb_durable.state.inputs.library_values import GLOBAL, Address
 from nb_durable.state.inputs.local_modules import is_state
 from nb_durable.state.inputs.reach import CodeReach
 from nb_durable.state.inputs.scope_state import ScopeState, is_plain
+from nb_durable.state.inputs.summaries import Summary, parts_of, summarise
 from nb_durable.state.setup.ledger import LedgerStart, token_for
 from nb_durable.state.storage.load import no_collection
 from nb_durable.state.storage.table import BlobSink, BlobSource, Table
@@ -48,6 +49,7 @@ class Reading:
         self._imported: list[tuple[list[str], dict[InputKey, tuple[str, int]]]] = []
         self._globals: dict[str, Bindings] = {}
         self._inputs: Inputs = {}
+        self.summaries: dict[str, Summary] = {}
         self._setup = LedgerStart(scope.ledger, code.digest)
 
     @property
@@ -111,6 +113,13 @@ class Reading:
         self._baseline = self._scope.process.baseline()
         self._scope.memo.clear()
         self._on_begin(self)
+
+    def summarise(self) -> None:
+        """After `begin`, and before the body changes anything."""
+        self.summaries = summarise(self._walk)
+
+    def parts_of(self, name: str) -> dict[str, str]:
+        return parts_of(self._walk, name) if InputKind.VARIABLE.key(name) in self._walk.roots else {}
 
     def imported(self, names: list[str]) -> None:
         """The body has imported these local modules. From here on their objects are older ones."""

@@ -60,5 +60,6 @@ def verify(at: Arrival, *, afresh: bool) -> None:
     for expression in at.options.check:
         if not holds(at, expression, afresh=afresh):
             if not at.session.interrupts.pending:  # its calls and checkpoints are from before the interrupt
-                at.attempt.discard(records.Discarded(step=at.step.key))
+                replayed = [] if afresh else [at.step.results[-1].seq]
+                at.attempt.discard(records.Discarded(step=at.step.key, answers=replayed))
             raise CheckFailed(f'step "{at.cell.label}" failed its check: {expression}')

@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 
 from nb_durable.analysis.cells import Cell, Options, needed_after
 from nb_durable.errors import DurableError, DurableStop, Problem
-from nb_durable.inputs import InputKey, InputKind, kind_of, subject_of
+from nb_durable.inputs import InputKey, InputKind, kind_of, name_changes, subject_of
 from nb_durable.runs.model import Step
 from nb_durable.runs.reasons import Cause
 from nb_durable.session import set_order
 from nb_durable.session.pinning import require_current
 from nb_durable.session.session import Session
 from nb_durable.state import Reading
+from nb_durable.state.inputs.summaries import differing_parts, load_summaries
 from nb_durable.steps.arrival import Arrival
 from nb_durable.units import age
 from nb_durable.validity.check import Present
 from nb_durable.validity.verdict import Judge, Verdict
+
+_MOST_PARTS = 3  # with more that differ, the variable as a whole has
 
 
 def present_at(session: Session, code: str, ttl: float | None, reading: Reading | None) -> Present:
@@ -25,12 +29,29 @@ def present_at(session: Session, code: str, ttl: float | None, reading: Reading 
             seq, keys
         )
 
-    return Present(session.files, code, ttl, lambda key, token: not reading or reading.token(key) == token, remade)
+    if reading is None:
+        return Present(session.files, code, ttl, remade=remade)
+    return Present(session.files, code, ttl, lambda key, token: reading.token(key) == token, remade, reading.token)
 
 
 def judge_of(session: Session, step: Step, cell: Cell | None, options: Options, present: Present) -> Judge:
     attempt, needed = session.join(), partial(needed_after, session.outline(), cell)
     return Judge(step, options, present, attempt.run.attempt, attempt.archive.recording, needed)
+
+
+def with_parts_named(at: Arrival, verdict: Verdict, reading: Reading) -> Verdict:
+    """Says "`config.rate` changed" in place of "`config` changed", where the part can be told."""
+    reason, archive = verdict.reason, at.attempt.archive
+    if not (
+        reason and reason.inputs and verdict.result and reason.detail == name_changes(reason.inputs, archive.workspace)
+    ):
+        return verdict
+    then, keys = load_summaries(archive.reader.blobs, archive.recording(verdict.result.blob).summaries), []
+    for key in reason.inputs:
+        name = subject_of(key) if kind_of(key) is InputKind.VARIABLE else ""
+        parts = differing_parts(then[name].parts, reading.parts_of(name)) if name in then else []
+        keys += [InputKind.VARIABLE.key(name + part) for part in parts] if 0 < len(parts) <= _MOST_PARTS else [key]
+    return replace(verdict, reason=replace(reason, detail=name_changes(keys, archive.workspace)))
 
 
 def explain_drift(at: Arrival, verdict: Verdict) -> None:

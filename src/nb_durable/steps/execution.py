@@ -103,6 +103,7 @@ class StepExecution:
                 keeping.review(at, reading)
             self._judge, forced = self._judge_with(reading), self._policy.must_execute()
             self._verdict = self._judge.execute(forced) if forced else self._judge.decide()
+            self._verdict = deciding.with_parts_named(at, self._verdict, reading)
         if faults:
             self._fault, self._reading, self._judge = faults[0], None, self._judge_with(None)
             self._verdict = self._judge.execute(Reason(Why.UNREPLAYABLE, "its inputs could not be checked"))

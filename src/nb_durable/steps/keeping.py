@@ -109,7 +109,7 @@ def _only_by_chance(at: Arrival, keep: records.Keep, key: InputKey) -> bool:
 def _differences(session: Session, step: Step, cell: Cell | None, present: Present) -> list[Reason] | None:
     """Of the step's nearest result, or else of its calls and checkpoints. None: it has recorded nothing."""
     judge = judge_of(session, step, cell, (cell and cell.options) or Options(allow_fail=True), present)
-    found = [*judge.objections(nearest[0])] if (nearest := judge.candidates()) else None
+    found = [*judge.objections(step.results[-1])] if step.results else None
     if found is not None and all(reason.cause is not Cause.OBSTACLE for reason in found):
         return found
     attempt, now = session.join(), replace(present, ttl=None)

@@ -10,7 +10,7 @@ from nb_durable.validity.verdict import Action, Verdict
 
 _KEEP = "`%durable keep {}` accepts its record"
 _WAYS_OUT = {
-    Cause.DRIFT: f"If nobody changed that, make it the same in every kernel: seed it, or make it in a step. Or {_KEEP}.",
+    Cause.DRIFT: f"If nobody changed it, seed it or make it in a step, to have the same in every kernel. Or {_KEEP}.",
     Cause.EDIT: f"Execute it again before you need it, or {_KEEP}.",
     Cause.UNSETTLED: f"Execute it to its end, or {_KEEP}.",
     Cause.OBSTACLE: "Change the step as that says, or move that part of it to a plain cell.",

@@ -21,6 +21,7 @@ from nb_durable.session.session import Session
 from nb_durable.state import Reading, Unrestorable
 from nb_durable.steps.arrival import Arrival
 from nb_durable.steps.shell import ShellState
+from nb_durable.validity.verdict import signature
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class ResultFacts:
 def settle(at: Arrival, recording: Recording, about: ResultFacts) -> StepResult:
     blobs = at.attempt.journal.blobs
     before = blobs.written
-    blob = at.attempt.put(recording)
+    blob, (reads, given) = at.attempt.put(recording), signature(recording.inputs, at.attempt.journal.digest)
     record = records.Settled(
         outcome=Status.STOPPED if about.interrupted else Status.FAILED if recording.error else Status.COMPLETED,
         code=at.cell.digest,
@@ -55,6 +56,8 @@ def settle(at: Arrival, recording: Recording, about: ResultFacts) -> StepResult:
         files=bool(recording.wrote),
         cheap=about.cheap,
         disturbed=about.disturbed,
+        reads=reads,
+        given=given,
         error=recording.error,
         **at.names,
     )
@@ -79,8 +82,8 @@ def restore_kept(at: Arrival, reading: Reading, result: StepResult) -> tuple[Ste
     assert at.cell.code
     recording, digest = at.attempt.archive.recording(result.blob), at.attempt.journal.digest
     credentials.vouch_for(recording)
-    keys = {*recording.inputs, *map(InputKind.VARIABLE.key, at.cell.code.reads)}
-    keys.update(map(InputKind.WATCH.key, at.options.watch))
+    keys = [*recording.inputs, *map(InputKind.VARIABLE.key, at.cell.code.reads)]
+    keys += map(InputKind.WATCH.key, at.options.watch)
     tokens = ((key, current(key, digest) if is_outside(key) else reading.token(key)) for key in keys)
     inputs = {key: token for key, token in tokens if token is not None}
     kept = replace(recording, inputs=inputs, wrote={path: file_version(path) for path in recording.wrote})

@@ -47,6 +47,7 @@ class Present:
     holds: Callable[[InputKey, str], bool] = lambda key, token: True  # for an input inside the process
     # Whether the notebook's own cells, unedited since that seq, made these files as they are now.
     remade: Callable[[list[InputKey], int], bool] = lambda keys, seq: False
+    token: Callable[[InputKey], str | None] | None = None  # of an input inside the process, where those are known
 
     def changed(self, evidence: Evidence) -> list[InputKey]:
         inside = [key for key, token in evidence.inputs.items() if not (is_outside(key) or self.holds(key, token))]

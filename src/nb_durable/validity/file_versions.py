@@ -9,11 +9,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable
+from itertools import takewhile
 
 from nb_durable.inputs import InputKey, InputKind, Inputs, is_outside, kind_of, shorten, subject_of
 from nb_durable.observe import file_is, holds, same_version
 from nb_durable.runs.archive import Archive
 from nb_durable.runs.model import Step, StepResult
+from nb_durable.runs.recording import Recording
 from nb_durable.validity.unsettled import ChangeKind, FileChange, Unsettled
 
 
@@ -21,6 +23,7 @@ class FileVersions:
     def __init__(self, archive: Archive, exists: Callable[[str], bool]) -> None:
         """`exists` says whether the notebook still has the step with that key."""
         self._archive, self._exists, self.workspace = archive, exists, archive.workspace
+        self.digest = archive.reader.digest
         self.writers: dict[str, list[StepResult]] = {}  # oldest first
         self._above: dict[str, StepResult | None] = {}  # the last writer passed; None: a plain cell
         self._passed: set[int] = set()
@@ -84,7 +87,7 @@ class FileVersions:
         while self._to_index:
             seq, result = self._to_index.popitem()
             self._indexed.add(seq)
-            for key in self._archive.recording(result.blob).inputs if result in result.step.results else ():
+            for key in self._archive.recording(result.blob).inputs if result.may_replay else ():
                 kind, name = kind_of(key), subject_of(key)
                 if kind in (InputKind.FILE, InputKind.EXISTS):
                     self._looked_at.add(name)
@@ -126,7 +129,7 @@ class FileVersions:
 
     def stranded(self, step: Step) -> list[tuple[str, StepResult]]:
         """The files that stand as this step once left them, with the step above whose version they should be."""
-        paths = {path for result in step.results for path in self._wrote(result) if self.writers[path][-1].step is step}
+        paths = {path for path, writers in self.writers.items() if writers[-1].step is step and step.results}
         paths |= {change.path for change in self.unsettled.of_step(step.key) if change.kind is ChangeKind.REPLACED}
         return [(path, writer) for path in sorted(paths) if (writer := self.outdated(path)) and writer.step is not step]
 
@@ -148,6 +151,8 @@ class FileVersions:
 
         if file_is(path, version):
             return True
+        if self._differs_since(result, lambda later: later.wrote.get(path), version):
+            return False
         if shorten(path, self.workspace) in result.step.pinned:
             return self._was_before_changes(path, version, spares_plain_cells)
         return self._was_before_changes(path, version, later) or self._left_by_later_result(path, result.seq, later)
@@ -175,26 +180,37 @@ class FileVersions:
     def _holds(self, key: InputKey, token: str, seq: int, later: _Later) -> bool:
         path = subject_of(key)
         if kind_of(key) is not InputKind.FILE:
-            return holds(key, token, self._archive.reader.digest, later)
+            return holds(key, token, self.digest, later)
         if writer := self.outdated(path):
             return same_version(token, self._wrote(writer)[path])
-        if holds(key, token, self._archive.reader.digest) or self._was_before_changes(
-            path, token, self._is_by_unreached_step
-        ):
+        if holds(key, token, self.digest) or self._was_before_changes(path, token, self._is_by_unreached_step):
             return True
         if path in self._above or not self._left_by_later_result(path, seq):
+            return False
+        result = self._archive.run.results.get(seq)
+        if result and self._differs_since(result, lambda later: later.inputs.get(key), token):
             return False
         # It read the file as the run found it, unless that version came from a writer on the same way down.
         attempt = next(result.used for result in self.writers[path] if result.seq >= seq)
         before = [result for result in self.writers[path] if result.seq < seq and result.used >= attempt]
         return not any(same_version(token, self._wrote(result)[path]) for result in before)
 
+    def _differs_since(self, result: StepResult, version_in: Callable[[Recording], str | None], version: str) -> bool:
+        """Whether a later execution of its step had another version of a file, or may have had and was pruned.
+
+        What later steps have made of the file then rests on that version, and excuses nothing.
+        """
+        for later in takewhile(lambda each: each is not result, reversed(result.step.executions)):
+            if not later.kept or not same_version(version, version_in(self._archive.recording(later.blob)) or version):
+                return True
+        return False
+
     def _left_by_later_result(self, path: str, seq: int, counts: Callable[[FileChange], bool] | None = None) -> bool:
         """Whether the file is as a result left it that execution has yet to reach."""
         if path not in self.writers:
             return False
         last = self.writers[path][-1]
-        coming = last.seq >= seq and last.seq not in self._passed and last in last.step.results
+        coming = last.seq >= seq and last.seq not in self._passed and last.may_replay
         if not (coming and self._exists(last.step.key)):
             return False
         version = self._wrote(last)[path]

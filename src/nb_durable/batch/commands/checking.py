@@ -9,10 +9,11 @@ import re
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import platformdirs
 from IPython.paths import get_ipython_dir
@@ -20,9 +21,8 @@ from jupyter_client.kernelspec import KernelSpec
 from jupyter_client.manager import KernelManager
 
 from nb_durable.batch import files, kernels, parameters
-from nb_durable.batch.commands.plans import folder_of
 from nb_durable.batch.commands.terminal import Exit, put, put_json
-from nb_durable.errors import DurableError, bad_input
+from nb_durable.batch.files import Notebook
 from nb_durable.host.landlock import read_only_but_for
 from nb_durable.host.tether import tether
 from nb_durable.journal import open_store
@@ -36,8 +36,11 @@ from nb_durable.runs.archive import inspect
 from nb_durable.runs.records import Json
 from nb_durable.settings import load_settings
 
-# How native code words a write that the system has refused.
-_REFUSED = re.compile(r"(?i)permission ?(denied|error)|read-?only|unable to (open|create)|os error 13")
+# How native code words a write that the system has refused, and how `input` fails.
+_REFUSED = re.compile(
+    r"(?i)permission ?(denied|error)|read-?only|unable to (open|create)|os error 13|StdinNotImplemented"
+)
+Execute = Callable[..., Json]
 
 
 @dataclass
@@ -67,36 +70,98 @@ class Findings:
             yield "Every settled step would replay."
 
 
-def check(path: Path, run: str | None, kernel: str | None, name: str | None, *, as_json: bool) -> int:
-    """`name`: a kernel asks, for the notebook that it knows by this name, in its own Python and folder."""
-    notebook, name_given = files.read_notebook(path), name
-    name = name or str(path.resolve())
+def check(path: Path, run: str | None, kernel: str | None, known_as: str | None, *, as_json: bool) -> int:
+    """`known_as`: a kernel asks, in its own Python and folder, about the notebook that it knows by this name."""
+    notebook, name = files.read_notebook(path), known_as or str(path.resolve())
     workspace = Path(name).parent if os.path.isabs(name) else Path.cwd().resolve()
     settings = load_settings(workspace)
-    ref = open_store(settings).find(run) if run else find_run(path)
-    with inspect(ref) as archive:
+    with inspect(ref := open_store(settings).find(run) if run else find_run(path)) as archive:
         queued, stored = archive.run.queued, archive.source()
-        cwd = Path.cwd() if name_given else workspace / os.path.relpath(folder_of(archive), archive.workspace)
-        settled = sum(any(not each.cheap for each in step.results[-1:]) for step in _steps(archive))
+        steps = [step for step in archive.run.steps.values() if archive.run.has(step)]
     if stored and (injected := injection.text_of(stored)):
-        notebook = parameters.inject_text(notebook, injected)
-    manager = KernelManager() if name_given else kernels.manager(kernel or (queued and queued.kernel) or kernels.name_in(notebook))
-    if name_given:
+        parameters.place(notebook, injected)
+    if known_as:
+        manager, cwd = KernelManager(), Path.cwd()
         manager._kernel_spec = KernelSpec(argv=[sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"])
-    settings = replace(settings, auto=settings.auto or bool(queued and queued.auto), journal=True, notebook=name)
-    env = kernels.with_hash_seed(os.environ) if queued else dict(os.environ)
-    findings = Findings(ref.id)
-    with tempfile.TemporaryDirectory(prefix="nbd", ignore_cleanup_errors=True) as scratch:
-        writable, report = _writable(os.path.realpath(scratch), str(workspace)), Path(scratch, "report")
-        report.touch()
-        order = {"verb": "rehearse", "settings": asdict(settings), "run": ref.id, "report": report, "writable": writable}
-        with _kernel(manager, cwd, env, writable) as execute:
-            cells = [{**cell, "outputs": [], "attachments": {}} for cell in code_cells(notebook)]
-            _begin(execute, {**order, "content": {"cells": cells}})
-            _execute_cells(execute, notebook, report, findings)
-    findings.unchecked = max(settled - len(findings.steps), 0) if findings.stop else 0
-    if as_json:
-        put_json({**asdict(findings), "ok": findings.ok, "text": "\n".join(map(one_line, findings.lines()))})
     else:
-        put("\n".join(map(one_line, findings.lines())))
+        manager = kernels.manager(kernel or (queued and queued.kernel) or kernels.name_in(notebook))
+        cwd = workspace / (queued.cwd if queued else "")
+    settings = replace(settings, auto=settings.auto or bool(queued and queued.auto), journal=True, notebook=name)
+    cells = [{**cell, "attachments": {}} for cell in code_cells(notebook)]
+    order = {"settings": asdict(settings), "run": ref.id, "content": {"cells": cells}}
+    env, findings = kernels.with_hash_seed(os.environ) if queued else dict(os.environ), Findings(ref.id)
+    with tempfile.TemporaryDirectory(prefix="nbd", ignore_cleanup_errors=True) as scratch:
+        writable, report = _writable(scratch, workspace), Path(scratch, "report")
+        report.touch()
+        with _kernel(manager, cwd, env, writable) as execute:
+            call = kernels.order("rehearse", {**order, "report": report, "writable": writable})
+            kernels.check_answer(execute("", silent=True, user_expressions=call), manager.kernel_name)
+            _execute_cells(execute, notebook, report, findings)
+    if findings.stop:
+        settled = sum(not result.cheap for step in steps for result in step.results[-1:])
+        findings.unchecked = max(settled - len(findings.steps), 0)
+    text = "\n".join(map(one_line, findings.lines()))
+    put_json({**asdict(findings), "ok": findings.ok, "text": text}) if as_json else put(text)
     return Exit.COMPLETED if findings.ok else Exit.FAILED
+
+
+def _writable(scratch: str, workspace: Path) -> list[str]:
+    """The scratch folder, and what libraries need in order to work at all."""
+    own = map(os.path.realpath, ("/dev", "/proc", platformdirs.user_cache_dir(), get_ipython_dir()))
+    home = str(workspace.resolve())
+    return [os.path.realpath(scratch), *(each for each in own if not (within(each, home) or within(home, each)))]
+
+
+@contextmanager
+def _kernel(manager: KernelManager, cwd: Path, env: dict[str, str], writable: list[str]) -> Iterator[Execute]:
+    scratch, quiet = writable[0], subprocess.DEVNULL
+    manager.connection_file = os.path.join(scratch, "kernel.json")
+    if os.name == "posix":
+        manager.transport, manager.ip = "ipc", os.path.join(scratch, "k")
+    spec = manager.kernel_spec
+    assert spec
+    env |= {"PYTHONDONTWRITEBYTECODE": "1", **dict.fromkeys(("TMPDIR", "TEMP", "TMP"), scratch)}
+    no_history = ["--HistoryManager.hist_file=:memory:"] * any("ipykernel" in word for word in spec.argv)
+    with read_only_but_for([*writable, os.devnull]) as restrict:
+        manager.start_kernel(
+            cwd=str(cwd), env=env, extra_arguments=no_history, preexec_fn=restrict, stdout=quiet, stderr=quiet
+        )
+    client = manager.client()
+
+    def execute(code: str, **options: Any) -> Json:
+        request = client.execute(code, allow_stdin=False, stop_on_error=False, **options)
+        while manager.is_alive():
+            with suppress(queue.Empty):
+                if (reply := client.get_shell_msg(timeout=0.05))["parent_header"].get("msg_id") == request:
+                    return dict(reply["content"])
+        return {"status": "error", "ename": "DeadKernel", "evalue": "the kernel died"}
+
+    try:
+        with tether(getattr(manager.provisioner, "pgid", None)):
+            client.start_channels(iopub=False, stdin=False, hb=False)
+            yield execute
+    finally:
+        client.stop_channels()
+        manager.shutdown_kernel(now=True)
+
+
+def _execute_cells(execute: Execute, notebook: Notebook, report: Path, findings: Findings) -> None:
+    with report.open(encoding="utf-8") as told:
+        for number, cell in enumerate(notebook["cells"], 1):
+            if not code_cells({"cells": [cell]}) or "skip-execution" in tags_of(cell):
+                continue
+            reply, why = execute(source := source_of(cell)), None
+            for facts in map(json.loads, told.readlines()):
+                findings.steps += [facts] * ("step" in facts)
+                why = facts.get("stop", why)
+            if not why and reply["status"] != "ok":
+                why = redact(f"{reply.get('ename')}: {reply.get('evalue')}")[:500]
+                if _REFUSED.search(why):
+                    why = f"a rehearsal may neither change a file nor ask for input ({why})"
+                elif "raises-exception" in tags_of(cell):
+                    continue
+                else:
+                    findings.failed = True
+            if why:
+                findings.stop = {"cell": number, "label": Sources().cell(source).label, "why": why}
+                return

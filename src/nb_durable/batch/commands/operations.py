@@ -11,9 +11,11 @@ from nb_durable.batch.commands.plans import forecast
 from nb_durable.batch.commands.terminal import put, put_json
 from nb_durable.errors import DurableError, Problem, Refusal, bad_input
 from nb_durable.joining import choice as joining
-from nb_durable.joining import pruning
+from nb_durable.joining import pruning, room
 from nb_durable.joining.listing import status_of, summarise
 from nb_durable.journal import RunRef, Store, open_store
+from nb_durable.plan.picking import pick
+from nb_durable.plan.planner import make_plan
 from nb_durable.plan.views.mermaid import as_mermaid
 from nb_durable.plan.views.text import as_text, one_line, runs_as_text
 from nb_durable.redact import redact_data
@@ -33,6 +35,18 @@ def runs(*, here: bool, limit: int | None, as_json: bool) -> None:
         put_json([documents.listed(ref) for ref in refs])
     else:
         put(runs_as_text([summarise(ref) for ref in refs]))
+        for line in room.report(store(), refs):
+            put(line)
+
+
+def history(run: str, step: str, *, as_json: bool) -> None:
+    from nb_durable.results.comparing import compare
+    from nb_durable.results.opening import find_run
+    from nb_durable.results.source import ResultSource
+
+    source = ResultSource(find_run(run))
+    comparison = compare(source, source.run.step(pick(make_plan(source.archive).rows, step).key))
+    put_json(comparison.document()) if as_json else put(comparison.table().text())
 
 
 def show(prefix: str, *, as_json: bool, mermaid: bool = False, only_plan: bool = False) -> None:
@@ -84,12 +98,15 @@ def gc(prefixes: Sequence[str], *, as_json: bool) -> None:
     sizes = {ref.id: ref.size() for ref in refs}
     gone = _remove(map(found.find, prefixes)) if prefixes else pruning.prune(found, settings, gc=True)
     removed = [ref.id for ref in gone]
-    freed = sum(sizes.get(run, 0) for run in removed)
+    left = found.sizes()
+    freed = sum(held if run in removed else max(held - left.get(run, held), 0) for run, held in sizes.items())
     refused = [ref.id for ref in refs if ref.fault and ref.id not in removed]
     if as_json:
         put_json({"removed": removed, "bytes": freed, "refused": refused})
         return
-    put(f"Removed {len(removed)} of {len(sizes)} runs, which frees {size(freed)}.")
+    trimmed = sum(left.get(run, held) < held for run, held in sizes.items())
+    results = f" and superseded results of {trimmed}" * bool(trimmed)
+    put(f"Removed {len(removed)} of {len(sizes)} runs{results}, which frees {size(freed)}. {room.usage(found)}")
     for run in refused:
         put(f"Run {run[:8]} ({size(sizes[run])}) does not authenticate, so it goes only by `nb-durable gc {run[:8]}`.")
 

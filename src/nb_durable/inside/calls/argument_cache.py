@@ -28,7 +28,7 @@ _LARGE = 0.0002  # seconds for one fingerprint
 _LOOKS_BEFORE_PROOF = 2  # a proof costs several fingerprints, so one or two calls do without
 _SHARE, _ALLOWANCE = 0.02, 0.5  # of the cell's time, and seconds more, for checking batches
 _MOST_CACHED = 64
-# By run and step: the fingerprint that its calls gave a client, and the one that it had before.
+# By run and log: the fingerprint that its calls gave a client, and the one that it had before.
 _aliases: dict[tuple[str, str], dict[str, str]] = {}
 
 
@@ -49,10 +49,12 @@ class Batch:
 class ArgumentCache:
     """Lives for one execution of a cell. `report` is given the outcome of each batch, for the log."""
 
-    def __init__(self, context: CallContext, report: Callable[[CallFacts], None]) -> None:
+    def __init__(
+        self, context: CallContext, report: Callable[[CallFacts], None], fingerprint: Callable[[object], str], log: str
+    ) -> None:
         self._context, self._report, self._namespace = context, report, context.session.namespace
-        self._fingerprint = context.session.scope.fingerprint
-        self._aliases = _aliases.setdefault((context.attempt.run.id, context.step.log), {})
+        self._fingerprint = fingerprint
+        self._aliases = _aliases.setdefault((context.attempt.run.id, log), {})
         self._statements = ast.parse(context.cell.python).body
         self._cached: dict[int, CallInput] = {}
         self._stretch: Stretch | None = None

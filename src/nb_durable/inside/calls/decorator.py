@@ -12,37 +12,46 @@ from nb_durable.errors import DurableError, Problem
 from nb_durable.inside.calls.entries import role_of
 from nb_durable.inside.calls.log import Call, CallLog
 from nb_durable.inside.calls.policy import Failures, Policy, make_policy
+from nb_durable.inside.calls.shared import SharedCallLog, log_for
 from nb_durable.inside.context import current_context, warn_if_unrecorded
 from nb_durable.inside.counter import CallScope, current_scope
 from nb_durable.inside.value_traits import decorate, finish, is_async, is_generator, is_recorded, name_of
 from nb_durable.session.deadline import back_off, within
 
 F = TypeVar("F", bound=Callable[..., Any])
+_TURN = 0.01  # seconds between looks, for a shared call that waits for an equal one
 
 
 @overload
 def step(function: F, /) -> F: ...
 @overload
-def step(*, retries: int = 0, timeout: float | str | None = None, allow_fail: Failures = ()) -> Callable[[F], F]: ...
-def step(function: Any = None, /, *, retries: int = 0, timeout: Any = None, allow_fail: Failures = ()) -> Any:
+def step(
+    *, retries: int = 0, timeout: float | str | None = None, allow_fail: Failures = (), shared: bool = False
+) -> Callable[[F], F]: ...
+def step(
+    function: Any = None, /, *, retries: int = 0, timeout: Any = None, allow_fail: Failures = (), shared: bool = False
+) -> Any:
     """Record each call of a function, sync or async.
 
     `retries` makes a call that raised again, with back-off; `timeout` limits each try; an exception whose type is in
-    `allow_fail` is recorded, and raised again on replay.
+    `allow_fail` is recorded, and raised again on replay. With `shared`, equal calls have one answer across all the
+    cells and runs of the notebook.
     """
-    policy = make_policy(retries, timeout, allow_fail)
+    policy = make_policy(retries, timeout, allow_fail, shared)
     return functools.partial(_wrap, policy) if function is None else _wrap(policy, function)
 
 
 def _wrap(policy: Policy, function: F) -> F:
     if not callable(function) or is_generator(function):
         raise DurableError(Problem.USAGE, f"durable.step records what a function returns, and {function!r} does not.")
-    return cast(F, decorate(make_step(function, is_async(function), *policy[:3]), function))
+    return cast(F, decorate(make_step(function, is_async(function), *policy[:3], policy.shared), function))
 
 
-def make_step(function: Any, awaited: bool, retries: int, timeout: float | None, allow_fail: Any) -> Any:
+def make_step(
+    function: Any, awaited: bool, retries: int, timeout: float | None, allow_fail: Any, shared: bool = False
+) -> Any:
     """Records name this function, so its name and parameters must stay."""
-    policy = Policy(retries, timeout, allow_fail)
+    policy = Policy(retries, timeout, allow_fail, shared=shared)
 
     def recorded(*args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
@@ -54,7 +63,7 @@ def make_step(function: Any, awaited: bool, retries: int, timeout: float | None,
 
     wrapper: Any = recorded_async if awaited else recorded
     wrapper.nb_durable_step = function, policy
-    wrapper.nb_durable_recipe = make_step, function, awaited, retries, timeout, allow_fail
+    wrapper.nb_durable_recipe = make_step, function, awaited, retries, timeout, allow_fail, *[True] * shared
     return wrapper
 
 
@@ -66,7 +75,7 @@ def unwrap(function: Any) -> tuple[Any, Policy]:
 
 def call(function: Callable[..., Any], policy: Policy, args: Any, kwargs: Any) -> Any:
     __tracebackhide__ = True
-    log, pending = _prepare(function, args, kwargs)
+    log, pending = _prepare(function, policy, args, kwargs)
     if not (log and log.recall(pending)):
         make(log, pending, function, policy, args, kwargs)
     return pending.result()
@@ -74,6 +83,17 @@ def call(function: Callable[..., Any], policy: Policy, args: Any, kwargs: Any) -
 
 def make(log: CallLog | None, pending: Call, function: Any, policy: Policy, args: Any, kwargs: Any) -> None:
     __tracebackhide__ = True
+    if policy.shared and isinstance(log, SharedCallLog):
+        while not log.claim(pending):
+            time.sleep(_TURN)
+        try:
+            return (
+                None
+                if log.recall(pending)
+                else make(log, pending, function, policy._replace(shared=False), args, kwargs)
+            )
+        finally:
+            log.release(pending)
     if policy.awaits:
         function = functools.partial(finish, function)
     for failures in range(policy.retries + 1):
@@ -85,12 +105,25 @@ def make(log: CallLog | None, pending: Call, function: Any, policy: Policy, args
             else:
                 pending.value = within(policy.timeout, f"`{pending.name}`", lambda: function(*args, **kwargs))
         if this.last:
-            return
+            break
+    return None
 
 
 async def call_async(function: Callable[..., Any], policy: Policy, args: Any, kwargs: Any) -> Any:
     __tracebackhide__ = True
-    log, pending = _prepare(function, args, kwargs)
+    log, pending = _prepare(function, policy, args, kwargs)
+    if not isinstance(log, SharedCallLog):
+        return await _make_async(log, pending, function, policy, args, kwargs)
+    while not log.claim(pending):
+        await asyncio.sleep(_TURN)
+    try:
+        return await _make_async(log, pending, function, policy, args, kwargs)
+    finally:
+        log.release(pending)
+
+
+async def _make_async(log: CallLog | None, pending: Call, function: Any, policy: Policy, args: Any, kwargs: Any) -> Any:
+    __tracebackhide__ = True
     for failures in range(0 if log and log.recall(pending) else policy.retries + 1):
         if failures:
             await asyncio.sleep(back_off(failures))
@@ -103,9 +136,9 @@ async def call_async(function: Callable[..., Any], policy: Policy, args: Any, kw
     return pending.result()
 
 
-def _prepare(function: Callable[..., Any], args: Any, kwargs: Any) -> tuple[CallLog | None, Call]:
+def _prepare(function: Callable[..., Any], policy: Policy, args: Any, kwargs: Any) -> tuple[CallLog | None, Call]:
     if context := current_context():
-        log = context.part(CallLog)
+        log = log_for(context, policy)
         return log, log.prepare(function, args, kwargs)
     warn_if_unrecorded()
     return None, Call(name_of(function))

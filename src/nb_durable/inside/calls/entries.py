@@ -26,6 +26,7 @@ class CallFacts:
     states: bytes = b""  # those streams and the generators that it drew from, as it left them
     slots: Sequence[Slot] = ()  # of the calls and writes inside it
     deferred: Sequence[Deferred] = ()
+    settings: Inputs = field(default_factory=dict)  # of a shared answer: its environment, in tokens of no one run
     # For a call that was recorded before its large inputs had been checked: see `argument_cache.Batch`.
     batch: str = ""
     after: str = ""  # the key of the call before it in the batch

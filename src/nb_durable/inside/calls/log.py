@@ -76,10 +76,23 @@ class CallLog:
         self._came_up: set[tuple[str, str]] = set()  # the batch and key of unchecked calls that have come up again
         self.contained = contained(lambda fault: context.notes.add(f"calls were not recorded: {fault}"))
         log = weakref.proxy(self)  # a cycle would keep the calls' arguments and results after the cell
-        self.arguments = ArgumentCache(context, lambda outcome: log._close_batch(outcome))
+        self.arguments = ArgumentCache(
+            context, lambda outcome: log._close_batch(outcome), lambda value: log._fingerprint(value), self._family
+        )
         context.add_audit(self.arguments.audit)
         self._settings = CallSettings(self._scope)
         self.load()
+
+    @property
+    def _family(self) -> str:
+        """Names the calls that share their view of a client."""
+        return self._step.log
+
+    def _fingerprint(self, value: object) -> str:
+        return self._scope.fingerprint(value)
+
+    def _recorded(self, call: Call, entry: CallEntry) -> None:
+        """A new result is in the step's log."""
 
     def load(self) -> None:
         with self._session.observer.quiet():
@@ -123,7 +136,7 @@ class CallLog:
         digest = self._digest(call, reach, argument=False)
         found = reach.found
         if not kwargs and CONSTANT.issuperset(map(type, args)):
-            given = self._scope.fingerprint(args)
+            given = self._fingerprint(args)
         else:
             reach.parts, reach.found = [], []
             for name, value in (*((f"argument {n}", each) for n, each in enumerate(args, 1)), *sorted(kwargs.items())):
@@ -224,6 +237,8 @@ class CallLog:
     def admit(self) -> None:
         """A new call may be made only while the run can pay for it and record it."""
         self.context.check()
+        if self._session.rehearsal:
+            self._session.rehearsal.stop("it would make a call that is not recorded")
         if failure := self._attempt.journal.failure:
             raise self.context.halt(DurableStop(failure.problem, failure.message))
         require_funds(self.context)
@@ -259,7 +274,8 @@ class CallLog:
         if call_scope and (call_scope.slots or call_scope.deferred):
             facts = replace(facts or CallFacts(), slots=sorted(call_scope.slots), deferred=call_scope.deferred)
         self.context.note_new_call()
-        data = self._append(CallEntry(call.key, call.loose, time.time(), call.raised, result, facts))
+        data = self._append(entry := CallEntry(call.key, call.loose, time.time(), call.raised, result, facts))
+        self._recorded(call, entry)
         if current_scope.get():  # the call around it may yet fail, and be made again
             self._earlier[call.key] = data
         if not self.context.has_bar:
@@ -304,10 +320,10 @@ class CallLog:
         for key in outcome.void:
             self._earlier.pop(key, None)
 
-    def _append(self, entry: CallEntry) -> bytes:
+    def _append(self, entry: CallEntry, log: str = "") -> bytes:
         data = entry.encode()
         try:
-            self._attempt.journal.log(self._step.log, data)
+            self._attempt.journal.log(log or self._step.log, data)
         except DurableStop as stop:
             raise self.context.halt(stop) from None
         return data

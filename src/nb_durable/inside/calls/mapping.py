@@ -17,6 +17,7 @@ from nb_durable.errors import DurableError, Problem, Refusal
 from nb_durable.inside.calls import workers
 from nb_durable.inside.calls.decorator import make, unwrap
 from nb_durable.inside.calls.log import Call, CallLog
+from nb_durable.inside.calls.shared import log_for
 from nb_durable.inside.calls.stretches import Stretch
 from nb_durable.inside.context import current_context
 from nb_durable.inside.counter import Slot
@@ -47,7 +48,12 @@ def map(function: Callable[..., T], *iterables: Iterable[Any], executor: Any = N
     sized = [len(cast(Any, each)) for each in iterables if defines(type(each), "__len__")]
     total = min(sized) if len(sized) == len(iterables) else None
     stored = total is not None and all(library_of(type(each)) in _COLLECTIONS for each in iterables)
-    job = _Job(context.part(CallLog), function, total, Stretch(context, []) if stored and context.ordered else None)
+    job = _Job(
+        log_for(context, unwrap(function)[1]),
+        function,
+        total,
+        Stretch(context, []) if stored and context.ordered else None,
+    )
     try:
         with context.showing_bar(), job.checked():
             _PoolJob(job, executor, 2 * count).run(items, stored=stored) if executor else job.run(items)

@@ -16,6 +16,7 @@ class Policy(NamedTuple):
     timeout: float | None = None
     allow_fail: tuple[type[BaseException], ...] = ()
     awaits: bool = False  # a coroutine that it returns is run to its end
+    shared: bool = False
 
     def settles(self, error: BaseException | None) -> bool:
         return error is None or (isinstance(error, self.allow_fail) and not isinstance(error, Refusal))
@@ -24,7 +25,9 @@ class Policy(NamedTuple):
         return isinstance(error, Exception) and not isinstance(error, Refusal) and failures < self.retries
 
 
-def make_policy(retries: int, timeout: float | str | None, allow_fail: Failures) -> Policy:
+def make_policy(retries: int, timeout: float | str | None, allow_fail: Failures, shared: bool) -> Policy:
+    if not isinstance(shared, bool):
+        raise DurableError(Problem.USAGE, f"shared={shared!r} is neither True nor False.")
     if isinstance(allow_fail, bool):
         allow_fail = (Exception,) * allow_fail
     failures = tuple(allow_fail) if isinstance(allow_fail, list | tuple) else (allow_fail,)
@@ -33,6 +36,6 @@ def make_policy(retries: int, timeout: float | str | None, allow_fail: Failures)
     if not isinstance(retries, int) or retries < 0:
         raise DurableError(Problem.USAGE, f"retries={retries!r} is not a whole number of 0 or more.")
     try:
-        return Policy(retries, None if timeout is None else parse_duration(str(timeout)), failures)
+        return Policy(retries, None if timeout is None else parse_duration(str(timeout)), failures, shared=shared)
     except ValueError as error:
         raise DurableError(Problem.USAGE, f"timeout: {error}.") from None

@@ -13,15 +13,16 @@ import weakref
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
 
 from nb_durable.errors import Refusal
 from nb_durable.inputs import InputKey, InputKind, kind_of, subject_of
 from nb_durable.inside.calls.entries import CallEntry, CallFacts
 from nb_durable.inside.calls.log import Call, CallLog
+from nb_durable.inside.calls.policy import Policy
 from nb_durable.inside.context import CallContext
+from nb_durable.inside.counter import CallScope
 from nb_durable.journal import Reader
-from nb_durable.observe import current
+from nb_durable.observe import Seen, current
 from nb_durable.runs.attempt import Attempt
 from nb_durable.secrets.keyring import keyring
 from nb_durable.secrets.known import Secret, known
@@ -123,10 +124,12 @@ class SharedCallLog(CallLog):
         key = call.key if call.key in self._earlier else entry.key
         return self._replay(call, entry._replace(key=key, loose=call.loose, facts=facts))
 
-    def record(self, call: Call, *observed: Any) -> bool:
+    def record(
+        self, call: Call, seen: Seen | None, drawn: dict[str, object] | None = None, call_scope: CallScope | None = None
+    ) -> bool:
         """Workers may have made equal calls side by side, and then the first answer stands."""
         with self._lock:
-            return (bool(call.key) and self._take_own(call)) or super().record(call, *observed)
+            return (bool(call.key) and self._take_own(call)) or super().record(call, seen, drawn, call_scope)
 
     def _recorded(self, call: Call, entry: CallEntry) -> None:
         self.arguments.check()  # other cells cannot tell whether its batch went on to pass
@@ -145,6 +148,10 @@ class SharedCallLog(CallLog):
         self._own[entry.key].append(entry)
 
 
+def log_for(context: CallContext, policy: Policy) -> CallLog:
+    return context.part(SharedCallLog) if policy.shared else context.part(CallLog)
+
+
 def _is_credential(name: str) -> bool:
     return name in known.secrets() and keyring().is_credential(name)
 
@@ -157,8 +164,8 @@ def _is_set_outside(key: InputKey) -> bool:
 def _setting(key: InputKey) -> str:
     """A token for an environment variable or a secret that is the same in every run. It is stored only encrypted."""
     secret = known.secrets().get(subject_of(key))
-    return _digest(os.fsencode(secret.text.join(secret.around))) if secret else current(key, _digest)
+    return _unkeyed(os.fsencode(secret.text.join(secret.around))) if secret else current(key, _unkeyed)
 
 
-def _digest(data: bytes) -> str:
+def _unkeyed(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:32]

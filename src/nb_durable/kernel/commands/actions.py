@@ -9,10 +9,12 @@ from contextlib import suppress
 from nb_durable.errors import DurableError, Problem, Refusal
 from nb_durable.inside.context import CallContext
 from nb_durable.joining import choice as joining
+from nb_durable.joining import room
 from nb_durable.joining.listing import summaries
 from nb_durable.kernel.binding import ShellBinding
 from nb_durable.kernel.commands.board import Board
-from nb_durable.plan.model import Row
+from nb_durable.plan.model import Plan, Row
+from nb_durable.plan.picking import pick
 from nb_durable.plan.planner import make_plan
 from nb_durable.runs import records
 from nb_durable.runs.archive import inspect
@@ -21,7 +23,6 @@ from nb_durable.runs.model import PLAIN
 from nb_durable.runs.records import Status
 from nb_durable.session.session import KeyCompleted
 from nb_durable.steps import keeping
-from nb_durable.steps.loading import load_variables
 from nb_durable.validity.verdict import Action
 
 _END_THE_ATTEMPT = ("new", "name")
@@ -59,9 +60,11 @@ def _plan(binding: ShellBinding, board: Board) -> str | None:
     return None
 
 
-def _runs(binding: ShellBinding, board: Board) -> None:
-    """The recent runs in this folder."""
-    board.show_runs(summaries(binding.session.store, binding.notebook.workspace))
+def _runs(binding: ShellBinding, board: Board) -> str:
+    """The recent runs in this folder, and what takes the room."""
+    store, workspace = binding.session.store, binding.notebook.workspace
+    board.show_runs(summaries(store, workspace))
+    return " ".join(room.report(store, store.runs(workspace)))
 
 
 def _show(binding: ShellBinding, board: Board, run: str | None = None) -> None:
@@ -75,15 +78,6 @@ def _show(binding: ShellBinding, board: Board, run: str | None = None) -> None:
         with inspect(refs[0]) as archive:
             plan = make_plan(archive)
     board.show(plan, live=False)
-
-
-def pick(rows: list[Row], step: str) -> Row:
-    found = [row for row in rows if step == row.key]
-    found = found or [row for row in rows if step in (row.name, str(row.number))]
-    if not found:
-        known = ", ".join(str(row.number) if row.key.startswith("#") else row.key for row in rows[:20])
-        raise DurableError(Problem.USAGE, f"there is no step {step!r}. " + (f"Use one of {known}." if rows else ""))
-    return found[0]
 
 
 def _rows(binding: ShellBinding) -> list[Row]:
@@ -125,11 +119,46 @@ def _allow(binding: ShellBinding, board: Board, name: str | None = None) -> str:
 
 def _load(binding: ShellBinding, board: Board, run: str, step: str | None = None) -> str:
     """Bring a run's recorded variables into this kernel, as they were after STEP or at its end."""
-    with inspect(binding.session.store.find(run)) as archive:
-        rows = make_plan(archive).rows
-        rows = rows[: pick(rows, step).number] if step else rows
-        names, problems = load_variables(binding.session, archive, [row.key for row in rows])
+    from nb_durable.results.opening import find_run
+    from nb_durable.results.source import ResultSource
+    from nb_durable.results.views import load_into
+
+    source, session = ResultSource(find_run(run, binding.session.store)), binding.session
+    key = pick(make_plan(source.archive).rows, step).key if step else None
+    session.scope.executing(None)
+    with source.archive.reader:
+        names, problems = load_into(session.namespace, source, key)
     return " ".join([f"Loaded {', '.join(f'`{name}`' for name in names) or 'nothing'}.", *problems])
+
+
+def _history(binding: ShellBinding, board: Board, step: str) -> None:
+    """Compare the step's kept executions: when, how long, the inputs that differ, and the small results."""
+    from nb_durable.results.comparing import compare
+    from nb_durable.results.source import ResultSource
+
+    plan = _plan_of_own_run(binding)
+    key, source = pick(plan.rows, step).key, ResultSource(binding.session.store.find(plan.run))
+    with source.archive.reader:
+        table = compare(source, source.run.step(key)).table()
+    binding.screen.own({"text/plain": table.text(), "text/html": table.html()}, {"event": "history"})
+
+
+def _check(binding: ShellBinding, board: Board) -> None:
+    """Rehearse a resume in a new kernel, changing nothing, and name each settled step that would not replay."""
+    from nb_durable.kernel.commands.checking import check
+
+    if not binding.session.rehearsal:
+        check(binding, _plan_of_own_run(binding).run)
+
+
+def _plan_of_own_run(binding: ShellBinding) -> Plan:
+    """The unfinished one, or else the notebook's latest."""
+    from nb_durable.results.opening import find_run
+
+    if plan := binding.plan():
+        return plan
+    with inspect(find_run(binding.request().notebook, binding.session.store)) as archive:
+        return make_plan(archive)
 
 
 def _new(binding: ShellBinding, board: Board) -> str:
@@ -194,6 +223,8 @@ COMMANDS: dict[str, Callable[..., str | None]] = {
     "keep": _keep,
     "allow-repeat-writes": _allow,
     "load": _load,
+    "history": _history,
+    "check": _check,
     "new": _new,
     "auto": _auto,
     "off": _off,

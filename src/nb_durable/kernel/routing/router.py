@@ -31,6 +31,7 @@ from nb_durable.session.session import KeyCompleted
 from nb_durable.session.subshells import in_subshell, outside_notebook
 from nb_durable.steps.execution import StepExecution
 from nb_durable.steps.plain import PlainExecution
+from nb_durable.steps.rehearsed import RehearsedStep
 from nb_durable.steps.shell import CellExecution
 
 
@@ -164,7 +165,9 @@ class Router:
         if binding.completed:
             return None
         shell.screen.name_displays(cell.key)
-        return (StepExecution if cell.options and cell.code else PlainExecution)(session, cell, shell)
+        if not (cell.options and cell.code):
+            return PlainExecution(session, cell, shell)
+        return (RehearsedStep if session.rehearsal else StepExecution)(session, cell, shell)
 
     def _after(self) -> None:
         if self._depth or (in_subshell() and self._endings.busy):

@@ -17,7 +17,7 @@ from nb_durable.state.changes.delta import ManifestHead, definition_name
 from nb_durable.state.changes.mutations import describe_again
 from nb_durable.state.describers import objects
 from nb_durable.state.graph.paths import NodePlace, leading_to, place_of
-from nb_durable.state.graph.walk import BEHIND, Ref
+from nb_durable.state.graph.walk import BEHIND, Ref, Walk
 from nb_durable.state.inputs.reach import CodeReach
 from nb_durable.state.inputs.scope_state import ScopeState
 from nb_durable.state.process.tracker import BEFORE_IMPORTS
@@ -83,7 +83,7 @@ class Restore:
         self._verify()
         # Before anything is built: the step's own lazy copies are to see what it wrote.
         scope.origins.note_changes(ref[0] for ref, _ in record.refilled + record.rebuilt)
-        self._unshare([ref for ref, _ in record.refilled if only is None or place_of(ref) in only])
+        unshare(self._walk, [ref for ref, _ in record.refilled if only is None or place_of(ref) in only])
         if not over:
             self._trim_memo()
         setup = built(record.setup)
@@ -189,18 +189,6 @@ class Restore:
             obj.shared = None  # something else is about to hold its items
         return obj
 
-    def _unshare(self, refs: list[Ref]) -> None:
-        walk = self._walk
-        # What a variable holds directly may have been written to behind the library's back.
-        direct = set(map(place_of, walk.roots.values()))
-        targets = [walk.node(ref) for ref in refs if place_of(ref) not in direct]
-        values = [node.obj for node in walk.nodes() if node.key_row is not None] if targets else []
-        if values:
-            written = leading_to(targets, walk)
-            for adapter in registry.loaded().values():
-                if adapter.unshare:
-                    adapter.unshare(values, lambda obj: place_of(walk.index.get(id(obj))) in written)
-
     def _fill(self, obj: Any, fill: Callable[[Any], None], undo: ExitStack) -> None:
         target = obj.members() if type(obj) is ItemChunk else obj
         was = describe_again(obj, self._walk.namespace)
@@ -209,6 +197,19 @@ class Restore:
         if was.fill:
             undo.callback(_undo_fill, target, was)
         fill(target)
+
+
+def unshare(walk: Walk, refs: list[Ref]) -> None:
+    """These objects are about to be filled, which a library's lazy copies of them must not see."""
+    # What a variable holds directly may have been written to behind the library's back.
+    direct = set(map(place_of, walk.roots.values()))
+    targets = [walk.node(ref) for ref in refs if place_of(ref) not in direct]
+    values = [node.obj for node in walk.nodes() if node.key_row is not None] if targets else []
+    if values:
+        written = leading_to(targets, walk)
+        for adapter in registry.loaded().values():
+            if adapter.unshare:
+                adapter.unshare(values, lambda obj: place_of(walk.index.get(id(obj))) in written)
 
 
 @contextmanager

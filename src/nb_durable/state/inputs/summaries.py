@@ -46,7 +46,7 @@ class Summary(NamedTuple):
 
 def summarise(walk: Walk) -> dict[str, Summary]:
     """Of the variables in a walk, and of the notebook's classes and functions in it, before the code executes."""
-    namespace, found = walk.namespace, {}
+    namespace, found = walk.namespace, dict[str, Summary]()
     roots = by_variable(walk.roots)
     for name, value in list(namespace.items()) if walk.codes or walk.index else ():
         if issubclass(type(value), _DEFINITIONS) and id(value) in walk.index:
@@ -78,7 +78,8 @@ def differing_parts(then: Mapping[str, str], now: Mapping[str, str]) -> list[str
 
 def parts_in(path: str, value: Any, depth: int = 3) -> Iterator[tuple[str, Any]]:
     """A small value's innermost items and attributes, each with its path."""
-    is_open = depth and (library.is_container(type(value)) or locality.is_users(type(value)))
+    kind: Any = type(value)
+    is_open = depth and (library.is_container(kind) or locality.is_users(kind))
     inside = _inside(value) if is_open and not isinstance(value, Enum | list | tuple) else {}
     if not inside:
         yield path, value

@@ -1,0 +1,94 @@
+"""A step keeps its executions, and replays an earlier one unless a later one has left the world otherwise."""
+
+import pytest
+from support.lab import LOAD
+
+
+def sweep(lab, text, values):
+    """A new kernel for each value. Returns what the last cell printed each time."""
+    return [lab.run(text.replace("VALUE", str(value)))[-1].stdout.strip() for value in values]
+
+
+@pytest.mark.parametrize("text", ["rate = VALUE\n---\n%%step train\nx = rate", "%%step train\nx = VALUE"])
+def test_an_earlier_value_or_version_replays_however_many_kernels_came_between(lab, text):
+    assert sweep(lab, f"{text}\nwitness.ran('train')\n---\nprint(x)", "123412") == [*"123412"]
+    assert lab.counts()["train"] == 4
+
+
+WRITES = """
+rate = VALUE
+---
+%%step train
+witness.ran("train")
+x = rate
+open(NAME, "w").write(str(rate))
+---
+"""
+APPENDS = "%%step sign\ntext = open('model.txt').read()\nopen('model.txt', 'w').write(text + ' signed')\n---\n"
+
+
+@pytest.mark.parametrize(("later", "left"), [("", "1"), (APPENDS, "1 signed")])
+def test_variables_are_never_paired_with_a_file_that_a_later_execution_left(lab, later, left):
+    text = WRITES.replace("NAME", "'model.txt'") + later + "print(x, open('model.txt').read())"
+    assert sweep(lab, text, "1211")[2:] == [f"1 {left}"] * 2
+    assert lab.counts()["train"] == 3
+
+
+def test_executions_that_wrote_files_of_their_own_replay(lab):
+    assert sweep(lab, WRITES.replace("NAME", "f'{rate}.txt'") + "print(x)", "121") == [*"121"]
+    assert lab.counts()["train"] == 2
+
+
+def test_an_execution_that_a_later_one_overtook_by_writing_outside_runs_again(lab):
+    text = """
+rate = VALUE
+@durable.write
+def publish(rate):
+    witness.ran(f"sent {rate}")
+---
+%%step train
+witness.ran("train")
+publish(rate)
+"""
+    sweep(lab, text, "1211")
+    assert lab.counts() == {"train": 3, "sent 1": 1, "sent 2": 1}
+
+
+def test_redo_ends_the_replay_of_earlier_executions_but_keeps_them_in_the_history(lab, kernel):
+    def train(rate):
+        kernel.run_all([f"rate = {rate}", "%%step train\nwitness.ran('train')\nx = rate"])
+
+    train(1), train(2), kernel.execute("%durable redo train"), train(2), train(1)
+    assert lab.counts()["train"] == 4 and "4 kept executions" in kernel.execute("%durable history train").said
+
+
+def test_a_failed_check_costs_only_its_own_execution(lab):
+    sweep(lab, "rate = VALUE\n---\n%%step train --check 'x < 5'\nwitness.ran('train')\nx = rate", "191")
+    assert lab.counts()["train"] == 2
+
+
+def test_a_decision_opens_only_the_records_that_could_hold(lab):
+    step = "%%step train\nwitness.ran('train')\nx = rate"
+    with lab.kernel() as kernel:
+        kernel.execute(LOAD)
+        for rate in range(30):
+            kernel.run_all([f"rate = {rate}", step])
+    count = "from nb_durable.session.session import Session\nprint(len(Session.current.attempt.archive._recordings))"
+    with lab.kernel() as kernel:
+        assert int(kernel.run_all([LOAD, "rate = 7", step, count])[-1].stdout) <= 3
+    assert lab.counts()["train"] == 30
+
+
+@pytest.mark.parametrize(
+    ("setup", "part"),
+    [
+        ("config = types.SimpleNamespace(rate=VALUE, depth=2)", "`config.rate` changed"),
+        ("config = {'optimizer': {'rate': VALUE}, 'depth': 2}", "`config['optimizer']['rate']` changed"),
+        ("config = {'weights': bytearray([VALUE]) * 99_999, 'depth': 2}", "`config['weights']` changed"),
+        ("config = {'ghp_' + 'aB3' * 12: VALUE, 'depth': 2}", "`config` changed"),
+    ],
+)
+def test_the_reason_names_the_part_that_differs_and_never_a_secret(lab, kernel, setup, part):
+    for value in "12":
+        shown = kernel.run_all([f"import types\n{setup.replace('VALUE', value)}", "%%step train\nx = len([config])"])
+    assert f"ran again: {part}" in shown[-1].said
