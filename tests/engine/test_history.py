@@ -48,12 +48,10 @@ def test_events_take_their_place_between_records():
     assert fold("run", [CREATED, ATTEMPT, ATTEMPT], [{**began, "seq": 2}]).steps["a"].status == "stopped"
 
 
-def test_a_step_keeps_the_results_of_its_last_two_attempts_and_versions():
+def test_a_step_keeps_every_result_in_the_order_of_their_last_use():
     def kept(records, events=()):
         return [result.seq for result in fold("run", [CREATED, *records], events).steps["a"].results]
 
     thrice = [ATTEMPT, settled()] * 3
-    assert kept(thrice) == [4, 6]
-    assert kept(thrice, [{"type": "replayed", "seq": 4, "step": "a", "answer": 2}]) == [2, 4, 6]
-    assert kept([ATTEMPT, settled("1"), settled("2"), settled("3")]) == [3, 4]
-    assert len(kept([ATTEMPT, *[settled()] * 100])) == history.RESULTS_PER_STEP
+    assert kept(thrice) == [2, 4, 6]
+    assert kept(thrice, [{"type": "replayed", "seq": 7, "step": "a", "answer": 2}]) == [4, 6, 2]

@@ -1,5 +1,4 @@
 import dataclasses
-import os
 
 import pytest
 from support.disks import UnsyncedDisk
@@ -10,10 +9,9 @@ from nb_durable.journal import Fate, Store
 
 @pytest.fixture
 def make(settings, workspace):
-    def make(fate=Fate.OTHER, notebook="a.ipynb", size=0, workspace=workspace):
+    def make(fate=Fate.OTHER, notebook="a.ipynb", workspace=workspace):
         with Store(settings, UnsyncedDisk()).create(workspace, notebook, {}, {"type": fate.name}) as journal:
-            journal.blobs.put([os.urandom(size)])
-        return journal.ref
+            return journal.ref
 
     return make
 
@@ -36,16 +34,10 @@ def test_each_notebook_keeps_its_joinable_runs_and_the_twenty_newest_others(make
     assert prune() == {ref.id for ref in others[:2]}
 
 
-def test_the_others_share_max_bytes_across_the_state_dir(make, prune, tmp_path):
-    make(Fate.JOINABLE, size=900_000)
-    others = [make(size=100_000, workspace=tmp_path / f"project {number}") for number in range(4)]
-    assert prune(max_bytes=250_000) == {ref.id for ref in others[:2]}
-
-
 def test_a_recent_failure_goes_only_by_gc_and_only_past_the_limits(make, prune):
     failure = make(Fate.RECENT_FAILURE)
-    assert prune(keep_runs=0, max_bytes=0) == prune(gc=True) == set()
-    assert prune(max_bytes=0, gc=True) == {failure.id}
+    assert prune(keep_runs=0) == prune(gc=True) == set()
+    assert prune(keep_runs=0, gc=True) == {failure.id}
 
 
 def test_an_owned_run_is_never_pruned(make, prune):

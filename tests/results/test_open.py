@@ -148,11 +148,11 @@ def test_load_takes_a_plain_cells_object_from_the_kernel(lab, opened):
 
 
 def test_calls_load_while_their_step_is_still_going(lab, opened):
-    cells = [LOAD, "class Label(str): pass\n@durable.step\ndef label(n):\n    return Label(n)"]
+    cells = [LOAD, "import time\nclass Label(str): pass\n@durable.step\ndef label(n):\n    return Label(n)"]
     lab.save(cells)
     with lab.kernel() as kernel:
         kernel.run_all(cells)
-        source = "%%step label\nlabels = [label(n) for n in range(3)]\nprint('held', flush=True)\n__import__('time').sleep(600)"
+        source = "%%step label\nlabels = [label(n) for n in range(3)]\nprint('held', flush=True)\ntime.sleep(600)"
         kernel.collect(kernel.send(source), until="held")
         step = opened().steps["label"]
         assert (step.status, step.calls, type(step.calls[0]).__name__) == ("running", ["0", "1", "2"], "Label")

@@ -54,7 +54,11 @@ x = ask("hi")
     ],
 )
 def test_equal_calls_at_the_same_time_are_made_once(lab, calls):
-    later = "@durable.step(shared=True)\nasync def later(p):\n    witness.ran(p)\n    await asyncio.sleep(0.05)\n    return uuid.uuid4()"
+    later = """
+@durable.step(shared=True)
+async def later(prompt):
+    witness.ran(prompt)
+    return await asyncio.sleep(0.05, uuid.uuid4())"""
     shown = lab.run(f"{ASK}{later}\n---\n%%step a\nx = {calls}\nprint(len(set(x)))")
     assert (shown[-1].stdout, lab.counts()["hi"]) == ("1\n", 1)
 

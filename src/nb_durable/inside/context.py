@@ -26,7 +26,6 @@ from nb_durable.session.deadline import running_task
 from nb_durable.session.screen import Screen
 from nb_durable.session.session import IN_KERNEL, Session
 from nb_durable.session.subshells import outside_notebook
-from nb_durable.state.inputs.summaries import store_summaries
 
 if TYPE_CHECKING:
     import asyncio
@@ -150,7 +149,7 @@ class CallContext:
                 sink = Collector(self.attempt)
                 started = records.StartedFrom(step=self.step.key, code=code, inputs=inputs)
                 with suppress(NoRoom):  # they serve only to read its calls outside the notebook
-                    store_summaries(self.start.reading.summaries, sink)
+                    self.start.reading.summaries.store(sink)
                     started.summaries = tuple(sink.refs)
                 self.attempt.write(started)
 

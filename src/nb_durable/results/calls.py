@@ -7,7 +7,7 @@ from typing import Any
 from nb_durable.inside.calls.entries import CallEntry
 from nb_durable.results.source import ResultSource
 from nb_durable.runs.model import Step
-from nb_durable.state.inputs.summaries import Summary, load_summaries
+from nb_durable.state.inputs.summaries import Summaries
 
 
 def results_of_calls(source: ResultSource, step: Step) -> list[Any]:
@@ -19,8 +19,7 @@ def results_of_calls(source: ResultSource, step: Step) -> list[Any]:
             entries.pop(key, None)
     # A result names the notebook's classes, which are those that the step last read.
     blobs = [archive.recording(each.blob).summaries for each in step.results[-1:]]
-    summaries: dict[str, Summary] = {}
-    for blob in (*blobs, *(start.summaries[-1] for start in step.starts if start.summaries)):
-        summaries |= load_summaries(archive.reader.blobs, blob)
+    blobs += [start.summaries[-1] for start in step.starts if start.summaries]
+    summaries = [Summaries.load(archive.reader.blobs, blob) for blob in reversed(blobs)]
     rebuilding = source.rebuilding([each for attempt, each in source.run.passes if attempt == step.visited])
     return [rebuilding.load(entry.result, summaries) for entry in entries.values() if not entry.raised]

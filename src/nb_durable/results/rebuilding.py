@@ -7,20 +7,20 @@ plain cell made or changed gives an error that names it, never another object.
 from __future__ import annotations
 
 import builtins
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache, partial, reduce
 from typing import Any
 
 from nb_durable.errors import Refusal
 from nb_durable.inputs import InputKey, InputKind, kind_of, subject_of
-from nb_durable.results.trail import BY_A_PLAIN_CELL, Trail, Variable, root_of
+from nb_durable.results.trail import BY_A_PLAIN_CELL, BoundName, Trail, root_of
 from nb_durable.state.changes.restore import unshare
 from nb_durable.state.describers import objects
 from nb_durable.state.graph.incidentals import Incidentals
 from nb_durable.state.graph.walk import Ref, Walk
 from nb_durable.state.inputs.origins import Origins
-from nb_durable.state.inputs.summaries import Summary, load_summaries
+from nb_durable.state.inputs.summaries import Summaries
 from nb_durable.state.storage.load import Loader, no_collection
 from nb_durable.state.storage.table import NEW, Table
 from nb_durable.state.values import atoms, library
@@ -61,13 +61,15 @@ class Rebuilding:
             live = _Globals(__name__="__main__", __builtins__=builtins)
             live.find = lambda name: self._global(name, guard)
         self._namespace = live
-        self._built: dict[Variable, Any] = {}
-        self._failed: dict[Variable, Exception] = {}
-        self._done: set[Variable] = set()
-        self._small: dict[tuple[str, bytes | str], Any] = {}
+        self._built: dict[BoundName, Any] = {}
+        self._failed: dict[BoundName, Exception] = {}
+        self._done: set[BoundName] = set()
+        self._small: dict[tuple[bytes | str, str], Any] = {}  # by manifest and name
+        self._small_loader = cache(self._new_small_loader)
+        self._definitions: dict[tuple[str, str], Any] = {}  # by name and digest, so that steps share a class
         self._loader = cache(self._new_loader)
         self._walks: dict[tuple[int, InputKey], tuple[Walk, dict[InputKey, Any]] | None] = {}
-        self.summaries = cache(lambda at: load_summaries(self._blobs, trail.recording(at).summaries))
+        self.summaries = cache(lambda at: Summaries.load(self._blobs, trail.recording(at).summaries))
 
     def values(self, names: Collection[str], *, generous: bool = False) -> dict[str, Any]:
         """Each name's value, or a `Failure`."""
@@ -81,35 +83,29 @@ class Rebuilding:
             found[name] = Failure(failure) if failure else self._built[variable]
         return found
 
-    def load(self, manifest: bytes | str, summaries: Mapping[str, Summary], at: int | None = None) -> Any:
+    def load(self, manifest: bytes, summaries: Sequence[Summaries]) -> Any:
         """A value that was stored by itself, and names the notebook's classes and functions."""
-        content = atoms.decode(self._blobs.get(manifest) if isinstance(manifest, str) else manifest)
-        if type(content) is list:
+        if type(content := atoms.decode(manifest)) is list:
             return content[0]
         loader = _NamingLoader(table := Table(content, None, None), self._namespace, lambda ref: None)
-        loader.find = partial(self._named, len(self._trail) if at is None else at, summaries)
+        loader.find = partial(self._named, len(self._trail), summaries)
         return loader.value(table.head)
 
     def data_read(self, at: int) -> dict[str, Any]:
         """The small values that a step read, other than code. One whose library is missing here is left out."""
-        found = {}
-        for name in self._trail.reads(at):
-            with suppress(Exception):
-                if not self.summaries(at)[name].is_code:
-                    found[name] = self._summarised(at, self.summaries(at), name)
-        return found
+        names = [name for name in self._trail.reads(at) if name not in self.summaries(at).code]
+        return self._all_small(at, names)
 
     def plain_values(self) -> dict[str, Any]:
         """The small values, classes, functions and modules from plain cells that the trail's steps read."""
         found = {}
         for at in range(len(self._trail)):
-            for name in self.summaries(at):
-                if self._trail.variable(name, at).bound_at == BY_A_PLAIN_CELL and name not in self._live:
-                    with suppress(Exception):
-                        found[name] = self._summarised(at, self.summaries(at), name)
+            names = (*self.summaries(at).atoms, *self.summaries(at).names)
+            plain = [name for name in names if self._trail.variable(name, at).bound_at == BY_A_PLAIN_CELL]
+            found |= self._all_small(at, [name for name in plain if name not in self._live])
         return found
 
-    def _build(self, variables: set[Variable]) -> None:
+    def _build(self, variables: set[BoundName]) -> None:
         trail, variables = self._trail, variables - self._done
         self._done |= variables
         with no_collection():
@@ -131,7 +127,7 @@ class Rebuilding:
                 self._walks.clear()
 
     @contextmanager
-    def _building(self, variable: Variable) -> Iterator[None]:
+    def _building(self, variable: BoundName) -> Iterator[None]:
         try:
             yield
             self._failed.pop(variable, None)
@@ -141,19 +137,21 @@ class Rebuilding:
             self._built.pop(variable, None)
             self._failed.setdefault(variable, error)
 
-    def _bind(self, variable: Variable) -> None:
+    def _bind(self, variable: BoundName) -> None:
         name, at = variable
         head = self._trail.manifest(at)[0]
         if name not in head.bound:
             raise Unrestorable(head.missing.get(name, f'step "{self._trail.results[at].step.label}" deleted it'))
         self._built[variable] = self._loader(at).value(head.bound[name])
 
-    def _fills(self, at: int, variable: Variable) -> list[Callable[[], None]]:
+    def _fills(self, at: int, variable: BoundName) -> list[Callable[[], None]]:
         root, head, loader = InputKind.VARIABLE.key(variable.name), self._trail.manifest(at)[0], self._loader(at)
         if not (found := self._as_found(at, root)):
             raise NotHeld(variable.name)
         walk, self._built[variable] = found[0], found[1][root]
-        self._small = {key: value for key, value in self._small.items() if value is not found[1][root]}
+        if any(value is found[1][root] for value in self._small.values()):  # it will no longer be as it was stored
+            self._small.clear()
+            self._small_loader.cache_clear()
         refilled = [(ref, row) for ref, row in head.refilled if root_of(ref) == root]
         unshare(walk, [ref for ref, _ in refilled])
         fills = [(walk.node(ref).obj, loader.filling(row)) for ref, row in refilled]
@@ -165,7 +163,7 @@ class Rebuilding:
     def _new_loader(self, at: int) -> Loader:
         head, table = self._trail.manifest(at)
         loader = _NamingLoader(table, self._namespace, partial(self._older, at), keys_may_change=bool(head.refilled))
-        loader.find = lambda path: self._named(at, self.summaries(at), path)
+        loader.find = lambda path: self._named(at, [self.summaries(at)], path)
         return loader
 
     def _older(self, at: int, ref: Ref) -> Any:
@@ -178,7 +176,7 @@ class Rebuilding:
                 self._built[self._trail.variable(subject_of(root), at)] = found[1][root]
             return found[0].node(ref).obj
         if path:
-            return self._named(at, self.summaries(at), path)
+            return self._named(at, [self.summaries(at)], path)
         raise NotHeld(subject_of(root))
 
     def _as_found(self, at: int, root: InputKey) -> tuple[Walk, dict[InputKey, Any]] | None:
@@ -204,35 +202,52 @@ class Rebuilding:
             yield {root: library.find(*subject_of(root).rsplit(".", 1))}
         variables = [self._trail.variable(name, at) for name in self._trail.reads(at)]
         built = {each.name: self._built[each] for each in variables if each in self._built}
-        small = {}
-        for name in self._trail.reads(at):
-            with suppress(Exception):
-                if self._has_objects(self.summaries(at)[name].value):
-                    small[name] = self._summarised(at, self.summaries(at), name)
+        summaries = self.summaries(at)
+        # A library's module or class shares nothing, and is not worth its import.
+        names = [name for name in self._trail.reads(at) if name in summaries.names and summaries.code.get(name) != ""]
+        small = self._all_small(at, names)
         live = [small | self._live | built, small | built | self._live] if self._live else []
-        for values in (*live, small | built, built | small):
+        for values in (*live, small | built, built | small, built | self._all_small(at, names, as_stored=True)):
             yield {InputKind.VARIABLE.key(each.name): values[each.name] for each in variables if each.name in values}
 
-    def _has_objects(self, manifest: bytes | str) -> bool:
-        """A module has none to share, and is not worth its import."""
-        return isinstance(manifest, str) or bool(atoms.decode(manifest)[1])
-
-    def _named(self, at: int, summaries: Mapping[str, Summary], path: str) -> Any:
+    def _named(self, at: int, summaries: Sequence[Summaries], path: str) -> Any:
         name, *rest = path.split(".")
         if (variable := self._trail.variable(name, at)).bound_at != BY_A_PLAIN_CELL:
             self._build({variable})
         elif name in self._live:
             self._built[variable] = self._live[name]
-        elif name in summaries and summaries[name].value:
-            self._built[variable] = self._summarised(at, summaries, name)
+        elif holder := next((each for each in summaries if name in each), None):
+            self._built[variable] = self._summarised(holder, name)
         if variable not in self._built:
             raise self._failed.get(variable, NotHeld(name))
         return reduce(getattr, rest, self._built[variable])
 
-    def _summarised(self, at: int, summaries: Mapping[str, Summary], name: str) -> Any:
-        if (key := (name, summaries[name].value)) not in self._small:
-            self._small[key] = self.load(key[1], summaries, at)
-        return self._small[key]
+    def _all_small(self, at: int, names: Collection[str], *, as_stored: bool = False) -> dict[str, Any]:
+        found = {}
+        for name in (name for name in names if name in self.summaries(at)):
+            with suppress(Exception):
+                found[name] = self._summarised(self.summaries(at), name, as_stored=as_stored)
+        return found
+
+    def _summarised(self, summaries: Summaries, name: str, *, as_stored: bool = False) -> Any:
+        """Unless `as_stored`, a class or a function is the one that was first loaded with that content."""
+        if name in summaries.atoms:
+            return atoms.decode(summaries.atoms[name])
+        if not as_stored and (name, summaries.code.get(name, "")) in self._definitions:
+            return self._definitions[name, summaries.code[name]]
+        loader, head = self._small_loader(summaries.objects)
+        value = self._small[summaries.objects, name] = loader.value(head[name])
+        for other, digest in (
+            summaries.code.items() if name in summaries.code else ()
+        ):  # together, since they may hold one another
+            if digest and (other, digest) not in self._definitions:
+                with suppress(Exception):
+                    self._definitions[other, digest] = loader.value(head[other])
+        return value
+
+    def _new_small_loader(self, manifest: bytes | str) -> tuple[Loader, dict[str, Any]]:
+        table = Table(atoms.decode(self._blobs.get(manifest) if isinstance(manifest, str) else manifest), None, None)
+        return Loader(table, self._namespace, lambda ref: None), table.head
 
     def _global(self, name: str, guard: Callable[..., Any]) -> Any:
         trail = self._trail
@@ -245,8 +260,8 @@ class Rebuilding:
         def build() -> Any:
             variable = trail.variable(name, len(trail))
             if name not in trail.recording(at).names and variable not in self._built:
-                if name in self.summaries(at) and self.summaries(at)[name].value:
-                    return self._summarised(at, self.summaries(at), name)
+                if name in self.summaries(at):
+                    return self._summarised(self.summaries(at), name)
                 if variable.bound_at == BY_A_PLAIN_CELL:
                     raise NotHeld(name)
             return unwrapped(self.values([name])[name])

@@ -26,14 +26,14 @@ _FEW = 32
 _CODE = stable_id(definitions.__name__, "make_class")[0] + ":"
 
 
-class Variable(NamedTuple):
+class BoundName(NamedTuple):
     name: str
     bound_at: int  # its result's place in the trail
 
 
 class Holdings(NamedTuple):
-    variables: set[Variable]  # the older ones that it points into
-    classes: set[Variable]  # and functions, which tie nothing together, as so much shares them
+    variables: set[BoundName]  # the older ones that it points into
+    classes: set[BoundName]  # and functions, which tie nothing together, as so much shares them
     objects: set[tuple[int, int]]  # its own that can change: a result's place, and a row
 
 
@@ -41,7 +41,7 @@ class Trail:
     def __init__(self, archive: Archive, results: Sequence[StepResult]) -> None:
         self.archive, self.results = archive, results
         self._manifests: dict[int, tuple[ManifestHead, Table]] = {}
-        self._holdings: dict[Variable, Holdings] = {}
+        self._holdings: dict[BoundName, Holdings] = {}
 
     def __len__(self) -> int:
         return len(self.results)
@@ -60,11 +60,11 @@ class Trail:
         """In the order of the step's own walk."""
         return [subject_of(key) for key in self.recording(at).inputs if kind_of(key) is InputKind.VARIABLE]
 
-    def variable(self, name: str, before: int) -> Variable:
+    def variable(self, name: str, before: int) -> BoundName:
         for at in reversed(range(before)):
             if name in self.recording(at).names and name in self.manifest(at)[0].rebound():
-                return Variable(name, at)
-        return Variable(name, BY_A_PLAIN_CELL)
+                return BoundName(name, at)
+        return BoundName(name, BY_A_PLAIN_CELL)
 
     def changed(self, at: int) -> list[str]:
         """The variables whose objects that result changes in place."""
@@ -90,7 +90,7 @@ class Trail:
 
         return [name for name, encoded in head.bound.items() if is_small(encoded, 2)]
 
-    def needed(self, wanted: Iterable[Variable], *, generous: bool) -> tuple[set[Variable], set[Variable]]:
+    def needed(self, wanted: Iterable[BoundName], *, generous: bool) -> tuple[set[BoundName], set[BoundName]]:
         """Those without which the wanted ones would be wrong, and those that are only worth building.
 
         `generous` adds all that their steps read: an object's place depends on which variable led to it first.
@@ -109,8 +109,8 @@ class Trail:
                 helpful |= {self.variable(name, at) for name in self.reads(at)}
         return vital, self._family(helpful)[0]
 
-    def _family(self, variables: Iterable[Variable]) -> tuple[set[Variable], set[tuple[int, int]]]:
-        found, objects, pending = set[Variable](), set[tuple[int, int]](), list(variables)
+    def _family(self, variables: Iterable[BoundName]) -> tuple[set[BoundName], set[tuple[int, int]]]:
+        found, objects, pending = set[BoundName](), set[tuple[int, int]](), list(variables)
         while pending:
             if (variable := pending.pop()) not in found:
                 found.add(variable)
@@ -118,14 +118,14 @@ class Trail:
                 objects |= self._held(variable).objects
         return found, objects
 
-    def _held(self, variable: Variable) -> Holdings:
+    def _held(self, variable: BoundName) -> Holdings:
         if variable not in self._holdings:
             held = self._holdings[variable] = Holdings(set(), set(), set())
             for at, roots in self._roots(variable):
                 self._follow(at, roots, held)
         return self._holdings[variable]
 
-    def _roots(self, variable: Variable) -> Iterator[tuple[int, list[Any]]]:
+    def _roots(self, variable: BoundName) -> Iterator[tuple[int, list[Any]]]:
         """What it was bound to, and what later results filled its objects with."""
         name, bound_at = variable
         if bound_at != BY_A_PLAIN_CELL:

@@ -33,11 +33,6 @@ _CHANGES = {
 _REMOVALS = ("os.remove", "os.rmdir", "shutil.rmtree")
 
 
-class _EveryPath:
-    def __contains__(self, path: object) -> bool:
-        return True
-
-
 class Rehearsal:
     def __init__(self, report: str, workspace: str, writable: Sequence[str]) -> None:
         """`writable`: scratch space and libraries' caches."""
@@ -51,9 +46,13 @@ class Rehearsal:
         archive.run.status = Status.STOPPED  # a completed run is rehearsed as if it had died at its very end
         return archive
 
+    def __contains__(self, path: object) -> bool:
+        """Its watch follows every path."""
+        return True
+
     def guard(self, observer: Observer) -> None:
         """The observer knows commands, sends and common native writers. The audit hook adds what it finds harmless."""
-        watch = observer.watch(digest=None, on_mark=self._marked, only=_EveryPath())
+        watch = observer.watch(digest=None, on_mark=self._marked, only=self)
         watch.on_command = lambda command: self.stop(f"it would run `{command.text}`")
         watch.files.on_change = lambda path, act: None if os.path.isdir(path) else self._changing(path)
         sys.addaudithook(self._audit)

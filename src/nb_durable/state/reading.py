@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from functools import partial
 
 from nb_durable.analysis import Code, swallowing
@@ -22,7 +23,7 @@ from nb_durable.state.inputs.library_values import GLOBAL, Address
 from nb_durable.state.inputs.local_modules import is_state
 from nb_durable.state.inputs.reach import CodeReach
 from nb_durable.state.inputs.scope_state import ScopeState, is_plain
-from nb_durable.state.inputs.summaries import Summary, parts_of, summarise
+from nb_durable.state.inputs.summaries import Summaries, parts_of, summarise
 from nb_durable.state.setup.ledger import LedgerStart, token_for
 from nb_durable.state.storage.load import no_collection
 from nb_durable.state.storage.table import BlobSink, BlobSource, Table
@@ -49,7 +50,7 @@ class Reading:
         self._imported: list[tuple[list[str], dict[InputKey, tuple[str, int]]]] = []
         self._globals: dict[str, Bindings] = {}
         self._inputs: Inputs = {}
-        self.summaries: dict[str, Summary] = {}
+        self.summaries: Summaries = Summaries()
         self._setup = LedgerStart(scope.ledger, code.digest)
 
     @property
@@ -116,7 +117,8 @@ class Reading:
 
     def summarise(self) -> None:
         """After `begin`, and before the body changes anything."""
-        self.summaries = summarise(self._walk)
+        with suppress(Exception):  # a library may fail to describe an object twice, which must not cost the step
+            self.summaries = summarise(self._walk)
 
     def parts_of(self, name: str) -> dict[str, str]:
         return parts_of(self._walk, name) if InputKind.VARIABLE.key(name) in self._walk.roots else {}

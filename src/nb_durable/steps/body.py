@@ -26,7 +26,6 @@ from nb_durable.session.body_watch import BodyWatch
 from nb_durable.session.remains import Remains
 from nb_durable.session.session import Session
 from nb_durable.state import Changes, Unrestorable
-from nb_durable.state.inputs.summaries import store_summaries
 from nb_durable.steps import report, results
 from nb_durable.steps.arrival import Arrival
 from nb_durable.steps.shell import Shell
@@ -202,7 +201,7 @@ class Body:
         at, seen, sink = self._at, self.stop_watching(), Collector(self._at.attempt)
         facts = replace(self.facts, dropped=list(at.options.drop), deferred=self.context.deferred)
         facts.budget, facts.values = self.context.budget, changes.digest if cheap else ""
-        facts.summaries = store_summaries(self._start.reading.summaries, sink) if self._start.reading else ""
+        facts.summaries = self._start.reading.summaries.store(sink) if self._start.reading else ""
         recording = capture.save(facts, changes, seen, sink, self._shell.screen.outputs())
         about = results.ResultFacts(
             self.started,

@@ -14,7 +14,7 @@ from nb_durable.session import set_order
 from nb_durable.session.pinning import require_current
 from nb_durable.session.session import Session
 from nb_durable.state import Reading
-from nb_durable.state.inputs.summaries import differing_parts, load_summaries
+from nb_durable.state.inputs.summaries import Summaries, differing_parts
 from nb_durable.steps.arrival import Arrival
 from nb_durable.units import age
 from nb_durable.validity.check import Present
@@ -46,10 +46,10 @@ def with_parts_named(at: Arrival, verdict: Verdict, reading: Reading) -> Verdict
         reason and reason.inputs and verdict.result and reason.detail == name_changes(reason.inputs, archive.workspace)
     ):
         return verdict
-    then, keys = load_summaries(archive.reader.blobs, archive.recording(verdict.result.blob).summaries), []
+    then, keys = Summaries.load(archive.reader.blobs, archive.recording(verdict.result.blob).summaries), []
     for key in reason.inputs:
         name = subject_of(key) if kind_of(key) is InputKind.VARIABLE else ""
-        parts = differing_parts(then[name].parts, reading.parts_of(name)) if name in then else []
+        parts = differing_parts(then.parts[name], reading.parts_of(name)) if name in then.parts else []
         keys += [InputKind.VARIABLE.key(name + part) for part in parts] if 0 < len(parts) <= _MOST_PARTS else [key]
     return replace(verdict, reason=replace(reason, detail=name_changes(keys, archive.workspace)))
 

@@ -9,11 +9,11 @@ from __future__ import annotations
 import pickle
 from collections import deque
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from dataclasses import dataclass, field
 from enum import Enum
 from itertools import islice, pairwise
 from types import BuiltinFunctionType, FunctionType, ModuleType, SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any
 
 from nb_durable import locality
 from nb_durable.inputs import InputKind
@@ -29,46 +29,64 @@ from nb_durable.state.storage.table import NEW, BlobSink, BlobSource
 from nb_durable.state.values import atoms, library
 from nb_durable.state.values.chunks import MANY, ItemChunk
 from nb_durable.state.values.leaves import LARGE, Data, LazyBytes, Leaf
-from nb_durable.state.values.shape import Handle, Named
+from nb_durable.state.values.shape import Handle
 
 _DEFINITIONS = (type, FunctionType)
-_MOST_OBJECTS = 200  # in a small value; a class's methods make it up to ten times as many
+_MOST_OBJECTS = 200  # in a small value; each class and function in it allows some more
 _MOST_BYTES = 4 << 10  # in one of its buffers or texts
 _MOST_PARTS = 64
 _OWN_BLOB = 256  # bytes, from which a value is stored apart, and so only once
 
 
-class Summary(NamedTuple):
-    value: bytes | str  # a manifest, or the blob that has it. Empty unless it is small and holds no secret.
-    parts: dict[str, str]  # digests, by path: ".rate", "['rate']"
-    is_code: bool  # a module, a class or a function
+@dataclass
+class Summaries:
+    """A value is kept if it is small and holds no secret. The names of the fields are stored."""
+
+    atoms: dict[str, bytes] = field(default_factory=dict)
+    objects: bytes | str = b""  # one manifest, so that they share what they shared; once stored, its blob
+    names: list[str] = field(default_factory=list)  # those in it
+    code: dict[str, str] = field(default_factory=dict)  # a digest of each class and function; empty for a library's
+    parts: dict[str, dict[str, str]] = field(default_factory=dict)  # digests, by name and path: ".rate", "['rate']"
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.atoms or name in self.names
+
+    def store(self, sink: BlobSink) -> str:
+        """The objects lie apart, as they are often the same from one execution to the next."""
+        objects = sink.put([self.objects]) if len(self.objects) >= _OWN_BLOB else self.objects
+        stored = {name: value for name, value in (vars(self) | {"objects": objects}).items() if value}
+        return sink.put([pickle.dumps(stored, 5)]) if stored else ""
+
+    @classmethod
+    def load(cls, source: BlobSource, blob: str) -> Summaries:
+        return cls(**pickle.loads(source.get(blob))) if blob else cls()
 
 
-def summarise(walk: Walk) -> dict[str, Summary]:
+def summarise(walk: Walk) -> Summaries:
     """Of the variables in a walk, and of the notebook's classes and functions in it, before the code executes."""
-    namespace, found = walk.namespace, dict[str, Summary]()
-    roots = by_variable(walk.roots)
-    for name, value in list(namespace.items()) if walk.codes or walk.index else ():
+    namespace, found, roots = walk.namespace, Summaries(), by_variable(walk.roots)
+    for name, value in list(namespace.items()) if walk.index else ():
         if issubclass(type(value), _DEFINITIONS) and id(value) in walk.index:
             roots.setdefault(name, walk.index[id(value)])
     for name, root in roots.items():
-        with suppress(Exception):  # a library may fail to describe an object twice, which must not cost the step
-            value, parts = _small_value(walk, name, root), parts_of(walk, name) if place_of(root) else {}
-            is_code = issubclass(type(namespace[name]), (*_DEFINITIONS, ModuleType, BuiltinFunctionType))
-            found |= {name: Summary(value, parts, is_code)} if value or parts else {}
+        value = namespace[name]
+        if issubclass(type(value), (*_DEFINITIONS, ModuleType, BuiltinFunctionType)):
+            found.code[name] = ""
+        if type(root) is not list:
+            found.atoms |= {name: b"".join(atoms.encode(value))} if _may_be_kept([name, value]) else {}
+        elif not place_of(root):
+            found.names.append(name)
+        elif len(root) == 2:
+            found.parts |= {name: parts} if (parts := parts_of(walk, name)) else {}
+            if nodes := _if_small(walk, walk.node(root), name):
+                found.names.append(name)
+                if name in found.code:
+                    found.code[name] = atoms.digest([_content(node) for node in nodes])
+    if found.names:
+        saving = Walk(namespace, saving=True)
+        head = dict(zip(found.names, saving.encode_in(NEW, [namespace[name] for name in found.names]), strict=True))
+        found.objects = table.write(head, saving.segments[NEW], None)
     return found
-
-
-def store_summaries(summaries: Mapping[str, Summary], sink: BlobSink) -> str:
-    stored = {
-        name: (sink.put([value]) if len(value) >= _OWN_BLOB else value, *rest)
-        for name, (value, *rest) in summaries.items()
-    }
-    return sink.put([pickle.dumps(stored, 5)]) if stored else ""
-
-
-def load_summaries(source: BlobSource, blob: str) -> dict[str, Summary]:
-    return {name: Summary(*each) for name, each in pickle.loads(source.get(blob)).items()} if blob else {}
 
 
 def differing_parts(then: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
@@ -105,7 +123,7 @@ def parts_of(walk: Walk, name: str) -> dict[str, str]:
             if not (is_opaque or issubclass(type(value), _DEFINITIONS)) and (inside := _inside(value)):
                 parts[path] = atoms.digest((type(value).__name__, sorted(inside)))[:8]
                 pending += ((path + at, each) for at, each in inside.items() if (id(value), at) not in incidental)
-            elif path and (nodes := _reached(walk, node, _MOST_OBJECTS)):
+            elif path and (nodes := _reached(walk, node)):
                 parts[path] = atoms.digest([_content(each) for each in nodes])[:8]
     return parts if len(parts) > 1 and InputKind.VARIABLE.key(name) in walk.roots else {}
 
@@ -133,20 +151,21 @@ def _content(node: Node) -> object:
     """Without places, which shift when something else changes."""
     if isinstance(node.shape, Leaf):
         return node.shape.digest()
-    return [each for each in _items(node) if not place_of(each)]
+    return [each for each in (node.key_row[1] if node.key_row else _items(node)) if not place_of(each)]
 
 
-def _items(node: Node) -> Iterator[Any]:
-    parts = node.key_row[1:] if node.key_row else node.row[2:] if node.row else ()
-    return (each for part in parts for each in part)
+def _items(node: Node) -> list[Any]:
+    return [*node.row[2], *node.row[3]] if node.row else []
 
 
-def _reached(walk: Walk, first: Node, most: int) -> list[Node]:
-    """What it holds, short of other classes and functions that have names. Nothing if that is too much."""
-    nodes, seen = [first], {id(first)}
+def _reached(walk: Walk, first: Node) -> list[Node]:
+    """All that it holds, or nothing if that is too much."""
+    nodes, seen, most = [first], {id(first)}, _MOST_OBJECTS
     for node in nodes:  # which grows
-        for ref in filter(place_of, _items(node)):
-            if id(held := walk.node(ref)) not in seen and not _name_of(walk, held.obj):
+        if issubclass(type(node.obj), _DEFINITIONS):
+            most = min(most + _MOST_OBJECTS // 10, _MOST_OBJECTS * 20)
+        for ref in node.refs():
+            if id(held := walk.node(ref)) not in seen:
                 seen.add(id(held))
                 nodes.append(held)
             if len(nodes) > most:
@@ -154,27 +173,15 @@ def _reached(walk: Walk, first: Node, most: int) -> list[Node]:
     return nodes
 
 
-def _name_of(walk: Walk, value: Any) -> Named | None:
-    is_named = issubclass(type(value), _DEFINITIONS) and walk.namespace.get(value.__qualname__) is value
-    return Named("__main__", value.__qualname__) if is_named else None
-
-
-def _small_value(walk: Walk, name: str, root: Any) -> bytes:
-    value = walk.namespace[name]
-    if type(root) is not list:
-        return b"".join(atoms.encode([value])) if _may_be_kept([name, value]) else b""
-    is_definition = issubclass(type(value), _DEFINITIONS)
-    if place_of(root):
-        nodes = _reached(walk, walk.node(root), _MOST_OBJECTS * (10 if is_definition else 1))
-        if not nodes or any(map(_is_large, nodes)) or (is_secret_name(name) and not is_definition):
-            return b""
-    saving = Walk(walk.namespace, saving=True)
-    saving.by_name = lambda definition: None if definition is value else _name_of(walk, definition)
-    head = saving.add(NEW, value)
-    nodes = saving.segments[NEW]
-    if saving.handles or any(_is_large(node) or not _may_be_kept(list(_items(node))) for node in nodes):
-        return b""
-    return table.write(head, nodes, None)
+def _if_small(walk: Walk, first: Node, name: str) -> list[Node]:
+    if is_secret_name(name) and not issubclass(type(first.obj), _DEFINITIONS):
+        return []
+    nodes = _reached(walk, first)
+    if any(map(_is_large, nodes)):
+        return []
+    # Docstrings and names are in the notebook's source, which is stored anyway.
+    data = (node for node in nodes if not issubclass(type(node.obj), FunctionType))
+    return nodes if all(_may_be_kept(_items(node)) for node in data) else []
 
 
 def _is_large(node: Node) -> bool:
