@@ -98,7 +98,7 @@ class Rebuilding:
 
     def plain_values(self) -> dict[str, Any]:
         """The small values, classes, functions and modules from plain cells that the trail's steps read."""
-        found = {}
+        found: dict[str, Any] = {}
         for at in range(len(self._trail)):
             names = (*self.summaries(at).atoms, *self.summaries(at).names)
             plain = [name for name in names if self._trail.variable(name, at).bound_at == BY_A_PLAIN_CELL]
