@@ -172,7 +172,7 @@ def cell(rng, number, choices, names):
     return f"#step s{number}\n{body}" if rng.random() < 0.7 else body
 
 
-def picture(names):
+def picture(names, namespace=None):
     """The object graph, written out with no help from the code under test."""
     numbers, lines, pending = {}, [], []
 
@@ -202,7 +202,7 @@ def picture(names):
             cells = tuple(each.cell_contents for each in obj.__closure__ or ())
             content = (
                 obj.__code__.co_code,
-                obj.__globals__ is names,
+                obj.__globals__ is (namespace or names),
                 show((obj.__defaults__, cells, *vars(obj).items())),
             )
         else:
