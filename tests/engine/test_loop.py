@@ -220,7 +220,7 @@ def test_a_loop_that_changes_part_of_an_unsavable_value_makes_no_checkpoints(ker
     assert "makes no checkpoints: `w` is part of `view`" in kernel.execute(holder).said
 
 
-def test_a_resumed_loop_that_changes_a_generators_items_stops_and_then_starts_over(kernel, run):
+def test_a_resumed_loop_may_change_a_generators_items(kernel, run):
     changing = """%%step changing
 rows = [[n] for n in range(5)]
 for row in durable.loop((row for row in rows), every=1):
@@ -230,8 +230,7 @@ for row in durable.loop((row for row in rows), every=1):
         row.append("late")
 print(rows)"""
     assert kernel.execute(changing).error.startswith("AssertionError")
-    assert "cannot go on from its checkpoint" in kernel.execute(changing).error
-    assert run(changing, "row") == ("[[0], [1], [2], [3, 'late'], [4, 'late']]", 5)
+    assert run(changing, "row") == ("[[0], [1], [2], [3, 'late'], [4, 'late']]", 3)
 
 
 TORCH = """

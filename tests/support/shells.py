@@ -30,7 +30,9 @@ class Shown(NamedTuple):
 
 def make_shell():
     """In a process that is about to fork many, this spares each child the time."""
-    return InteractiveShell.instance(config=Config(HistoryManager={"enabled": False}, InteractiveShell={"xmode": "Plain"}))
+    return InteractiveShell.instance(
+        config=Config(HistoryManager={"enabled": False}, InteractiveShell={"xmode": "Plain"})
+    )
 
 
 class Shell:

@@ -1,17 +1,23 @@
 """Random notebooks with slow statements and loops, which are killed, interrupted, failed and edited inside them."""
+# ruff: noqa: E501
 
+import gc
+import importlib
 import random
 import re
+import sys
 import tempfile
+from contextlib import suppress
+from itertools import zip_longest
 from pathlib import Path
 
 from support import random_notebooks
-from support.shells import Bench
+from support.shells import Bench, make_shell
 
 PRELUDE = (
     random_notebooks.PRELUDE
     + """
-import asyncio, contextlib, csv, io, itertools, json, sqlite3, warnings
+import asyncio, contextlib, csv, io, itertools, json, os, sqlite3, warnings
 from tqdm import tqdm, trange
 from witness import work
 out = []
@@ -33,6 +39,8 @@ def noting(n):
         yield k
 class Shuffled:
     def __iter__(self): return iter(random.sample(range(9), 4))
+class Unseeded:
+    def __iter__(self): return (os.urandom(8) for _ in range(3))
 @contextlib.contextmanager
 def bracket():
     out.append("in")
@@ -65,7 +73,9 @@ KEEPING = {
     "for inside": "i = 0\nwhile (i := i + 1) < 3:\n    for k in 'pq':\n        out.append((i, k, WORK))",
     "comprehension": "i = 'own'\n{x} = [(i, WORK, {y}, random.random()) for i in range(4)]\nout.append(i)",
     "walrus": "total = 0\n{x} = [total := total + i * WORK for i in range(5) if i != 2]\nout.append(total)",
-    "closures": "made = [(WORK, lambda: i) for i in range(3)]\nout.append([each() for _, each in made]); del made",
+    "peeked": "feed = iter(range(8))\nfor i in feed:\n    out.append((i, WORK, next(feed)))\ndel feed",
+    "shared iterator": "box = Box(iter(range(7)))\nfor i in box.item:\n    if WORK + i > 3: break\nout.append(list(box.item))",
+    "batches": "todo = [[k] for k in range(6)]\nfor batch in (todo[k : k + 2] for k in range(0, 6, 2)):\n    out.append(batch[WORK])\nout.append(todo)",
     "dict": "{x} = {{i % 3: [WORK, k] for i in range(4) for k in [i]}}",
     "set made": "{x} = {{i % 3 + WORK for i in range(4)}}",
     "if": "if {n} % 2:\n    for i in range(3):\n        out.append(WORK)\nelse:\n    ANY\n    for i in 'pq':\n        WORK",
@@ -103,7 +113,9 @@ OTHERS = {
     "loud": "for i in loud(4):\n    print(i, WORK)",
     "noting": "for i in noting(4):\n    out.append(i + WORK)",
     "bracket": "with bracket():\n    for i in range(3):\n        out.append(WORK)",
-    "peeked": "feed = iter(range(8))\nfor i in feed:\n    out.append((i, WORK, next(feed)))\ndel feed",
+    "closures": "made = [(WORK, lambda: i) for i in range(3)]\nout.append([each() for _, each in made]); del made",
+    "unseeded": "with open('NAME', 'w') as file:\n    for i in range(2):\n        for k in Unseeded():\n            print(i, WORK, file=file, flush=True)",
+    "changed rows": "todo = [[k] for k in range(4)]\nfor row in (row for row in todo):\n    if WORK + row[0] > 3: row.append(0)\nout.append(todo)",
     "text": "with io.StringIO() as file:\n    for i in range(3):\n        print(WORK, file=file)\n    out.append(file.getvalue())",
     "memory": "con = sqlite3.connect(':memory:', isolation_level=None)\ncon.execute('create table t (i)')\nfor i in range(3):\n    con.execute('insert into t values (?)', [i + WORK])\nout.append(con.execute('select * from t').fetchall())\ncon.close(); del con",
     "late": "total = 0\nfor i in (k + total for k in range(4)):\n    total += i + WORK\nout.append(total)",
@@ -128,7 +140,7 @@ def outcome(shell, cells, shown=None):
     if shown[-1].error:
         return None, f"{said}\n{shown[-1].stdout}"
     names = {name: shell.names[name] for name in (*random_notebooks.NAMES, "out")}
-    files = {path.name: path.read_text() for path in Path().iterdir()}
+    files = sorted((path.name, path.read_text()) for path in Path().iterdir())
     picture = random_notebooks.picture(names, shell.names)
     return {"printed": [each.stdout for each in shown], "files": files, "values": picture}, said
 
@@ -137,7 +149,9 @@ def check_notebook(cells, edited, fault, after, *, auto=False, again="restart", 
     """The fault comes after that share of the work. `again`: "restart", "run all" or "cell". `lost`: at most."""
 
     def as_steps(cells):
-        return ["%durable auto"] * auto + cells[:1] + [f"%%step s{n}\n" * (not auto) + c for n, c in enumerate(cells[1:])]
+        return (
+            ["%durable auto"] * auto + cells[:1] + [f"%%step s{n}\n" * (not auto) + c for n, c in enumerate(cells[1:])]
+        )
 
     def carry_on(shell):
         shown = shell.run_all(as_steps(cells))
@@ -157,14 +171,31 @@ def check_notebook(cells, edited, fault, after, *, auto=False, again="restart", 
             return why
         bench.plan_fault(fault, int(after * (total := plain.done().total())))
         found = bench.in_shell(carry_on)
-        found, said = found or bench.in_shell(lambda shell: outcome(shell, None, shell.run_all(as_steps(edited))[auto:]))
+        found, said = found or bench.in_shell(
+            lambda shell: outcome(shell, None, shell.run_all(as_steps(edited))[auto:])
+        )
         changed = [new for old, new in zip(cells, edited, strict=True) if old != new]
-        story = "\n---\n".join([f"{fault} at {after:.2f} of {total}, {again}, {auto=}", *cells[1:], "edited:", *changed, said])
+        story = "\n---\n".join(
+            [f"{fault} at {after:.2f} of {total}, {again}, {auto=}", *cells[1:], "edited:", *changed, said]
+        )
         assert "nb_durable failed" not in said and found, story
         for part in expected:
-            assert found[part] == expected[part], f"{story}\n{part}: {found[part]}\nexpected: {expected[part]}"[:6000]
+            differing = [pair for pair in zip_longest(found[part], expected[part]) if pair[0] != pair[1]]
+            assert not differing, f"{story}\n{part}, as found and as expected: {str(differing)[:600]}"
         assert lost is None or bench.done().total() <= total + lost, f"{story}\n{bench.done()} for {plain.done()}"
         return None
+
+
+def warm_up():
+    """Do in this process what each of its shells would otherwise do first."""
+    cells = [PRELUDE.format(n=0), f"%%step\n{statements(random.Random(0), 'bar', 'n')}"]
+    make_shell()
+    with tempfile.TemporaryDirectory() as folder:
+        modules = Bench(Path(folder)).in_shell(lambda shell: shell.run_all(cells) and list(sys.modules))
+    for name in set(modules) - {"witness"}:
+        with suppress(ImportError):
+            importlib.import_module(name)
+    gc.freeze()
 
 
 def check(seed):

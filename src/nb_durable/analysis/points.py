@@ -15,6 +15,8 @@ from nb_durable.analysis.facts import digest_of
 ENTRY, END = "entry", "end"  # a loop's own points: its iterable has been evaluated; its items have run out
 _BLOCKS: dict[type, tuple[str, ...]] = {ast.With: ("body",), ast.If: ("body", "orelse"), ast.Try: ("body",)}
 _PURE = (ast.Name, ast.Constant, ast.Attribute, ast.Subscript, ast.BinOp, ast.UnaryOp)
+_RANGES = ("range", "trange")
+_CONSUMERS = ("sum", "min", "max", "any", "all", "sorted", "list", "tuple", "set", "dict", "join")
 
 Comprehension = ast.ListComp | ast.SetComp | ast.DictComp
 
@@ -54,6 +56,17 @@ class Point:
         if isinstance(self.node, ast.For | ast.While):
             return self.node if isinstance(self.node, ast.For) else None
         return self.node.value.generators[0]
+
+    @cached_property
+    def head_names(self) -> list[str]:
+        """The variables that a `for` mentions in its iterable."""
+        return [node.id for node in ast.walk(self.head.iter) if isinstance(node, ast.Name)]
+
+    @cached_property
+    def head_binds(self) -> set[str]:
+        """Those that it binds there, as in `for x in (bar := tqdm(items))`."""
+        nodes = ast.walk(self.head.iter) if self.head else ()
+        return {node.target.id for node in nodes if isinstance(node, ast.NamedExpr)}
 
     @cached_property
     def own_source(self) -> str:
@@ -166,9 +179,6 @@ class Points:
         return OpenRange(_text(rest), call, names, constants, [ast.unparse(each.func) for each in calls])
 
 
-_RANGES = ("range", "trange")
-
-
 def _has_loop(node: ast.stmt, in_loop: bool) -> bool:
     if blocks := _BLOCKS.get(type(node)):
         return any(_has_loop(each, in_loop) for block in blocks for each in getattr(node, block))
@@ -182,8 +192,21 @@ def _has_loop(node: ast.stmt, in_loop: bool) -> bool:
         parts = [each for each in ast.iter_child_nodes(node.value) if each is not first] + first.ifs
         # One that calls nothing is over too soon to be worth slowing down.
         calls = any(isinstance(each, ast.Call | ast.Await | ast.MatMult) for part in parts for each in ast.walk(part))
-        return calls and not (in_loop or any(each.is_async for each in (first, *others)))
+        is_async = any(each.is_async for each in (first, *others))
+        return calls and not (in_loop or is_async or _may_leave_closures(node.value))
     return isinstance(node, ast.While)
+
+
+def _may_leave_closures(whole: Comprehension) -> bool:
+    """They would share its variables, which a comprehension that is evaluated in batches cannot offer."""
+    own = {node.id for each in whole.generators for node in ast.walk(each.target) if isinstance(node, ast.Name)}
+    spent: set[ast.AST] = set()  # by the call that they are given to
+    for call in (node for node in ast.walk(whole) if isinstance(node, ast.Call)):
+        if getattr(call.func, "id", getattr(call.func, "attr", "")) in _CONSUMERS:
+            spent.update(call.args[:1], (each.value for each in call.keywords if each.arg == "key"))
+    closures = (node for node in ast.walk(whole) if isinstance(node, ast.Lambda | ast.GeneratorExp))
+    parts = (part for closure in closures if closure not in spent for part in ast.walk(closure))
+    return any(isinstance(part, ast.Name) and part.id in own for part in parts)
 
 
 def _parts(block: list[ast.stmt], *, in_loop: bool) -> list[list[ast.stmt]]:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from itertools import starmap
 from typing import Any
 
+from nb_durable.analysis import swallowing
 from nb_durable.analysis.cells import Cell
 from nb_durable.inputs import Inputs, shorten, subject_of
 from nb_durable.observe import Act, Command, Seen, Watch, file_version
@@ -31,11 +32,17 @@ class BodyWatch:
         self.appends = Appends(session.join(), step, reading.handles if reading else ())
         self.before_change: Callable[[str, Act], None] | None = None
         self.has_written = False  # outside and undeclared, other than by appending
+        self._swallowed = swallowing.swallowed
         outside.files.on_change, outside.files.on_open = self._changing, self.appends.opened
 
     @property
     def commands(self) -> list[Command]:
         return self._inherited.commands + self.outside.commands
+
+    @property
+    def has_swallowed(self) -> bool:
+        """Whether a `with` block has swallowed an exception, so that its later statements did not execute."""
+        return swallowing.swallowed != self._swallowed
 
     def _changing(self, path: str, act: Act) -> None:
         if self.before_change:
@@ -53,9 +60,10 @@ class BodyWatch:
         names = {shorten(path, self._workspace) for path in wrote}
         return {name: how for name, how in self._growing.items() if name in names}
 
-    def inherit_checkpoint(self, recording: Recording, commands: Iterable[Sequence[Any]]) -> None:
+    def inherit_checkpoint(self, recording: Recording, commands: Iterable[Sequence[Any]], *, swallowed: bool) -> None:
         """Beside the inputs and the files: what else the skipped code did."""
         self._inherited.commands, self.outside.commands = list(starmap(Command, commands)), []
+        swallowing.swallowed += swallowed
         self.outside.remote |= recording.remote
         self.outside.asked_for_folder |= bool(recording.knew_root)
         self._growing |= recording.growing

@@ -57,14 +57,31 @@ class Cursor:
         self._counted += 1
 
     def look_at(self, iterable: Any) -> None:
-        names = [node.id for node in ast.walk(self.point.head.iter) if isinstance(node, ast.Name)]
-        wrapping = layouts.Wrapping(iterable, {id(self._namespace.get(name)): name for name in names})
+        self._take(self._wrapping(iterable))
+        if not self.layout:
+            self.producer = Producer(self._context, self.point.head_names)
+
+    def _wrapping(self, iterable: Any) -> layouts.Wrapping:
+        named = {id(self._namespace.get(name)): name for name in self.point.head_names}
+        return layouts.Wrapping(self._namespace, iterable, named, is_new=isinstance(self.point.head.iter, ast.Call))
+
+    def _take(self, wrapping: layouts.Wrapping) -> None:
         self.layout, self.total, self._has_bar = wrapping.layout, wrapping.total or None, wrapping.has_bar
         if (explicit := wrapping.explicit) is not None:
             explicit.is_taken, explicit.total, explicit.has_bar = True, self.total, self._has_bar
             self.explicit, self.every = True, explicit.every or 0
-        if not self.layout:
-            self.producer = Producer(self._context, names)
+
+    def evaluate_head(self) -> Any:
+        """The loop's iterable, once more."""
+        iterable = eval(ast.unparse(self.point.head.iter), self._namespace)
+        self._take(self._wrapping(iterable))
+        return iterable
+
+    def check_producer(self) -> str | None:
+        """Why its items must not be asked for again."""
+        if self.producer and not self.producer.obstacle:
+            self.producer.check_sources()
+        return self.producer.obstacle if self.producer else None
 
     def counting(self, iterator: Iterator[Any], taken: int = 0) -> Iterator[Any]:
         """The same items, counted with no Python code in between."""
@@ -94,8 +111,6 @@ class Cursor:
         self._counted = self.saved_at = state["taken"]
         self._countdown, self.is_rejoining = iter(()), midway
         self.has_checkpoint = self.went_on = True
-        if self.producer:
-            self.producer.note_sources()
 
     def rest(self, iterator: Iterator[Any] | None = None) -> Iterator[Any]:
         """What the restored loop has yet to iterate over. `iterator`: one that is past the items taken."""

@@ -9,17 +9,19 @@ import gc
 import inspect
 import operator
 from collections.abc import Iterator, Mapping
-from itertools import islice
+from itertools import chain, islice
 from types import GeneratorType
 from typing import Any
 
 from nb_durable.inside.checkpoints import bars
 from nb_durable.inside.checkpoints.loop import loop
+from nb_durable.state import LiveValue
 
 Layout = tuple[Any, ...]
 
 _VIEWS = {type(iter(getattr({}, view)())): view for view in ("keys", "values", "items")}
 _SEQUENCES = set(map(type, (iter([]), iter(()), iter(range(0)), iter(""), iter("é"), iter(b""))))
+_HOLDING: set[type] = {type(iter([])), type(reversed([]))}  # these are saved with their list and their place in it
 _COLLECTIONS = {
     list,
     tuple,
@@ -36,13 +38,14 @@ _COLLECTIONS = {
 class Wrapping:
     """Looks through `enumerate`, `zip`, tqdm and `durable.loop`, and takes no item."""
 
-    def __init__(self, iterable: Any, named: Mapping[int, str]) -> None:
-        """`named`: the variables that the loop's head mentions, by the id of their values."""
-        self._named = named
+    def __init__(self, namespace: dict[str, Any], iterable: Any, named: Mapping[int, str], *, is_new: bool) -> None:
+        """`named`: the variables that the loop's head mentions, by the id of their values. `is_new`: a call made it."""
+        self._namespace = namespace
+        self._named = named if is_new else {id(iterable): ""} | dict(named)
         self.explicit: loop[Any] | None = None
         self.has_bar = False
         self.total: int | None = None
-        self.layout = self._describe(iterable)  # None unless all the items come from collections
+        self.layout = self._describe(iterable)  # None unless a checkpoint can hold what all the items come from
 
     def _describe(self, source: Any) -> Layout | None:
         kind = type(source)
@@ -61,8 +64,13 @@ class Wrapping:
             layout = self._wrap("zip", parts, *strict) if kind is zip else self._wrap("enumerate", parts[:1], parts[1])
         else:
             layout = self._describe_collection(source)
-        # A variable that holds an iterator must move on with the loop.
-        return None if id(source) in self._named and hasattr(kind, "__next__") else layout
+        if not hasattr(kind, "__next__"):
+            return layout
+        # Something else may hold this iterator, and the two must move as one.
+        if kind in _HOLDING or (id(source) in self._named and not LiveValue(self._namespace, source).handles):
+            self.total = self.total or operator.length_hint(source)
+            return "iterator", [], source
+        return None if id(source) in self._named else layout
 
     def _wrap(self, kind: str, sources: Any, *facts: Any) -> Layout | None:
         parts = [self._describe(source) for source in sources]
@@ -120,6 +128,8 @@ def rest_of(
         if type(whole) is range:
             return iter(whole[first + taken :])
         return islice(getattr(whole, view)() if view else whole, first + taken, None)
+    if kind == "iterator":
+        return chain(facts[0])
     if kind == "zip":
         return zip(*inner, strict=any(facts))
     if kind == "enumerate":

@@ -19,7 +19,6 @@ from nb_durable.inside.checkpoints.cursor import Cursor, Passage
 from nb_durable.inside.checkpoints.instrument import PROGRESS
 from nb_durable.inside.checkpoints.managers import can_enter_again
 from nb_durable.inside.checkpoints.pace import Pace, guess_cost
-from nb_durable.inside.checkpoints.producer import is_copying
 from nb_durable.inside.checkpoints.remade import NoCheckpoint
 from nb_durable.inside.checkpoints.resuming import Resumer, Route
 from nb_durable.inside.checkpoints.saving import Host, Saver
@@ -125,7 +124,7 @@ class Progress:
             if cursor.made is not None:
                 raise
             return iterable
-        items = cursor.counting(iterator) if streams is None else self._go_on_in(cursor, iterable, iterator, streams)
+        items = cursor.counting(iterator) if streams is None else self._go_on_in(cursor, iterator, streams)
         if cursor.made is not None:
             cursor.items = items
         return items
@@ -210,7 +209,7 @@ class Progress:
         if point.block == END and point.parent and not self.skipping:
             if len(loops) == 1:
                 self._watch.appends.follow(None)
-            self._require_same_sources(self._cursors.pop(point.parent))
+            del self._cursors[point.parent]
 
     # Making checkpoints
 
@@ -248,8 +247,6 @@ class Progress:
         here = self._passage(point) if loops else self._trail[-1]
         with contained(why.append):
             context.audit()
-        for cursor in loops:
-            self._require_same_sources(cursor)
         with context.stopping(), self._quiet(), contained(why.append):
             try:
                 if not why:
@@ -270,8 +267,8 @@ class Progress:
                 raise NoCheckpoint(f"it is not known whether a {self._unsafe[outer]} can be entered again")
             starts += [self._entered[outer]] if isinstance(outer.node, ast.With) else []
         for cursor in loops[:-1] if point.block == END else loops:
-            if cursor.producer and cursor.producer.obstacle:
-                raise NoCheckpoint(cursor.producer.obstacle)
+            if why := cursor.check_producer():
+                raise NoCheckpoint(why)
             starts += [cursor.entry] if cursor.producer and cursor.entry else []
         if installs := [index for index, command in enumerate(self._watch.commands) if command.installs]:
             starts.append(next((each for each in self._trail if each.commands > installs[-1]), self._passage(point)))
@@ -308,30 +305,6 @@ class Progress:
         if not loops and self._trail[-1].point.id == record.point:
             self._trail[-1] = self._trail[-1]._replace(route=self._route, marks=0)
 
-    def _require_same_sources(self, cursor: Cursor) -> None:
-        """Its items may be parts of a variable, or depend on it."""
-        producer, context, name = cursor.producer, self._context, None
-        if not producer or producer.obstacle or (cursor.point not in self._cursors and not cursor.has_checkpoint):
-            return
-        with self._quiet(), contained(context.notes.add):
-            name = producer.changed_source()
-        if name:
-            producer.obstacle = f"`{name}` changes, and its items come from there (loop over a list of them)"
-            if cursor.has_checkpoint:
-                with self._quiet():
-                    context.attempt.write(records.Withdrawn(step=context.step.key))
-                self._route, self._kept, self._trail = (
-                    (),
-                    {},
-                    [each._replace(route=(), marks=1) for each in self._trail],
-                )
-                self._unsafe |= dict.fromkeys(self._entered, "context")
-            if cursor.went_on:
-                message = (
-                    f"the loop cannot go on from its checkpoint: {producer.obstacle}. Run All, and it will start over."
-                )
-                raise context.halt(DurableStop(Problem.NOT_ALLOWED, message))
-
     # Going on
 
     def _is_start(self, point: Point) -> bool:
@@ -348,10 +321,15 @@ class Progress:
         __tracebackhide__ = True
         assert self._resumer
         resumer, self._resumer = self._resumer, None
-        resumer.close()
-        self._context.notes.add(f"{'the loop ' * resumer.last.record.in_loop}started over: {why}")
+        with self._quiet():
+            resumer.give_up()
+        loops = resumer.hops[0].point.loops
+        what = f"the loop on line {loops[-1].line} " if resumer.restored and loops else "the loop " * bool(loops)
+        self._context.notes.add(f"{what}started over: {why}")
         with self._context.stopping():
             self._host.permit_starting_over()
+        if resumer.restored:
+            self._arrive(resumer.restored.record, resumer.restored.point)
 
     def _hop(self) -> dict[str, Any] | None:
         """Gives the checkpoint's extra values, or None if execution goes on from here after all."""
@@ -399,7 +377,7 @@ class Progress:
             where = f"went on from line {point.line}" if point.statements else "went on from its end"
         context.notes.add(f"{where}, which saved {age(self.saved)}" if record.point else where)
 
-    def _go_on_in(self, cursor: Cursor, iterable: Any, iterator: Iterator[Any], streams: Any) -> Iterator[Any]:
+    def _go_on_in(self, cursor: Cursor, iterator: Iterator[Any], streams: Any) -> Iterator[Any]:
         """The next hop starts where this loop has its iterator, which must first give the finished items again."""
         __tracebackhide__ = True
         assert self._resumer
@@ -408,23 +386,30 @@ class Progress:
             hop.point.block == END and hop.point.parent is cursor.point
         )
         if producer and is_inside:
-            taken, samples = self._resumer.samples(hop.point.loops.index(cursor.point))
-            # Items that cannot be had again are held, in case they turn out not to be the same.
-            held: list[Any] | None = [] if iterator is iterable or not is_copying(iterable) else None
-            if not producer.gives_again(iterator, taken, samples, held):
-                self._start_over("its first items are not the same")
+            given, rebound = self._resumer.given(hop.point.loops.index(cursor.point)), self._resumer.rebound()
+            if why := producer.difference(iterator, given, rebound):
+                self._start_over(why)
             elif self._hop() is not None:
-                producer.samples = samples
+                producer.let_go()
+                if producer.reads_from(rebound):  # its items must be the restored objects
+                    iterator = producer.make_again(cursor.evaluate_head, given.taken, streams)
                 return self._rest(cursor, iterator)
-            if held is None:
-                self._context.session.scope.process.set_streams(streams)  # a shuffle must come out as it first did
-            return cursor.counting(iter(iterable) if held is None else chain(held, iterator))
+            if producer.held is None:
+                raise self._withdraw(why or "its checkpoint would not load")
+            return cursor.counting(chain(producer.let_go(), iterator))
         if (extra := self._hop()) is None:
             return cursor.counting(iterator)
         if "loops" in extra:
             return self._rest(cursor, None)
         self.skipping = None  # a released checkpoint, which is between two iterations
         return cursor.counting(extra.get("iterator") or islice(iterator, hop.record.done, None), hop.record.done)
+
+    def _withdraw(self, why: str) -> BaseException:
+        """The loop has used up items that it can neither skip nor have again."""
+        with self._quiet():
+            self._context.attempt.write(records.Withdrawn(step=self._context.step.key))
+        message = f"the loop cannot go on from its checkpoint: {why}. Run All, and it will start over."
+        return self._context.halt(DurableStop(Problem.NOT_ALLOWED, message))
 
     def _rest(self, cursor: Cursor, iterator: Iterator[Any] | None) -> Iterator[Any]:
         assert self.skipping

@@ -92,8 +92,9 @@ class Remade:
         for cursor in loops:
             whole = self._analyse(cursor.point.own_source)
             feeds = cursor.producer and not (is_over and cursor is loops[-1])
-            if name not in whole.binds and not may_move(self._analyse(cursor.point.body_source) if feeds else whole):
-                self.starts += [cursor.entry] if cursor.entry and cursor is not loops[0] else []
+            body, is_heads = self._analyse(cursor.point.body_source), name in cursor.point.head_binds
+            if name not in (body if is_heads else whole).binds and not may_move(body if feeds else whole):
+                self.starts += [cursor.entry] if cursor.entry and (is_heads or cursor is not loops[0]) else []
                 break
         else:
             if loops:

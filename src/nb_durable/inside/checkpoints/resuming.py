@@ -6,7 +6,7 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -16,12 +16,13 @@ from nb_durable.analysis.cells import Cell
 from nb_durable.analysis.points import END, ENTRY, Point, Points
 from nb_durable.inputs import InputKind, is_outside, shorten, subject_of
 from nb_durable.inside.checkpoints import bars, layouts
+from nb_durable.inside.checkpoints.producer import Given
 from nb_durable.inside.checkpoints.remade import bring_into_line
 from nb_durable.inside.checkpoints.saving import BOUND, Host, evaluate, summary_of
 from nb_durable.inside.context import CallContext, Notes
 from nb_durable.observe import Act
 from nb_durable.runs.reasons import Cause, Reason, Why
-from nb_durable.runs.recording import Recording
+from nb_durable.runs.recording import Growth, Recording
 from nb_durable.runs.records import Checkpointed
 from nb_durable.session.session import Session
 from nb_durable.state import Reading
@@ -178,6 +179,7 @@ class Resumer:
         self._namespace, self._workspace = context.session.namespace, context.attempt.archive.workspace
         self.hops, self._tails, self.last = list(route.hops), route.tails, route.hops[-1]
         self._set_aside: dict[str, IO[bytes] | int] = {}  # by path: a copy, or the length to cut it back to
+        self.restored: Hop | None = None  # the latest
         self._watch.before_change = self._changing
 
     def _changing(self, path: str, act: Act) -> None:
@@ -192,16 +194,32 @@ class Resumer:
                     shutil.copyfileobj(file, aside)
 
     def close(self) -> None:
-        self.hops, self._watch.before_change = [], None
+        self._watch.before_change = None
         for aside in self._set_aside.values():
             if not isinstance(aside, int):
                 aside.close()
 
-    def samples(self, depth: int) -> tuple[int, list[Any]]:
-        """Of a loop around the next hop's point: how many items it had taken, and what they were."""
+    def give_up(self) -> None:
+        """Execution goes on from the last hop that was restored, so the files that it started afresh go back to that."""
+        if self.restored:
+            recording, lengths = self.restored.recording, {}
+            for path, version in recording.wrote.items():
+                how, size = recording.growing.get(shorten(path, self._workspace)), version.rpartition("/")[2]
+                if how in (Growth.OPEN, Growth.AFRESH) and size.isdigit():
+                    lengths[path] = int(size)
+            self._set_aside = {path: aside for path, aside in self._set_aside.items() if path in recording.wrote}
+            self._put_files_back(lengths, {})
+        self.close()
+
+    def given(self, depth: int) -> Given:
+        """To a loop around the next hop's point."""
         blob = self.hops[0].recording.samples
-        taken, samples = json.loads(self._context.attempt.journal.blobs.get(blob))[depth] if blob else (-1, [])
-        return taken, samples
+        return Given(*json.loads(self._context.attempt.journal.blobs.get(blob))[depth] if blob else ())
+
+    def rebound(self) -> set[str]:
+        """The variables that the next hop may give other objects."""
+        code = self._context.cell.code
+        return {*self.hops[0].recording.names, *(code.binds if code else ())}
 
     def restore(self) -> dict[str, Any]:
         """The next hop's: all or none. Gives the checkpoint's extra values."""
@@ -216,9 +234,9 @@ class Resumer:
         bound = {key.removeprefix(BOUND): value for key, value in extra.items() if key.startswith(BOUND)}
         namespace.update({name: value for name, value in bound.items() if name not in recording.names})
         namespace.update(extra.get("counters", {}) | remade | hop.constants)
-        self.hops.pop(0)
+        self.restored = self.hops.pop(0)
         if not self.hops:
-            self._put_files_back(extra.get("files", {}))
+            self._put_files_back(self._tails.cuts, extra.get("files", {}))
             self._watch.logs.write_again(extra.get("logs", {}))
             self._watch.file_changes.checkpointed(hop.record.loop, recording.wrote, recording.carried)
             self.close()
@@ -232,7 +250,7 @@ class Resumer:
         context.counter.restore(recording.counts)
         context.reset_deferred(recording.deferred)
         context.inherit({key: token for key, token in recording.inputs.items() if is_outside(key)}, recording.wrote)
-        self._watch.inherit_checkpoint(recording, extra.get("commands", ()))
+        self._watch.inherit_checkpoint(recording, extra.get("commands", ()), swallowed=bool(extra.get("swallowed")))
         if hop.items is not None and "loops" in extra and (layout := extra["loops"][0]["layout"]):
             first = extra["loops"][0]
             first["layout"], first["facts"] = (
@@ -241,7 +259,7 @@ class Resumer:
             )
         return extra
 
-    def _put_files_back(self, carried: dict[str, bytes]) -> None:
+    def _put_files_back(self, cuts: Mapping[str, int | None], carried: dict[str, bytes]) -> None:
         lengths: dict[str, int | None] = {}
         for path, aside in self._set_aside.items():
             if isinstance(aside, int):
@@ -250,8 +268,8 @@ class Resumer:
                 aside.seek(0)
                 with open(path, "wb") as file:
                     shutil.copyfileobj(aside, file)
-        for path, length in (lengths | self._tails.cuts).items():
-            self._cut(path, length, keep=path in self._tails.cuts)
+        for path, length in {**lengths, **cuts}.items():
+            self._cut(path, length, keep=path in cuts)
         for name, data in carried.items():
             if not self._watch.outside.files.knows(path := os.path.join(self._workspace, name)):
                 self._watch.outside.add_file(path)  # the skipped code would have been the first to use it

@@ -74,6 +74,7 @@ class Saver:
         open_range = self._open_range(point, loops)
         source = open_range.source if open_range else self._points.source_above(point)
         code = self._analyse(source)
+        code = (watch.has_swallowed and code.if_swallowed) or code
         targets = [cursor.point.node.target for cursor in loops if isinstance(cursor.point.node, ast.For)]
         certain = code.always_binds.union(*(self._analyse(ast.unparse(each)).reads for each in targets if here.laps[0]))
         changes = self._changes(point, loops, certain, open_range)
@@ -97,7 +98,7 @@ class Saver:
         facts.budget, facts.dropped, facts.remade = context.budget, list(self._drop), remade.facts
         facts.source = sink.put([redact(context.cell.python).encode()])
         if any(cursor.producer for cursor in loops):
-            samples = [(each.taken, each.producer.samples if each.producer else []) for each in loops]
+            samples = [each.producer.given(each.taken) if each.producer else () for each in loops]
             facts.samples = sink.put([json.dumps(samples).encode()])
         facts.carried, facts.growing = list(self._carried), watch.growing(seen.wrote)
         for file in writers:
@@ -141,6 +142,7 @@ class Saver:
         }
         extra["loops"] = [each.state(with_items=not (is_over and each is loops[-1])) for each in loops]
         extra |= {"files": self._carried, "logs": watch.logs.written(), "shell": self._host.shell_state()}
+        extra["swallowed"] = watch.has_swallowed
         extra["commands"] = [astuple(command) for command in watch.commands]
         changes = watch.own_changes(lambda: self._reading.changes(extra=extra, drop=drop, completed=False))
         if "loops" not in changes.extra:
