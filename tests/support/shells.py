@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from IPython.core.interactiveshell import InteractiveShell
+from support.lab import split
 from traitlets.config import Config
 
 from nb_durable.kernel.outputs.screen import IPythonScreen
@@ -24,15 +25,15 @@ WORK = 1.1  # seconds, for each `witness.work`
 
 class Shown(NamedTuple):
     stdout: str
+    stderr: str
     said: str
-    error: BaseException | None
+    error: str
 
 
 def make_shell():
     """In a process that is about to fork many, this spares each child the time."""
-    return InteractiveShell.instance(
-        config=Config(HistoryManager={"enabled": False}, InteractiveShell={"xmode": "Plain"})
-    )
+    config = Config(HistoryManager={"enabled": False}, InteractiveShell={"xmode": "Plain"})
+    return InteractiveShell.instance(config=config)
 
 
 class Shell:
@@ -41,17 +42,20 @@ class Shell:
     def __init__(self, *, durable):
         self._shell, self._said = make_shell(), []
         self._shell.display_pub.clear_output = lambda wait=False: self._out.truncate(self._out.seek(0))
-        sys.stdout, sys.stderr = (out := io.StringIO()), io.StringIO()
-        self._out, self.names = out, self._shell.user_ns
+        sys.stdout, sys.stderr = self._out, self._err = io.StringIO(), io.StringIO()
+        self.names = self._shell.user_ns
         IPythonScreen.say = lambda screen, text, **facts: self._said.append(text)
         IPythonScreen.own = lambda *args, **kwargs: None
         self.execute("import witness, nb_durable as durable" + "\n%load_ext nb_durable" * durable)
 
     def execute(self, source):
         self._out.truncate(self._out.seek(0))
+        self._err.truncate(self._err.seek(0))
         self._said.clear()
         result = self._shell.run_cell(source, store_history=True)
-        return Shown(self._out.getvalue(), "\n".join(self._said), result.error_before_exec or result.error_in_exec)
+        error = result.error_before_exec or result.error_in_exec
+        text = f"{type(error).__name__}: {error}" if error else ""
+        return Shown(self._out.getvalue(), self._err.getvalue(), "\n".join(self._said), text)
 
     def run_all(self, cells):
         """Up to the first error."""
@@ -80,6 +84,10 @@ class Bench:
         lines = len(self._log.read_text().splitlines())
         with self._log.open("a") as log:
             log.write(f"#{kind} at {lines + after + 2}\n")
+
+    def run(self, text, **options):
+        """Run All in a new shell. Gives what the last cell to execute has shown, or None if the shell was killed."""
+        return self.in_shell(lambda shell: shell.run_all(split(text))[-1], **options)
 
     def in_shell(self, program, *, durable=True):
         """Gives `program(shell)`, or None if the shell was killed."""

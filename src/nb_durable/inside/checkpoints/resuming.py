@@ -200,7 +200,7 @@ class Resumer:
                 aside.close()
 
     def give_up(self) -> None:
-        """Execution goes on from the last hop that was restored, so the files that it started afresh go back to that."""
+        """Execution goes on from the last hop that was restored, so files that were started afresh go back to that."""
         if self.restored:
             recording, lengths = self.restored.recording, {}
             for path, version in recording.wrote.items():
