@@ -11,7 +11,18 @@ from benchmarks.report import machine
 
 GROUPS = {
     name: import_module(f"benchmarks.groups.{name}")
-    for name in ("table", "memory", "bystanders", "overhead", "load", "growth", "values", "command", "inside")
+    for name in (
+        "table",
+        "memory",
+        "bystanders",
+        "overhead",
+        "load",
+        "growth",
+        "values",
+        "command",
+        "inside",
+        "progress",
+    )
 }
 
 

@@ -222,7 +222,7 @@ def test_a_debugger_and_a_traceback_see_the_lines_of_a_plain_cell(bench):
 
     (traceback, seen), (plain_traceback, plain_seen) = lines("%%step s"), lines("# plain")
     assert "1 / (1 - n)" in traceback and traceback == plain_traceback
-    assert seen == plain_seen, f"{seen}{plain_seen}"
+    assert seen == plain_seen
 
 
 def test_minutes_in_one_call_get_a_hint(bench):

@@ -60,4 +60,5 @@ def _under(manager: str, body: list[ast.stmt], at: ast.stmt) -> ast.stmt:
     expression = ast.parse(f"__import__('sys').modules[{__name__!r}].{manager}", mode="eval").body
     for node in ast.walk(expression):
         ast.copy_location(node, at)
+        vars(node).update(end_lineno=at.lineno, end_col_offset=at.col_offset)  # or a debugger visits the last line
     return ast.copy_location(ast.With([ast.withitem(expression)], body, None), at)
