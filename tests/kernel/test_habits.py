@@ -87,7 +87,7 @@ print("after")
 """
     first, second = lab.run(notebook), lab.run(notebook)
     assert first[1].stdout == second[1].stdout
-    assert second[2].stdout == "before\n2\nafter\n"
+    assert second[2].stdout == first[2].stdout == "2\nafter\n"
     assert first[3].summary() == second[3].summary()
     assert lab.counts() == {"work": 1, "picture": 1}
 

@@ -107,15 +107,6 @@ def test_what_a_forked_child_printed_replays(lab):
     assert "from a child" in second[-1].stdout
 
 
-def test_a_widget_replays_as_text_of_its_last_state(lab):
-    step = "%%step\nimport ipywidgets\nslider = ipywidgets.IntSlider()\ndisplay(slider)\nslider.value = 7\ndel slider"
-    lab.run(step)
-    replayed = lab.run(step)[-1]
-    assert not replayed.error
-    assert replayed.summary().endswith("IntSlider(value=7)")
-    assert "widget-view" not in replayed.summary()
-
-
 def test_the_line_under_a_step_says_what_happened_and_is_never_on_a_stream(lab):
     (lab.work / "data.csv").write_text("1")
     notebook = "rate = {}\n---\n%%step scale\nx = rate\n---\n%%step load\ny = open('data.csv').read()"

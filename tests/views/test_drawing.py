@@ -47,8 +47,8 @@ def test_the_text_stands_by_itself():
 @pytest.mark.parametrize(
     ("rows", "words"),
     [
-        ([row(1, seconds=60), row(2, seconds=120, doubtful=True)], "Replay saves 1 min, and up to 2 min more"),
-        ([row(1, seconds=60, doubtful=True)], "Replay saves up to 1 min"),
+        ([row(1, seconds=60), row(2, seconds=120, doubt="so")], "Replay saves 1 min, and up to 2 min more"),
+        ([row(1, seconds=60, doubt="so")], "Replay saves up to 1 min"),
         ([row(1, seconds=60, reached=True, replayed=True), row(2, seconds=9, reached=True)], "Replay saved 1 min ·"),
         ([row(1, Action.RUN, left=60), row(2, Action.WARN)], "Nothing to replay · 2 steps to go, at least 1 min"),
     ],

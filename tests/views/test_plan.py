@@ -78,13 +78,13 @@ def test_the_plan_follows_each_kind_of_change_down_the_notebook(lab):
         "load": "▶ data.csv changed",
         "clean": '✓ replay, if "load" gives the same values',
         "count": '✓ replay, if "load" gives the same values',
-        "scale": "✓ replay, if an edited cell above gives the same values",
-        "region": "✓ replay, if $REGION is set as before",
+        "scale": "▶ `rate` changed",
+        "region": "✓ replay",
         "export": "▶ out.txt is not as the run left it",
         "check": '✓ replay, if "export" gives the same values',
         "edited": "▶ its code changed",
-        "renamed": "✓ replay, if its inputs hold",
-        "never": "✓ skip, while `1 > 2` is false",
+        "renamed": "✓ replay",
+        "never": "✓ skip, since `1 > 2` is false",
         "last": "▶ it was interrupted",
         "after": "▶ not run yet",
     }
@@ -113,8 +113,8 @@ def test_a_live_kernel_tells_what_has_happened_and_what_an_edit_will_do(lab):
         kernel.run_all(cells[:2], start=1)
         assert plan(kernel) == {
             "a": "✓ ran again: its code changed · recorded",
-            "b": '✓ replay, if "a" gives the same values',
-            "c": "✓ replay, if its inputs hold",
+            "b": "▶ `x` changed",
+            "c": "✓ replay",
         }
         assert "nb_durable is off" in kernel.execute("%durable off\n%durable").said
 
@@ -126,21 +126,20 @@ def test_a_saved_notebook_that_is_behind_the_editor_is_no_edit(lab):
         kernel.run_all([LOAD, "%%step fit\nx = 'typed'", "%%step new\ny = 1"])
     with lab.kernel() as kernel:
         assert lines(kernel.execute(LOAD)) == {
-            "fit": "✓ replay, if its inputs hold (going by its unsaved code)",
+            "fit": "✓ replay, if the editor still has the code that was not saved",
             "new": "✓ replay, if its inputs hold",
         }
 
 
-def test_a_step_that_was_found_out_of_date_is_not_promised_again(lab):
-    text = "import random\nseed = random.random()\n---\n%%step fit\nx = 1 / bool(seed)"
+def test_an_input_that_came_out_otherwise_with_no_edit_is_doubted_from_then_on(lab):
+    text = "count = witness.count('#restarted')\n---\n%%step fit\nx = count"
     lab.run(text)
-    with lab.kernel() as kernel:
-        kernel.run_all([LOAD, "seed = 0", split(text)[1]])
-        expected = "▶ `seed` changed, and it has not been recorded since · ZeroDivisionError: division by zero"
-        assert plan(kernel)["fit"] == expected
+    assert "ran again" in lab.run(text)[-1].said
+    assert lines(lab.run(text)[0])["fit"] == "✓ replay, if `count` comes out the same"
 
 
 WRITES = """
+# Two declared writes
 @durable.write(idempotent=True)
 def notify():
     witness.crash()
@@ -169,7 +168,7 @@ def test_writes_are_warned_of_until_they_are_allowed(lab):
         shown = kernel.run_all(cells)
         assert lines(shown[0]) == {
             "publish": "⚠ its code changed, and it appended to log.txt",
-            "ask": "✓ replay, if its inputs hold · its failure is allowed",
+            "ask": "✓ replay · its failure is allowed",
             "announce": "↻ only its deferred writes are left",
         }
         assert "A plain cell will execute again, and it appended to plain.log" in shown[0].said
@@ -198,7 +197,7 @@ def test_auto_mode_lists_the_slow_cells_and_counts_the_rest(lab):
     with lab.kernel(NB_DURABLE_AUTO=1) as kernel:
         greeting = kernel.execute(LOAD)
         assert lines(greeting) == {
-            "time.sleep(1.05); slow = n": "✓ replay, if its inputs hold",
+            "time.sleep(1.05); slow = n": "✓ replay",
             "witness.crash()": "▶ it was interrupted",
         }
         assert "Cells not executed yet: 1." in greeting.said

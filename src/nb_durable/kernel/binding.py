@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from nb_durable.joining import choice
@@ -10,12 +13,14 @@ from nb_durable.joining.request import Request
 from nb_durable.kernel.notebook.following import follow
 from nb_durable.kernel.notebook.sources import Sources
 from nb_durable.kernel.notebook.state import Notebook
+from nb_durable.kernel.notebook.tracing import Tracer
 from nb_durable.kernel.outputs.screen import IPythonScreen
+from nb_durable.kernel.outputs.widget_values import WidgetValues
 from nb_durable.plan.forecast import KernelView
 from nb_durable.plan.model import Plan
 from nb_durable.plan.planner import make_plan
 from nb_durable.redact import redact_parameters, remember_parameters
-from nb_durable.runs.archive import inspect
+from nb_durable.runs.archive import Archive, inspect
 from nb_durable.runs.parameters import values_in
 from nb_durable.session.session import Session
 from nb_durable.settings import Settings, load_settings
@@ -47,6 +52,8 @@ class ShellBinding:
             outline=lambda: self.notebook.known,
         )
         self.screen = IPythonScreen(shell)
+        self.tracer = Tracer(self.session, self.notebook, self._look)
+        self.widget_values = WidgetValues(self.session, self.tracer, shell)
         self.session.store.on_wait = self.screen.say
         self.auto, self.on = settings.auto, False
         self.completed: str | None = None  # the run that finished this kernel's key
@@ -83,22 +90,42 @@ class ShellBinding:
             self.session.edits.note(cell)
         return request
 
-    def plan(self) -> Plan | None:
-        """Of the run that this kernel has joined, or would join."""
+    def plan(self, earlier: KernelView | None = None) -> Plan | None:
+        """Of the run that this kernel has joined, or would join. What `earlier` found on servers is not asked again."""
         session, notebook = self.session, self.notebook
         with session.observer.quiet():
             follow(notebook, session)
-            if attempt := session.attempt:
-                with attempt.lock:
-                    return make_plan(attempt.archive, notebook.outline(), view=self._view())
-            if session.fresh or not (ref := choice.choose(session.store, session.settings, self.request()).ref):
-                return None
-            with inspect(ref) as archive:
-                return make_plan(archive, notebook.outline(), resuming=True, view=self._view())
+            with self._look() as archive:
+                if archive is None:
+                    return None
+                notebook.outline()
+                self.tracer.catch_up()
+                view = self.view(archive).after(earlier, looks=True) if earlier else self.view(archive)
+                return make_plan(archive, notebook.as_edited(), resuming=not session.attempt, view=view)
 
-    def _view(self) -> KernelView:
-        passed = self.session.position
-        return KernelView(passed) if self.notebook.headless else KernelView(passed, self.notebook.saved_at)
+    @contextmanager
+    def _look(self) -> Iterator[Archive | None]:
+        session = self.session
+        if attempt := session.attempt:
+            with attempt.lock:
+                yield attempt.archive
+        elif session.fresh or not (ref := choice.choose(session.store, session.settings, self.request()).ref):
+            yield None
+        else:
+            with inspect(ref) as archive:
+                yield archive
+
+    def view(self, archive: Archive) -> KernelView:
+        notebook, tracer = self.notebook, self.tracer
+        return KernelView(
+            passed=self.session.position,
+            saved_at=math.inf if notebook.headless else notebook.saved_at,
+            derivations=tracer.derivations,
+            notes=tracer.notes(archive),
+            executed=tracer.executed,
+            edited=notebook.edited(),
+            installed=self.session.scope.process.token,
+        )
 
     def _is_ipythons(self, name: str) -> bool:
         shell = self.shell

@@ -19,7 +19,15 @@ class Extension:
         endings = Endings(shell, binding.session, binding.notebook)
         self.board = board = Board(binding, lambda: endings.busy, lambda words: actions.run(binding, board, words))
         router = Router(binding, board, endings)
-        self._parts = router, MagicFunctions(binding, board), board, endings, binding.screen, binding.session
+        self._parts = (
+            router,
+            MagicFunctions(binding, board),
+            board,
+            endings,
+            binding.screen,
+            binding.tracer,
+            binding.session,
+        )
 
     def close(self) -> None:
         for part in self._parts:

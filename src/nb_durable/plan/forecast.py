@@ -4,15 +4,30 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Container
-from dataclasses import dataclass, field
+from collections.abc import Callable, Container, Mapping
+from dataclasses import dataclass, field, replace
 
 from nb_durable.errors import DurableError
-from nb_durable.inputs import InputKey, InputKind, kind_of, name_input, subject_of
-from nb_durable.plan.flow import Flow
+from nb_durable.inputs import (
+    INSTALLED_KINDS,
+    InputKey,
+    InputKind,
+    Inputs,
+    is_outside,
+    kind_of,
+    name_input,
+    shorten,
+    subject_of,
+)
+from nb_durable.plan.derivations import Derivation, Derivations
+from nb_durable.plan.notes import CONSTANT, PlanNotes, compared
 from nb_durable.validity.check import Evidence, Present
 
+Doubts = dict[InputKey, str]  # what must be so for each input to hold
+UNSAVED = "the cells that are not saved leave its inputs the same"
+UNKNOWN = "its inputs hold"
 _ALL_VARIABLES = InputKind.ENVIRONMENT.key("*")
+_NO_STAMP = frozenset({""})
 
 
 @dataclass
@@ -20,43 +35,103 @@ class KernelView:
     """What a kernel knows beyond the journal."""
 
     passed: Container[str] | None = None  # the steps on its present way down the notebook
-    saved_at: float = math.inf  # the editor may be ahead of the outline by what executed after this
-    looks: bool = True  # False: go by `changed` and `lost` as an earlier plan left them, and touch no input
-    changed: dict[int, list[InputKey] | None] = field(default_factory=dict)  # by seq; None: one cannot be reached
+    saved_at: float = math.inf  # the editor may be ahead of the file by what executed after this
+    derivations: Derivations | None = None  # of its variables
+    notes: PlanNotes | None = None
+    executed: Mapping[str, float] = field(default_factory=dict)  # when each cell last did, by key
+    edited: Container[str] = ()  # the ids of the saved cells whose unsaved code it has put in the outline
+    installed: Callable[[InputKey], str | None] | None = None  # the token of a library, or of Python
+    looks: bool = True  # False: touch no input, and go by what an earlier plan found
+    asks_servers: bool = True
+    # What was found, by a record's seq
+    changed: dict[int, list[InputKey] | None] = field(default_factory=dict)  # None: one cannot be reached
     lost: dict[int, str | None] = field(default_factory=dict)
     repeats: dict[int, bool] = field(default_factory=dict)  # whether going on from a checkpoint could repeat a write
+
+    def after(self, earlier: KernelView, *, looks: bool) -> KernelView:
+        """For an update that nobody has asked for."""
+        found = {name: getattr(earlier, name) for name in ("changed", "lost", "repeats")}
+        return replace(self, looks=looks, asks_servers=False, **found)
 
 
 @dataclass(kw_only=True)
 class Forecast(Present):
-    """The cells above a step may still make its files and set its environment, so those do not count against it."""
+    """Each input will hold, will not, or may. Only those that will not count as changed."""
 
     view: KernelView
-    flow: Flow
+    notes: PlanNotes
+    derivations: Derivations | None  # None: the cells above are unknown
+    has_met_unsaved_cells: bool = False  # the step was reached after they executed, so it has seen what they do
+    doubts: dict[int, str] = field(default_factory=dict)  # by seq: what must be so for that record to hold
 
     def changed(self, evidence: Evidence) -> list[InputKey]:
-        if self.view.looks:
-            try:
-                self.view.changed[evidence.seq] = self.files.changed(evidence.inputs, evidence.seq)
-            except DurableError:  # a watched URL is down; the step will say so if it still is
-                self.view.changed[evidence.seq] = None
-        found = self.view.changed.get(evidence.seq) or ()
-        return [key for key in found if not (_is_unset(key) or self.flow.newer([key], evidence.seq))]
+        found = self._look(evidence)
+        changed, doubts = self.compare(str(evidence.seq), evidence.inputs, found or ())
+        if found is None:
+            doubts[InputKind.WATCH.key()] = "what it watches can be reached, and is unchanged"
+        for key in map(InputKind.FILE.key, evidence.wrote):
+            if self.derivations and (doubt := self.derivations.of(key).doubt):
+                doubts[key] = doubt
+        self.doubts[evidence.seq] = next(iter(doubts.values()), "")
+        return changed
+
+    def compare(self, record: str, inputs: Inputs, found: Container[InputKey]) -> tuple[list[InputKey], Doubts]:
+        """The inputs that will not hold, and the condition of each that may. `found` are those that differ now."""
+        known = self.notes.stamps.get(record)
+        changed, doubts = [], {}
+        for key, derivation in (
+            compared(self.derivations, inputs) if self.derivations else ((key, Derivation()) for key in inputs)
+        ):
+            stamp, before = self.notes.stamp(derivation), (known or {}).get(key, _NO_STAMP)
+            name, kind = name_input(key, self.files.workspace), kind_of(key)
+            if derivation.doubt and not (derivation.doubt == UNSAVED and self.has_met_unsaved_cells):
+                doubts[key] = derivation.doubt
+            elif derivation.constant and stamp not in before and any(each.startswith(CONSTANT) for each in before):
+                changed.append(key)
+            elif (
+                self.derivations and known is not None and (stamp not in before or (key, stamp) in self.notes.unsteady)
+            ):
+                doubts[key] = f"{name} comes out the same"
+            elif key not in found or (stamp and known is not None and self._is_made_again(key)):
+                continue
+            elif kind is InputKind.ENVIRONMENT and subject_of(key) not in os.environ:
+                doubts[key] = UNKNOWN if key == _ALL_VARIABLES else f"{name} is set as before"
+            elif stamp or kind in INSTALLED_KINDS:  # a cell above may yet put it right
+                doubts[key] = f"{name} is put back as it was"
+            else:
+                changed.append(key)
+        if self.derivations and known is None:
+            doubts[InputKind.NAMES.key()] = UNKNOWN
+        return changed, doubts
+
+    def _is_made_again(self, key: InputKey) -> bool:
+        """Whether a cell above will undo the difference. A file's only writer may write it just when it is missing."""
+        name = shorten(subject_of(key), self.files.workspace)
+        writers = sum(name in touched.wrote for touched in [*self.notes.touched.values()])
+        return kind_of(key) is InputKind.ENVIRONMENT or writers > 1
+
+    def _look(self, evidence: Evidence) -> list[InputKey] | None:
+        view, seq = self.view, evidence.seq
+        if not view.looks:
+            return view.changed.get(seq, [])
+        inputs = {key: token for key, token in evidence.inputs.items() if is_outside(key)}
+        skipped = [key for key in inputs if kind_of(key) is InputKind.WATCH and "://" in key and not view.asks_servers]
+        if skipped and (earlier := view.changed.get(seq, [])) is None:
+            return None
+        try:
+            found = self.files.changed({key: inputs[key] for key in inputs if key not in skipped}, seq)
+        except DurableError:  # a watched URL is down; the step will say so if it still is
+            view.changed[seq] = None
+            return None
+        found += [key for key in skipped if key in (earlier or ())]
+        for key in (key for key in evidence.inputs if kind_of(key) in INSTALLED_KINDS):
+            # A cell above may add the folder that a module lies in.
+            if view.installed and view.installed(key) not in (evidence.inputs[key], "not installed"):
+                found.append(key)
+        view.changed[seq] = found
+        return found
 
     def lost(self, evidence: Evidence) -> str | None:
         if self.view.looks:
             self.view.lost[evidence.seq] = super().lost(evidence)
         return self.view.lost.get(evidence.seq)
-
-
-def condition(view: KernelView, seq: int) -> str:
-    """What the replay of that result still depends on, where nothing speaks against it."""
-    found = view.changed.get(seq, [])
-    if found is None:
-        return "what it watches can be reached, and is unchanged"
-    unset = next((key for key in found if _is_unset(key) and key != _ALL_VARIABLES), None)
-    return f"{name_input(unset, '')} is set as before" if unset else "its inputs hold"
-
-
-def _is_unset(key: InputKey) -> bool:
-    return kind_of(key) is InputKind.ENVIRONMENT and subject_of(key) not in os.environ

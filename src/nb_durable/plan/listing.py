@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import math
+from collections.abc import Container, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -19,8 +20,13 @@ class ListedCell(NamedTuple):
     gone: bool = False  # it has left the notebook, and is listed only because it failed
 
 
-def listing(archive: Archive, outline: Outline | None, attempt: int, saved_at: float) -> Iterator[ListedCell]:
-    """`attempt` is the one being planned. A step that began after `saved_at` may be in the editor alone."""
+def listing(
+    archive: Archive, outline: Outline | None, attempt: int, saved_at: float, deleted: Container[str | None]
+) -> Iterator[ListedCell]:
+    """`attempt` is the one being planned. A step that began after `saved_at` may be in the editor alone.
+
+    `deleted` has the ids of the cells that have left the editor since.
+    """
     run = archive.run
     if outline is None:
         yield from (ListedCell(step, None) for step in _declared(run) if _worth_listing(step))
@@ -36,8 +42,10 @@ def listing(archive: Archive, outline: Outline | None, attempt: int, saved_at: f
         elif cell.options and not step:
             step = Step(cell.key, cell.label, "")
         yield ListedCell(step if step and _worth_listing(step) else None, cell)
+    ids = {cell.id for cell in outline.cells}
     for step in filter(_worth_listing, others.values()):
-        if step.visited == attempt or (step.started or 0) > saved_at:
+        is_ahead_of_file = step.visited == attempt if saved_at == math.inf else (step.started or 0) > saved_at
+        if is_ahead_of_file and step.cell not in deleted and not (step.cell and step.cell in ids):
             yield ListedCell(step, None)
         elif step.status is Status.FAILED and not step.auto:
             yield ListedCell(step, None, gone=True)

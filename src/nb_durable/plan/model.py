@@ -28,7 +28,11 @@ class Row:
     reason: str
     reached: bool = False  # by the live attempt, so the action tells what happened, not what will
     replayed: bool = False
-    doubtful: bool = False  # it replays only if something that has changed above it gives the same values
+    doubt: str = ""  # what must be so for it to replay, to be skipped or to go on from its checkpoint
+    skips: bool = False  # by `--when`
+    can_redo: bool = False
+    can_keep: bool = False
+    failure_allowed: bool = False  # what replays is a failure
     started: float | None = None
     finished: float | None = None
     seconds: float = 0.0  # what executing it took
@@ -53,6 +57,11 @@ class Row:
     problem: str | None = None  # the NBD code of that error
 
     @property
+    def doubtful(self) -> bool:
+        """It may replay, and may execute."""
+        return bool(self.doubt) and self.action.replays
+
+    @property
     def ahead(self) -> bool:
         """Its body has yet to execute, or to finish."""
         return not (self.action.replays or self.gone)
@@ -72,16 +81,18 @@ class Plan:
     rows: list[Row]
     notes: list[str]
     whole: bool = True  # False: the notebook is unknown, and may have steps that the run has not met
+    calls: int = 0  # that have replayed in this attempt
     view: KernelView = field(default_factory=KernelView, repr=False, compare=False)
 
     @property
     def saved(self) -> float:
         """The seconds that replays and checkpoints save, or have saved."""
-        sure = (row for row in self.rows if row.action.replays and not row.doubtful)
-        replayed = sum(row.seconds for row in sure if row.replayed or not row.reached)
-        return replayed + sum(row.skipped for row in self.rows)
+        replays = (row for row in self.rows if row.action.replays)
+        replayed = sum(row.seconds for row in replays if (row.replayed if row.reached else not row.doubt))
+        return replayed + sum(row.skipped for row in self.rows if not (row.checkpoint and row.doubt))
 
     @property
     def in_doubt(self) -> float:
         """The seconds that it may save as well."""
-        return sum(row.seconds for row in self.rows if row.doubtful)
+        replays = sum(row.seconds for row in self.rows if row.doubtful and not row.reached)
+        return replays + sum(row.skipped for row in self.rows if row.checkpoint and row.doubt)

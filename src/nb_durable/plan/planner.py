@@ -1,44 +1,32 @@
-"""Makes the plan, from a run's history and the saved notebook."""
+"""Makes the plan, from a run's history and the notebook's cells."""
 
 from __future__ import annotations
 
-import ast
 import builtins
+import math
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import replace
-from functools import partial
-from typing import NamedTuple
 
-from nb_durable.analysis import analyse
-from nb_durable.analysis.cells import Cell, Options, Outline, needed_after
-from nb_durable.analysis.points import Points
-from nb_durable.errors import Problem
+from nb_durable.analysis.cells import Cell, Options, Outline
 from nb_durable.inputs import OUTSIDE_KINDS, InputKey, InputKind, kind_of, name_input, shorten, subject_of
-from nb_durable.plan.flow import NOT_YET, Flow, Provenance
-from nb_durable.plan.forecast import Forecast, KernelView, condition
+from nb_durable.plan.deaths import death_notes
+from nb_durable.plan.derivations import Derivations
+from nb_durable.plan.forecast import UNKNOWN, UNSAVED, Forecast, KernelView
 from nb_durable.plan.listing import ListedCell, listing
 from nb_durable.plan.model import Plan, Row, WriteRow
-from nb_durable.redact import redact
+from nb_durable.plan.notes import PlanNotes
+from nb_durable.plan.outlook import Outlook, StepForecaster
 from nb_durable.runs.archive import Archive
-from nb_durable.runs.model import Step, StepResult
-from nb_durable.runs.reasons import Reason, Why
-from nb_durable.runs.records import Checkpointed, Status
-from nb_durable.validity.checkpoints import CheckpointJudge
+from nb_durable.runs.model import Step
+from nb_durable.runs.reasons import Cause, Why
+from nb_durable.runs.records import Status
 from nb_durable.validity.file_versions import FileVersions
-from nb_durable.validity.verdict import Action, Judge
+from nb_durable.validity.verdict import Action
 
 _LISTED = OUTSIDE_KINDS | {InputKind.VARIABLE, InputKind.STREAM}  # of the kinds of input; every step has the others
-
-
-class _Outlook(NamedTuple):
-    """What one row says."""
-
-    action: Action
-    text: str
-    result: StepResult | None = None
-    reason: Reason | None = None
-    checkpoint: Checkpointed | None = None  # to go on from
+_GONE = Outlook(Action.RUN, "it failed, and is no longer in the notebook")
+_UNSAVED_STEP = "the editor still has the code that was not saved"
 
 
 def make_plan(
@@ -55,9 +43,10 @@ def make_plan(
     """
     run, ref = archive.run, archive.reader.ref
     planner = _Planner(archive, outline, view or KernelView(), past or run.status is Status.COMPLETED)
-    for entry in listing(archive, outline, planner.attempt, planner.view.saved_at):
+    deleted = {cell for cell, edit in planner.unsaved.items() if edit.deleted}
+    for entry in listing(archive, outline, planner.attempt, planner.view.saved_at, deleted):
         planner.take(entry)
-    notes = [*archive.reader.notes]
+    notes = [*archive.reader.notes, *death_notes(archive, planner.notes)]
     notes += [f"A plain cell will execute again, and it {m[0]}: {label}" for label, m in run.plain_writes.items() if m]
     if planner.unmet and run.status is not Status.COMPLETED and any(step.auto for step in [*run.steps.values()]):
         notes.append(f"Auto mode lists a cell once it has proved slow. Cells not executed yet: {planner.unmet:,}.")
@@ -76,6 +65,7 @@ def make_plan(
         rows=planner.rows,
         notes=notes,
         whole=bool(outline or run.source),
+        calls=sum(count for attempt, count in [*planner.notes.calls.values()] if attempt == planner.attempt),
         view=planner.view,
     )
 
@@ -87,104 +77,120 @@ class _Planner:
         self.run, self.view, self.over = archive.run, view, over
         begun = over or self.run.status is Status.RUNNING
         self.archive, self.outline, self.attempt = archive, outline, self.run.attempt + (not begun)
-        self.files, self.flow = FileVersions(archive, lambda key: outline is None or key in outline.positions), Flow()
+        self.files = FileVersions(archive, lambda key: outline is None or key in outline.positions)
+        self.notes = view.notes or PlanNotes(archive.reader)
+        self.derivations = view.derivations.from_the_top() if view.derivations else Derivations(archive.workspace)
+        # The cells that the editor may have otherwise than the outline does.
+        edits = self.notes.edits.copy().items()
+        self.unsaved = {cell: edit for cell, edit in edits if edit.at > view.saved_at and cell not in view.edited}
         self.rows: list[Row] = []
         self.unmet = 0  # the cells other than steps that the run has never executed
+        self._feeders: dict[InputKey, set[int]] = {}  # the numbers of the nearest steps that each value comes from
 
     def take(self, entry: ListedCell) -> None:
         step, cell, gone = entry
+        if cell:
+            self.derivations.arrive(cell)
+        self.derivations.cast_doubt((name for edit in self.unsaved.values() for name in edit.names), (), UNSAVED)
         if step is None:
             assert cell
             return self._plain(cell)
-        behind = bool(cell and self._editor_is_ahead(step, cell))
-        cell = None if behind else cell
-        outlook, reached = self._judge(step, cell)
-        if gone:
-            outlook = _Outlook(Action.RUN, "it failed, and is no longer in the notebook")
+        future = _GONE if gone else self._future(step, cell)
+        outlook, reached = (future, False) if gone else self._with_past(step, future)
         row = self._row(step, cell, outlook, reached)
-        row.gone, row.cell = gone, entry.cell
+        row.gone, row.cell = gone, cell
         self.rows.append(row)
-        self._connect(row, step, cell, outlook)
-        if behind and row.action is Action.REPLAY and not reached:
-            row.reason += " (going by its unsaved code)"
+        self._connect(row, cell, outlook)
+        if cell:
+            self._follow(cell, outlook if reached and self.over else future)
         return None
 
-    def _editor_is_ahead(self, step: Step, cell: Cell) -> bool:
-        last = step.results[-1] if step.results else None
-        return bool(last and last.code != cell.digest and last.started > self.view.saved_at)
-
     def _plain(self, cell: Cell) -> None:
-        if cell.code and not cell.ours:
-            since = self.run.cells.get(cell.digest, NOT_YET)
-            made = cell.code.binds - _imported(cell)
-            self.flow.derive(_variables(made), _variables(cell.code.reads), since, "an edited cell above")
-            self.unmet += since == NOT_YET
+        if not cell.code or cell.only_ours:
+            return
+        step, doubt = self.run.steps.get(cell.key), UNSAVED * (cell.id in self.unsaved)
+        kept = bool(step and step.results and cell.key not in self.view.executed)  # auto mode puts its values back
+        self.derivations.execute(cell, self.notes.touched.get(cell.digest), doubt=doubt, steady=kept)
+        if cell.key not in self.view.executed:
+            self.derivations.move_widgets(cell.key, self.notes.widgets.get(cell.key, {}))
+        self._feed(_variables(cell.code.binds), self._feeders_of(_variables(cell.code.reads)))
+        self.unmet += cell.digest not in self.run.cells and not cell.ours
 
-    def _judge(self, step: Step, cell: Cell | None) -> tuple[_Outlook, bool]:
-        """The outlook, and whether it tells the past."""
+    def _follow(self, cell: Cell, future: Outlook) -> None:
+        """What the step will do to the inputs of those below."""
+        result = future.result
+        recording = self.archive.recording(result.blob) if result else None
+        own = f'"{cell.label}" gives the same values'
+        if not cell.code or (future.action.replays and not (result or future.doubt)):
+            return
+        if result and recording and future.action.replays:
+            self.files.advance(result)
+            self.derivations.replay(cell, recording, result.finished, doubt=future.doubt)
+            self.derivations.move_widgets(cell.key, self.notes.widgets.get(cell.key, {}))
+        elif result and recording and future.reason and future.reason.cause is Cause.OBSTACLE:
+            self.derivations.replay(cell, recording, result.finished, doubt=own)
+        else:
+            self.derivations.execute(cell, None, salt=own, doubt=own)
+            if recording:
+                self.derivations.cast_doubt(set(recording.names) - cell.code.always_binds, recording.wrote, own)
+
+    def _future(self, step: Step, cell: Cell | None) -> Outlook:
+        if self.run.status is Status.COMPLETED:
+            return Outlook(Action.RUN, "not reached")
+        last = step.results[-1] if step.results else None
+        if step.auto and step.visited == self.attempt and not (self._has_passed(step) or step.keep or self.over):
+            return Outlook(Action.RUN, "auto mode executes it again in this kernel", last)
+        is_newer = cell and last and last.code != cell.digest and last.started > self.view.saved_at
+        if cell is None:  # nothing tells how the cells above it stand
+            found = self._forecast(step, None)
+            return replace(found, text=f"replay, if {UNKNOWN}") if found.text == "replay" and not found.doubt else found
+        if not (cell.id in self.unsaved or (is_newer and cell.id not in self.view.edited)):
+            return self._forecast(step, cell)
+        # Nobody can tell whether the editor still has the code that last executed.
+        either = (self._forecast(step, cell), self._forecast(step, None))
+        replaying = next((each for each in either if each.action.replays), None)
+        return replace(replaying, doubt=_UNSAVED_STEP) if replaying else either[0]
+
+    def _forecast(self, step: Step, cell: Cell | None) -> Outlook:
+        code = cell.digest if cell else step.results[-1].code if step.results else ""
+        reached_at = self.view.executed.get(step.key, -math.inf)
+        present = Forecast(
+            self.files,
+            code,
+            ((cell and cell.options) or Options()).ttl,
+            view=self.view,
+            notes=self.notes,
+            derivations=self.derivations if cell else None,
+            has_met_unsaved_cells=all(edit.at < reached_at for edit in self.unsaved.values()),
+        )
+        return StepForecaster(self.archive, self.outline, self.attempt, step, cell, present).outlook()
+
+    def _has_passed(self, step: Step) -> bool:
+        return self.view.passed is None or step.key in self.view.passed
+
+    def _with_past(self, step: Step, future: Outlook) -> tuple[Outlook, bool]:
+        """What the row says, and whether that is what has happened."""
         last = step.results[-1] if step.results else None
         if step.visited != self.attempt:
-            completed = self.run.status is Status.COMPLETED
-            return _Outlook(Action.RUN, "not reached") if completed else self._future(step, cell), False
+            return future, False
         if step.status is Status.RUNNING:
-            return _Outlook(Action.RUN, _because("running", step), last), True
-        used = next((result for result in step.results if result.finished == step.finished), None)
+            return Outlook(Action.RUN, _because("running", step), last), True
+        used = next((result for result in reversed(step.results) if result.finished == step.finished), None)
         if used and not used.owes and used.outcome is not Status.STOPPED:
-            past = _Outlook(Action.REPLAY, "replayed" if step.replayed else _because("ran", step) + " · recorded", used)
+            past = Outlook(Action.REPLAY, "replayed" if step.replayed else _because("ran", step) + " · recorded", used)
         elif step.status is Status.SKIPPED:
-            past = _Outlook(Action.REPLAY, "skipped by --when")
+            past = Outlook(Action.REPLAY, "skipped by --when")
         else:
-            return self._future(step, cell), not step.allowed
+            return future, not (step.allowed or future.action is Action.REPLAY)
         if self.over:
             return past, True
-        passed = self.view.passed is None or step.key in self.view.passed
-        if step.auto and not passed and not step.keep:
-            return _Outlook(Action.RUN, "auto mode executes it again in this kernel", used), False
-        future = self._future(step, cell)
-        return (past, True) if passed and future.action.replays else (future, False)
+        same = future.action.replays and bool(future.result) == bool(past.result)
+        return (replace(past, doubt=future.doubt), True) if self._has_passed(step) and same else (future, False)
 
-    def _future(self, step: Step, cell: Cell | None) -> _Outlook:
-        last = step.results[-1] if step.results else None
-        if cell:
-            options = cell.options or Options()
-        else:
-            options = Options(allow_fail=True, drop=tuple(self.archive.recording(last.blob).dropped) if last else ())
-        when = options.when and redact(options.when)
-        decision = step.decisions.get(analyse(options.when, str).digest) if options.when else None
-        if decision and not decision.value:
-            return _Outlook(Action.REPLAY, f"skip, while `{when}` is false")
-        if cell is None and step.status is Status.SKIPPED:
-            return _Outlook(Action.REPLAY, "skipped by --when")
-        code = cell.digest if cell else last.code if last else ""
-        present = Forecast(self.files, code, options.ttl, view=self.view, flow=self.flow)
-        needed = partial(needed_after, self.outline, cell)
-        judge = Judge(step, options, present, self.attempt, self.archive.recording, needed)
-        verdict = judge.decide()
-        if verdict.action is Action.REPLAY and not step.keep and (why := _found_out_of_date(step)):
-            verdict = replace(judge.execute(Reason(Why.INPUTS_DRIFTED, why)), result=verdict.result)
-        checkpoint, repeats = (None, True) if verdict.action.replays else self._checkpoint(judge, cell)
-        if not repeats:
-            verdict = replace(verdict, action=Action.RUN)
-        outlook = _Outlook(verdict.action, verdict.explain(step), verdict.result, verdict.reason, checkpoint)
-        if outlook.action is Action.REPLAY:
-            return outlook
-        outlook = _with_writes(step, outlook)
-        return outlook._replace(text=f"{outlook.text}; only if `{when}`") if options.when and not decision else outlook
-
-    def _checkpoint(self, judge: Judge, cell: Cell | None) -> tuple[Checkpointed | None, bool]:
-        """The furthest that seems to hold, and whether executing could repeat a write all the same."""
-        is_known = judge.step.checkpoints and cell and cell.code
-        points = Points(ast.parse(cell.python).body, cell.digest) if cell and is_known else None
-        checkpoints = CheckpointJudge(judge, self.archive, points)
-        for record in checkpoints.candidates():
-            if not checkpoints.objection(record, judge.present):
-                if self.view.looks:
-                    self.view.repeats[record.seq] = checkpoints.may_repeat_writes(record)
-                return record, self.view.repeats.get(record.seq, True)
-        return None, True
-
-    def _row(self, step: Step, cell: Cell | None, outlook: _Outlook, reached: bool) -> Row:
+    def _row(self, step: Step, cell: Cell | None, outlook: Outlook, reached: bool) -> Row:
         unreached = step.status is Status.PENDING and self.run.status not in (Status.PENDING, Status.RUNNING)
+        result, reason, running = outlook.result, outlook.reason, reached and step.status is Status.RUNNING
+        has_records = bool(step.results or step.checkpoints or step.starts) and not running
         row = Row(
             len(self.rows) + 1,
             step.key,
@@ -194,12 +200,17 @@ class _Planner:
             outlook.text,
             reached=reached,
             replayed=step.replayed and step.visited == self.run.attempt,
+            doubt=outlook.doubt,
+            skips=outlook.action is Action.REPLAY and result is None,
+            can_redo=has_records,
+            can_keep=has_records and not step.keep and outlook.would_gain_by_keep,
+            failure_allowed=bool(result and result.outcome is Status.FAILED and outlook.action.replays),
             started=step.started,
             finished=step.finished,
-            seconds=outlook.result.seconds if outlook.result else 0.0,
-            size=outlook.result.size if outlook.result else 0,
-            progress=step.progress,
-            changed=list(outlook.reason.inputs if outlook.reason else ()),
+            seconds=result.seconds if result else 0.0,
+            size=result.size if result else 0,
+            progress=step.progress if running or outlook.has_calls else None,
+            changed=list(reason.inputs if reason else ()),
             writes=[
                 WriteRow(write.intent.function, write.at, write.receipt is not None) for write in step.writes.values()
             ],
@@ -218,74 +229,43 @@ class _Planner:
             _estimate(row, step, time.time())
         return row
 
-    def _connect(self, row: Row, step: Step, cell: Cell | None, outlook: _Outlook) -> None:
-        """Note what feeds the step and what it feeds, and doubt its replay if some of that may have changed."""
+    def _connect(self, row: Row, cell: Cell | None, outlook: Outlook) -> None:
+        """Note what feeds the step, and what it feeds."""
         result, workspace = outlook.result, self.archive.workspace
         code = cell.code if cell and not (result and result.code == cell.digest) else None
         inputs, made = (_variables(code.reads), _variables(code.binds)) if code else ([], [])
         if result:
             recording = self.archive.recording(result.blob)
             telling = [key for key in recording.inputs if kind_of(key) in _LISTED]
-            row.inputs = [name_input(key, workspace) for key in telling if not _built_in(key, self.flow)]
+            row.inputs = [name_input(key, workspace) for key in telling if key in self._feeders or not _built_in(key)]
             row.variables, row.files = recording.names, [shorten(path, workspace) for path in recording.wrote]
             inputs += telling
             made += [*_variables(recording.names), *(InputKind.FILE.key(path) for path in recording.wrote)]
-        row.needs = self.flow.feeders(inputs)
-        since: float = NOT_YET if row.ahead else 0
-        source = f'"{row.name}"'
-        if result and outlook.action.replays:
-            self.files.advance(result)
-            since = result.seq
-            newer = self.flow.newer(inputs, max(result.seq, result.checked - 1))
-            if newer and not (row.reached or step.keep):
-                row.doubtful, since, source = True, NOT_YET, newer.source
-            if row.action is Action.REPLAY and not (row.reached or outlook.reason):
-                given = f"{source} gives the same values" if row.doubtful else condition(self.view, result.seq)
-                row.reason = f"replay, if {given}"
+            if cell is None and outlook.action.replays:
+                self.files.advance(result)
+        row.needs = sorted(self._feeders_of(inputs))
         if result or row.ahead:
-            self.flow.make(made, Provenance(frozenset([row.number]), since, source))
+            self._feed(made, {row.number})
+
+    def _feed(self, keys: Iterable[InputKey], steps: set[int]) -> None:
+        self._feeders.update(dict.fromkeys(keys, steps))
+
+    def _feeders_of(self, keys: Iterable[InputKey]) -> set[int]:
+        return {number for key in keys for number in self._feeders.get(key, ())}
 
 
 def _variables(names: Collection[str]) -> list[InputKey]:
     return [InputKind.VARIABLE.key(name) for name in sorted(names)]
 
 
-def _imported(cell: Cell) -> set[str]:
-    """One more import in a cell casts no doubt on the others."""
-    statements = ast.parse(cell.python).body if cell.code and cell.code.imports else []
-    aliases = (alias for node in statements if isinstance(node, ast.Import | ast.ImportFrom) for alias in node.names)
-    return {alias.asname or alias.name.partition(".")[0] for alias in aliases}
-
-
-def _built_in(key: InputKey, flow: Flow) -> bool:
+def _built_in(key: InputKey) -> bool:
     name = subject_of(key) if kind_of(key) is InputKind.VARIABLE else ""
-    return (name == "get_ipython" or hasattr(builtins, name)) and not flow.newer([key], -1)
+    return name == "get_ipython" or hasattr(builtins, name)
 
 
 def _because(verb: str, step: Step) -> str:
     began = step.began
     return f"{verb} again: {began.reason}" if began and began.why not in ("", Why.NOT_RUN) else verb
-
-
-def _found_out_of_date(step: Step) -> str | None:
-    """The last visit saw the step's variables, which a plan cannot, and would not replay it."""
-    if step.problem == Problem.COSTLY_STEP.code:
-        return "it is costly and out of date: keep or redo it"
-    began_since = step.started is not None and step.started > step.results[-1].finished
-    if began_since and step.status is not Status.SKIPPED and step.began and step.began.why != Why.CODE_CHANGED:
-        return f"{step.began.reason}, and it has not been recorded since"
-    return None
-
-
-def _with_writes(step: Step, outlook: _Outlook) -> _Outlook:
-    if step.allowed:
-        return outlook._replace(text="allowed to repeat its writes once")
-    if doubt := next((write for write in step.writes.values() if write.receipt is None and write.intent.blind), None):
-        return outlook._replace(action=Action.WARN, text=f"`{doubt.intent.function}` may or may not have been sent")
-    if step.refused:
-        what = f"it {step.marks[0]}" if step.marks else "its writes cannot be confirmed"
-        return outlook._replace(action=Action.WARN, text=f"stopped to ask, since {what}")
-    return outlook
 
 
 def _estimate(row: Row, step: Step, now: float) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from nb_durable.analysis.cells import Cell
 from nb_durable.runs.model import StepResult
@@ -19,6 +19,8 @@ class PassedCell:
     result: StepResult | None = None  # that it replayed or made
     wrote: tuple[str, ...] = ()  # the files that it wrote without a result
     read: tuple[str, ...] = ()  # the files that a plain cell read, while a `keep` was waiting
+    used: set[str] = field(default_factory=set)  # the paths that a plain cell opened, for the plan
+    unsteady: bool = False  # a plain cell asked a server, or wrote outside
     repeated: bool = False  # it was executed again straight afterwards
 
 

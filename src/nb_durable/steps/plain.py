@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Container, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import partial
 
 from nb_durable.analysis.cells import Cell
 from nb_durable.analysis.usage import globals_behind, may_change
 from nb_durable.faults import contained
-from nb_durable.inputs import InputKind
+from nb_durable.inputs import InputKind, kind_of, subject_of
 from nb_durable.inside.context import CallContext, Notes
 from nb_durable.inside.counter import CallCounter
 from nb_durable.observe import Seen
@@ -42,7 +42,7 @@ class PlainExecution:
             digest=None,
             on_mark=partial(session.note_plain_write, cell),
             on_read=partial(require_current, session),
-            only=_paths_to_follow(session),
+            only=_FollowedPaths(session, self._passed.used),
         )
 
     async def run(self) -> None:
@@ -65,6 +65,7 @@ class PlainExecution:
                     seen = self._watch.stop()  # it may refuse a native read, which is only known now
                 finally:
                     session.scope.executed(self._cell.code)
+                self._passed.unsteady = seen.remote or bool(seen.marks)
                 session.notes += [seen.fault] if seen.fault else []
                 if session.attempt and not session.attempt.journal.failure:
                     session.position.note_read(self._watch.files.reads)
@@ -72,16 +73,29 @@ class PlainExecution:
                     session.catch_up(session.attempt)
 
 
-class _EveryPath:
+class _FollowedPaths:
+    """Following a file costs a little, so it is only the steps' own, unless a `keep` must know what has changed.
+
+    It notes every path that it is asked about, which tells the plan what the cell has opened.
+    """
+
+    def __init__(self, session: Session, asked: set[str]) -> None:
+        steps = session.attempt.run.steps.values() if session.attempt else ()
+        self._asked, self._every = asked, any(step.keep for step in steps)
+        self._written: Collection[str] = session.files.writers if session.attempt else ()
+
     def __contains__(self, path: object) -> bool:
+        self._asked.add(str(path))
+        return self._every or path in self._written
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._written)
+
+    def __len__(self) -> int:
+        return len(self._written)
+
+    def __bool__(self) -> bool:
         return True
-
-
-def _paths_to_follow(session: Session) -> Container[str]:
-    """Following a file costs a little, so it is only the steps' own, unless a `keep` must know what has changed."""
-    if not session.attempt:
-        return ()
-    return _EveryPath() if any(step.keep for step in session.attempt.run.steps.values()) else session.files.writers
 
 
 def treat_as_plain(at: Arrival, seen: Seen, marks: Sequence[str]) -> None:
@@ -90,6 +104,8 @@ def treat_as_plain(at: Arrival, seen: Seen, marks: Sequence[str]) -> None:
     at.session.files.unsettled.forget(at.step.key, lambda change: True)
     if marks:
         at.session.note_plain_write(at.cell, marks[0])
+    read = (subject_of(key) for key in seen.inputs if kind_of(key) is InputKind.FILE)
+    at.session.position.cells[-1].used.update(read, seen.wrote)
     _take_note(at.session, at.cell, seen)
 
 

@@ -103,7 +103,10 @@ def recorded(at: Arrival, result: StepResult, verdict: Verdict, obstacle: str | 
         waiting = ["its deferred writes were not sent"] * result.owes
         return Line("unrecorded", "⚠", ["not settled, since it ran on after an interrupt", *waiting, advice], loud=True)
     what = "recorded its allowed failure" if result.outcome is Status.FAILED else "recorded"
-    parts = [f"{what} ({size(result.size)})", *at.attempt.archive.recording(result.blob).failed_commands]
+    parts = [
+        f"{what} ({size(result.size) if result.size else 'nothing new to store'})",
+        *at.attempt.archive.recording(result.blob).failed_commands,
+    ]
     if reason and reason.why is not Why.NOT_RUN and at.step.began:
         parts.insert(0, f"ran again: {at.step.began.reason}")
     if result.disturbed:

@@ -136,7 +136,7 @@ def of_plan(plan: Plan) -> PlanDocument:
             status=row.status,
             mark=row.action.value,
             action=row.action.name.lower(),
-            reason=row.reason,
+            reason=row.reason + f", if {row.doubt}" * row.doubtful,
             seconds=row.seconds,
         )
         for row in plan.rows

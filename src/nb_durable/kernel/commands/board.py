@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import time
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
@@ -14,13 +15,15 @@ from nb_durable.joining import choice
 from nb_durable.joining.listing import RunSummary
 from nb_durable.kernel.binding import ShellBinding
 from nb_durable.kernel.commands.throttle import Throttle
+from nb_durable.kernel.outputs.widgets import VIEW
+from nb_durable.plan.forecast import KernelView
 from nb_durable.plan.model import Plan
 from nb_durable.plan.planner import make_plan
 from nb_durable.plan.views.text import as_text, runs_as_text
 from nb_durable.runs.archive import inspect
 
 if TYPE_CHECKING:
-    from nb_durable.plan.views.controls import Controls
+    from nb_durable.plan.views.live import LivePlan
 
 
 class Board:
@@ -29,9 +32,9 @@ class Board:
     ) -> None:
         self._binding, self._is_busy, self._command = binding, is_busy, command
         binding.session.listeners.append(self.refresh)
-        self._display = uuid.uuid4().hex  # of every live plan, so that one update reaches them all
+        self._display = uuid.uuid4().hex  # of every still picture, so that one update reaches them all
         self._plan: Plan | None = None  # the last one that looked at the inputs
-        self._controls: Controls | None = None
+        self._live: LivePlan | None = None
         self._throttle: Throttle | None = None
         self._drawn_at = 0
 
@@ -69,11 +72,18 @@ class Board:
         binding = self._binding
         if not (live and self._has_kernel) or binding.notebook.headless:
             return binding.screen.own(self._bundle(plan, detail=not live), _facts(plan))
-        controls = self._controls or self._go_live()
-        controls.say("")
+        widget = self._live or self._go_live()
+        widget.say("")
         self._plan = plan
+        if self._isolates_outputs():
+            widget.show(self._noted(plan))
+            return binding.screen.own(self._bundle(plan) | {VIEW: widget.view()}, _facts(plan))
         self._draw(plan)
-        return binding.screen.own(controls.bundle(), {"event": "controls"})
+        return binding.screen.own({"text/plain": "", "text/html": "", VIEW: widget.view()}, {"event": "controls"})
+
+    def _isolates_outputs(self) -> bool:
+        """There the stylesheet cannot hide the still picture while the widget lives, so the two share one output."""
+        return "google.colab" in sys.modules or "__vsc_ipynb_file__" in self._binding.shell.user_ns
 
     def show_runs(self, runs: list[RunSummary]) -> None:
         from nb_durable.plan.views.html import runs_as_html
@@ -89,41 +99,62 @@ class Board:
             self._conclude(self._plan)
 
     def close(self) -> None:
-        if self._throttle and self._controls:
+        if self._throttle and self._live:
             self._throttle.stop()
-            self._controls.close()
+            self._live.close()
 
     @property
     def _has_kernel(self) -> bool:
         return hasattr(self._binding.shell, "kernel")
 
-    def _go_live(self) -> Controls:
-        from nb_durable.plan.views.controls import Controls
+    def _go_live(self) -> LivePlan:
+        from nb_durable.plan.views.live import LivePlan
 
-        self._controls, self._throttle = Controls(self._pressed), Throttle(self._redraw)
-        return self._controls
+        self._live, self._throttle = LivePlan(self._pressed), Throttle(self._update, self._was_saved)
+        return self._live
 
-    def _bundle(self, plan: Plan, *, detail: bool = False, controls: bool = False) -> dict[str, str]:
+    def _was_saved(self) -> bool:
+        with self._binding.session.observer.quiet():
+            return not self._is_busy() and self._binding.notebook.has_changed_on_disk()
+
+    def _noted(self, plan: Plan) -> Plan:
+        off = ["nb_durable is off: every step executes until `%durable on`."] * (not self._binding.on)
+        return replace(plan, notes=[*plan.notes, *off])
+
+    def _bundle(self, plan: Plan, *, detail: bool = False, still: bool = False) -> dict[str, Any]:
         from nb_durable.plan.views.html import as_html
 
-        if not self._binding.on:
-            plan = replace(plan, notes=[*plan.notes, "nb_durable is off: every step executes until `%durable on`."])
-        return {"text/plain": as_text(plan, detail), "text/html": as_html(plan, opened=detail, controls=controls)}
+        plan = self._noted(plan)
+        return {"text/plain": as_text(plan, detail), "text/html": as_html(plan, opened=detail, still=still)}
 
     def _draw(self, plan: Plan, *, update: bool = False) -> None:
-        bundle = self._bundle(plan, controls=self._controls is not None)
+        if self._live:
+            self._live.show(self._noted(plan))
+        bundle = self._bundle(plan, still=self._live is not None)
         self._binding.screen.own(bundle, _facts(plan), display=self._display, update=update)
-        if self._controls:
-            self._controls.show(plan)
 
-    def _redraw(self) -> None:
-        """On the throttle's thread, beside a running cell: so it reads the run, and nothing of the user's."""
-        session, notebook = self._binding.session, self._binding.notebook
-        if not (self._plan and (attempt := session.attempt)):
-            return
-        with session.observer.quiet(), attempt.lock:
-            view = replace(self._plan.view, passed=session.position, saved_at=notebook.saved_at, looks=False)
-            self._draw(make_plan(attempt.archive, notebook.known, view=view), update=True)
+    def _update(self) -> None:
+        """On the throttle's thread. Beside a running cell it reads the run, and nothing of the user's."""
+        binding, session = self._binding, self._binding.session
+        if not self._is_busy():
+            binding.shell.kernel.io_loop.add_callback(self._look_between_cells)
+        elif self._plan and (attempt := session.attempt):
+            with session.observer.quiet(), attempt.lock:
+                view = binding.view(attempt.archive).after(self._plan.view, looks=False)
+                self._draw(make_plan(attempt.archive, binding.notebook.as_edited(), view=view), update=True)
+
+    def _look_between_cells(self) -> None:
+        assert self._throttle
+        began = time.thread_time()
+        if not self._is_busy():
+            with suppress(Refusal):  # the next step will say it
+                self._look(self._plan.view if self._plan else None)
+        self._throttle.charge(time.thread_time() - began)
+
+    def _look(self, earlier: KernelView | None = None) -> None:
+        if plan := self._binding.plan(earlier):
+            self._plan = plan
+            self._draw(plan, update=True)
 
     def _conclude(self, greeted: Plan) -> None:
         """A runner hears only the executing cell, and one that cannot tell its last cell ends the run at shutdown."""
@@ -139,29 +170,27 @@ class Board:
                     self._drawn_at = attempt.run.seq
                     self._draw(make_plan(attempt.archive, past=True), update=True)
 
-    def _pressed(self, words: list[str]) -> None:
+    def _pressed(self, words: list[str], row: str) -> None:
         """A front end may deliver a press on a thread of its own, at any time. Commands belong between cells."""
-        if not self._refused_as_busy():
-            self._binding.shell.kernel.io_loop.add_callback(self._obey, words)
+        if not self._refused_as_busy(row):
+            self._binding.shell.kernel.io_loop.add_callback(self._obey, words, row)
 
-    def _refused_as_busy(self) -> bool:
-        if (busy := self._is_busy()) and self._controls:
-            self._controls.say("A cell is executing. Press again when it has ended.")
+    def _refused_as_busy(self, row: str) -> bool:
+        if (busy := self._is_busy()) and self._live:
+            self._live.say("Nothing was done, since a cell was executing. Press again when it has ended.", row)
         return busy
 
-    def _obey(self, words: list[str]) -> None:
+    def _obey(self, words: list[str], row: str) -> None:
         """With no words, only look again."""
-        assert self._controls
-        if self._refused_as_busy():
+        assert self._live
+        if self._refused_as_busy(row):
             return
         try:
             said = self._command(words) if words else ""
-            if plan := self._binding.plan():
-                self._plan = plan
-                self._draw(plan, update=True)
+            self._look()
         except Refusal as refusal:
             said = str(refusal)
-        self._controls.say(said or "")
+        self._live.say(said or "", row)
 
 
 def _facts(plan: Plan) -> dict[str, Any]:

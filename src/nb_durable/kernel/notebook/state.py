@@ -5,12 +5,13 @@ from __future__ import annotations
 import json
 import math
 import os
+import time
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import xxhash
 
@@ -29,6 +30,12 @@ def stand_in(executed: Iterable[Cell]) -> str:
     cells = (cell for cell in executed if not cell.source.startswith(PARAMETERS))
     digests = dict.fromkeys(cell.digest for cell in cells if cell.code and not cell.only_ours)
     return f"unnamed-{xxhash.xxh3_64_hexdigest(' '.join(digests).encode())[:12]}"
+
+
+class _Unsaved(NamedTuple):
+    at: float
+    cell: Cell | None  # None: it was deleted
+    after: str | None = None  # the id of the cell that executed before it
 
 
 class Notebook:
@@ -51,6 +58,9 @@ class Notebook:
         self._counts = Counter[str]()
         self._named: dict[str, Cell] = {}
         self._names: dict[str, str] = {}  # by cell id
+        self._way: dict[str | None, None] = {self.request().get("metadata", {}).get("cellId"): None}  # ids, going down
+        self._unsaved: dict[str, _Unsaved] = {}  # by cell id
+        self._saved_sources: dict[str | None, str] = {}  # likewise
         self._runnable: list[dict[str, Any]] = []
         self._cursor = self._followed = 0
         self._strayed = False
@@ -169,6 +179,14 @@ class Notebook:
     def _take(self, content: dict[str, Any] | None) -> None:
         self._content, self.known, self._by_id = content, None, {}
         self._runnable = [c for c in code_cells(content) if "skip-execution" not in tags_of(c)] if content else []
+        self._saved_sources = {cell.get("id"): source_of(cell) for cell in self._runnable}
+
+    def has_changed_on_disk(self) -> bool:
+        """Any thread may ask."""
+        try:
+            return bool(self._file) and ((stat := os.stat(self._file or "")).st_mtime_ns, stat.st_size) != self._stamp
+        except OSError:
+            return self._content is not None
 
     @property
     def saved_at(self) -> float:
@@ -180,10 +198,54 @@ class Notebook:
             self._by_id = {cell.id: cell for cell in self.known.cells if cell.id}
         return self.known
 
+    def deleted(self) -> list[str]:
+        """The ids of the cells that the editor has lost since its last request."""
+        return list(self.request().get("metadata", {}).get("deletedCells") or ())
+
+    def is_saved(self, cell: Cell) -> bool:
+        """As far as can be told. Not every front end's ids are those of the file."""
+        if not cell.id or not self.content():
+            return True
+        if cell.id in self._saved_sources:
+            return self._saved_sources[cell.id] == cell.source
+        return any(source_of(saved) == cell.source for saved in self._runnable)
+
+    def edited(self) -> set[str]:
+        """The ids of the saved cells that `as_edited` has replaced or left out."""
+        return {key for key, edit in self._unsaved.copy().items() if edit.at > self.saved_at and key in self._by_id}
+
+    def as_edited(self) -> Outline | None:
+        """The outline, with what this kernel has seen of the editor since it was saved. Any thread may ask."""
+        edits = {key: edit for key, edit in self._unsaved.copy().items() if edit.at > self.saved_at}
+        if not ((known := self.known) and edits):
+            return known
+        cells = [cell for saved in known.cells if (cell := edits[saved.id].cell if saved.id in edits else saved)]
+        for key, (_, new, after) in edits.items():
+            if new and key not in self._by_id:
+                namesake = next((index for index, cell in enumerate(cells) if cell.key == new.key), None)
+                below = next((index + 1 for index, cell in enumerate(cells) if cell.id == after), len(cells))
+                cells[slice(below, below) if namesake is None else slice(namesake, namesake + 1)] = [new]
+        return Outline(cells)
+
     def place(self, cell: Cell, cell_id: str | None) -> Cell:
-        """Tell a cell that is executed twice from its twin."""
-        for deleted in self.request().get("metadata", {}).get("deletedCells") or ():
+        """A cell is about to execute. Gives it with its id, and which of its twins it is."""
+        for deleted in self.deleted():
             self._forget(deleted)
+            self._unsaved[deleted] = _Unsaved(time.time(), None)
+        cell = self._among_twins(cell, cell_id)
+        if cell_id:
+            while cell_id in self._way:
+                self._way.popitem()
+            earlier = self._unsaved.pop(cell_id, None)
+            if not self.is_saved(cell):
+                typed = replace(cell, options=None, auto=False) if cell.auto else cell
+                above = next(reversed(self._way), earlier.after if earlier else None)
+                self._unsaved[cell_id] = _Unsaved(time.time(), typed, above)
+            self._way[cell_id] = None
+        return cell
+
+    def _among_twins(self, cell: Cell, cell_id: str | None) -> Cell:
+        """Tell a cell that is executed twice from its twin."""
         if cell.options and cell.options.name:
             return replace(cell, id=cell_id)
         if cell_id is None:
@@ -222,8 +284,9 @@ class Notebook:
             outline = self.outline()
             bearers = [c for c in outline.cells if c.options and c.options.name == name] if outline else []
             if cell.id:
-                # The saved notebook may show that the other cell is gone, or has another name by now.
-                clash = not (len(bearers) == 1 and bearers[0].source == cell.source and bearers[0].id != other.id)
+                # One that has not executed on this way down may have another name by now. The file may show that too.
+                renamed = len(bearers) == 1 and bearers[0].source == cell.source and bearers[0].id != other.id
+                clash = other.id in self._way and not renamed
             else:
                 clash = len(bearers) > 1 or (self.headless and other.source != cell.source)
             if clash:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import sys
 import uuid
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from itertools import groupby
 from typing import Any
 
 import xxhash
@@ -13,6 +14,7 @@ from IPython.display import display
 
 from nb_durable.kernel.outputs.output_capture import MessageTap, StreamTap
 from nb_durable.kernel.outputs.transcript import Transcript
+from nb_durable.kernel.outputs.widgets import CellWidgets
 from nb_durable.patching import Patcher
 from nb_durable.plan.views import line
 from nb_durable.runs.recording import Output
@@ -27,6 +29,7 @@ class IPythonScreen:
         self._bar: str | None = None
         self._cell: str | None = None
         self._displays = 0
+        self.widgets = CellWidgets()
         self._patcher = Patcher()
         self._random_id = self._patcher.put(sys.modules[display.__module__], "_new_id", self._display_id)
 
@@ -51,7 +54,7 @@ class IPythonScreen:
             patcher.undo()
 
     def open_cell(self, *, record: bool) -> None:
-        self._bar = None
+        self._bar, self.widgets = None, CellWidgets()
         self._tap.start(Transcript() if record else None)
 
     def close_cell(self) -> None:
@@ -66,6 +69,10 @@ class IPythonScreen:
         self._tap.drain()
         return self._tap.transcript.outputs(without) if self._tap.transcript else []
 
+    def widget_state(self) -> dict[str, object]:
+        """The widgets that a replay of the cell's outputs so far needs."""
+        return self.widgets.state(self._tap.transcript.widget_ids() if self._tap.transcript else ())
+
     def show_widget(self, widget: object) -> None:
         display(widget)
 
@@ -76,19 +83,29 @@ class IPythonScreen:
             shell.display_pub.clear_output()
             self._bar = None
         last = next((output for output in reversed(outputs) if output["type"] == "execute_result"), None)
-        for output in outputs:
-            kind, content = output["type"], output["content"]
-            if kind == "stream":
-                stream = sys.stdout if content["name"] == "stdout" else sys.stderr
-                stream.write(content["text"])
-                stream.flush()
-            elif kind == "execute_result":
-                self._show_result(content, result if output is last else _ABSENT)
-            elif kind == "error":
-                self._tap.send(kind, content)
-            else:
-                where = {"transient": content.get("transient"), "update": kind == "update_display_data"}
-                shell.display_pub.publish(content["data"], content.get("metadata"), **where)
+        for captor, stretch in groupby(outputs, lambda output: output.get("captor")):
+            with self.widgets.get(captor) or nullcontext():
+                for output in stretch:
+                    self._show_output(output, result if output is last else _ABSENT)
+
+    def _show_output(self, output: Output, result: object) -> None:
+        kind, content = output["type"], output["content"]
+        if "data" in content:
+            content = content | {"data": self.widgets.revive(content["data"])}
+        if kind == "stream":
+            stream = sys.stdout if content["name"] == "stdout" else sys.stderr
+            stream.write(content["text"])
+            stream.flush()
+        elif kind == "execute_result":
+            self._show_result(content, result)
+        elif kind == "error":
+            self._tap.send(kind, content)
+        elif kind == "clear_output":
+            if self.widgets.get(output["captor"]):
+                self._shell.display_pub.clear_output(wait=content["wait"])
+        else:
+            where = {"transient": content.get("transient"), "update": kind == "update_display_data"}
+            self._shell.display_pub.publish(content["data"], content.get("metadata"), **where)
 
     def _show_result(self, content: dict[str, Any], value: object) -> None:
         hook = self._shell.displayhook

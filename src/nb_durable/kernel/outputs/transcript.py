@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import html
 import re
-import sys
 from collections import deque
 from collections.abc import Collection
 from typing import Any
 
 from nb_durable.kernel.outputs.redaction import redact_bundle, redact_streams
+from nb_durable.kernel.outputs.widgets import model_id, open_widgets, with_last_text
 from nb_durable.redact import redact_data, redact_output
 from nb_durable.runs.recording import Output
 
@@ -17,13 +16,13 @@ LIMIT = 256 * 2**20  # characters for one step; past it only the last of the tex
 _TAIL = 64
 _WORTH_FOLDING = 64 * 1024
 _OVERWRITTEN = re.compile(r"^[^\n]*\r(?=[^\r\n])", re.MULTILINE)
-_WIDGET = "application/vnd.jupyter.widget-view+json"
 
 
 class Transcript:
     def __init__(self) -> None:
         self._widgets: dict[str, Transcript] = {}  # what each Output widget has captured
         self._capturing: list[str] = []
+        self._was_cleared = False
         self._reset()
 
     def _reset(self) -> None:
@@ -66,6 +65,7 @@ class Transcript:
     def _clear(self) -> None:
         updates = [output for output in self._outputs if output["type"] == "update_display_data"]
         self._reset()
+        self._was_cleared = True
         for update in updates:  # they went to other cells' displays
             self.add(update["type"], update["content"])
 
@@ -81,19 +81,34 @@ class Transcript:
         else:
             self._outputs.append({"type": "stream", "content": {"name": name}, "parts": [text]})
 
+    def widget_ids(self) -> list[str]:
+        """Of those that it shows, or that have captured some of it."""
+        shown = (model_id(output["content"].get("data", {})) for output in list(self._outputs))
+        inner = (key for captured in self._widgets.values() for key in captured.widget_ids())
+        return [*filter(None, shown), *self._widgets, *inner]
+
     def outputs(self, without: Collection[str] = ()) -> list[Output]:
-        """Redacted, and with a still in place of each widget."""
+        """Redacted. What an Output widget has captured follows it, and names it as the `captor`."""
         outputs, widgets = [], dict(self._widgets)
         for output in list(self._outputs):
-            widget = output["content"].get("data", {}).get(_WIDGET, {}).get("model_id")
-            captured = widgets.pop(widget, None)
-            outputs += captured.outputs() if captured else [] if widget in without else [_finish(output)]
-        outputs += [output for captured in widgets.values() for output in captured.outputs()]
+            if (widget := model_id(output["content"].get("data", {}))) not in without:
+                outputs += [_finish(output), *(_captured(widget, widgets.pop(widget, None)) if widget else ())]
+        outputs += [output for widget, captured in widgets.items() for output in _captured(widget, captured)]
         if self._cut:
             text = f"\n[nb_durable kept the first {LIMIT >> 20} MB of this output, and its end]\n"
             outputs.append({"type": "stream", "content": {"name": "stdout", "text": text + "".join(self._tail)}})
         redact_streams([output["content"] for output in outputs])
         return outputs
+
+
+def _captured(widget: str, captured: Transcript | None) -> list[Output]:
+    if captured is None:  # it may have been given its outputs directly, as by `append_stdout`
+        captured, found = Transcript(), open_widgets().get(widget)
+        for output in found.outputs if found is not None and found._model_name == "OutputModel" else ():
+            captured._was_cleared = True
+            captured.add(output["output_type"], output)
+    clear = [{"type": "clear_output", "content": {"wait": False}}] * captured._was_cleared
+    return [{"captor": widget} | output for output in (*clear, *captured.outputs())]
 
 
 def _finish(output: Output) -> Output:
@@ -105,24 +120,6 @@ def _finish(output: Output) -> Output:
         return {"type": "stream", "content": {**content, "text": text}}
     if "data" not in content:
         return {"type": output["type"], "content": redact_data(content, redact_output)}
-    data = redact_bundle(_still(content["data"]))
+    data = redact_bundle(with_last_text(content["data"]))
     kept = {name: content[name] for name in ("metadata", "transient") if name in content}
     return {"type": output["type"], "content": {**kept, "data": data}}
-
-
-def _still(data: dict[str, Any]) -> dict[str, Any]:
-    if _WIDGET not in data:
-        return data
-    registry = getattr(sys.modules.get("ipywidgets.widgets.widget"), "_instances", {})
-    widget = registry.get(data[_WIDGET].get("model_id"))
-    if widget is None:  # it was closed, which takes it off the screen
-        return {"text/plain": ""}
-    return {**{mime: part for mime, part in data.items() if mime != _WIDGET}, "text/plain": _text_of(widget)}
-
-
-def _text_of(widget: Any) -> str:
-    try:
-        return repr(widget)
-    except Exception:  # tqdm's box asks its bar, which may have been collected. Its labels still say where it ended.
-        labels = (getattr(child, "value", None) for child in getattr(widget, "children", ()))
-        return " ".join(html.unescape(" ".join(label.split())) for label in labels if type(label) is str)

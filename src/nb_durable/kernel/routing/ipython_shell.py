@@ -62,7 +62,7 @@ class IPythonShell:
             state["exit_code"] = self._shell.user_ns["_exit_code"]
         if self._registries and (registered := self._registries.changes()):
             state["registered"] = registered
-        return state
+        return state | self.screen.widget_state()
 
     def configure(self, magics: Magics) -> None:
         configuration.apply(self._shell, magics)
@@ -72,6 +72,7 @@ class IPythonShell:
             configuration.Registries(self._shell).apply(state["registered"])
         if "exit_code" in state:
             self._shell.user_ns["_exit_code"] = state["exit_code"]
+        self.screen.widgets.restore(state)
         self.screen.show(outputs, clear=clear, **{"result": state["result"]} if "result" in state else {})
 
 

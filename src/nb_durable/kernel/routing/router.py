@@ -15,6 +15,7 @@ from typing import Any
 from nb_durable.analysis.cells import Cell, Options
 from nb_durable.errors import DurableStop, Problem, Refusal
 from nb_durable.faults import contained, describe_fault
+from nb_durable.inside.calls.log import CallLog
 from nb_durable.inside.context import CallContext
 from nb_durable.kernel.binding import ShellBinding
 from nb_durable.kernel.commands.board import Board
@@ -43,6 +44,7 @@ class Router:
         self._depth = 0  # a cell may execute others, as `%run` does
         self._closed = False
         self._finish: Callable[[], None] | None = None  # to call after IPython's own hooks
+        self._placed: Cell | None = None  # the executing cell, as the engine got it
         self._routed: Any = None  # the last result that came this way
         self._session.scope.setup.quiet = self._session.observer.quiet
         self._hider = header.Hider(self._is_automagic)
@@ -113,7 +115,7 @@ class Router:
         if request and self._clients.is_inspection(cell, info):
             self._finish = lambda: session.scope.executed(cell.code)
         elif self._clients.is_console(request, cell, self._notebook.known, auto=self._binding.auto):
-            self._finish = lambda: session.note_outside_code(cell)
+            self._finish = lambda: self._end_console_code(cell)
         else:
             session.interrupts.cell_requested(self._clients.sent_at(request))
             self._notebook.note_executed(info.raw_cell)
@@ -121,8 +123,15 @@ class Router:
         session.scope.executing(cell.code)
         return await shell.run(shell.statements)
 
+    def _end_console_code(self, code: Cell) -> None:
+        self._session.note_outside_code(code)
+        with self._session.observer.quiet():
+            self._binding.tracer.before_cell(code)
+            self._binding.tracer.after_cell(code, None, failed=False)
+        self._board.refresh()
+
     async def _run_cell(self, cell: Cell, info: Any, shell: IPythonShell) -> None:
-        execution, attempt = None, self._session.attempt
+        execution, attempt, self._placed = None, self._session.attempt, None
         self._endings.before_cell()
         self._finish = lambda: self._end_cell(execution, cell, shell)
         try:
@@ -162,12 +171,18 @@ class Router:
                 notebook.outline()
             cell = notebook.place(cell, info.cell_id)
             notebook.claim_name(cell)
+            with contained(session.notes.append):
+                binding.widget_values.before_cell()
+                binding.tracer.before_cell(cell)
         if binding.completed:
             return None
         shell.screen.name_displays(cell.key)
-        if not (cell.options and cell.code):
-            return PlainExecution(session, cell, shell)
-        return (RehearsedStep if session.rehearsal else StepExecution)(session, cell, shell)
+        step = RehearsedStep if session.rehearsal else StepExecution
+        execution = (step if cell.options and cell.code else PlainExecution)(session, cell, shell)
+        with session.observer.quiet():
+            binding.tracer.catch_up()  # a step has just joined the run
+        self._placed = cell
+        return execution
 
     def _after(self) -> None:
         if self._depth or (in_subshell() and self._endings.busy):
@@ -182,9 +197,11 @@ class Router:
 
     def _end_cell(self, execution: CellExecution | None, cell: Cell, shell: IPythonShell) -> None:
         session = self._session
+        calls = CallContext.executing.parts.get(CallLog) if CallContext.executing else None
         try:
             if execution:
                 execution.finish()
+                self._trace(shell, calls.replayed if calls else 0)
             else:
                 session.scope.executed(cell.code)
         except Refusal as refusal:
@@ -198,6 +215,18 @@ class Router:
         shell.screen.close_cell()
         while session.notes:
             shell.screen.say(redact(session.notes.pop(0)))
+
+    def _trace(self, shell: IPythonShell, calls: int) -> None:
+        session, tracer, cell = self._session, self._binding.tracer, self._placed
+        if cell is None or self._closed:
+            return
+        with session.observer.quiet(), contained(session.notes.append):
+            step = session.attempt.run.steps.get(cell.key) if session.attempt and cell.options else None
+            afresh = cell.key in tracer.executed and not (step and step.replayed)
+            tracer.after_cell(cell, session.position.cells[-1], failed=shell.error is not None, calls=calls)
+            session.notes += self._binding.widget_values.after_cell(
+                cell.key, shell.screen.widgets.made(), afresh=afresh
+            )
 
     def _after_syntax_error(self, result: Any) -> None:
         """Such a cell never reaches `_route`, but it has failed all the same."""

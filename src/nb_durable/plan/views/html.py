@@ -1,7 +1,7 @@
 """The plan as HTML.
 
 An untrusted notebook loses stylesheets, scripts, drawings and any style that names a variable. So the layout is inline,
-in colours that suit both themes, and `plan.css` and `plan.js` add only what the plan can do without.
+in colours that suit both themes, and `plan.css` adds only what the plan can do without. `live.py` uses the same parts.
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ import time
 from collections.abc import Iterator, Sequence
 from html import escape
 from importlib.resources import files
+from typing import NamedTuple
 
 from nb_durable.joining.listing import RunSummary
 from nb_durable.plan.model import Plan, Row
@@ -25,17 +26,48 @@ from nb_durable.units import age
 from nb_durable.validity.verdict import Action
 
 _ROWS = 30  # drawn in full; stretches of the others fold into a line each
+_PICTURE = " picture"  # no step has a key that begins with a space
 _RULE = f"1px solid {tint(GREY, 0.22)}"
 _DIM = "opacity:0.72"
 _CLIP = "overflow:hidden;text-overflow:ellipsis;white-space:nowrap"
-_SUMMARY = "display:flex;align-items:center;gap:8px;padding:4px 12px;cursor:pointer"
+_SUMMARY = "display:flex;align-items:center;gap:8px;padding:4px 12px"
 
 
-def as_html(plan: Plan, *, opened: bool = False, controls: bool = False) -> str:
-    """`opened`: rows show their errors, writes and spend at once. `controls`: the next output has the buttons."""
-    notes = (f'<div style="padding:5px 12px;border-top:{_RULE};{_DIM}">{prose(note)}</div>' for note in plan.notes)
-    return _card(
-        [_heading(plan), *_Table(plan, opened).lines(), *notes, _picture(plan)], "nbd nbd-live" if controls else "nbd"
+class PlanLine(NamedTuple):
+    """A step, a stretch of steps or the picture: what always shows, and what that opens to."""
+
+    key: str
+    title: str
+    cells: str
+    inside: str
+    row: Row | None = None
+    tint: str = ""
+
+    @property
+    def summary(self) -> str:
+        return f'<div style="{_SUMMARY}">{self.cells}</div>'
+
+
+def as_html(plan: Plan, *, opened: bool = False, still: bool = False) -> str:
+    """`opened`: rows show their errors, writes and spend at once. `still`: it stands in for the widget that follows."""
+    taken = time.strftime("%d %b %H:%M")
+    banner = _note(f"Not live: this is how it stood on {taken}. Run `%durable` to see it now.") * still
+    parts = [stylesheet(), heading(plan, f"as of {taken}" * (not still)), banner]
+    parts += [*(_fixed(line, opened) for line in lines(plan)), notes(plan)]
+    style = f"max-width:880px;border:{_RULE};border-radius:6px;overflow:hidden;font-size:13px;line-height:20px"
+    return (
+        f'<div class="nbd{" nbd-still" * still} tex2jax_ignore mathjax_ignore" style="{style}">{"".join(parts)}</div>'
+    )
+
+
+def _fixed(line: PlanLine, opened: bool) -> str:
+    row = line.row
+    telling = opened and bool(row and (row.error or row.writes or row.marks or row.spend))
+    # The stylesheet reveals the picture: where that is stripped, so is the drawing.
+    kind, style = ("nbd-picture", "display:none") if line.key == _PICTURE else ("nbd-row", line.tint)
+    return (
+        f'<details class="{kind}" style="border-top:{_RULE};{style}"{" open" * telling}>'
+        f'<summary style="{_SUMMARY};cursor:pointer">{line.cells}</summary>{line.inside}</details>'
     )
 
 
@@ -52,19 +84,19 @@ def runs_as_html(summaries: Sequence[RunSummary]) -> str:
 
 
 @functools.cache
-def _asset(name: str) -> str:
-    return (files(__package__) / name).read_text(encoding="utf-8")
+def stylesheet() -> str:
+    return f"<style>{(files(__package__) / 'plan.css').read_text(encoding='utf-8')}</style>"
 
 
-def _card(parts: Sequence[str], classes: str) -> str:
-    style = f"max-width:880px;border:{_RULE};border-radius:6px;overflow:hidden;font-size:13px;line-height:20px"
-    return (
-        f'<div class="{classes} tex2jax_ignore mathjax_ignore" style="{style}"><style>{_asset("plan.css")}</style>'
-        f"{''.join(parts)}<script>{_asset('plan.js')}</script></div>"
-    )
+def notes(plan: Plan) -> str:
+    return "".join(map(_note, plan.notes))
 
 
-def _heading(plan: Plan) -> str:
+def _note(text: str) -> str:
+    return f'<div style="padding:5px 12px;border-top:{_RULE};{_DIM}">{prose(text)}</div>'
+
+
+def heading(plan: Plan, taken: str = "") -> str:
     def spread(left: str, right: str) -> str:
         style = "display:flex;flex-wrap:wrap;justify-content:space-between;align-items:baseline;column-gap:24px"
         return f'<div style="{style}"><span>{left}</span><span style="font-size:12px;{_DIM}">{right}</span></div>'
@@ -75,20 +107,18 @@ def _heading(plan: Plan) -> str:
     which = f"{notebook} · run {plan.run[:8]} · attempt {plan.attempt}"
     which += f" · {plan.status}" * (plan.status in (Status.COMPLETED, Status.FAILED))
     tally = f'<span style="font-size:12px;{_DIM}">{wording.tally(plan.rows)}</span>'
-    costs = escape(" · ".join([*wording.costs(plan), time.strftime("as of %d %b %H:%M")]))
+    costs = escape(" · ".join(filter(None, [*wording.costs(plan), taken])))
     style = f"padding:8px 12px;background-color:{tint(GREY, 0.07)}"
     return f'<div class="nbd-heading" style="{style}">{spread(result, which)}{spread(tally, costs)}</div>'
 
 
-def _picture(plan: Plan) -> str:
-    if not (drawing := as_svg(plan.rows)):
-        return ""
-    # The stylesheet reveals it: where that is stripped, so is the drawing.
-    return (
-        f'<details class="nbd-picture" style="display:none;border-top:{_RULE}">'
-        f'<summary data-key="" style="{_SUMMARY};font-size:12px"><span style="{_DIM}">Which step feeds which</span>'
-        f'</summary><div style="overflow-x:auto;padding:4px 12px 10px">{drawing}</div></details>'
-    )
+def lines(plan: Plan) -> Iterator[PlanLine]:
+    yield from _Table(plan).lines()
+    if drawing := as_svg(plan.rows):
+        cells = f'<span style="flex:1;font-size:12px;{_DIM}">Which step feeds which</span>'
+        yield PlanLine(
+            _PICTURE, "the picture", cells, f'<div style="overflow-x:auto;padding:4px 12px 10px">{drawing}</div>'
+        )
 
 
 def _urgency(row: Row) -> tuple[object, ...]:
@@ -107,33 +137,28 @@ def _length(row: Row) -> float:
 
 
 class _Table:
-    def __init__(self, plan: Plan, opened: bool) -> None:
-        self._rows, self._opened = plan.rows, opened
+    def __init__(self, plan: Plan) -> None:
+        self._rows = plan.rows
         self._longest = max(map(_length, plan.rows), default=0) or 1
         self._number_width = 8 * len(str(len(plan.rows)))
         self._name_width = min(max([len(row.name) for row in plan.rows] + [8]) * 7 + 12, 230)
 
-    def lines(self) -> Iterator[str]:
+    def lines(self) -> Iterator[PlanLine]:
         few = len(self._rows) <= _ROWS
         drawn = {row.number for row in sorted(self._rows, key=_urgency)[: _ROWS if few else _ROWS // 3]}
         for in_full, group in itertools.groupby(self._rows, lambda row: row.number in drawn):
             rows = list(group)
             yield from map(self._row, rows) if in_full or len(rows) < 3 else [self._fold(rows)]
 
-    def _line(self, key: str, cells: str, inside: str, *, style: str = "", opened: bool = False) -> str:
-        indent = 48 + self._number_width
-        return (
-            f'<details class="nbd-row" style="border-top:{_RULE};{style}"{" open" * opened}>'
-            f'<summary data-key="{escape(key)}" style="{_SUMMARY}">{cells}</summary>'
-            f'<div style="padding:0 12px 8px {indent}px;font-size:12px">{inside}</div></details>'
-        )
+    def _indented(self, inside: str) -> str:
+        return f'<div style="padding:0 12px 8px {48 + self._number_width}px;font-size:12px">{inside}</div>'
 
     def _number(self, text: object) -> str:
         return (
             f'<span style="flex:none;width:{self._number_width}px;text-align:right;font-size:11px;{_DIM}">{text}</span>'
         )
 
-    def _row(self, row: Row) -> str:
+    def _row(self, row: Row) -> PlanLine:
         name, paint = escape(row.name), colour(row)
         cells = (
             f"{self._number(row.number)}{_badge(row)}"
@@ -143,8 +168,7 @@ class _Table:
         )
         urgent = row.action is Action.WARN or (row.reached and row.status is Status.RUNNING)
         style = f"background-color:{tint(paint, 0.1)}" * urgent
-        telling = self._opened and bool(row.error or row.writes or row.marks or row.spend)
-        return self._line(row.key, cells, self._details(row), style=style, opened=telling)
+        return PlanLine(row.key, row.name, cells, self._indented(self._details(row)), row, style)
 
     def _bar(self, row: Row) -> str:
         """How far it has got, in an outline; or else how long it takes beside the others."""
@@ -153,7 +177,7 @@ class _Table:
         frame = f"border:1px solid {colour(row)};box-sizing:border-box;height:8px" if total else "height:6px"
         fill = f"display:block;height:100%;width:{max(round(share * 100), 2)}%;border-radius:2px"
         inside = f'<span style="{fill};background-color:{tint(colour(row), 0.75)}"></span>' * (share > 0)
-        return f'<span style="flex:none;width:110px;max-width:14%;border-radius:3px;{frame}">{inside}</span>'
+        return f'<span style="flex:none;width:80px;max-width:12%;border-radius:3px;{frame}">{inside}</span>'
 
     def _details(self, row: Row) -> str:
         found = wording.details(row)
@@ -165,17 +189,17 @@ class _Table:
             for label, text in found
         )
 
-    def _fold(self, rows: list[Row]) -> str:
+    def _fold(self, rows: list[Row]) -> PlanLine:
         total = sum(map(_length, rows))
         cells = (
             f'{self._number("")}<span style="flex:none;width:20px;text-align:center;{_DIM}">⋮</span>'
             f'<span style="flex:1;{_DIM}">Steps {rows[0].number:,} to {rows[-1].number:,}: {wording.tally(rows)}</span>'
             f"{_time(age(total) if total else '')}"
         )
-        lines = (one_line(f"{row.number} {row.action.value} {row.name}: {wording.reason(row)}") for row in rows)
-        text = escape("\n".join(lines))
+        listed = (one_line(f"{row.number} {row.action.value} {row.name}: {wording.reason(row)}") for row in rows)
+        text = escape("\n".join(listed))
         inside = f'<div style="max-height:240px;overflow-y:auto;white-space:pre-wrap">{text}</div>'
-        return self._line(f" {rows[0].number}", cells, inside)
+        return PlanLine(f" {rows[0].number}", f"steps from {rows[0].number}", cells, self._indented(inside))
 
 
 def _badge(row: Row) -> str:

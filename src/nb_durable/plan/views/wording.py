@@ -36,7 +36,14 @@ def saving(plan: Plan) -> str:
         return f"{words}, and up to {age(plan.in_doubt)} more"
     if plan.in_doubt:
         return f"Replay saves up to {age(plan.in_doubt)}"
-    return words if plan.saved else "Nothing to replay" if any(row.ahead for row in plan.rows) else "Nothing replayed"
+    calls = f"{plan.calls:,} call{'s' * (plan.calls != 1)}"
+    if plan.saved:
+        return words + f", and {calls}" * bool(plan.calls)
+    if plan.calls:
+        return f"{calls} replayed"
+    if any(row.ahead and row.progress and not row.reached for row in plan.rows):
+        return "Only calls replay"
+    return "Nothing to replay" if any(row.ahead for row in plan.rows) else "Nothing replayed"
 
 
 def remaining(plan: Plan) -> str:
@@ -44,12 +51,14 @@ def remaining(plan: Plan) -> str:
     ahead = [row for row in plan.rows if row.ahead]
     if plan.status is Status.COMPLETED:
         return ""
+    doubtful = sum(row.doubtful for row in plan.rows)
     if not ahead:
-        return "" if plan.in_doubt or not plan.whole else "no step left to run"
+        return f"{steps(doubtful)} may run again" if doubtful else "no step left to run" * plan.whole
     words, known = f"{steps(len(ahead))} to go", sum(row.left or 0 for row in ahead)
-    if known < 1:
-        return words
-    return f"{words}, {'about' if all(row.left is not None for row in ahead) else 'at least'} {age(known)}"
+    if known >= 1:
+        is_whole = not doubtful and all(row.left is not None for row in ahead)
+        words += f", {'about' if is_whole else 'at least'} {age(known)}"
+    return words + f", and {doubtful:,} more may run" * bool(doubtful)
 
 
 def costs(plan: Plan) -> list[str]:
@@ -83,8 +92,8 @@ def state(row: Row) -> str:
         return "running"
     if row.gone:
         return "removed"
-    if row.action is Action.REPLAY and not row.seconds:
-        return "to skip"
+    if row.action is Action.REPLAY and row.skips:
+        return "may skip" if row.doubt else "to skip"
     if row.doubtful:
         return "may replay"
     return {"✓": "to replay", "↻": "to finish writing", "▶": "to run", "⚠": "may repeat writes"}[row.action.value]
@@ -97,14 +106,21 @@ def tally(rows: Sequence[Row]) -> str:
 def reason(row: Row) -> str:
     """With its error, the progress inside it, and whether it left the sandbox."""
     progress = count(*row.progress) if row.progress and row.ahead else ""
-    failure = ""
-    if row.status is Status.FAILED and row.error and not row.problem:
-        failure = "its failure is allowed" if row.action.replays else shorten(row.error, _ERROR, placeholder="…")
+    failed = row.status is Status.FAILED and not (row.problem or row.action.replays)
+    failure = (
+        shorten(row.error or "", _ERROR, placeholder="…") if failed else "its failure is allowed" * row.failure_allowed
+    )
+    condition = f" if {row.doubt}" * bool(row.doubt)
     if row.checkpoint:
         progress = f"checkpoint at {progress or f'line {row.line}'}" + f", saves {age(row.skipped)}" * bool(row.skipped)
+        progress += f",{condition}" * bool(condition)
+    elif progress and row.status in (Status.STOPPED, Status.FAILED):
+        progress = f"its calls are recorded up to {progress}"
+    why = row.reason
+    if row.doubtful:
+        why += f" · next time it holds only{condition}" if row.reached else f",{condition}"
     went_on = f"went on from a checkpoint, saved {age(row.skipped)}" if row.skipped and not row.checkpoint else ""
-    parts = [row.reason, failure, went_on, progress, "unsandboxed" * row.unsandboxed]
-    return " · ".join(filter(None, parts))
+    return " · ".join(filter(None, [why, failure, went_on, progress, "unsandboxed" * row.unsandboxed]))
 
 
 def duration(row: Row) -> str:
@@ -116,7 +132,11 @@ def duration(row: Row) -> str:
 
 def details(row: Row) -> list[tuple[str, str]]:
     """What a row opens to."""
-    took = f"{row.status} · took {age(row.seconds)} · {size(row.size)}" if row.seconds else row.status
+    took = (
+        f"{row.status} · took {age(row.seconds)}" + f" · {size(row.size)}" * bool(row.size)
+        if row.seconds
+        else row.status
+    )
     writes = [
         f"`{write.function}` {'sent' if write.confirmed else 'not confirmed,'} {when(write.at)}"
         for write in sorted(row.writes, key=lambda write: write.confirmed)

@@ -124,10 +124,6 @@ def _describe_context_variable(variable: Any) -> Shape:
     return Shape(make_context_variable, (variable.name, *default), fill_context_variable, value, lasting=True)
 
 
-def _describe_widget(widget: Any) -> Shape:
-    return Handle("a widget", (getattr(widget, "value", None), *getattr(widget, "children", ())))
-
-
 def fill_local(local: Any, *flat: Any) -> None:
     fill_mapping(vars(local), *flat)
 
@@ -155,7 +151,6 @@ BY_NAME: dict[str, Describer] = {
     "concurrent.Future": _describe_future,
     "_asyncio.Future": _describe_task,
     "IPython.InteractiveShell": lambda _: Shape(make_shell),
-    "ipywidgets.Widget": _describe_widget,
     **dict.fromkeys(
         ("nb_durable.Scope", "nb_durable.Memo", "nb_durable.Walk"), lambda _: Handle("a part of nb_durable")
     ),

@@ -26,4 +26,11 @@ def fill_bar(bar: Any, count: float, total: float | None, description: str) -> N
     bar.n, bar.total, bar.desc = count, total, description
 
 
-ADAPTER = Adapter(values={"tqdm": _describe_bar})
+def _describe_box(box: Any) -> Shape:
+    """Without its weak reference to the bar, which may be gone."""
+    from nb_durable.state.adapters.display.ipywidgets import describe_widget
+
+    return describe_widget(box, without="pbar")
+
+
+ADAPTER = Adapter(values={"tqdm": _describe_bar, "TqdmHBox": _describe_box})

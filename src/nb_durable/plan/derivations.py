@@ -1,0 +1,359 @@
+"""How each input of a step came to be: by which statements, results and files. No value is looked at.
+
+The kernel follows the cells that it executes, and a plan follows the notebook's cells in the same way. Where both
+give an input the same stamp it is made alike, and so has the same value. Where they differ it may still have.
+
+Variables that may share an object are in one group, and a statement that may change one of them changes all.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import xxhash
+
+from nb_durable.analysis.cells import Cell
+from nb_durable.inputs import PATH_KINDS, InputKey, InputKind, kind_of, subject_of
+from nb_durable.plan.effects import StatementEffects, effects_of
+from nb_durable.runs.recording import Recording
+
+SHOWN = "!"  # ends the key of what a widget shows, as opposed to what the user has set in it
+# What cells change besides variables. Files, environment variables and libraries go by their input keys.
+_ANY_NAME, _DRAWS, _SEEDED = "any name", "draws", "seeded"
+# These only add doubt. A call that is missing here is doubted once a step has found its value changed.
+_UNSTEADY = re.compile(
+    r"^(time\.(time|perf_counter|monotonic)|secrets\.|tempfile\.|input$)|\.(now|utcnow|today|uuid[14]|urandom|getpid)$"
+)
+_RANDOM = re.compile(r"(^|\.)(random|rand|randn|randint|randperm)($|\.)")
+_GENERATOR = re.compile(r"\.(default_rng|RandomState|Random|Generator|PRNGKey|key)$")
+
+
+class Derivation(NamedTuple):
+    stamp: int = 0
+    doubt: str = ""  # what must be so, in words, for the stamp to tell the value
+    constant: bool = False  # another constant is certainly another value
+
+    def plus(self, *others: Derivation) -> Derivation:
+        """In any order, so that joining two groups which nothing has changed changes neither."""
+        doubt = self.doubt or next((other.doubt for other in others if other.doubt), "")
+        return Derivation(self.stamp + sum(other.stamp for other in others), doubt)
+
+
+def derive(*parts: object, doubt: str = "") -> Derivation:
+    doubts = (part.doubt for part in parts if isinstance(part, Derivation) and part.doubt)
+    text = repr([part.stamp if isinstance(part, Derivation) else part for part in parts])
+    return Derivation(xxhash.xxh3_64_intdigest(text.encode(errors="replace")), doubt or next(doubts, ""))
+
+
+@dataclass
+class Touched:
+    """What a plain cell was seen to use outside the process."""
+
+    read: list[str] = field(default_factory=list)
+    wrote: list[str] = field(default_factory=list)
+    unsteady: bool = False  # it asked a server, or added to a file
+
+
+class _Variable(NamedTuple):
+    derivation: Derivation
+    cell: str  # that bound it
+    group: int | None = None  # None: it cannot change
+    functions: frozenset[StatementEffects] = frozenset()  # of the notebook, that it may hold
+    imported: str = ""
+    words: frozenset[str] = frozenset()
+
+
+class Derivations:
+    def __init__(self, workspace: str) -> None:
+        self.workspace = workspace
+        self._variables: dict[str, _Variable] = {}
+        self._parents: list[int] = []  # by group: the one that it has been joined to, or itself
+        self._changes: dict[int, Derivation] = {}  # by group: all that was done to it in place
+        self._names: dict[str, str] = {}  # by a cell's key: its id if it has one, which outlasts an edit
+        self._moves: dict[str, dict[str, Any]] = {}  # by cell: what the user has done to its widgets
+        self._outside: dict[str, Derivation] = {}
+        self._passed: dict[str, dict[str, Derivation]] = {}  # by cell, in order: what it replaced in `_outside`
+        self._named: dict[str, str] = {}  # a word in code that has never executed -> the doubt that it casts
+        self._cell = ""
+
+    def from_the_top(self) -> Derivations:
+        """A copy on which to follow a Run All. Variables are left over from before, as they would be."""
+        ahead = Derivations(self.workspace)
+        ahead._variables, ahead._changes = self._variables.copy(), self._changes.copy()
+        ahead._parents = self._parents.copy()
+        return ahead
+
+    def arrive(self, cell: Cell) -> None:
+        """Going back to a cell takes back what it, and those since, did outside the variables."""
+        name = cell.id or cell.key
+        while name in self._passed or self._names.get(cell.key) in self._passed:
+            self._outside.update(self._passed.popitem()[1])
+        self._cell, self._passed[name], self._names[cell.key] = name, {}, name
+        self._moves.pop(cell.key, None)
+
+    # Looking
+
+    def of(self, key: InputKey) -> Derivation:
+        kind, subject = kind_of(key), subject_of(key)
+        if kind in (InputKind.VARIABLE, InputKind.DEFINED):
+            return self._of_name(subject)
+        if kind is InputKind.NAMES:
+            return Derivation().plus(*map(self._of_name, self._variables))
+        if kind is InputKind.STREAM:
+            return self._at(_DRAWS)
+        if kind is InputKind.FOLDER:
+            inside = InputKind.FILE.key(re.split(r"[*?[]", subject)[0])
+            return Derivation().plus(
+                *(derivation for each, derivation in self._outside.items() if each.startswith(inside))
+            )
+        if kind in PATH_KINDS or kind is InputKind.WATCH:
+            found = self._at(self._file_key(subject))
+            return found._replace(doubt=found.doubt or self._named.get(os.path.basename(subject), ""))
+        return self._at(key) if kind is InputKind.ENVIRONMENT else self._of_library(subject)
+
+    def is_left_over(self, key: InputKey) -> bool:
+        """Whether it is a variable that the cell which has arrived bound the last time."""
+        found = self._variables.get(subject_of(key)) if kind_of(key) is InputKind.VARIABLE else None
+        return bool(found and found.cell == self._cell)
+
+    def _at(self, key: str) -> Derivation:
+        return self._outside.get(key, Derivation())
+
+    def _file_key(self, path: str) -> InputKey:
+        return InputKind.FILE.key(os.path.join(self.workspace, path))
+
+    def _of_library(self, dotted: str) -> Derivation:
+        return self._at(_library_key(dotted))
+
+    def _of_name(self, name: str) -> Derivation:
+        found, more = self._variables.get(name), self._at(_ANY_NAME)
+        if found is None:
+            return more
+        if found.imported:
+            more = more.plus(self._of_library(found.imported))
+        elif found.group is not None:
+            more = more.plus(self._changes.get(self._root(found.group), Derivation()))
+        return found.derivation.plus(more) if any(more) else found.derivation
+
+    def _of_file(self, path: str) -> Derivation:
+        """A file that a cell above writes is as that cell leaves it, whatever the disk has now."""
+        found = self.of(InputKind.FILE.key(path))
+        return found if found.stamp else derive(found, _version(os.path.join(self.workspace, path)))
+
+    # Following
+
+    def execute(
+        self, cell: Cell, touched: Touched | None, *, salt: object = "", doubt: str = "", steady: bool = False
+    ) -> None:
+        """As plain code, which with no `touched` has not been seen to execute.
+
+        `salt` tells this execution from all others. `steady`: it is given the same values whatever the clock says.
+        """
+        read = [self._of_file(path) for path in touched.read] if touched else []
+        unsteady = "a plain cell above gives the same values" if touched and touched.unsteady else ""
+        seen, whole = derive(*read, doubt=unsteady), derive(salt, doubt=doubt)
+        for effects in effects_of(cell.python, cell.code) if cell.code else ():
+            names, functions = self._reach(effects)
+            acting = [each for each in (effects, *functions) if each.acts and not effects.only_defines]
+            words = effects.words.union(
+                *(each.words for each in (*functions, *map(self._variables.get, names)) if each)
+            )
+            ambient = [each.stamp if steady else each for each in self._ambient(effects, acting, words)]
+            parts = [effects.code.digest, salt, *map(self._of_name, names), *ambient]
+            derivation = derive(*parts, *[seen] * bool(acting), doubt=doubt)
+            group = self._join(names)
+            if acting:
+                self._change(group, derivation)
+                if any(call.root != "get_ipython" for each in acting for call in each.calls):
+                    self._add(_DRAWS, derivation)
+                if not touched:
+                    self._named |= dict.fromkeys(words, doubt or "an edited cell above leaves it the same")
+            self._set_up(effects, acting, derivation, words)
+            self._bind(effects, acting, derivation, group, functions, certain=not (salt or doubt))
+            whole = whole.plus(derivation)
+        for path in touched.wrote if touched else ():
+            self._add(self._file_key(path), whole)
+
+    def replay(self, cell: Cell, recording: Recording, finished: float, *, doubt: str = "") -> None:
+        """As a step whose result tells what it changed, and stands for the values."""
+        assert cell.code
+        derivation = derive(finished, doubt=doubt)
+        read = [subject_of(key) for key in recording.inputs if kind_of(key) is InputKind.VARIABLE]
+        read = [name for name in read if not self.is_left_over(InputKind.VARIABLE.key(name))]
+        group = self._join(read) if recording.names else None
+        if group is not None and any(self._is_mutable(name) for name in recording.names if name in read):
+            self._change(group, derivation)
+        for name in recording.names:
+            older = self._variables.get(name) if name in read else None
+            self._variables[name] = (
+                older._replace(derivation=derivation, group=group)
+                if older
+                else _Variable(derivation, self._cell, group)
+            )
+        for effects in effects_of(cell.python, cell.code):
+            functions = self._reach(effects)[1]
+            acting = [each for each in (effects, *functions) if each.acts and not effects.only_defines]
+            self._set_up(effects, acting, derive(effects.code.digest, doubt=doubt), effects.words)
+            if effects.code.binds.issubset(recording.names):
+                self._bind(effects, [], derivation, group, functions, certain=not (recording.error or doubt))
+        if any(kind_of(key) is InputKind.STREAM for key in recording.inputs):
+            self._add(_DRAWS, derivation)
+        for path in recording.wrote:
+            self._add(self._file_key(path), derivation)
+
+    def cast_doubt(self, names: Iterable[str], paths: Iterable[str], doubt: str) -> None:
+        """These may be changed here, in ways that the code does not show."""
+        for name in names:
+            found = self._variables.get(name) or _Variable(Derivation(), self._cell)
+            if not found.imported:
+                self._variables[name] = found._replace(derivation=Derivation(found.derivation.stamp, doubt))
+                self._change(found.group, Derivation(0, doubt))
+        for path in paths:
+            self._add(self._file_key(path), Derivation(0, doubt))
+
+    def move_widgets(self, cell: str, changed: dict[str, Any]) -> None:
+        """The user has changed these among the widgets that the cell with this key made."""
+        if not (changed := {key: state for key, state in changed.items() if SHOWN not in key}):
+            return
+        moves, name = self._moves.get(cell, {}), self._names.get(cell)
+        self._moves[cell] = moves | changed
+        before, now = (
+            derive(json.dumps(each, sort_keys=True)) if each else Derivation() for each in (moves, moves | changed)
+        )
+        groups = {each.group for each in self._variables.values() if each.cell == name and each.group is not None}
+        for group in set(map(self._root, groups)):
+            self._change(group, Derivation(now.stamp - before.stamp))
+
+    def _reach(self, effects: StatementEffects) -> tuple[list[str], frozenset[StatementEffects]]:
+        """The names that a statement reads, itself or through the notebook's functions; and those functions."""
+        code = effects.code
+        # What it may leave unbound keeps its value from the cells above.
+        kept = {name for name in code.binds - code.always_binds if self._is_from_above(name)}
+        waiting = [*code.reads, *kept, *filter(self._is_from_above, code.words if effects.calls else ())]
+        names, functions = set[str](), set[StatementEffects]()
+        while waiting:
+            names.add(name := waiting.pop())
+            for function in self._variables[name].functions - functions if name in self._variables else ():
+                functions.add(function)
+                waiting += filter(self._is_from_above, function.code.mentions - names)
+        return sorted(names), frozenset(functions)
+
+    def _is_from_above(self, name: str) -> bool:
+        return name in self._variables and self._variables[name].cell in self._passed
+
+    def _is_mutable(self, name: str) -> bool:
+        return name in self._variables and self._variables[name].group is not None
+
+    def _called(self, acting: Collection[StatementEffects]) -> list[tuple[str, bool]]:
+        """The libraries' functions among the calls, dotted, each with whether it is given arguments."""
+        calls = [(self._variables.get(call.root), call) for each in acting for call in each.calls]
+        found = [(root.imported if root else call.root, call) for root, call in calls]
+        return sorted((root + call.path, call.has_arguments) for root, call in found if root)
+
+    def _ambient(
+        self, effects: StatementEffects, acting: Collection[StatementEffects], words: frozenset[str]
+    ) -> Iterable[Derivation]:
+        """What a statement takes from local modules, the clock, random streams and the environment."""
+        for top in sorted({dotted.partition(".")[0] for dotted in effects.imports.values()}):
+            local = Path(self.workspace, top)
+            yield derive([_version(str(file)) for file in (local.with_suffix(".py"), *sorted(local.glob("*.py")))])
+        for dotted, has_arguments in self._called(acting):
+            draws = bool(_RANDOM.search(dotted)) and not dotted.endswith("seed")
+            unseeded = not has_arguments if _GENERATOR.search(dotted) else not self._at(_SEEDED).stamp
+            if _UNSTEADY.search(dotted) or (draws and unseeded):
+                yield Derivation(0, f"`{dotted}()` gives the same value")
+            elif draws:
+                yield self._at(_DRAWS)
+        if any(not each.code.attributes.isdisjoint(("environ", "getenv")) for each in (effects, *acting)):
+            for word in sorted(words) if "os" not in effects.sets_up else ():
+                found = self._at(InputKind.ENVIRONMENT.key(word))
+                yield found if found.stamp else derive(os.environ.get(word))
+
+    def _set_up(
+        self,
+        effects: StatementEffects,
+        acting: Collection[StatementEffects],
+        derivation: Derivation,
+        words: frozenset[str],
+    ) -> None:
+        roots = (self._variables.get(name) for each in acting for name in each.sets_up)
+        libraries = {_library_key(root.imported) for root in roots if root and root.imported}
+        for key in libraries:
+            self._add(key, derivation)
+        if acting and (_library_key("os") in libraries or "get_ipython" in effects.sets_up):
+            for word in filter(str.isupper, words):
+                self._add(InputKind.ENVIRONMENT.key(word), derivation)
+        if any(dotted.endswith("seed") for dotted, _ in self._called(acting)):
+            self._add(_SEEDED, derivation)
+
+    def _bind(
+        self,
+        effects: StatementEffects,
+        acting: Collection[StatementEffects],
+        derivation: Derivation,
+        group: int | None,
+        functions: frozenset[StatementEffects],
+        *,
+        certain: bool,
+    ) -> None:
+        code = effects.code
+        if code.starred or (code.dynamic and acting):
+            self._add(_ANY_NAME, derivation)
+        functions |= {effects} if effects.defers else set()
+        for name in code.binds.union(*(each.code.binds - each.code.always_binds for each in acting)):
+            if effects.constant is not None:
+                known = derive(effects.constant)._replace(constant=True) if certain else derivation
+                variable = _Variable(known, self._cell, words=effects.words)
+            elif dotted := effects.imports.get(name):
+                variable = _Variable(
+                    derive(dotted, *self._ambient(effects, (), frozenset())), self._cell, imported=dotted
+                )
+            else:
+                variable = _Variable(derivation, self._cell, group, functions, words=effects.words)
+            self._variables[name] = variable
+
+    def _add(self, key: str, derivation: Derivation) -> None:
+        self._passed[self._cell].setdefault(key, self._at(key))
+        self._outside[key] = derive(self._at(key), derivation) if derivation.stamp else self._at(key).plus(derivation)
+
+    def _root(self, group: int) -> int:
+        while (parent := self._parents[group]) != group:
+            self._parents[group] = self._parents[parent]
+            group = parent
+        return group
+
+    def _join(self, names: Iterable[str]) -> int:
+        """The group of whatever is made from these."""
+        found = (self._variables[name].group for name in names if name in self._variables)
+        roots = {self._root(group) for group in found if group is not None}
+        if not roots:
+            self._parents.append(len(self._parents))
+            return self._parents[-1]
+        first, *others = sorted(roots)
+        for other in others:
+            self._parents[other] = first
+            self._change(first, self._changes.pop(other, Derivation()))
+        return first
+
+    def _change(self, group: int | None, derivation: Derivation) -> None:
+        if group is not None:
+            root = self._root(group)
+            self._changes[root] = self._changes.get(root, Derivation()).plus(derivation)
+
+
+def _library_key(dotted: str) -> str:
+    return InputKind.LIBRARY.key(re.split(r"[.:]", dotted)[0])
+
+
+def _version(path: str) -> tuple[int, int] | None:
+    with suppress(OSError, ValueError):
+        found = os.stat(path)
+        return found.st_size, found.st_mtime_ns
+    return None
