@@ -176,7 +176,7 @@ def test_what_is_set_on_a_connection_holds_for_the_steps_below(lab, postgres_url
     ("cells", "edit"),
     [
         (
-            "from psycopg import *; db = connect(url)\n---\ndb.row_factory = rows.tuple_row\n---\n"
+            "import psycopg; db = psycopg.connect(url)\n---\ndb.row_factory = psycopg.rows.tuple_row\n---\n"
             "%%step load\nrow = db.execute('select 1 as n').fetchone()",
             ("tuple_row", "dict_row"),
         ),
