@@ -101,7 +101,10 @@ class HashedKey:
     def __eq__(self, other): return self.name == other.name
     def __hash__(self): return self._hash
 
+_UNSET = object()
+
 class Context:
+    ABSENT = object()
     def __init__(self): self.matrix = type("matrix", (), {})
 
 context = Context()
@@ -257,6 +260,11 @@ def test_an_object_that_is_made_with_its_hash_is_live_but_a_steady_input(library
     assert "keeps its hash" in live_after("o = pickler.HashedKey()")["o"]
     cells = "import pickler; o = pickler.HashedKey()\n---\n#step a\nn = o.name\n---\nprint(n)"
     assert_resumes(cells, between=lambda: library.seed.append(0))
+
+
+@pytest.mark.parametrize("marker", ["pickler._UNSET", "pickler.Context.ABSENT"])
+def test_a_librarys_marker_keeps_its_identity(marker):
+    replays(f"held = [{marker}, object()]", f"held[0] is {marker}, held[1] is {marker}")
 
 
 def test_a_class_that_a_librarys_object_has_made_keeps_its_identity():

@@ -13,7 +13,7 @@ from importlib.machinery import ExtensionFileLoader
 from typing import Any
 
 from nb_durable import locality
-from nb_durable.state.describers import containers, handles, omissions, tracebacks
+from nb_durable.state.describers import containers, handles, omissions, sentinels, tracebacks
 from nb_durable.state.describers.containers import flatten, pairs
 from nb_durable.state.values import library
 from nb_durable.state.values.forms import FORMS, InstanceForm, TupleForm
@@ -318,6 +318,8 @@ def describer_for(cls: type, describe: Callable[[Any], Any]) -> Describer:
     base = native_base(cls)
     visible = base in (object, types.SimpleNamespace) or base in containers.BASES or base in _SCALARS
     users = locality.is_users(cls)
+    if cls is object:
+        return lambda marker: sentinels.name_of(marker) or as_attributes(marker)
     if issubclass(cls, Enum) and not users:
         return by_pickling
     if not (visible or (base.__module__ == "builtins" and issubclass(base, BaseException))):

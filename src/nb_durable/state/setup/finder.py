@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
 from enum import IntEnum
 from random import Random
-from types import BuiltinFunctionType, FunctionType
+from types import BuiltinFunctionType, FunctionType, MappingProxyType
 from typing import Any, NamedTuple
 
 from nb_durable.analysis.facts import FILLERS
@@ -112,8 +112,14 @@ class Finder:
                 self._calls[key] = chain.targets
             self.targets |= self._calls[key]
 
-    def _read_librarys(self, function: Resolved, given: dict[str, Source] | None, chain: _Chain) -> None:
-        """`given`: where each argument comes from. None: all are the user's."""
+    def _read_librarys(
+        self,
+        function: Resolved,
+        given: dict[str, Source] | None,
+        chain: _Chain,
+        classes: Mapping[str, Resolved] | None = None,
+    ) -> None:
+        """`given`: where each argument comes from. None: all are the user's. `classes`: those that are a library's."""
         code, names = function.value.__code__, function.value.__globals__
         if code in chain.seen or len(chain.seen) > _MOST_FUNCTIONS or chain.depth > _DEEPEST:
             return
@@ -124,6 +130,7 @@ class Finder:
             return
         chain = chain._replace(tested=chain.tested | sketch.tested, depth=chain.depth + 1)
         scope = NameScope(sketch, names, self._aliases, function)
+        scope.assigned.update(classes or {})
         if given is None:  # a function within it, such as a decorator that it returns, is the user's to call
             given = dict.fromkeys([*_parameters(function), *sketch.inner_parameters], Source.GIVEN)
         for node in sketch.acts:
@@ -159,7 +166,10 @@ class Finder:
         is_spread = any(isinstance(each, ast.Starred) for each in node.args) or not all(k.arg for k in node.keywords)
         named = code.co_argcount + code.co_kwonlyargcount - bool(function.owner)
         passed |= dict.fromkeys(parameters if is_spread else parameters[named:], most)
-        self._read_librarys(function, passed, chain)
+        named_args = (pair for pair in zip(parameters, node.args, strict=False) if isinstance(pair[1], ast.Name))
+        values = ((name, scope.resolve(each)) for name, each in named_args)
+        classes = {name: each for name, each in values if each.place and is_a(each.value, type) and not each.is_new}
+        self._read_librarys(function, passed, chain, classes)
 
     def _store(self, store: _Store, scope: NameScope, chain: _Chain | None, source: Source, into: set[Target]) -> None:
         owner, from_user = store.owner, source >= Source.DERIVED
@@ -176,7 +186,7 @@ class Finder:
             found = peek(owner.value, store.move[1]) if store.move[0] == ATTRIBUTE else None
             if type(found) is property and type(found.fset) is FunctionType:
                 self._read_librarys(Resolved(found.fset, None, owner), None, setting)
-        elif is_a(owner.value, dict):
+        elif is_a(owner.value, dict) or _is_a_classes_dict(owner):
             into.add(Target(place, True, from_user))
         elif is_a(owner.value, list | set):
             into.add(Target((*place, CONTENT), False, from_user))
@@ -237,9 +247,15 @@ def _assignment(target: ast.AST, value: ast.AST, scope: NameScope) -> Iterator[_
             yield _Store(found, (ITEM, key) if is_keyed else None, last_name(owner), value)
 
 
+def _is_a_classes_dict(found: Resolved) -> bool:
+    return type(found.value) is MappingProxyType and bool(found.place and found.place[-1] == (ATTRIBUTE, "__dict__"))
+
+
 def _is_setting(store: _Store, source: Source, sketch: Sketch, chain: _Chain) -> bool:
     """As opposed to a cache, a count or a flag that says "initialised"."""
     is_item, is_tested = store.move is None, store.name in chain.tested
+    if is_item and _is_a_classes_dict(store.owner):  # it adds a member under a name that it was given
+        return source >= Source.DERIVED
     if source is Source.GIVEN:
         return chain.for_effect or not (is_item and is_tested)
     if source is Source.ELSEWHERE or is_tested or (is_item and store.name in sketch.looked_up):

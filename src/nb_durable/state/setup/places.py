@@ -6,7 +6,7 @@ import inspect
 import re
 import threading
 from contextlib import suppress
-from types import MemberDescriptorType, ModuleType
+from types import MappingProxyType, MemberDescriptorType, ModuleType
 from typing import Any
 
 from nb_durable.locality import attributes_of, is_a
@@ -88,6 +88,8 @@ def write(place: Place, value: Any) -> None:
     if is_same(read(place), value):
         return
     owner, (move, key) = fetch(place[:-1]), place[-1]
+    if type(owner) is MappingProxyType and place[-2] == (ATTRIBUTE, "__dict__"):  # of a class
+        owner, move = fetch(place[:-2]), ATTRIBUTE
     if place[-1] == CONTENT:
         owner.clear()
         (owner.update if is_a(owner, set) else owner.extend)(value)

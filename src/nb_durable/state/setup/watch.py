@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import partial
-from types import FrameType, FunctionType, ModuleType
+from types import FrameType, FunctionType, MappingProxyType, ModuleType
 from typing import Any, NamedTuple
 
 from nb_durable.faults import contained
@@ -252,4 +252,6 @@ def _is_unchanged(begun: _Begun) -> bool:
 
 def _look(target: Target) -> Any:
     value = places.read(target.place)
+    if target.is_table and type(value) is MappingProxyType:  # of a class
+        return dict(value)
     return (dict(dict.items(value)) if is_a(value, dict) else {}) if target.is_table else value
