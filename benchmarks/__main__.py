@@ -9,21 +9,8 @@ from benchmarks.kernel import Wrong
 from benchmarks.measure import Options
 from benchmarks.report import machine
 
-GROUPS = {
-    name: import_module(f"benchmarks.groups.{name}")
-    for name in (
-        "table",
-        "memory",
-        "bystanders",
-        "overhead",
-        "load",
-        "growth",
-        "values",
-        "command",
-        "inside",
-        "progress",
-    )
-}
+NAMES = "table memory bystanders overhead load growth values command inside progress"
+GROUPS = {name: import_module(f"benchmarks.groups.{name}") for name in NAMES.split()}
 
 
 def parse(arguments):

@@ -25,6 +25,6 @@ with tempfile.TemporaryDirectory() as folder:
         run(python, "-m", "pip", "install", "--quiet", source)
         assert all((root / "env" / name).exists() for name in SHIPPED)
         shown = run(python, "scripts/demo.py", cwd=root, capture_output=True, text=True).stdout
-        assert shown.rpartition("once more")[2].count("replayed") >= 3, shown
+        assert "went on" in shown.rpartition("once more")[2], shown
         run(python, "-m", "pip", "uninstall", "--quiet", "--yes", "nb-durable")
         print(f"The demo works when installed from {source}")

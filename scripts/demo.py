@@ -1,4 +1,4 @@
-"""Run the quickstart, kill its kernel part-way, and resume it."""
+"""Run a notebook that has no annotation, kill its kernel inside a loop, and resume it."""
 
 import json
 import os
@@ -10,9 +10,8 @@ from pathlib import Path
 
 import psutil
 
-NOTEBOOK = Path(__file__).parents[1] / "notebooks" / "quickstart.ipynb"
+NOTEBOOK = Path(__file__).parents[1] / "notebooks" / "no_annotation.ipynb"
 COMMAND = [sys.executable, "-m", "nb_durable"]
-FATAL_STEP = "baseline"
 
 
 def say(text):
@@ -22,9 +21,9 @@ def say(text):
 def run_until_killed():
     with subprocess.Popen([*COMMAND, "run", NOTEBOOK, "--stream"], stdout=subprocess.PIPE, text=True) as runner:
         for event in map(json.loads, runner.stdout):
-            if (event.get("step"), event.get("status")) == (FATAL_STEP, "running"):
+            if event.get("total") and event["done"] >= event["total"] / 3:
                 kernel = next(p for p in psutil.Process(runner.pid).children() if "ipykernel_launcher" in p.cmdline())
-                say(f'Killing the kernel (process {kernel.pid}) in step "{FATAL_STEP}"')
+                say(f"Killing the kernel (process {kernel.pid}) in its loop, after epoch {event['done']}")
                 kernel.kill()
                 runner.communicate()
                 return event["run"]

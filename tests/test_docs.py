@@ -30,7 +30,9 @@ def run_twice(lab, cells):
         with lab.kernel() as kernel:
             shown = kernel.run_all(cells)
         assert not shown[-1].error, f"{cells[len(shown) - 1]}\n{shown[-1].traceback}"
-    return [cell.said for source, cell in zip(cells, shown, strict=True) if header.options_of(source)]
+    is_auto = "%durable auto" in cells[0]  # then its last cell is a slow one
+    steps = [cell for source, cell in zip(cells, shown, strict=True) if header.options_of(source)]
+    return [cell.said for cell in steps + shown[-1:] * is_auto]
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if EXAMPLE.search(page.read_text())], ids=lambda p: p.name)

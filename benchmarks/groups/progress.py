@@ -114,10 +114,5 @@ def _slowing(name, code, ours, rounds):
             kernel.execute(cell)
             times[tool].append(kernel.evaluate("took"))
     plain, found = map(median, times.values())
-    return [
-        name,
-        f"Slower than plain ({seconds(plain)})",
-        f"{found / plain - 1:+.1%}",
-        "5%",
-        verdict(found <= 1.05 * plain),
-    ]
+    slower = found / plain - 1
+    return [name, f"Slower than plain ({seconds(plain)})", f"{slower:+.1%}", "5%", verdict(slower <= 0.05)]
