@@ -235,6 +235,7 @@ class Reading:
                 node.shape.fill(node.obj, *node.shape.state)
         self._bindings.put_back(lambda name, _: not scope.hidden(name))
         self._baseline.undo()
+        self._setup.undo()
         scope.memo.clear()
         self._code = code
         self._reach.extend(code)
