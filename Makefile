@@ -1,8 +1,8 @@
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
-OLDEST := $(CURDIR)/.venv-oldest/bin
+JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 
-.PHONY: demo test test-all test-libraries lint test-oldest test-install bench
+.PHONY: demo test test-all test-libraries lint test-colab test-3.14 test-wine test-install bench
 
 demo: .venv/.demo
 	$(BIN)/python scripts/demo.py
@@ -23,10 +23,26 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# The oldest kernel, shell and pandas that are supported.
-test-oldest: .venv-oldest/.ready
-	$(OLDEST)/python -m pytest -n auto --maxprocesses 8 -q tests/kernel/test_transparency.py tests/test_cases.py \
-		-k "transparency or basics: or frame"
+# On each other platform: the cases of these files, less those with a heavy library, and what is special to platforms.
+PLATFORM_CASES := basics: state: inputs: progress:
+PLATFORM_TESTS := -m pytest -n $(JOBS) -q -m "not slow" tests/test_cases.py tests/platforms tests/kernel/test_transparency.py \
+	-k "$(PLATFORM_CASES:%=% or) not test_cases"
+PLATFORM_PACKAGES := matplotlib pandas polars pyarrow pytest pytest-timeout tqdm
+
+# Colab's versions, which are also the oldest kernel, shell, widgets and pandas that are supported.
+test-colab: .venv-colab/.ready
+	.venv-colab/bin/python $(PLATFORM_TESTS)
+
+test-3.14: .venv-3.14/.ready
+	.venv-3.14/bin/python $(PLATFORM_TESTS)
+
+# Under Wine, Python can use a pipe for its output but not a file.
+test-wine: SHELL := bash
+test-wine: .venv-wine/.ready
+	set -o pipefail; printf '%s\n' $(PLATFORM_CASES) test_windows | \
+		WINEPREFIX=$(CURDIR)/.venv-wine/prefix WINEDEBUG=-all xargs -n 1 -P $(JOBS) \
+		wine .venv-wine/python/python.exe -X utf8 -m pytest -q -p no:cacheprovider -m "not slow" \
+		tests/test_cases.py tests/platforms/test_windows.py -k 2>&1 | cat
 
 test-install: .venv/.dev
 	$(BIN)/python scripts/check_install.py
@@ -39,8 +55,16 @@ bench: .venv/.dev
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"
 	touch $@
 
-.venv-oldest/.ready: pyproject.toml
-	$(PYTHON) -m venv .venv-oldest
-	$(OLDEST)/python -m pip install --quiet --editable . "ipykernel==6.29.*" "ipython==8.*" "pandas==2.*" \
-		matplotlib tqdm pytest pytest-timeout pytest-xdist
+.venv-colab/.ready: pyproject.toml tests/platforms/colab.txt
+	micromamba create -y -q -p $(CURDIR)/$(@D) -c conda-forge python=3.13 pip
+	$(@D)/bin/python -m pip install --quiet -r tests/platforms/colab.txt --editable . $(PLATFORM_PACKAGES) pytest-xdist
+	touch $@
+
+.venv-3.14/.ready: pyproject.toml
+	micromamba create -y -q -p $(CURDIR)/$(@D) -c conda-forge python=3.14 pip
+	$(@D)/bin/python -m pip install --quiet --editable . $(PLATFORM_PACKAGES) pytest-xdist
+	touch $@
+
+.venv-wine/.ready: pyproject.toml scripts/set_up_wine.sh
+	scripts/set_up_wine.sh $(@D) $(PLATFORM_PACKAGES)
 	touch $@
