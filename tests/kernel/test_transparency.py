@@ -11,7 +11,7 @@ def statuses(lab):
 def test_an_error_reads_as_in_a_plain_cell_and_what_came_before_it_stays(lab, kernel):
     failed = kernel.execute("# a remark\n%%step bad\nx = 1\n1 / 0", "a")
     assert failed.error.startswith("ZeroDivisionError")
-    assert "line 4" in failed.traceback
+    assert "-> 4 " in failed.traceback
     assert "nb_durable" not in failed.traceback
     assert failed.traceback.count("ZeroDivisionError:") == 1
     assert kernel.execute("x").displays[0][1].endswith(" 1")
@@ -19,7 +19,7 @@ def test_an_error_reads_as_in_a_plain_cell_and_what_came_before_it_stays(lab, ke
 
 
 def test_a_failed_step_with_no_name_goes_by_its_code(lab, kernel):
-    assert "line 2" in kernel.execute("%%step\n1 / 0", "a").traceback
+    assert "-> 2 " in kernel.execute("%%step\n1 / 0", "a").traceback
     assert statuses(lab) == [("1 / 0", "failed")]
 
 
