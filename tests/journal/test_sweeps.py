@@ -2,14 +2,15 @@ import pytest
 from support import sweeps
 from support.disks import WatchedDisk, WatchedFile
 from support.fuzzing import fuzz
+from support.pruning_sweeps import SWEEPS
 
 pytestmark = pytest.mark.slow
 
 
-@pytest.mark.parametrize("sweep", sweeps.SWEEPS, ids=lambda sweep: sweep.__name__)
+@pytest.mark.parametrize("sweep", SWEEPS, ids=lambda sweep: sweep.__name__)
 def test_only_a_true_prefix_is_accepted_and_nothing_acknowledged_is_lost(sweep):
     with sweeps.miniature():
-        assert sweep(1, sweeps.SWEEPS[sweep][0]) >= 10
+        assert sweep(1, SWEEPS[sweep][0]) >= 10
 
 
 @pytest.mark.parametrize("skipped", ["head.json.tmp", "journal.ndjson", ".log", ".pack", "blobs"])

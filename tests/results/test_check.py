@@ -53,7 +53,10 @@ def test_a_live_kernel_checks_its_own_run(lab):
         ("try:\n    open('kept.txt', 'w').write('x')\nexcept BaseException:\n    pass", "change kept.txt"),
         ("os.makedirs('out', exist_ok=True)\nshutil.rmtree('out')", "change out"),
         ("os.chmod('kept.txt', 0o600)", "change kept.txt"),
-        ("import logging\nlogging.FileHandler('run.log')", "change run.log"),
+        (
+            "import logging\nlogging.basicConfig(filename='run.log', force=True)\nlogging.error('x')",
+            "append to run.log",
+        ),
         ("!touch made.txt", "run `touch made.txt`"),
         ("import sqlite3\nsqlite3.connect('a.db').execute('create table if not exists t (a)')", "a.db"),
         ("durable.step(lambda n: n)(os.getpid())", "not recorded"),

@@ -146,6 +146,7 @@ def _kernel(manager: KernelManager, cwd: Path, env: dict[str, str], writable: li
 
 
 def _execute_cells(execute: Execute, notebook: Notebook, report: Path, findings: Findings) -> None:
+    copies: list[Json] = []  # that stand in for files opened to append to
     with report.open(encoding="utf-8") as told:
         for number, cell in enumerate(notebook["cells"], 1):
             if not code_cells({"cells": [cell]}) or "skip-execution" in tags_of(cell):
@@ -153,7 +154,10 @@ def _execute_cells(execute: Execute, notebook: Notebook, report: Path, findings:
             reply, why = execute(source := source_of(cell)), None
             for facts in map(json.loads, told.readlines()):
                 findings.steps += [facts] * ("step" in facts)
+                copies += [facts] * ("copy" in facts)
                 why = facts.get("stop", why)
+            grown = (copy["of"] for copy in copies if os.path.getsize(copy["copy"]) != copy["size"])
+            why = next((f"it would append to {name}" for name in grown), why)
             if not why and reply["status"] != "ok":
                 why = redact(f"{reply.get('ename')}: {reply.get('evalue')}")[:500]
                 if _REFUSED.search(why):
