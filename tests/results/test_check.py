@@ -57,12 +57,13 @@ def test_a_live_kernel_checks_its_own_run(lab):
             "import logging\nlogging.basicConfig(filename='run.log', force=True)\nlogging.error('x')",
             "append to run.log",
         ),
-        ("!touch made.txt", "run `touch made.txt`"),
+        ("!touch made.txt", "ran `touch made.txt`"),
         ("import sqlite3\nsqlite3.connect('a.db').execute('create table if not exists t (a)')", "a.db"),
         ("durable.step(lambda n: n)(os.getpid())", "not recorded"),
     ],
 )
 def test_it_stops_before_a_plain_cell_changes_anything(lab, cell, why):
+    (lab.work / "kept.txt").touch()
     lab.run(f"import os, shutil\n---\n%%step a\nx = 1\n---\n{cell}\n---\n%%step b\ny = 2")
     (lab.work / "out").mkdir(exist_ok=True)
     for name in ("kept.txt", "out/a.txt"):

@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from nb_durable.analysis.cells import Cell, Options, Outline
 from nb_durable.inputs import OUTSIDE_KINDS, InputKey, InputKind, kind_of, name_input, shorten, subject_of
+from nb_durable.joining.room import notes_for_plan
 from nb_durable.plan.deaths import death_notes
 from nb_durable.plan.derivations import Derivations
 from nb_durable.plan.forecast import UNKNOWN, UNSAVED, Forecast, KernelView
@@ -46,7 +47,7 @@ def make_plan(
     deleted = {cell for cell, edit in planner.unsaved.items() if edit.deleted}
     for entry in listing(archive, outline, planner.attempt, planner.view.saved_at, deleted):
         planner.take(entry)
-    notes = [*archive.reader.notes, *death_notes(archive, planner.notes)]
+    notes = [*archive.reader.notes, *death_notes(archive, planner.notes), *notes_for_plan(archive)]
     notes += [f"A plain cell will execute again, and it {m[0]}: {label}" for label, m in run.plain_writes.items() if m]
     if planner.unmet and run.status is not Status.COMPLETED and any(step.auto for step in [*run.steps.values()]):
         notes.append(f"Auto mode lists a cell once it has proved slow. Cells not executed yet: {planner.unmet:,}.")

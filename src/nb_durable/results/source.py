@@ -28,6 +28,7 @@ class ResultSource:
         self.run = self.archive.run
         if ref.owner() is None:
             self.run.abandon()
+        self._has_moved = False
         self._keyring = Keyring(reader.digest, reader.entries(KEYRING))
 
     def current(self) -> list[StepResult]:
@@ -83,13 +84,13 @@ class ResultSource:
     def rebuilding(self, trail: Sequence[StepResult], live: dict[str, Any] | None = None) -> Rebuilding:
         return Rebuilding(Trail(self.archive, trail), live, partial(self.guarded, "a function of the notebook"))
 
-    def guarded(self, what: str, load: Callable[[], T], *, again: bool = False) -> T:
-        """An owner that frees space moves what it keeps, so a load that is overtaken looks once more."""
+    def guarded(self, what: str, load: Callable[[], T]) -> T:
+        """An owner that frees space moves what it keeps, so a load that is overtaken looks again."""
         try:
             with self._keyring.in_use(), _importing_from(self.archive.workspace):
                 return load()
         except DurableError as error:
-            if again and error.problem is Problem.DAMAGED and "has no blob" in error.message:
+            if self._has_moved and error.problem is Problem.DAMAGED and "has no blob" in error.message:
                 raise self._pruned(f"the record of {what}") from None
             if error.problem is not Problem.IN_USE:
                 raise
@@ -97,8 +98,8 @@ class ResultSource:
             raise self._worded(what, error) from error
         if not (self.ref.mirrored or self.ref.path.exists()):
             raise self._pruned("it")
-        self.archive.reader = self.ref.read()
-        return self.guarded(what, load, again=True)
+        self.archive.reader, self._has_moved = self.ref.read(), True
+        return self.guarded(what, load)
 
     def _pruned(self, what: str) -> DurableError:
         message = (

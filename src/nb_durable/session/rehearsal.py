@@ -109,7 +109,7 @@ class Rehearsal:
         os._exit(0)
 
     def _marked(self, what: str) -> None:
-        self.stop(f"it would have {what}")
+        self.stop(f"just before it {what}")
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event not in _CHANGES or (event == "open" and (self._standing_in or not arguments[2] & _WRITING)):

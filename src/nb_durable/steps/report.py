@@ -48,8 +48,9 @@ def show(at: Arrival, context: CallContext, line: Line | None) -> None:
 def remarks(context: CallContext, *, recorded: bool = False) -> list[str]:
     """What happened to the calls, writes and loops inside a cell."""
     found = list(context.notes)
-    if (calls := context.parts.get(CallLog)) and calls.replayed:
-        found.append(f"{calls.replayed:,} of {calls.replayed + calls.made:,} calls replayed")
+    logs = [part for part in context.parts.values() if isinstance(part, CallLog)]
+    if replayed := sum(log.replayed for log in logs):
+        found.append(f"{replayed:,} of {replayed + sum(log.made for log in logs):,} calls replayed")
     return found + (outbox.summary(finished=recorded) if (outbox := context.parts.get(Outbox)) else [])
 
 
