@@ -295,7 +295,8 @@ def _by_pickling_unless_lossy(describe: Callable[[Any], Any], ignore: frozenset[
     def probe(part: Any) -> Any:
         # A native part may pickle as a blank, and leave it to its owner to save what it holds. CatBoost's does.
         found = describe(part)
-        return handles.unknown(part) if getattr(found, "fill", None) is fill_reduced else found
+        is_pickled = getattr(found, "fill", None) is fill_reduced and type(part) is not slice
+        return handles.unknown(part) if is_pickled else found
 
     _probing.active = True
     try:
