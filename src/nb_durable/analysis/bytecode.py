@@ -77,6 +77,8 @@ def analyse_function(code: CodeType) -> Code:
     code_words = {name for text in strings if not text.isidentifier() for name in names_outside_prose(text)}
     code_words.update(_lone_arguments(code, instructions))
     code_words.difference_update(code.co_varnames, code.co_cellvars, code.co_freevars)
+    if code.co_qualname.startswith("__create_fn__."):  # a dataclass's method, whose strings spell its fields
+        code_words.clear()
 
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
