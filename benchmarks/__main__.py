@@ -9,7 +9,7 @@ from benchmarks.kernel import Wrong
 from benchmarks.measure import Options
 from benchmarks.report import machine
 
-NAMES = "table memory bystanders overhead load growth values command inside progress"
+NAMES = "table memory bystanders overhead load growth values command inside progress results"
 GROUPS = {name: import_module(f"benchmarks.groups.{name}") for name in NAMES.split()}
 
 

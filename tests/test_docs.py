@@ -52,9 +52,21 @@ def cells_of(notebook):
 @pytest.mark.slow
 @pytest.mark.parametrize("notebook", sorted({*ROOT.glob("notebooks/*.ipynb")} - {FINE_TUNING}), ids=lambda p: p.name)
 def test_the_notebooks_run_and_then_replay(notebook, lab):
+    lab.notebook = lab.work / notebook.name
     lines = run_twice(lab, cells_of(notebook))
     assert lines
     assert all("replayed from" in line or "skipped" in line for line in lines), lines
+
+
+@pytest.mark.slow
+def test_the_example_compares_three_variants_and_replays_the_first(lab):
+    lab.notebook, cells = lab.work / "variants.ipynb", cells_of(ROOT / "notebooks/variants.ipynb")
+    lab.save(cells)
+    with lab.kernel() as kernel:
+        for strength in (0.1, 1, 10, 0.1):
+            *_, train, history, best = kernel.run_all([cell.replace("C = 0.1", f"C = {strength}") for cell in cells])
+    assert "replayed" in train.said and "3 kept executions" in history.said and "→ accuracy" in history.said
+    assert "SVC(" in best.stdout and not best.stdout.startswith("0.1")
 
 
 @pytest.fixture

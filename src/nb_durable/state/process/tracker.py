@@ -9,8 +9,6 @@ from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from typing import Any
 
-import wrapt
-
 from nb_durable.errors import DurableError, Problem
 from nb_durable.inputs import InputKey, InputKind, Inputs, kind_of, subject_of
 from nb_durable.patching import Patcher
@@ -68,6 +66,8 @@ class Process:
         self.streams: dict[InputKey, Stream] = {}
         self.at_import: dict[InputKey, Mark] = {}  # each stream as its import left it
         self.brings: dict[str, tuple[str, ...]] = {}
+        import wrapt  # which brings asyncio, a third of what `durable.open` would import
+
         for module in registry.MODULES:
             wrapt.register_post_import_hook(partial(self._adopt, module), module)
 
