@@ -56,7 +56,7 @@ def jupyter(lab):
 class NotebookPage:
     def __init__(self, page, server):
         self.page, (self._address, self._token) = page, server
-        self.plan, self.controls = page.locator(".nbd"), page.locator(".nbd-controls")
+        self.plan, self.live = page.locator(".nbd:visible"), page.locator(".nbd-live:visible")
 
     def open(self, name, app="lab/tree"):
         self.page.goto(f"{self._address}/{app}/{name}?token={self._token}")
@@ -99,8 +99,8 @@ class NotebookPage:
         for name, state in states.items():
             expect(self.row(name).locator(".nbd-mark")).to_have_attribute("title", state)
 
-    def press(self, label):
-        self.controls.get_by_role("button", name=label).click()
+    def press(self, label, step=None):
+        (self.row(step) if step else self.live).get_by_role("button", name=label).click()
 
     def output(self, text):
         return self.page.locator(".jp-OutputArea-output", has_text=text)

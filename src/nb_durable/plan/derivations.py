@@ -175,7 +175,7 @@ class Derivations:
                     self._add(_DRAWS, derivation)
                 if not touched:
                     self._named |= dict.fromkeys(words, doubt or "an edited cell above leaves it the same")
-            self._set_up(effects, acting, derivation, words)
+            self._set_up(effects, acting, self._by_itself(effects, names) if salt else derivation, words)
             self._bind(effects, acting, derivation, group, functions, certain=not (salt or doubt))
             whole = whole.plus(derivation)
         for path in touched.wrote if touched else ():
@@ -198,9 +198,9 @@ class Derivations:
                 else _Variable(derivation, self._cell, group)
             )
         for effects in effects_of(cell.python, cell.code):
-            functions = self._reach(effects)[1]
+            names, functions = self._reach(effects)
             acting = [each for each in (effects, *functions) if each.acts and not effects.only_defines]
-            self._set_up(effects, acting, derive(effects.code.digest, doubt=doubt), effects.words)
+            self._set_up(effects, acting, self._by_itself(effects, names), effects.words)
             if effects.code.binds.issubset(recording.names):
                 self._bind(effects, [], derivation, group, functions, certain=not (recording.error or doubt))
         if any(kind_of(key) is InputKind.STREAM for key in recording.inputs):
@@ -230,6 +230,10 @@ class Derivations:
         groups = {each.group for each in self._variables.values() if each.cell == name and each.group is not None}
         for group in set(map(self._root, groups)):
             self._change(group, Derivation(now.stamp - before.stamp))
+
+    def _by_itself(self, effects: StatementEffects, names: Iterable[str]) -> Derivation:
+        """Of a step's statement: `time.sleep(1)` does the same to its library whether or not the step runs again."""
+        return derive(effects.code.digest, *map(self._of_name, names))
 
     def _reach(self, effects: StatementEffects) -> tuple[list[str], frozenset[StatementEffects]]:
         """The names that a statement reads, itself or through the notebook's functions; and those functions."""

@@ -317,6 +317,8 @@ class StepExecution:
 
     def _abandon(self, error: BaseException) -> None:
         shell, stopped = self._shell, isinstance(error, KeyboardInterrupt | asyncio.CancelledError)
+        # A library may answer an interrupt with an error of its own.
+        stopped |= self._session.interrupts.pending and not isinstance(error, Refusal | TimedOut)
         if error is not shell.error:
             shell.fail(error)
         # The journal itself may be what failed, and that has just been shown.

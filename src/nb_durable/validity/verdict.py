@@ -158,10 +158,10 @@ class Judge:
         if live and (name := self.needed(live)):
             variable = name.partition(".")[0]
             verb = "advance" if InputKind.VARIABLE.key(variable) in recording.inputs else "make"
-            return (
-                f"`{name}` is {recording.live[name]}, which cannot be saved, and a later cell may use it "
-                f"({verb} it in a plain cell, or add `--drop {variable}`)"
-            )
+            way_out = f"{verb} it in a plain cell, or add `--drop {variable}`"
+            if self.step.auto:
+                way_out = f"{verb} it in a quick cell of its own, or `del {variable}` at the end of this one"
+            return f"`{name}` is {recording.live[name]}, which cannot be saved, and a later cell may use it ({way_out})"
         return None
 
     def _is_kept(self, result: StepResult) -> bool:
