@@ -102,7 +102,7 @@ def test_replayed_calls_count_as_something_replayed(lab):
 
 
 def test_a_kept_step_counts_towards_what_replay_saves(lab):
-    text = "n = witness.count('#restarted')\n---\n%%step fit\nimport time; time.sleep(1); x = n"
+    text = "n = witness.count('#restarted')\n---\n%%step fit\nimport time; x = time.sleep(1) or n"
     lab.run(text)
     kernel, _ = started(lab, text, NB_DURABLE_COSTLY_AFTER="0.5s")
     assert "keep or redo" in plan(kernel)["fit"]

@@ -44,7 +44,7 @@ def make_plan(
     """
     run, ref = archive.run, archive.reader.ref
     planner = _Planner(archive, outline, view or KernelView(), past or run.status is Status.COMPLETED)
-    deleted = {cell for cell, edit in planner.unsaved.items() if edit.deleted}
+    deleted = {cell for cell, edit in planner.notes.edits.copy().items() if edit.deleted}
     for entry in listing(archive, outline, planner.attempt, planner.view.saved_at, deleted):
         planner.take(entry)
     notes = [*archive.reader.notes, *death_notes(archive, planner.notes), *notes_for_plan(archive)]

@@ -286,7 +286,8 @@ class Notebook:
             if cell.id:
                 # One that has not executed on this way down may have another name by now. The file may show that too.
                 renamed = len(bearers) == 1 and bearers[0].source == cell.source and bearers[0].id != other.id
-                clash = other.id in self._way and not renamed
+                is_file_behind = other.id in self._unsaved and self._unsaved[other.id].at > self.saved_at
+                clash = other.id in self._way and (is_file_behind or not renamed)
             else:
                 clash = len(bearers) > 1 or (self.headless and other.source != cell.source)
             if clash:
