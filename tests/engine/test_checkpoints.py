@@ -1,6 +1,8 @@
 """Checkpoints with no annotation. Each `work(…)` takes over a second by the shell's clock, and no real time."""
 
 import random
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from support import slow_notebooks
@@ -8,6 +10,13 @@ from support.lab import split
 from support.shells import Bench
 
 WORK = "from witness import work\n"
+
+
+class Answering(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"  # so that the client keeps its connection
+
+    def do_GET(self):
+        self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok")
 
 
 @pytest.fixture
@@ -166,6 +175,27 @@ for n in range(7):
 con.commit()
 print(con.execute('select count(*) from rows').fetchall())"""
     assert resumed(bench, text, 5).stdout == "[(7,)]\n"
+
+
+@pytest.mark.parametrize("made", ["client = httpx.Client()\nif True:", "with httpx.Client() as client:"])
+def test_a_client_that_the_step_makes_is_made_again_and_its_requests_are_not(bench, made):
+    server = ThreadingHTTPServer(("127.0.0.1", 0), Answering)
+    threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+    text = f"""import httpx
+---
+%%step s
+texts = []
+{made}
+    for n in range(4):
+        texts.append(client.get('http://127.0.0.1:{server.server_port}').text * work('ask'))
+print(texts)"""
+    try:
+        shown, again = resumed(bench, text, 3), bench.run(WORK + text)
+    finally:
+        server.shutdown()
+        server.server_close()
+    assert (shown.stdout, again.stdout, bench.done()) == (*["['ok', 'ok', 'ok', 'ok']\n"] * 2, {"ask": 5})
+    assert "it will run again, but for 4.4 s that a checkpoint holds" in shown.said
 
 
 def test_a_queue_is_not_drained_to_find_the_finished_items(bench):

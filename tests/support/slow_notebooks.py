@@ -17,7 +17,7 @@ from support.shells import Bench, make_shell
 PRELUDE = (
     random_notebooks.PRELUDE
     + """
-import asyncio, contextlib, csv, io, itertools, json, os, sqlite3, warnings
+import asyncio, contextlib, csv, io, itertools, json, os, sqlite3, sys, warnings
 from tqdm import tqdm, trange
 from witness import work
 out = []
@@ -90,6 +90,8 @@ KEEPING = {
     "product": "for i, k in itertools.product(range(2), 'pq'):\n    out.append((i, k, WORK))",
     "shuffled": "for i in range(2):\n    for k in Shuffled():\n        out.append((k, WORK, random.random()))",
     "rows": "frame = pd.DataFrame({{'u': [1, 2, 1]}})\nfor i, row in frame.iterrows():\n    frame.loc[i, 'v'] = row.u + WORK\nout.append(frame)",
+    "texts": "frame = pd.DataFrame({{'u': list('pqr')}})\nfor row in frame.itertuples():\n    frame.at[row.Index, 'v'] = row.u * WORK\nout.append(frame)",
+    "committed": "con = sqlite3.connect('../NAME.db')\nfor i in range(3):\n    out.append(con.execute('select ? where 1 or 0 is not null', [i + WORK]).fetchall())\ncon.close(); del con",
     "groups": "frame = pd.DataFrame({{'u': [1, 2, 1, 3]}})\nfor i, group in frame.groupby('u'):\n    out.append(len(group) + WORK)",
     "chunks": "open('NAME.csv', 'w').write('u\\n1\\n2\\n3\\n')\nfor frame in pd.read_csv('NAME.csv', chunksize=1):\n    out.append(int(frame.u.sum()) + WORK)",
     "lines": "open('NAME', 'w').write('p\\nq\\nr\\n')\nwith open('NAME') as source:\n    for line in source:\n        out.append((line, WORK))",
@@ -119,6 +121,7 @@ OTHERS = {
     "text": "with io.StringIO() as file:\n    for i in range(3):\n        print(WORK, file=file)\n    out.append(file.getvalue())",
     "memory": "con = sqlite3.connect(':memory:', isolation_level=None)\ncon.execute('create table t (i)')\nfor i in range(3):\n    con.execute('insert into t values (?)', [i + WORK])\nout.append(con.execute('select * from t').fetchall())\ncon.close(); del con",
     "late": "total = 0\nfor i in (k + total for k in range(4)):\n    total += i + WORK\nout.append(total)",
+    "redirected": "old, sys.stdout = sys.stdout, io.StringIO()\nfor i in range(3):\n    print(WORK)\nout.append(sys.stdout.getvalue()); sys.stdout = old; del old",
     "mapped": "for i in map(lambda k: k + WORK, range(4)):\n    out.append(i)",
 }
 FORMS = KEEPING | OTHERS

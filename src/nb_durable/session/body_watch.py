@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from itertools import starmap
 from typing import Any
@@ -33,6 +34,7 @@ class BodyWatch:
         self.before_change: Callable[[str, Act], None] | None = None
         self.has_written = False  # outside and undeclared, other than by appending
         self._swallowed = swallowing.swallowed
+        self._streams: dict[str, object] = {}
         outside.files.on_change, outside.files.on_open = self._changing, self.appends.opened
 
     @property
@@ -100,6 +102,14 @@ class BodyWatch:
 
     def unfinished_work(self) -> str | None:
         return self._jobs.unfinished()
+
+    def note_streams(self) -> None:
+        """The body is about to execute."""
+        self._streams = {name: getattr(sys, name) for name in ("stdin", "stdout", "stderr")}
+
+    def redirection(self) -> str | None:
+        moved = (name for name, stream in self._streams.items() if getattr(sys, name) is not stream)
+        return next((f"`sys.{name}` is redirected" for name in moved), None)
 
     def shared_with_older_work(self, changed: Collection[str]) -> str | None:
         return self._jobs.shared_with_older_work(self._used, changed)

@@ -100,6 +100,7 @@ class Body:
                 self.permit_starting_over()
             return await shell.run(shell.statements)
         points = route.points if route else Points(shell.statements, self._at.cell.digest)
+        self.watch.note_streams()
         progress = Progress(self.context, points, self, route)
         try:
             with progress.following():

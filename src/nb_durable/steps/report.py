@@ -113,8 +113,15 @@ def recorded(at: Arrival, result: StepResult, verdict: Verdict, obstacle: str | 
     if result.disturbed:
         obstacle = f"a subshell may have changed `{result.disturbed}`; {keep} accepts that"
     if obstacle and not (reason and reason.detail == obstacle):
-        parts.append(f"it will run again: {obstacle}")
+        parts.append(f"it will run again{_spared(at)}: {obstacle}")
     return Line("recorded", "●", parts, loud=bool(obstacle))
+
+
+def _spared(at: Arrival) -> str:
+    """What this execution's last checkpoint will save the next one."""
+    own = (each.saves for each in at.step.checkpoints.values() if each.seq > at.first_seq)
+    saves = max([at.step.skipped, *own])
+    return f", but for {age(saves)} that a checkpoint holds" if saves >= 1 else ""
 
 
 @contextmanager

@@ -21,7 +21,7 @@ from nb_durable.inside.checkpoints import bars
 from nb_durable.inside.checkpoints.cursor import Cursor, Passage
 from nb_durable.inside.checkpoints.pace import ENOUGH_WORK
 from nb_durable.observe.files.open_files import files_behind
-from nb_durable.state import LiveValue, Reading, Unrestorable
+from nb_durable.state import LiveValue, Reading, Scope, Unrestorable
 
 _CSV_WRITER = type(csv.writer(io.StringIO()))
 
@@ -33,8 +33,8 @@ class NoCheckpoint(Exception):
 class Remade:
     """For one checkpoint. `start` is the last passage that a later execution must reach by executing."""
 
-    def __init__(self, namespace: dict[str, Any], analyse: Callable[[str], Code], point: Point) -> None:
-        self._namespace, self._analyse, self._point = namespace, analyse, point
+    def __init__(self, scope: Scope, analyse: Callable[[str], Code], point: Point) -> None:
+        self._scope, self._namespace, self._analyse, self._point = scope, scope.namespace, analyse, point
         self.facts: dict[str, dict[str, Any]] = {}  # by name
         self.starts: list[Passage] = []
 
@@ -119,7 +119,7 @@ class Remade:
                 self.starts += trail[-1:]
                 if loops:
                     raise refusal
-            self.facts[name] |= {"positions": [_position(file) for file in files], "token": value.token()}
+            self.facts[name] |= {"positions": [_position(file) for file in files], "token": value.token(self._scope)}
 
 
 def open_for_writing(namespace: dict[str, Any], names: Collection[str]) -> list[Any]:
@@ -128,8 +128,9 @@ def open_for_writing(namespace: dict[str, Any], names: Collection[str]) -> list[
     return [file for value in values for file in _plain_files(value) if file.writable()]
 
 
-def bring_into_line(namespace: dict[str, Any], facts: dict[str, dict[str, Any]], undo: ExitStack) -> None:
+def bring_into_line(scope: Scope, facts: dict[str, dict[str, Any]], undo: ExitStack) -> None:
     """The variables have been made again. Move their files, or raise Unrestorable if one is not as it was."""
+    namespace = scope.namespace
     for name, known in facts.items():
         if name not in namespace:
             raise Unrestorable(f"`{name}` was not made again")
@@ -140,7 +141,7 @@ def bring_into_line(namespace: dict[str, Any], facts: dict[str, dict[str, Any]],
                 file.seek(position)
             file.flush()
     for name, known in facts.items():
-        if "token" in known and LiveValue(namespace, namespace[name]).token() != known["token"]:
+        if "token" in known and LiveValue(namespace, namespace[name]).token(scope) != known["token"]:
             raise Unrestorable(f"`{name}` is {known['what']}, and has changed since it was made")
 
 

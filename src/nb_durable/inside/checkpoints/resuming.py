@@ -227,7 +227,7 @@ class Resumer:
         recording, attempt = hop.recording, context.attempt
         outputs = attempt.archive.outputs(recording)
         with ExitStack() as undo:
-            bring_into_line(namespace, recording.remade, undo)
+            bring_into_line(context.session.scope, recording.remade, undo)
             remade = {name: namespace[name] for name in recording.remade}
             extra: dict[str, Any] = hop.basis.restore(recording.manifest, attempt.journal.blobs, over=True)
             undo.pop_all()

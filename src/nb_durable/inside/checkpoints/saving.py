@@ -69,7 +69,7 @@ class Saver:
     def save(self, here: Passage, trail: list[Passage], loops: list[Cursor], starts: list[Passage]) -> Checkpointed:
         """Gives its record, for the caller to write. `starts`: passages that must be reached by executing."""
         context, point, watch = self._context, here.point, self._watch
-        if why := watch.unfinished_work():
+        if why := watch.unfinished_work() or watch.redirection():
             raise NoCheckpoint(why)
         open_range = self._open_range(point, loops)
         source = open_range.source if open_range else self._points.source_above(point)
@@ -86,7 +86,7 @@ class Saver:
         for file in writers:
             file.flush()
         self._require_committed(code, changes.live)
-        remade = Remade(self._namespace, self._analyse, point)
+        remade = Remade(context.session.scope, self._analyse, point)
         remade.add(changes.live, set(changes.names), self._reading, trail, loops)
         start = max([trail[0], *starts, *remade.starts], key=lambda passage: passage.order)
         if start.order >= here.order:
@@ -177,9 +177,8 @@ class Saver:
     def _require_committed(self, code: Code, live: Collection[str]) -> None:
         """What is not committed dies with the kernel, and would not be written again."""
         if live or self._watch.has_written:
-            reading = self._context.session.scope.read(
-                self._analyse("\n".join(filter(str.isidentifier, code.mentions | code.binds)))
-            )
+            names = filter(str.isidentifier, (code.mentions | code.binds) & self._namespace.keys())
+            reading = self._context.session.scope.read(self._analyse("\n".join(sorted(names))))
             if any(_may_be_in_transaction(node.obj, self._watch.has_written) for node in reading.reach.walk.nodes()):
                 raise NoCheckpoint("its writes to a database are not committed")
 

@@ -9,9 +9,11 @@ from typing import Any
 
 from nb_durable.analysis import Code
 from nb_durable.inputs import InputKey, InputKind, kind_of
+from nb_durable.state.graph.incidentals import Incidentals
 from nb_durable.state.graph.paths import place_of
 from nb_durable.state.graph.walk import BEHIND, Walk
 from nb_durable.state.inputs.reach import CodeReach
+from nb_durable.state.inputs.scope_state import ScopeState
 from nb_durable.state.values import atoms
 from nb_durable.state.values.shape import UNKNOWN
 
@@ -53,16 +55,20 @@ class LiveValue:
     """A look at a value that may hold what cannot be saved."""
 
     def __init__(self, namespace: dict[str, Any], value: object) -> None:
+        self._value = value
         self._walk = walk = Walk(namespace)
         walk.add("value:", value)
         walk.look_behind()
         self.handles = [node.obj for node in walk.handles]
         self.opaque = [node.obj for node in walk.handles if node.shape.probe is UNKNOWN]  # no change to these shows
 
-    def token(self) -> str:
-        """Equal for one that was made in the same way, and has moved as far."""
-        probes = [repr(node.shape.probe) for node in self._walk.handles if node.shape.probe is not UNKNOWN]
-        return atoms.digest((self._walk.token("value:"), probes))
+    def token(self, scope: ScopeState) -> str:
+        """Equal for one that was made in the same way, and has moved as far. A client's connections do not count."""
+        walk = Walk(scope.namespace, incidentals=Incidentals(scope.origins, repr, is_followed=False))
+        walk.add("value:", self._value)
+        walk.look_behind()
+        probes = [repr(node.shape.probe) for node in walk.handles if node.shape.probe is not UNKNOWN]
+        return atoms.digest((walk.token("value:"), probes))
 
     def may_be_moved_by(self, mentioned: Set[str]) -> bool:
         """By code with these attributes and words in it, in a way that the token does not show."""

@@ -147,7 +147,7 @@ def fill_extension(array: Any, backing: Any, dtype: Any, *flat: Any) -> None:
     if backing is not None:
         NDArrayBacked.__init__(array, backing, dtype)
     vars(array).clear()
-    vars(array).update(pairs(flat))
+    vars(array).update(pairs(flat), _cache={})  # an Arrow array counts on having one
 
 
 def _describe_extension(array: Any) -> Shape:
