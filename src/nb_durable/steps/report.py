@@ -119,7 +119,7 @@ def recorded(at: Arrival, result: StepResult, verdict: Verdict, obstacle: str | 
 
 def _spared(at: Arrival) -> str:
     """What this execution's last checkpoint will save the next one."""
-    own = (each.saves for each in at.step.checkpoints.values() if each.seq > at.first_seq)
+    own = (each.saves for each in at.step.checkpoints.values() if each.seq >= at.first_seq)
     saves = max([at.step.skipped, *own])
     return f", but for {age(saves)} that a checkpoint holds" if saves >= 1 else ""
 

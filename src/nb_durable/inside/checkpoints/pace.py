@@ -16,15 +16,19 @@ from nb_durable.session import clock
 
 ENOUGH_WORK = 1.0  # seconds
 _SHARE = 0.045  # of that work; the promise is 5%, and the next checkpoint may cost more than the last
+_FIXED_COST = 0.05  # seconds that even a small one may take, which say nothing of how the cost grows
 _LOOKS, _HOT = 64, 50e-6  # after so many looks, so few seconds apart, the flag comes down
 _REST = 0.1  # and stays down for this long
+_ATOMS, _ATOM_SHARE = (int, float, bool, str, bytes, type(None)), 0.05
 _BYTES_A_SECOND, _SECONDS_AN_OBJECT, _MOST_SIZED, _SAMPLE = 1e9, 1e-6, 5000, 16
 
 
 class Pace:
     def __init__(self) -> None:
         self._origin = clock.now()  # when the step would have begun, had it done nothing but work
-        self._saved_at = self._spent = self.cost = 0.0
+        self._saved_at = self._spent = 0.0
+        self._cost = self._guess = 0.0  # of the next checkpoint
+        self._timed: tuple[float, float] | None = None  # the last one's seconds, and what had been guessed
         self._looks, self._looking_since = 0, self._origin
         self._timer: threading.Timer | None = None
         self.gate: list[Any] = []  # emptied when the flag goes up
@@ -43,13 +47,19 @@ class Pace:
         return self.unsaved >= ENOUGH_WORK and self.can_afford(self.unsaved)
 
     def can_afford(self, work: float) -> bool:
-        return self.cost <= _SHARE * work and self._spent + self.cost <= _SHARE * self.work
+        return self._cost <= _SHARE * work and self._spent + self._cost <= _SHARE * self.work
+
+    def expect(self, guess: float) -> None:
+        """The next checkpoint will cost as the last one did, and more if there is more to save."""
+        seconds, guessed = self._timed or (guess, guess)
+        self._guess, self._cost = guess, seconds + max(guess - guessed, 0) * max(seconds / (guessed + _FIXED_COST), 1)
 
     def tried(self, seconds: float, *, saved: bool) -> None:
         """One that could not be made is tried again no sooner than one that was."""
         self._origin += seconds
         self._spent += seconds
-        self.cost, self._saved_at = seconds if saved else max(seconds, self.cost), self.work
+        self._cost, self._saved_at = seconds if saved else max(seconds, self._cost), self.work
+        self._timed = self._cost, self._guess
 
     def went_on(self, work: float) -> None:
         self._origin, self._saved_at = clock.now() - work, work
@@ -83,7 +93,7 @@ class Pace:
 
 
 def guess_cost(values: Iterable[object]) -> float:
-    """The seconds that saving these may take, from a sample of what they hold. For a checkpoint yet to be timed."""
+    """The seconds that saving these may take, from a sample of what they hold."""
     seconds, seen = 0.0, set[int]()
     pending = [(value, 1.0) for value in values]  # each with how many objects it stands for
     for value, weight in pending:
@@ -93,7 +103,7 @@ def guess_cost(values: Iterable[object]) -> float:
         seen.add(id(value))
         is_array = kind.__module__ in ("numpy", "torch", "torch.nn.parameter", "pyarrow.lib")
         size = getattr(value, "nbytes", 0) if is_array else sys.getsizeof(value) if kind in (str, bytes) else 0
-        seconds += weight * (_SECONDS_AN_OBJECT * gc.is_tracked(value) + size / _BYTES_A_SECOND)
+        seconds += weight * (_SECONDS_AN_OBJECT * (_ATOM_SHARE if kind in _ATOMS else 1) + size / _BYTES_A_SECOND)
         if len(pending) < _MOST_SIZED:
             parts = value if kind in (list, tuple) else gc.get_referents(value)
             sample = parts[:: len(parts) // _SAMPLE or 1]  # type: ignore[index, arg-type]

@@ -18,7 +18,7 @@ from nb_durable.faults import contained
 from nb_durable.inside.checkpoints.cursor import Cursor, Passage
 from nb_durable.inside.checkpoints.instrument import PROGRESS
 from nb_durable.inside.checkpoints.managers import can_enter_again
-from nb_durable.inside.checkpoints.pace import Pace, guess_cost
+from nb_durable.inside.checkpoints.pace import Pace
 from nb_durable.inside.checkpoints.remade import NoCheckpoint
 from nb_durable.inside.checkpoints.resuming import Resumer, Route
 from nb_durable.inside.checkpoints.saving import Host, Saver
@@ -53,7 +53,6 @@ class Progress:
         self._order = count()
         self._route: tuple[str, ...] = ()  # to the last checkpoint, and that one
         self._kept: dict[str, tuple[str, ...]] = {}  # the routes to the last checkpoints, by statement or loop
-        self._timed: Point | None = None  # the statement or loop whose checkpoint `pace.cost` is of
         self._entering, self._endings = 0.0, 0
 
     @contextmanager
@@ -231,10 +230,8 @@ class Progress:
             return point is cursor.point.blocks["body"][0] and done > 0 and done % cursor.every == 0
         if any(cursor.every for cursor in loops) or not self.pace.is_due():
             return False
-        if self._timed is not (place := point.loops[0] if loops else point):  # it may have far more to save by now
-            self._timed = place
-            with self._quiet(), contained(self._context.notes.add):
-                self.pace.cost = max(self.pace.cost, guess_cost(self._the_saver().bound_so_far(point)))
+        with self._quiet(), contained(self._context.notes.add):
+            self.pace.expect(self._the_saver().guess_cost(point))
         return self.pace.is_due()
 
     def _the_saver(self) -> Saver:

@@ -21,6 +21,7 @@ from nb_durable.inputs import InputKind, Inputs, kind_of, shorten, subject_of
 from nb_durable.inside.checkpoints import bars, layouts
 from nb_durable.inside.checkpoints.cursor import Cursor, Passage
 from nb_durable.inside.checkpoints.loop import loop
+from nb_durable.inside.checkpoints.pace import guess_cost
 from nb_durable.inside.checkpoints.remade import NoCheckpoint, Remade, open_for_writing
 from nb_durable.inside.context import CallContext
 from nb_durable.redact import redact
@@ -32,6 +33,7 @@ from nb_durable.state import Changes, variables_of_portion
 
 BOUND = "="  # before a name, among a checkpoint's extra values
 _MOST_CARRIED = 64 << 20
+_CHECKING_SHARE = 0.25  # of the time that saving takes
 
 
 class Host(Protocol):
@@ -62,9 +64,12 @@ class Saver:
         self._portions: dict[str, tuple[set[str], set[str]]] = {}  # by the digest of the code above
         self._tokens: dict[tuple[int, str], str] = {}  # of live values, by the start that makes them
 
-    def bound_so_far(self, point: Point) -> list[object]:
-        names = self._analyse(self._points.source_above(point)).binds.difference(self._drop)
-        return [self._namespace.get(name) for name in names]
+    def guess_cost(self, point: Point) -> float:
+        """What the code has bound must be saved. What it has only read must at least be looked at again."""
+        bound = self._analyse(self._points.source_above(point)).binds
+        groups = bound.difference(self._drop), set(self._reading.variables) - bound
+        to_save, to_check = (guess_cost(map(self._namespace.get, names)) for names in groups)
+        return to_save + _CHECKING_SHARE * to_check
 
     def save(self, here: Passage, trail: list[Passage], loops: list[Cursor], starts: list[Passage]) -> Checkpointed:
         """Gives its record, for the caller to write. `starts`: passages that must be reached by executing."""
