@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from nb_durable.inside.checkpoints.loop import loop
     from nb_durable.inside.spend import budget, spend
     from nb_durable.inside.writes import marker, write, write_key, write_started
-    from nb_durable.results.opening import open
+    from nb_durable.results.opening import open as open  # not in `__all__`, where it would hide the built-in
 
 __version__ = "0.1.0"
 __all__ = [
@@ -24,7 +24,6 @@ __all__ = [
     "loop",
     "map",
     "marker",
-    "open",
     "sandboxed",
     "spend",
     "step",
@@ -55,7 +54,7 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
+    return sorted({*globals(), *__all__, "open"})
 
 
 def load_ipython_extension(shell: Any) -> None:

@@ -34,6 +34,20 @@ def test_variables_are_never_paired_with_a_file_that_a_later_execution_left(lab,
     assert lab.counts()["train"] == 3
 
 
+def test_nor_where_the_step_changes_its_input_in_place_and_builds_on_its_own_file(lab):
+    (lab.work / "model.txt").write_text("")
+    text = """
+model = [VALUE]
+---
+%%step train
+model.append(open("model.txt").read())
+open("model.txt", "w").write(str(model[0]))
+---
+print(model[0], open("model.txt").read())
+"""
+    assert sweep(lab, text, "121")[-1] == "1 1"
+
+
 def test_executions_that_wrote_files_of_their_own_replay(lab):
     assert sweep(lab, WRITES.replace("NAME", "f'{rate}.txt'") + "print(x)", "121") == [*"121"]
     assert lab.counts()["train"] == 2

@@ -1,13 +1,16 @@
 """`durable.open`, on runs that real kernels made. The values load in this process, which never saw the notebook."""
 
 import os
+import random
 
 import pytest
 from support.commands import command, refusal, result, snapshot
 from support.lab import LOAD, split
 
 import nb_durable as durable
-from nb_durable.journal import Blobs
+from nb_durable.joining.pruning import make_room
+from nb_durable.journal import Blobs, Store
+from nb_durable.settings import Settings
 
 
 @pytest.fixture
@@ -215,6 +218,17 @@ def test_bad_input_says_what_is_there_instead(lab, opened):
     lab.runs()[0].remove()
     with pytest.raises(durable.DurableError, match=r"NBD-0002.*pruned"):
         run["data"]
+
+
+def test_an_open_run_says_when_its_record_was_pruned_and_still_has_the_rest(lab, opened):
+    for n in "12":
+        run = opened(f"%%step make\nimport random\ndata = random.Random({n}).randbytes(99_999)")
+    store = Store(settings := Settings(lab.state, max_bytes=1))
+    make_room(store, settings)
+    assert run["data"] == random.Random(2).randbytes(99_999)
+    with pytest.raises(durable.DurableError, match=r"NBD-0002.*pruned"):
+        run.steps["make"].history[1]["data"]
+    assert len(opened().steps["make"].history) == 1
 
 
 def test_nothing_loads_from_bytes_that_fail_authentication(lab, opened):

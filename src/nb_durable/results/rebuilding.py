@@ -7,6 +7,7 @@ plain cell made or changed gives an error that names it, never another object.
 from __future__ import annotations
 
 import builtins
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache, partial, reduce
@@ -108,15 +109,19 @@ class Rebuilding:
     def _build(self, variables: set[BoundName]) -> None:
         trail, variables = self._trail, variables - self._done
         self._done |= variables
+        work = defaultdict[int, list[BoundName]](list)  # what each result binds, and then what it changes
+        for variable in sorted(variables):
+            work[variable.bound_at].append(variable)
+        for at, variable in trail.changes(min(work, default=len(trail))):
+            work[at] += [variable] * (variable in variables)
         with no_collection():
-            for at in range(max(min((each.bound_at for each in variables), default=len(trail)), 0), len(trail)):
+            for at in sorted(work.keys() - {BY_A_PLAIN_CELL}):
                 fills = {}
-                for variable in sorted(each for each in variables if each.bound_at == at):
+                for variable in work[at]:
                     with self._building(variable):
-                        self._bind(variable)
-                for name in trail.changed(at):
-                    if (variable := trail.variable(name, at)) in variables:
-                        with self._building(variable):
+                        if variable.bound_at == at:
+                            self._bind(variable)
+                        else:
                             fills[variable] = self._fills(at, variable)
                 for variable, actions in fills.items():  # only now, as each place was taken before any change
                     with self._building(variable):

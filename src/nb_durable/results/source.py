@@ -33,19 +33,20 @@ class ResultSource:
 
     def current(self) -> list[StepResult]:
         """The result that each step last used, in the order in which they took effect."""
-        run, order = self.run, list[StepResult]()
+        run, order, before = self.run, dict[str, tuple[int, StepResult]](), (0, 0)  # by step: its rank, and its result
         for index, (attempt, result) in enumerate(run.passes):
-            before = run.passes[index - 1] if index else None
-            # A resume that has yet to reach the later steps does not put this one after them.
-            if result in order and not (before and before[0] == attempt and before[1] in order[order.index(result) :]):
-                continue
             if result.outcome is not Status.STOPPED:
-                order = [*(each for each in order if each.step is not result.step), result]
-        return [each for each in order if each.kept and each.step.status is not Status.SKIPPED and run.has(each.step)]
+                rank, last = order.get(result.step.key, (index, None))
+                # A resume that has yet to reach the later steps does not put this one after them.
+                if last is not result or before > (attempt, rank):
+                    order[result.step.key] = (rank := index), result
+                before = attempt, rank
+        results = (result for _, result in sorted(order.values(), key=lambda each: each[0]))
+        return [each for each in results if each.kept and each.step.status is not Status.SKIPPED and run.has(each.step)]
 
     def trail(self, result: StepResult, then: Collection[StepResult] = ()) -> list[StepResult]:
         """What the kernel that last used this result had passed by then, and those of `then` that followed it."""
-        passes = self.run.passes
+        passes, then = self.run.passes, set(then)
         end = next(index for index in reversed(range(len(passes))) if passes[index][1] is result)
         attempt = passes[end][0]
         while end + 1 < len(passes) and passes[end + 1][0] == attempt and passes[end + 1][1] in then:

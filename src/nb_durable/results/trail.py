@@ -6,6 +6,7 @@ every variable that shares an object with it. All of that is worked out here fro
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -41,6 +42,9 @@ class Trail:
     def __init__(self, archive: Archive, results: Sequence[StepResult]) -> None:
         self.archive, self.results = archive, results
         self._manifests: dict[int, tuple[ManifestHead, Table]] = {}
+        self._variables: dict[tuple[str, int], BoundName] = {}
+        self._changes: list[tuple[int, BoundName]] = []
+        self._changes_from = len(results)
         self._holdings: dict[BoundName, Holdings] = {}
 
     def __len__(self) -> int:
@@ -61,12 +65,24 @@ class Trail:
         return [subject_of(key) for key in self.recording(at).inputs if kind_of(key) is InputKind.VARIABLE]
 
     def variable(self, name: str, before: int) -> BoundName:
-        for at in reversed(range(before)):
+        at = before - 1
+        while at >= 0 and (name, at + 1) not in self._variables:
             if name in self.recording(at).names and name in self.manifest(at)[0].rebound():
-                return BoundName(name, at)
-        return BoundName(name, BY_A_PLAIN_CELL)
+                break
+            at -= 1
+        found = self._variables[name, before] = self._variables.get((name, at + 1), BoundName(name, at))
+        return found
 
-    def changed(self, at: int) -> list[str]:
+    def changes(self, start: int) -> list[tuple[int, BoundName]]:
+        """Each change in place from there on, with its result's place."""
+        start = max(start, 0)
+        if start < self._changes_from:
+            earlier = range(start, self._changes_from)
+            self._changes[:0] = [(at, self.variable(name, at)) for at in earlier for name in self._changed(at)]
+            self._changes_from = start
+        return self._changes[bisect_left(self._changes, start, key=lambda change: change[0]) :]
+
+    def _changed(self, at: int) -> list[str]:
         """The variables whose objects that result changes in place."""
         recording = self.recording(at)
         if not (names := [name for name in recording.names if InputKind.VARIABLE.key(name) in recording.inputs]):
@@ -96,17 +112,16 @@ class Trail:
         `generous` adds all that their steps read: an object's place depends on which variable led to it first.
         """
         vital, objects = self._family(wanted)
-        first = max(min(variable.bound_at for variable in vital), 0)
-        changed = {self.variable(name, at) for at in range(first, len(self)) for name in self.changed(at)}
-        families = [self._family([variable]) for variable in changed - vital]
+        changes = self.changes(min(variable.bound_at for variable in vital))
+        families = [self._family([variable]) for variable in {variable for _, variable in changes} - vital]
         while sharing := [each for each in families if each[0] & vital or each[1] & objects]:
             for family in sharing:
                 families.remove(family)
                 vital, objects = vital | family[0], objects | family[1]
         helpful = {each for variable in vital for each in self._held(variable).classes}
-        for at in range(first, len(self)) if generous else ():
-            if any(each.bound_at == at for each in vital) or vital & {self.variable(n, at) for n in self.changed(at)}:
-                helpful |= {self.variable(name, at) for name in self.reads(at)}
+        if generous:
+            places = {each.bound_at for each in vital} | {at for at, variable in changes if variable in vital}
+            helpful |= {self.variable(name, at) for at in places - {BY_A_PLAIN_CELL} for name in self.reads(at)}
         return vital, self._family(helpful)[0]
 
     def _family(self, variables: Iterable[BoundName]) -> tuple[set[BoundName], set[tuple[int, int]]]:
@@ -130,8 +145,8 @@ class Trail:
         name, bound_at = variable
         if bound_at != BY_A_PLAIN_CELL:
             yield bound_at, [self.manifest(bound_at)[0].bound.get(name)]
-        for at in range(bound_at + 1, len(self)):
-            if name in self.changed(at) and self.variable(name, at) == variable:
+        for at, changed in self.changes(bound_at + 1):
+            if changed == variable:
                 head = self.manifest(at)[0]
                 yield at, [[NEW, row] for ref, row in head.refilled + head.rebuilt if variable_in(ref) == name]
 

@@ -229,9 +229,13 @@ def load_into(namespace: dict[str, Any], source: ResultSource, last_step: str | 
     wanted = {name: each for name, each in left_by.items() if name in Execution(source, each)}
     values: dict[str, Any] = {}
     while wanted:  # once for each kernel that last used some of the results
-        trail = source.trail(next(each for each in current if each in wanted.values()), current)
-        names = [name for name, each in wanted.items() if each in trail]
-        values |= {k: v for k, v in source.values(trail, names, namespace).items() if k in names or k not in left_by}
+        needed = set(wanted.values())
+        trail = source.trail(next(each for each in current if each in needed), current)
+        passed = set(trail)
+        names = {name for name, each in wanted.items() if each in passed}
+        values |= {
+            k: v for k, v in source.values(trail, sorted(names), namespace).items() if k in names or k not in left_by
+        }
         wanted = {name: each for name, each in wanted.items() if name not in names}
     failed = [name for name, value in values.items() if type(value) is Failure]
     problems = [values.pop(name).error.message for name in failed]

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable
-from itertools import takewhile
+from itertools import pairwise
 
 from nb_durable.inputs import InputKey, InputKind, Inputs, is_outside, kind_of, shorten, subject_of
 from nb_durable.observe import file_is, holds, same_version
@@ -200,10 +200,22 @@ class FileVersions:
 
         What later steps have made of the file then rests on that version, and excuses nothing.
         """
-        for later in takewhile(lambda each: each is not result, reversed(result.step.executions)):
-            if not later.kept or not same_version(version, version_in(self._archive.recording(later.blob)) or version):
+        executions = result.step.executions
+        for earlier, later in pairwise(executions[executions.index(result) :]):
+            if not later.kept:
+                return True
+            found = version_in(self._archive.recording(later.blob))
+            if found and not same_version(version, found) and not self._is_repetition(earlier, later):
                 return True
         return False
+
+    def _is_repetition(self, earlier: StepResult, later: StepResult) -> bool:
+        """Whether the cell was simply executed once more, on the file that it had left. A resume does so too."""
+        first, second = self._archive.recording(earlier.blob), self._archive.recording(later.blob)
+        differing = {subject_of(key) for key, token in second.inputs.items() if first.inputs.get(key) != token}
+        on_its_own_file = not differing.isdisjoint(first.wrote) and differing <= {*first.names, *first.wrote}
+        edited = any(earlier.seq < seq <= later.seq for seq in self._archive.run.cells.values())
+        return earlier.code == later.code and on_its_own_file and not edited
 
     def _left_by_later_result(self, path: str, seq: int, counts: Callable[[FileChange], bool] | None = None) -> bool:
         """Whether the file is as a result left it that execution has yet to reach."""
