@@ -1,5 +1,6 @@
 """What a replay restores and what makes a step run again, against the state layer alone."""
 
+import logging
 import sys
 import textwrap
 import tomllib
@@ -171,3 +172,24 @@ def test_a_query_does_not_change_a_tree_of_neighbours():
 def test_a_file_name_or_a_label_for_its_own_result_is_no_input():
     step = "#step a\npath = 'data/train.csv'; y = {'y': 1}.pop('y')"
     assert_resumes(notebook("data = train = y = 0", step, "print(path, y)"), edit=("data = train = y = 0", "pass"))
+
+
+def test_a_handler_deletes_a_name_that_was_added_since():
+    step = "#step a\ntry: 1 / 0\nexcept ZeroDivisionError as e: pass"
+    assert_resumes(f"other = 1\n---\n{step}\n---\nprint('e' in dir())", edit=("other", "e"))
+
+
+def test_a_computed_name_is_bound_although_it_held_that_value():
+    cells = "a, b = 'x', 'y'; xy = 1\n---\n#step a\nglobals()[a + b] = 1\n---\nprint(xy)"
+    assert_resumes(cells, edit=("xy = 1", "xy = 2"))
+
+
+@pytest.mark.parametrize(("body", "reruns"), [("warn('low')", ["a"]), ("n = 1", [])])
+def test_lines_that_a_library_logs_in_memory_are_not_lost(body, reruns, tmp_path, monkeypatch):
+    (folder := tmp_path / "site-packages").mkdir()
+    (folder / "talker.py").write_text("import logging\ndef warn(text): logging.getLogger('talker').warning(text)")
+    monkeypatch.syspath_prepend(folder)
+    monkeypatch.setattr(logging.getLogger("talker"), "handlers", [])
+    set_up = "import io, logging; from talker import warn; log = io.StringIO()"
+    set_up += "\nlogging.getLogger('talker').handlers[:] = [logging.StreamHandler(log)]"
+    assert_resumes(f"{set_up}\n---\n#step a\nx = 1; {body}\n---\nprint(repr(log.getvalue()))", reruns=reruns)

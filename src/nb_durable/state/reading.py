@@ -111,7 +111,7 @@ class Reading:
         otherwise = self._code.if_swallowed.reads - reach.names.keys() if self._code.if_swallowed else ()
         # What it reads only if a block is cut short, and whether each is so plain that a later look will do.
         self._fallbacks = {name: is_plain(self._namespace[name]) for name in otherwise if name in self._namespace}
-        self._baseline = self._scope.process.baseline()
+        self._baseline, self._logs = self._scope.process.baseline(), self._scope.unread_logs(walk)
         self._scope.memo.clear()
         self._on_begin(self)
 
@@ -182,6 +182,8 @@ class Reading:
             record.imported, record.stamp = self._imported, stamp
             if scope.ledger.unrepeatable:
                 capture.obstacle = f"{scope.ledger.unrepeatable[0]} (move that to a plain cell)"
+            if self._logs and scope.unread_logs(self._walk) != self._logs:
+                capture.obstacle = "a library logged to a handler in memory (use `logging` in the step to record that)"
             if scope.ledger.faults:
                 capture.obstacle = scope.ledger.faults[0]
             for name, value in known.secrets().items():

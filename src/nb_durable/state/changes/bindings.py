@@ -9,6 +9,8 @@ from itertools import compress, islice, repeat
 from operator import is_not
 from typing import Any
 
+from nb_durable.analysis import swallowing
+
 _ABSENT = object()
 
 
@@ -17,6 +19,7 @@ class Bindings:
 
     def __init__(self, namespace: dict[str, Any], unread: Collection[str]) -> None:
         self._namespace, self._before = namespace, namespace.copy()
+        self._counted = swallowing.bindings.copy()
         self._weak: dict[str, Callable[[], object]] = {}
         for name in unread:
             with suppress(TypeError, KeyError):
@@ -32,7 +35,8 @@ class Bindings:
             names = {*compress(now, map(is_not, now.values(), map(before.get, now, repeat(_ABSENT))))}
             names |= before.keys() - now.keys()
         kept = {name for name, old in self._weak.items() if old() is not None and old() is now.get(name)}
-        return {name for name in names - kept if isinstance(name, str)}
+        counted = {name for owner, name in swallowing.bindings - self._counted if owner == id(self._namespace)}
+        return {name for name in (names - kept) | counted if isinstance(name, str)}
 
     def put_back(self, counts: Callable[[str, object], bool]) -> None:
         """Unbinds a name whose value was held weakly. `counts` is given each changed name, with its value now."""

@@ -47,6 +47,12 @@ class ScopeState:
             found += [token] * (token != UNTOUCHED)
         return atoms.digest(found) if found else ""
 
+    def unread_logs(self, walk: Walk) -> str:
+        """Stands for the handlers in memory that the walk does not reach, but that a library may log to."""
+        handlers = self.library_values.get(InputKind.SHARED.key("logging"))
+        unread = [each for each in handlers if id(each) not in walk.index]
+        return self.fingerprint(unread) if unread else ""
+
     def new_walk(self, older: Walk | None = None) -> Walk:
         """For what a step reads."""
         incidentals = Incidentals(self.origins, self._measure, is_followed=True)
