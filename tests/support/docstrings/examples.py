@@ -14,7 +14,6 @@ from contextlib import suppress
 LIBRARIES = {
     "stdlib": "_pydecimal collections difflib enum fractions heapq inspect ipaddress json statistics string typing",
     "toolz": "",
-    "patsy": "",
     "pyproj": "",
     "zarr": "",
     "statsmodels": "statsmodels.api",

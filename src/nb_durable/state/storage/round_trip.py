@@ -87,6 +87,8 @@ def _survives(obj: Any, shape: Any) -> bool:
 
 def _copy(obj: Any, shape: Shape) -> Any:
     args, state = shape.args, shape.state
+    if state[0]:  # it starts as a blank, which its class may refuse to make
+        args[0](*args[1:])
     if not omissions.is_value(type(obj)) or any(part is not None for part in state[1:]):
         try:
             _PlainPickler(file := _SmallFile(), 5).dump((args[1:], state))

@@ -1,8 +1,9 @@
-"""Arrow. Its values never change, so none is looked at again after a step."""
+"""Arrow. Its values never change, so none but a bare buffer is looked at again after a step."""
 
 from __future__ import annotations
 
 import struct
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -16,16 +17,19 @@ from nb_durable.state.values.shape import Handle, Origin, Shape, atom, call
 _OFFSETS: dict[Any, Any] = {pa.string(): "i", pa.binary(): "i", pa.large_string(): "q", pa.large_binary(): "q"}
 
 
-def make_buffer(size: int, stored: Any) -> Any:
-    def build(stored: Any) -> Any:
-        buffer = pa.allocate_buffer(size)
-        stored.into(Data(buffer, buffer.address))
-        return buffer
+def make_own_buffer(size: int, stored: Any) -> Any:
+    buffer = pa.allocate_buffer(size)
+    stored.into(Data(buffer, buffer.address))
+    return buffer
 
-    return stored.frozen(build)
+
+def make_buffer(size: int, stored: Any) -> Any:
+    return stored.frozen(partial(make_own_buffer, size))
 
 
 def _describe_buffer(buffer: Any) -> Shape:
+    if buffer.is_mutable and buffer.parent is None:  # no part of an array, so a stream may write to it
+        return Shape(make_own_buffer, (buffer.size, Data(buffer, buffer.address)))
     return Shape(make_buffer, (buffer.size, Data(buffer, buffer.address)), value=True)
 
 
@@ -56,6 +60,7 @@ def _trimmed(kind: Any, length: int, nulls: int, offset: int, buffers: list[Any]
         sizes += len(ends), ends.cast(_OFFSETS[kind])[-1]
     elif pa.types.is_primitive(kind) and not pa.types.is_null(kind):
         sizes.append((count * kind.bit_width + 7) // 8)
+    sizes += (each.size if each is not None else 0 for each in buffers[len(sizes) :])
     for position, (buffer, size) in enumerate(zip(buffers, sizes, strict=False)):
         if buffer is not None:
             buffers[position] = buffer.slice(0, min(size, buffer.size)) if position or nulls else None
