@@ -110,7 +110,7 @@ class Kernel:
         for _ in range(1200):
             self.client.kernel_info()
             try:
-                if self.client.get_iopub_msg(timeout=0.05)["msg_type"] == "status":
+                if self.client.get_iopub_msg(timeout=0.5 if WINDOWS else 0.05)["msg_type"] == "status":
                     return
             except queue.Empty:
                 assert self.manager.is_alive(), "the kernel did not start"

@@ -98,7 +98,7 @@ class IPythonScreen:
             stream.flush()
         elif kind == "execute_result":
             self._show_result(content, result)
-        elif kind == "error":
+        elif kind == "error" or "output_tags" in content:
             self._tap.send(kind, content)
         elif kind == "clear_output":
             if self.widgets.get(output["captor"]):

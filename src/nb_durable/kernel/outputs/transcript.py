@@ -46,6 +46,9 @@ class Transcript:
             for output in self._displays[display]:
                 output["content"] = content
             return
+        if content.get("output_tags"):  # Colab clears only the outputs that have them, as after `x = !ls`
+            self._outputs.append({"type": kind, "content": content})
+            return
         if kind == "clear_output" and content.get("wait"):
             self._clearing = True
             return
