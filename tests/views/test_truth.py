@@ -167,7 +167,9 @@ class Story:
     def check(self, *, edited):
         text, rows = self.plan()
         steps = [cell for cell in self.cells if cell.name]
-        assert sorted(rows) == sorted(cell.name for cell in steps), self.explain(text)
+        names = {cell.name for cell in steps}
+        # After a restart nobody can tell whether a deletion that was not saved still stands.
+        assert names == {name for name in rows if name in names or "not saved" not in rows[name][1]}, self.explain(text)
         crash_at = self.random.choice([None, None, *(cell.id for cell in steps[-1:])])
         fates = self.run_all(crash_at)
         self.has_run = not (crash_at and fates[steps[-1].name][1])

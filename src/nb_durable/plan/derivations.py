@@ -80,6 +80,7 @@ class Derivations:
         self._moves: dict[str, dict[str, Any]] = {}  # by cell: what the user has done to its widgets
         self._outside: dict[str, Derivation] = {}
         self._passed: dict[str, dict[str, Derivation]] = {}  # by cell, in order: what it replaced in `_outside`
+        self._from_below: set[str] = set()  # those of `_outside` that are as cells further down left them
         self._named: dict[str, str] = {}  # a word in code that has never executed -> the doubt that it casts
         self._cell = ""
 
@@ -91,10 +92,14 @@ class Derivations:
         return ahead
 
     def arrive(self, cell: Cell) -> None:
-        """Going back to a cell takes back what it, and those since, did outside the variables."""
+        """Going back to a cell takes back what it, and those since, did outside the variables.
+
+        A file, a stream or the environment is then like nothing that a plan expects, until a cell has set it again.
+        """
         name = cell.id or cell.key
         while name in self._passed or self._names.get(cell.key) in self._passed:
-            self._outside.update(self._passed.popitem()[1])
+            self._outside.update(replaced := self._passed.popitem()[1])
+            self._from_below.update(key for key in replaced if not key.startswith((InputKind.LIBRARY, _ANY_NAME)))
         self._cell, self._passed[name], self._names[cell.key] = name, {}, name
         self._moves.pop(cell.key, None)
 
@@ -124,7 +129,7 @@ class Derivations:
         return bool(found and found.cell == self._cell)
 
     def _at(self, key: str) -> Derivation:
-        return self._outside.get(key, Derivation())
+        return derive(key) if key in self._from_below else self._outside.get(key, Derivation())
 
     def _file_key(self, path: str) -> InputKey:
         return InputKind.FILE.key(os.path.join(self.workspace, path))
@@ -324,8 +329,11 @@ class Derivations:
             self._variables[name] = variable
 
     def _add(self, key: str, derivation: Derivation) -> None:
-        self._passed[self._cell].setdefault(key, self._at(key))
-        self._outside[key] = derive(self._at(key), derivation) if derivation.stamp else self._at(key).plus(derivation)
+        before = self._outside.get(key, Derivation())
+        self._passed[self._cell].setdefault(key, before)
+        self._outside[key] = derive(before, derivation) if derivation.stamp else before.plus(derivation)
+        if key != _DRAWS:
+            self._from_below -= {key, _DRAWS} if key == _SEEDED else {key}
 
     def _root(self, group: int) -> int:
         while (parent := self._parents[group]) != group:
