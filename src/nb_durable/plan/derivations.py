@@ -17,11 +17,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import xxhash
-
 from nb_durable.analysis.cells import Cell
 from nb_durable.inputs import PATH_KINDS, InputKey, InputKind, kind_of, subject_of
 from nb_durable.plan.effects import StatementEffects, effects_of
+from nb_durable.plan.stamps import Derivation, Groups, derive
 from nb_durable.runs.recording import Recording
 
 SHOWN = "!"  # ends the key of what a widget shows, as opposed to what the user has set in it
@@ -33,23 +32,6 @@ _UNSTEADY = re.compile(
 )
 _RANDOM = re.compile(r"(^|\.)(random|rand|randn|randint|randperm)($|\.)")
 _GENERATOR = re.compile(r"\.(default_rng|RandomState|Random|Generator|PRNGKey|key)$")
-
-
-class Derivation(NamedTuple):
-    stamp: int = 0
-    doubt: str = ""  # what must be so, in words, for the stamp to tell the value
-    constant: bool = False  # another constant is certainly another value
-
-    def plus(self, *others: Derivation) -> Derivation:
-        """In any order, so that joining two groups which nothing has changed changes neither."""
-        doubt = self.doubt or next((other.doubt for other in others if other.doubt), "")
-        return Derivation(self.stamp + sum(other.stamp for other in others), doubt)
-
-
-def derive(*parts: object, doubt: str = "") -> Derivation:
-    doubts = (part.doubt for part in parts if isinstance(part, Derivation) and part.doubt)
-    text = repr([part.stamp if isinstance(part, Derivation) else part for part in parts])
-    return Derivation(xxhash.xxh3_64_intdigest(text.encode(errors="replace")), doubt or next(doubts, ""))
 
 
 @dataclass
@@ -74,8 +56,7 @@ class Derivations:
     def __init__(self, workspace: str) -> None:
         self.workspace = workspace
         self._variables: dict[str, _Variable] = {}
-        self._parents: list[int] = []  # by group: the one that it has been joined to, or itself
-        self._changes: dict[int, Derivation] = {}  # by group: all that was done to it in place
+        self._groups = Groups()
         self._names: dict[str, str] = {}  # by a cell's key: its id if it has one, which outlasts an edit
         self._moves: dict[str, dict[str, Any]] = {}  # by cell: what the user has done to its widgets
         self._outside: dict[str, Derivation] = {}
@@ -87,8 +68,7 @@ class Derivations:
     def from_the_top(self) -> Derivations:
         """A copy on which to follow a Run All. Variables are left over from before, as they would be."""
         ahead = Derivations(self.workspace)
-        ahead._variables, ahead._changes = self._variables.copy(), self._changes.copy()
-        ahead._parents = self._parents.copy()
+        ahead._variables, ahead._groups = self._variables.copy(), self._groups.copy()
         return ahead
 
     def arrive(self, cell: Cell) -> None:
@@ -144,7 +124,7 @@ class Derivations:
         if found.imported:
             more = more.plus(self._of_library(found.imported))
         elif found.group is not None:
-            more = more.plus(self._changes.get(self._root(found.group), Derivation()))
+            more = more.plus(self._groups.changes(found.group))
         return found.derivation.plus(more) if any(more) else found.derivation
 
     def _of_file(self, path: str) -> Derivation:
@@ -175,7 +155,7 @@ class Derivations:
             derivation = derive(*parts, *[seen] * bool(acting), doubt=doubt)
             group = self._join(names)
             if acting:
-                self._change(group, derivation)
+                self._groups.change(group, derivation)
                 if any(call.root != "get_ipython" for each in acting for call in each.calls):
                     self._add(_DRAWS, derivation)
                 if not touched:
@@ -194,7 +174,7 @@ class Derivations:
         read = [name for name in read if not self.is_left_over(InputKind.VARIABLE.key(name))]
         group = self._join(read) if recording.names else None
         if group is not None and any(self._is_mutable(name) for name in recording.names if name in read):
-            self._change(group, derivation)
+            self._groups.change(group, derivation)
         for name in recording.names:
             older = self._variables.get(name) if name in read else None
             self._variables[name] = (
@@ -219,7 +199,7 @@ class Derivations:
             found = self._variables.get(name) or _Variable(Derivation(), self._cell)
             if not found.imported:
                 self._variables[name] = found._replace(derivation=Derivation(found.derivation.stamp, doubt))
-                self._change(found.group, Derivation(0, doubt))
+                self._groups.change(found.group, Derivation(0, doubt))
         for path in paths:
             self._add(self._file_key(path), Derivation(0, doubt))
 
@@ -233,8 +213,8 @@ class Derivations:
             derive(json.dumps(each, sort_keys=True)) if each else Derivation() for each in (moves, moves | changed)
         )
         groups = {each.group for each in self._variables.values() if each.cell == name and each.group is not None}
-        for group in set(map(self._root, groups)):
-            self._change(group, Derivation(now.stamp - before.stamp))
+        for group in set(map(self._groups.root, groups)):
+            self._groups.change(group, Derivation(now.stamp - before.stamp))
 
     def _by_itself(self, effects: StatementEffects, names: Iterable[str]) -> Derivation:
         """Of a step's statement: `time.sleep(1)` does the same to its library whether or not the step runs again."""
@@ -335,29 +315,10 @@ class Derivations:
         if key != _DRAWS:
             self._from_below -= {key, _DRAWS} if key == _SEEDED else {key}
 
-    def _root(self, group: int) -> int:
-        while (parent := self._parents[group]) != group:
-            self._parents[group] = self._parents[parent]
-            group = parent
-        return group
-
     def _join(self, names: Iterable[str]) -> int:
         """The group of whatever is made from these."""
         found = (self._variables[name].group for name in names if name in self._variables)
-        roots = {self._root(group) for group in found if group is not None}
-        if not roots:
-            self._parents.append(len(self._parents))
-            return self._parents[-1]
-        first, *others = sorted(roots)
-        for other in others:
-            self._parents[other] = first
-            self._change(first, self._changes.pop(other, Derivation()))
-        return first
-
-    def _change(self, group: int | None, derivation: Derivation) -> None:
-        if group is not None:
-            root = self._root(group)
-            self._changes[root] = self._changes.get(root, Derivation()).plus(derivation)
+        return self._groups.join(group for group in found if group is not None)
 
 
 def _library_key(dotted: str) -> str:

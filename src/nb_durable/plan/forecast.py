@@ -19,8 +19,9 @@ from nb_durable.inputs import (
     shorten,
     subject_of,
 )
-from nb_durable.plan.derivations import Derivation, Derivations
+from nb_durable.plan.derivations import Derivations
 from nb_durable.plan.notes import CONSTANT, PlanNotes, compared
+from nb_durable.plan.stamps import Derivation
 from nb_durable.validity.check import Evidence, Present
 
 Doubts = dict[InputKey, str]  # what must be so for each input to hold

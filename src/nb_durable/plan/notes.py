@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from nb_durable.inputs import InputKey, Inputs
 from nb_durable.journal import Reader
-from nb_durable.plan.derivations import Derivation, Derivations, Touched
+from nb_durable.plan.derivations import Derivations, Touched
+from nb_durable.plan.stamps import Derivation
 
 LOG = "plan"
 CONSTANT = "="  # begins the stamp of one
@@ -32,7 +34,7 @@ class PlanNotes:
     """Each entry is a kind, a subject and facts. The names of the kinds are stored, so they never change."""
 
     def __init__(self, reader: Reader) -> None:
-        self._digest = reader.digest
+        self._digest = lru_cache(maxsize=4096)(reader.digest)
         self.stamps: dict[str, dict[InputKey, set[str]]] = {}  # by record: those with which each input was seen to hold
         self.unsteady: set[tuple[InputKey, str]] = set()  # it had the same stamp, and another value
         self.touched: dict[str, Touched] = {}  # by a plain cell's digest

@@ -94,6 +94,8 @@ class StepForecaster:
         verdict, doubt = judge.decide(), ""
         if verdict.action.replays and verdict.reason:  # it is kept
             return verdict, ""
+        if verdict.action.replays and verdict.result and present.derivations and not present.doubts[verdict.result.seq]:
+            return verdict, ""
         same_code = (result for result in reversed(step.results) if result.code == present.code)
         for result in chain(filter(None, [verdict.result]), same_code):
             if next(judge.objections(result), None) is None and not (doubt and present.doubts[result.seq]):

@@ -122,6 +122,8 @@ class Tracer:
             self._catch_up()
 
     def _catch_up(self) -> None:
+        if self._attempt and self._attempt is self._session.attempt:
+            return
         self.derivations.workspace = str(self._notebook.workspace)
         unseen, self._unseen = self._unseen, 0
         for cell in self._notebook.executed_cells()[:unseen] if unseen else ():

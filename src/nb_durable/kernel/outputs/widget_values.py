@@ -15,7 +15,8 @@ from traitlets import EventHandler
 from nb_durable.errors import Refusal
 from nb_durable.kernel.notebook.tracing import Tracer
 from nb_durable.kernel.outputs.redaction import redact_bundle
-from nb_durable.plan.derivations import SHOWN, derive
+from nb_durable.plan.derivations import SHOWN
+from nb_durable.plan.stamps import derive
 from nb_durable.redact import redact_data, redact_output
 from nb_durable.session.session import Session
 from nb_durable.state.values.placeholder import NotRecorded
