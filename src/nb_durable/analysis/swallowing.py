@@ -90,7 +90,7 @@ def _under(manager: str, body: list[ast.stmt], at: ast.stmt) -> ast.stmt:
     return ast.copy_location(ast.With([ast.withitem(_ours(manager, at))], body, None), at)
 
 
-def _ours(member: str, at: ast.AST) -> ast.expr:
+def _ours(member: str, at: ast.stmt | ast.expr) -> ast.expr:
     expression = ast.parse(f"__import__('sys').modules[{__name__!r}].{member}", mode="eval").body
     for node in ast.walk(expression):
         ast.copy_location(node, at)
