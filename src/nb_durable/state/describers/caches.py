@@ -117,6 +117,8 @@ def _shows(shape: Description, function: object) -> bool:
 class AsPickled:
     """Is saved as what it holds would pickle itself. A fingerprint never asks for that."""
 
+    __slots__ = ("obj",)  # in a dict it would look like a part that pickling leaves out
+
     def __init__(self, obj: object) -> None:
         self.obj = obj
 

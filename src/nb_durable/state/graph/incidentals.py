@@ -121,7 +121,8 @@ class Incidentals:
         if len(parts) > _LONGEST:
             return None
         is_dict = node.shape.fill is containers.fill_dict and parts is node.shape.state
-        changes: dict[int, object] = {at: _without_cells(part) for at, part in enumerate(parts) if _names_a_cell(part)}
+        scrubbed = without_cells(parts)
+        changes: dict[int, Incidental] = {}
         if is_dict and _holds_settings(node, owner):
             for at in range(1, len(parts), 2):
                 roles = _roles_for(parts[at - 1]) if type(parts[at - 1]) is str else ()
@@ -141,7 +142,7 @@ class Incidentals:
                         if part not in self._names:
                             self._names[part] = self._new(Role.NAME, owner, attribute, part, Handle(rest))
                         changes[at] = self._names[part]
-        return [changes.get(at, part) for at, part in enumerate(parts)] if changes else None
+        return [changes.get(at, part) for at, part in enumerate(scrubbed or parts)] if changes else scrubbed
 
     def refer(self, node: Node, parts: Sequence[Any]) -> list[Any] | None:
         """For a later walk, which saves: the parts, with stand-ins for those that this walk has found."""
@@ -258,15 +259,22 @@ class Incidentals:
         return not is_atom(type(each.value)) and self._measure(each.value) != each.exact
 
 
+def without_cells(parts: Sequence[Any]) -> list[Any] | None:
+    """The parts, less the file names of cells. None if they have none."""
+    if len(parts) > _LONGEST or not any(map(_names_a_cell, parts)):
+        return None
+    return [_scrub(part) if _names_a_cell(part) else part for part in parts]
+
+
 def _names_a_cell(part: Any) -> bool:
     if type(part) is tuple and len(part) <= _MOST_NAMES and all(map(is_atom, map(type, part))):
         return any(map(_names_a_cell, part))
     return type(part) is str and "ipy" in part and len(part) <= _LONGEST and bool(_CELL.search(part))
 
 
-def _without_cells(part: Any) -> object:
+def _scrub(part: Any) -> object:
     if type(part) is tuple:
-        return tuple(map(_without_cells, part))
+        return tuple(map(_scrub, part))
     return _CELL.sub("<cell>", part) if type(part) is str else part
 
 

@@ -21,7 +21,7 @@ from nb_durable import locality
 from nb_durable.analysis import Code, analyse_function
 from nb_durable.state.describers import caches, containers, definitions, dispatch, standard
 from nb_durable.state.describers.by_name import is_atom
-from nb_durable.state.graph.incidentals import Incidental, Incidentals
+from nb_durable.state.graph.incidentals import Incidental, Incidentals, without_cells
 from nb_durable.state.graph.memo import Memo
 from nb_durable.state.graph.node import BEHIND, Node, Ref
 from nb_durable.state.inputs.origins import Origins
@@ -267,7 +267,8 @@ class Walk:
                 return
         args, state = (*shape.args, *shape.hints) if self.saving and shape.hints else shape.args, shape.state
         encoded: tuple[Any, Any]
-        if (self._owner or self.saving) and (replaced := self._with_incidentals(node, args, state)):
+        is_record = self.incidentals and shape.holds and issubclass(type(node.obj), tuple)
+        if (self._owner or self.saving or is_record) and (replaced := self._with_incidentals(node, args, state)):
             encoded = replaced
         elif len(state) >= MANY:
             encoded = self._encode(args, node), self._encode_many(state, node)
@@ -281,6 +282,8 @@ class Walk:
         """The encoded `args` and `state`, if there is anything incidental in them."""
         if self.incidentals and self._owner:
             args, state = (self.incidentals.find(node, self._owner, each) if each else None for each in halves)
+        elif self.incidentals:  # a library may keep its notes on a function in a named tuple
+            args, state = map(without_cells, halves)
         elif self.saving and self.older and self.older.incidentals and self.older.incidentals.found_any:
             args, state = (self.older.incidentals.refer(node, each) for each in halves)
         else:

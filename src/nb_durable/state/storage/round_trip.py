@@ -16,7 +16,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from nb_durable import locality
-from nb_durable.state.describers import objects, omissions
+from nb_durable.state.describers import caches, objects, omissions
 from nb_durable.state.describers.by_name import is_atom
 from nb_durable.state.graph.walk import Node
 from nb_durable.state.values import atoms
@@ -65,7 +65,7 @@ def lossy(nodes: Iterable[Node]) -> list[Node]:
 def _may_try(cls: type) -> bool:
     """A copy of the user's object would run the user's code, and a copy of a resource's owner would release it."""
     is_standard = str(cls.__module__).partition(".")[0] in sys.stdlib_module_names
-    return not (is_standard or locality.is_users(cls) or omissions.owns_a_resource(cls))
+    return not (is_standard or cls is caches.AsPickled or locality.is_users(cls) or omissions.owns_a_resource(cls))
 
 
 def _survives(obj: Any, shape: Any) -> bool:
