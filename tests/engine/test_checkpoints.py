@@ -164,7 +164,7 @@ def test_a_resume_asks_about_a_command_since_the_checkpoint(bench):
     assert (bench.work / "rows").read_text().split() == ["0", "1", "1", "2"]
 
 
-def test_no_checkpoint_is_made_among_uncommitted_rows(bench):
+def test_a_checkpoint_waits_for_rows_to_be_committed(bench):
     text = """import sqlite3
 con = sqlite3.connect('shop.db'); con.execute('create table if not exists rows (n primary key)')
 ---
@@ -172,9 +172,11 @@ con = sqlite3.connect('shop.db'); con.execute('create table if not exists rows (
 for n in range(7):
     con.execute('insert or replace into rows values (?)', [n])
     work('row')
+    if n == 2:
+        con.commit()
 con.commit()
 print(con.execute('select count(*) from rows').fetchall())"""
-    assert resumed(bench, text, 5).stdout == "[(7,)]\n"
+    assert (resumed(bench, text, 5).stdout, bench.done()) == ("[(7,)]\n", {"row": 6 + 4})
 
 
 @pytest.mark.parametrize("made", ["client = httpx.Client()\nif True:", "with httpx.Client() as client:"])

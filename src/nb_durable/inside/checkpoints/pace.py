@@ -54,11 +54,12 @@ class Pace:
         seconds, guessed = self._timed or (guess, guess)
         self._guess, self._cost = guess, seconds + max(guess - guessed, 0) * max(seconds / (guessed + _FIXED_COST), 1)
 
-    def tried(self, seconds: float, *, saved: bool) -> None:
+    def tried(self, seconds: float, *, saved: bool, is_still_due: bool) -> None:
         """One that could not be made is tried again no sooner than one that was."""
         self._origin += seconds
         self._spent += seconds
-        self._cost, self._saved_at = seconds if saved else max(seconds, self._cost), self.work
+        self._cost = seconds if saved else max(seconds, self._cost)
+        self._saved_at = self._saved_at if is_still_due else self.work
         self._timed = self._cost, self._guess
 
     def went_on(self, work: float) -> None:
@@ -84,11 +85,16 @@ class Pace:
         self.is_hot, vars(builtins)[DUE] = False, True
         self.gate.clear()
 
-    def close(self) -> None:
+    def cool(self) -> None:
+        """The hot loop, if there was one, is over."""
         if self._timer:
             self._timer.cancel()
             self._timer.join()
-        self.gate.clear()
+        self._timer = None
+        self.wake()
+
+    def close(self) -> None:
+        self.cool()
         vars(builtins).pop(DUE, None)
 
 

@@ -9,6 +9,7 @@ import ast
 import builtins
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from itertools import chain, count, islice
 from typing import Any
 
@@ -21,7 +22,8 @@ from nb_durable.inside.checkpoints.managers import can_enter_again
 from nb_durable.inside.checkpoints.pace import Pace
 from nb_durable.inside.checkpoints.remade import NoCheckpoint
 from nb_durable.inside.checkpoints.resuming import Resumer, Route
-from nb_durable.inside.checkpoints.saving import Host, Saver
+from nb_durable.inside.checkpoints.saving import UNCOMMITTED, Host, Saver
+from nb_durable.inside.checkpoints.trail import Trail, route_through
 from nb_durable.inside.context import CallContext
 from nb_durable.journal import NoRoom
 from nb_durable.runs import records
@@ -29,10 +31,10 @@ from nb_durable.session import clock
 from nb_durable.state import Unrestorable
 from nb_durable.units import age
 
-_PLACES_KEPT = 16  # for each of so many statements and loops, the last checkpoint is kept
 _ENDINGS = 8  # so many explicit loops get a checkpoint at their end, whatever it costs
 _ENTRY_SHARE, _ENTRY_ALLOWANCE = 0.01, 0.001  # of the work, and seconds more, for following inner loops
 _BATCH = 4096
+_NONE_MADE = "the loop makes no checkpoints: "
 
 
 class Progress:
@@ -45,14 +47,8 @@ class Progress:
         self.watched = {loop.id: True for loop in points.loops}  # not so an inner loop that is entered too often
         self._resumer = Resumer(context, route, host) if route else None
         self.has_arrived = False  # at the end of its route
-        self._saver: Saver | None = None
         self._cursors: dict[Point, Cursor] = {}
-        self._trail: list[Passage] = []  # the points passed outside loops
-        self._entered: dict[Point, Passage] = {}  # by `with`
-        self._unsafe: dict[Point, str] = {}  # likewise: the name of a manager that cannot be entered again
-        self._order = count()
-        self._route: tuple[str, ...] = ()  # to the last checkpoint, and that one
-        self._kept: dict[str, tuple[str, ...]] = {}  # the routes to the last checkpoints, by statement or loop
+        self._trail, self._order = Trail(), count()
         self._entering, self._endings = 0.0, 0
 
     @contextmanager
@@ -65,6 +61,7 @@ class Progress:
             del vars(builtins)[PROGRESS]
             self.pace.close()
             self._cursors.clear()
+            vars(self).pop("_saver", None)  # it holds the user's values
             if self._resumer:
                 self._resumer.close()
 
@@ -79,7 +76,7 @@ class Progress:
         elif point is self.skipping:
             self.skipping = None
             if not point.loops:
-                self._trail.append(self._passage(point))
+                self._trail.passages.append(self._passage(point))
         return not self.skipping or point in self.skipping.path
 
     def leads_into(self, name: str) -> bool:
@@ -90,7 +87,7 @@ class Progress:
 
     def manager(self, name: str, manager: object) -> object:
         if not can_enter_again(manager):
-            self._unsafe[self._points.by_id[name]] = type(manager).__name__
+            self._trail.unsafe[self._points.by_id[name]] = type(manager).__name__
         return manager
 
     def begin(self, name: str) -> None:
@@ -181,7 +178,7 @@ class Progress:
         return [self._cursors[loop].taken for loop in point.loops if point.block != ENTRY or loop is not point.parent]
 
     def _passage(self, point: Point) -> Passage:
-        facts = self._route, self.pace.work, self._host.marks, len(self._watch.commands)
+        facts = self._trail.route, self.pace.work, self._host.marks, len(self._watch.commands)
         return Passage(next(self._order), point, self._laps(point), *facts)
 
     def _pass(self, point: Point) -> None:
@@ -194,11 +191,12 @@ class Progress:
         if not all(loops):
             return
         if not loops:
+            self.pace.cool()
             self._cursors.clear()
             self._watch.appends.follow(None)
-            self._trail.append(self._passage(point))
+            self._trail.passages.append(self._passage(point))
         if point.parent and isinstance(point.parent.node, ast.With) and point is point.parent.blocks["body"][0]:
-            self._entered[point.parent] = self._passage(point) if loops else self._trail[-1]
+            self._trail.entered[point.parent] = self._passage(point) if loops else self._trail.passages[-1]
         if self._is_start(point):
             self._hop()
         elif self._resumer:
@@ -228,79 +226,49 @@ class Progress:
         elif cursor and cursor.every:
             done = cursor.taken - (cursor.made is None)
             return point is cursor.point.blocks["body"][0] and done > 0 and done % cursor.every == 0
-        if any(cursor.every for cursor in loops) or not self.pace.is_due():
+        if any(cursor.every for cursor in loops) or not self.pace.is_due() or self._saver.awaits_commit():
             return False
         with self._quiet(), contained(self._context.notes.add):
-            self.pace.expect(self._the_saver().guess_cost(point))
+            self.pace.expect(self._saver.guess_cost(point))
         return self.pace.is_due()
 
-    def _the_saver(self) -> Saver:
-        self._saver = self._saver or Saver(self._context, self._points, self._host)
-        return self._saver
+    @cached_property
+    def _saver(self) -> Saver:
+        return Saver(self._context, self._points, self._host)
 
     def _checkpoint(self, point: Point, loops: list[Cursor]) -> None:
         __tracebackhide__ = True
         context, began, why = self._context, clock.now(), list[str]()
-        here = self._passage(point) if loops else self._trail[-1]
+        here = self._passage(point) if loops else self._trail.passages[-1]
         with contained(why.append):
             context.audit()
         with context.stopping(), self._quiet(), contained(why.append):
             try:
-                if not why:
-                    self._write(self._the_saver().save(here, self._trail, loops, self._starts(point, loops)), loops)
+                if not (why or context.session.interrupts.pending):
+                    starts = self._trail.starts(here, loops, self._watch.commands)
+                    self._write(self._saver.save(here, self._trail.passages, loops, starts), point, loops)
             except (NoCheckpoint, NoRoom) as error:
                 why += [str(error)] if loops and point.block != END else [""]
         if any(why):
-            context.notes.add(f"the loop makes no checkpoints: {why[0]}" if loops else why[0])
-        self.pace.tried(clock.now() - began, saved=not why)
+            context.notes.add(_NONE_MADE + why[0] if loops else why[0])
+        self.pace.tried(clock.now() - began, saved=not why, is_still_due=self._saver.awaits_commit())
 
-    def _starts(self, point: Point, loops: list[Cursor]) -> list[Passage]:
-        """The passages that cannot be skipped, whatever the variables hold. Raises if there can be no checkpoint."""
-        if self._context.session.interrupts.pending:
-            raise NoCheckpoint("it was interrupted")
-        starts = []
-        for outer in point.path[:-1]:
-            if outer in self._unsafe:
-                raise NoCheckpoint(f"it is not known whether a {self._unsafe[outer]} can be entered again")
-            starts += [self._entered[outer]] if isinstance(outer.node, ast.With) else []
-        for cursor in loops[:-1] if point.block == END else loops:
-            if why := cursor.check_producer():
-                raise NoCheckpoint(why)
-            starts += [cursor.entry] if cursor.producer and cursor.entry else []
-        if installs := [index for index, command in enumerate(self._watch.commands) if command.installs]:
-            starts.append(next((each for each in self._trail if each.commands > installs[-1]), self._passage(point)))
-        return starts
-
-    def _write(self, record: records.Checkpointed, loops: list[Cursor]) -> None:
-        context, route = self._context, (*record.route, record.loop)
-        self._keep(self._points.by_id[record.point], route)
-        entries = (cursor.entry for cursor in loops if cursor.entry)
-        passages = (*self._trail[-_PLACES_KEPT:], *self._entered.values(), *entries)
-        needed = {name for names in (*self._kept.values(), *(each.route for each in passages)) for name in names}
-        self._trail[:] = [
-            each if needed.issuperset(each.route) else each._replace(route=(), marks=1) for each in self._trail
-        ]
-        record.keeps = sorted(needed)
+    def _write(self, record: records.Checkpointed, point: Point, loops: list[Cursor]) -> None:
+        context = self._context
+        self._trail.keep(point, record)
+        record.keeps = self._trail.prune(loops)
         context.note_start()
         context.attempt.write_checkpoint(record)
         recording = context.attempt.archive.recording(record.blob)
         self._watch.file_changes.checkpointed(record.loop, recording.wrote, recording.carried)
-        self._stand_at(record, loops)
-        context.attempt.compact_if_worthwhile()
-
-    def _keep(self, point: Point, route: tuple[str, ...]) -> None:
-        self._kept[(point.loops[0] if point.loops else point).id + " in" * bool(point.loops)] = route
-        if len(self._kept) > _PLACES_KEPT:
-            del self._kept[next(iter(self._kept))]
-
-    def _stand_at(self, record: records.Checkpointed, loops: list[Cursor]) -> None:
-        self._route = (*record.route, record.loop)
-        self._host.checkpointed()
         self._watch.appends.follow(record.seq if loops else None)
+        self._trail.stand_at(record)
+        self._host.checkpointed()
         for cursor in loops:
             cursor.has_checkpoint = True
-        if not loops and self._trail[-1].point.id == record.point:
-            self._trail[-1] = self._trail[-1]._replace(route=self._route, marks=0)
+        if (outdated := _NONE_MADE + UNCOMMITTED) in context.notes:
+            context.notes.remove(outdated)
+        context.attempt.compact_if_worthwhile()
 
     # Going on
 
@@ -352,7 +320,7 @@ class Progress:
             self._cursors[loop].restore(state, midway=not (hop.point.block == END and loop is hop.point.parent))
         self.saved += max(record.work - self.pace.work, 0)
         self.pace.went_on(max(record.work, self.pace.work))
-        self._route = (*record.route, record.loop) if record.point else ()
+        self._trail.route = route_through(record)
         if hop is last:
             self._arrive(record, hop.point)
         return extra
@@ -362,7 +330,7 @@ class Progress:
         earlier = [each for each in context.step.checkpoints.values() if each.seq <= record.seq]
         for each in sorted(earlier, key=lambda each: each.seq):
             if each.point in self._points.by_id:
-                self._keep(self._points.by_id[each.point], (*each.route, each.loop))
+                self._trail.keep(self._points.by_id[each.point], each)
         with self._quiet():
             self._watch.appends.follow(record.seq if point.loops else None)
             context.attempt.write(records.WentOn(step=context.step.key, saved=self.saved))

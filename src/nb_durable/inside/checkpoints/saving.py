@@ -10,6 +10,7 @@ import json
 import os
 import sys
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from dataclasses import astuple, replace
 from pathlib import Path
 from typing import Any, Protocol
@@ -32,6 +33,7 @@ from nb_durable.session import capture
 from nb_durable.state import Changes, variables_of_portion
 
 BOUND = "="  # before a name, among a checkpoint's extra values
+UNCOMMITTED = "its writes to a database are not committed"
 _MOST_CARRIED = 64 << 20
 _CHECKING_SHARE = 0.25  # of the time that saving takes
 
@@ -62,6 +64,7 @@ class Saver:
         self._reading, self._watch, self._drop = context.start.reading, context.start.body, context.start.options.drop
         self._analyse: Callable[[str], Code] = functools.cache(context.session.analyse)
         self._portions: dict[str, tuple[set[str], set[str]]] = {}  # by the digest of the code above
+        self._connections: list[Any] = []  # that the code reached at the last look
         self._tokens: dict[tuple[int, str], str] = {}  # of live values, by the start that makes them
 
     def guess_cost(self, point: Point) -> float:
@@ -184,8 +187,18 @@ class Saver:
         if live or self._watch.has_written:
             names = filter(str.isidentifier, (code.mentions | code.binds) & self._namespace.keys())
             reading = self._context.session.scope.read(self._analyse("\n".join(sorted(names))))
-            if any(_may_be_in_transaction(node.obj, self._watch.has_written) for node in reading.reach.walk.nodes()):
-                raise NoCheckpoint("its writes to a database are not committed")
+            found = (node.obj for node in reading.reach.walk.nodes())
+            self._connections = [each for each in found if inspect.getattr_static(type(each), "commit", None)]
+            if self.awaits_commit():
+                raise NoCheckpoint(UNCOMMITTED)
+
+    def awaits_commit(self) -> bool:
+        """Quick enough for each iteration, so that a loop which commits now and then is caught just after that."""
+        for connection in self._connections:
+            with suppress(Exception):  # one that has been closed holds nothing
+                if _may_be_in_transaction(connection, self._watch.has_written):
+                    return True
+        return False
 
     def _require_unmoved(self, remade: Remade, start: Passage) -> None:
         """A resume would find that out too, but too late to say so."""
@@ -219,8 +232,6 @@ def _passes_items_on(function: Any) -> bool:
 
 
 def _may_be_in_transaction(value: Any, has_written: bool) -> bool:
-    if inspect.getattr_static(type(value), "commit", None) is None:
-        return False
     status = getattr(value, "in_transaction", None)  # sqlite3, SQLAlchemy, MySQL
     if status is None:
         status = getattr(getattr(value, "info", None), "transaction_status", has_written)  # psycopg
