@@ -8,7 +8,7 @@ from support.bare import Disk, Session, assert_resumes
 from nb_durable.state.setup import calls
 
 KNOBS = """
-import contextlib, contextvars, itertools, os, random, struct, threading, time, types
+import contextlib, contextvars, functools, itertools, os, random, struct, threading, time, types
 
 _level, _ready, _fast, _lazy, _loaded, _made, _cache = 0, False, False, None, None, 0, {}
 _native, _local, _context = bytearray(4), threading.local(), contextvars.ContextVar("knobs", default=0)
@@ -100,11 +100,47 @@ def reseed(n):
     global _own
     _own = random.Random(n)
 def draw(): return (_own or _shared).random()
+class Theme:
+    def __init__(self, level): self.level = level
+    def __repr__(self): return f"Theme({self.level})"
+    def __enter__(self): set_level(self.level)
+    def __exit__(self, *error): set_level(0)
+    def activate(self): set_level(self.level)
+def start(level):
+    global _loaded
+    _loaded = Theme(level)
+    return _loaded
+def use(theme):
+    global _loaded
+    _loaded = theme
+def set_of(n): return {n}
+def swap_native(value):
+    old = _native[0]
+    set_native(value)
+    return old
+def set_zone(zone): set_native(zone.utcoffset(None).days + zone.utcoffset(None).seconds)
+class Single:
+    _only, x = None, 0
+    def __new__(cls):
+        if cls._only is None: cls._only = super().__new__(cls)
+        return cls._only
+class OneEach(type):
+    made = {}
+    def __call__(cls):
+        if cls not in cls.made: cls.made[cls] = super().__call__()
+        return cls.made[cls]
+class Only(metaclass=OneEach):
+    x = 0
+@functools.cache
+def settings(): return Config()
+class Plugin:
+    def __init_subclass__(cls): _registry[cls.__name__] = lambda: cls.n
 class Reader:
     def state(self): return state()
 def state():
     called = [each() for each in (*_registry.values(), *_hooks)]
     values = _level, _fast, vars(config), Config.shared, options, _plain, getattr(_lazy, "x", 0), _loaded
+    values += Single().x, Only().x, settings().x
     return repr((values, list(_native), getattr(_local, "x", 0), _context.get(), called))
 """
 MODULES = {
@@ -112,7 +148,8 @@ MODULES = {
     "site-packages/over.py": "def state():\n    import knobs\n    return knobs.state()\n",
     "site-packages/apart.py": "def one(): return 1\n",
     "site-packages/plugin.py": "import knobs\nprint('plugged in')\nknobs.set_level(knobs._level + 5)\n",
-    "own.py": "import knobs\ndef prepare(n): knobs.set_level(n)\ndef prepare_native(n): knobs.set_native(n)\n",
+    "own.py": "import knobs\ndef prepare(n): knobs.set_level(n)\ndef prepare_native(n): knobs.set_native(n)\n"
+    "def wrap(f):\n    def wrapper(n): f(n)\n    return wrapper\n@wrap\ndef decorated(n): knobs.set_native(n)\n",
     "at_import7.py": "import knobs\nknobs.set_level(7)\n",
     "native7.py": "import knobs\nknobs.set_native(7)\n",
     "native8.py": "import knobs\nknobs.set_native(8)\n",
@@ -157,6 +194,27 @@ FORMS = [
     "import own\nown.prepare(7)",
     "from own import prepare_native\nprepare_native(7)",
     "class Job:\n    def setup(self): knobs.set_native(7)\nJob().setup()",
+    "knobs.use(knobs.Theme(7))",
+    "theme = knobs.start(7)",
+    "knobs.Theme(7).activate()",
+    "theme = knobs.Theme(7)\n---\ntheme.activate()",
+    "knobs.Theme(7).__enter__()",
+    "import contextlib\ncontextlib.ExitStack().enter_context(knobs.Theme(7))",
+    "knobs.Single().x = 7",
+    "knobs.Only().x = 7",
+    "knobs.settings().x = 7",
+    "single = knobs.Single()\n---\nsingle.x = 7",
+    "options = knobs.options; options |= {'x': 7}",
+    "put = lambda n: knobs.set_level(n)\n---\nput(7)",
+    "list(map(knobs.set_level, [7]))",
+    "import functools\nfunctools.partial(knobs.set_level, 7)()",
+    "def setup(config): config.x = 7\nsetup(knobs.config)",
+    "exec('knobs.set_level(7)')",
+    "old = knobs.swap_native(7)",
+    "[knobs.set_native(n) for n in [7]]",
+    "import datetime as dt\nknobs.set_zone(dt.timezone(dt.timedelta(0, 7)))",
+    "def setup():\n    return knobs.set_native(7)\nassert not setup()",
+    "import own\nown.decorated(7)",
     "import at_import7",
     "import native7",
 ]
@@ -212,6 +270,15 @@ def test_set_up_does_not_bear_on_a_step_that_uses_another_library(fresh):
     assert_resumes(using("knobs.set_level(7)", "import apart; seen = apart.one()"), edit=("7", "8"), between=fresh)
 
 
+def test_a_subclass_that_a_library_registers_is_an_input(fresh):
+    assert_resumes(using("class Mine(knobs.Plugin): n = 7"), edit=("7", "8"), reruns=["use"], between=fresh)
+
+
+def test_a_context_that_a_later_cell_enters_and_leaves_open_is_an_input(fresh):
+    cells = using("manager = knobs.at_level(7)\n---\nmanager.__enter__()")
+    assert_resumes(cells, edit=("7", "8"), reruns=["use"], between=fresh)
+
+
 def test_what_a_registered_function_reads_is_an_input(fresh):
     cells = using("n = 7\nknobs.register('f', lambda: n)")
     assert_resumes(cells, edit=("7", "8"), reruns=["use"], between=fresh)
@@ -225,6 +292,9 @@ def test_what_a_registered_function_reads_is_an_input(fresh):
         "knobs.show(3)",
         "knobs.wait()",
         "knobs.Thing()",
+        "knobs.Theme(3)",
+        "list(map(knobs.square, [3]))",
+        "y = knobs.set_of(3)",
         "knobs.send('a')",
         "knobs.set_level(1); knobs.set_level(7)",
         "knobs.config.x = 1; knobs.config.x = 0",

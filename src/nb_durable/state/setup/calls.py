@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 import time
 from contextlib import suppress
@@ -25,6 +26,8 @@ _OURS = ("nb_durable.state", "nb_durable.inside", "nb_durable.kernel")  # an ada
 _ACTS = frozenset({"sleep", "start_new_thread", "start_joinable_thread", "print", "notify", "emit"})
 _HARMLESS = frozenset({"fspath", "getpid", "cpu_count", "_path_normpath", "getdefaulttimeout", "setdefaulttimeout"})
 _LOOKS = ("open", "read", "stat", "lstat", "fstat", "getcwd", "listdir", "scandir", "close", "__exit__", "text_enc")
+# A call that returns something is taken for a question, unless it has such a name or is seen to set something.
+is_named_as_setter = re.compile(r"(?i)(set|swap|enable|disable|register|use_|signal$)").match
 
 
 class SetUpCall(NamedTuple):
@@ -54,7 +57,15 @@ def key_of(value: Any) -> object:
         return value.__module__, value.__qualname__, getattr(value, "__code__", None)
     if issubclass(kind, (Enum, ModuleType)) or identify(value, {}).place:
         return id(value)
+    if not issubclass(kind, (tuple, frozenset, MethodType)) and not is_users(kind.__module__):
+        with suppress(TypeError):  # it cannot be hashed
+            if hash(value) not in (id(value), object.__hash__(value)):
+                return kind, value  # it is a value in its own right, as a time zone or a data type is
     raise ValueError(kind)
+
+
+def may_be_a_setting(value: object) -> bool:
+    return type(value) in ATOMS or is_a(value, Enum) or callable(value)
 
 
 def copy_of(value: Any) -> Any:
@@ -147,8 +158,7 @@ class Probe:
 
     def may_return_what_it_replaced(self, result: object) -> bool:
         """As `signal.signal` does."""
-        is_simple = type(result) in ATOMS or is_a(result, Enum) or callable(result)
-        return is_simple and bool(self._args) and self._events < _FEW_EVENTS
+        return may_be_a_setting(result) and bool(self._args) and self._events < _FEW_EVENTS
 
 
 class _Attributes:

@@ -1,7 +1,8 @@
 """Finds the places in libraries that some code may set, by reading it and the functions that it calls.
 
 All that the user's own code assigns counts. A library's code also fills caches and raises flags, so there a store
-counts only if it keeps what the caller gave, or if the call is made for its effect and does not test that place first.
+counts only if it keeps what the caller gave, or if it does not test that place first and either stands in the very
+function that the user called or is made for a call's effect.
 """
 
 from __future__ import annotations
@@ -11,21 +12,22 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
 from enum import IntEnum
+from functools import partial
 from random import Random
-from types import BuiltinFunctionType, FunctionType, MappingProxyType
+from types import BuiltinFunctionType, FunctionType, MappingProxyType, MethodType
 from typing import Any, NamedTuple
 
 from nb_durable.analysis.facts import FILLERS
 from nb_durable.locality import is_a
 from nb_durable.state.adapters.setting import GONE
 from nb_durable.state.setup.places import ATTRIBUTE, CONTENT, CONTEXT, ITEM, STATE, Place, dotted, is_spared, peek
-from nb_durable.state.setup.scopes import Aliases, NameScope, Resolved, attribute, function_of, is_users
+from nb_durable.state.setup.scopes import Aliases, NameScope, Resolved, attribute, function_of, identify, is_users
 from nb_durable.state.setup.sketch import Sketch, is_short, last_name, parse, sketch_of
 from nb_durable.state.values.atoms import ATOMS
 
 _DEEPEST, _MOST_FUNCTIONS = 4, 12  # of a library's, behind one call
 _CONVERSIONS = frozenset({"bool", "dict", "float", "frozenset", "int", "list", "max", "min", "set", "str", "tuple"})
-_MAGICS = ("run_cell_magic", "run_line_magic")
+_EXECUTE_TEXT = ("run_cell_magic", "run_line_magic", "exec")
 
 
 class Source(IntEnum):
@@ -65,46 +67,79 @@ class Finder:
         self.callees: dict[int, object] = {}  # the libraries' functions and classes that the user's code calls
         self.effects: list[tuple[Place, ast.Call, NameScope]] = []  # the calls to libraries whose results it drops
         self.unrepeatable: list[str] = []
-        self.is_incomplete = False  # it assigns to something that is not there yet
+        self.is_incomplete = False  # it assigns to, or calls, something that is not there yet
 
-    def read_users(self, sketch: Sketch, names: Mapping[str, Any], function: Resolved | None = None) -> NameScope:
-        scope = NameScope(sketch, names, self._aliases, function)
+    def read_users(self, sketch: Sketch, names: Mapping[str, Any]) -> NameScope:
+        return self._read_users(NameScope(sketch, names, self._aliases))
+
+    def _read_users(self, scope: NameScope) -> NameScope:
+        sketch = scope.sketch
         for node in sketch.acts:
             for store in _stores(node, scope):
                 # A method that is added to a class is a patch, which bears only on the steps that name it.
                 if not (is_a(store.owner.value, type) and callable(scope.resolve(store.value).value)):
                     self._store(store, scope, None, Source.GIVEN, self.targets)
             if isinstance(node, ast.Call):
-                self._users_call(callee := scope.resolve(node.func), is_dropped=node in sketch.dropped)
+                callee = scope.resolve(node.func)
+                self._users_call(callee, is_dropped=node in sketch.dropped, call=(node, scope))
+                self.is_incomplete |= callee.value is GONE and last_name(node.func) in sketch.defined
                 if node in sketch.dropped and callee.place and not is_spared(callee.place):
                     self.effects.append((callee.place, node, scope))
-                if last_name(node.func) in _MAGICS and type(text := scope.resolve(node.args[-1]).value) is str:
-                    self.read_users(Sketch(parse(text)), names)
+                if last_name(node.func) == "enter_context" and node.args:
+                    self._users_call(scope.resolve(ast.Attribute(node.args[0], "__enter__")), is_dropped=True)
+                for each in node.args[-1:] if last_name(node.func) in _EXECUTE_TEXT else ():
+                    if type(text := scope.resolve(each).value) is str and text not in self._seen:
+                        self._seen.add(text)
+                        self.read_users(Sketch(parse(text)), scope.names)
             scope.bind(node)
         for decorator in map(scope.resolve, sketch.decorators):
             self._users_call(decorator, is_dropped=True)
             if type(decorator.value) is BuiltinFunctionType and decorator.place and not is_spared(decorator.place):
                 self.unrepeatable.append(f"`@{dotted(decorator.place)}`")
-        for name in sketch.loaded:  # it may be handed to something that calls it
-            if type(value := names.get(name)) is FunctionType and is_users(value.__module__):
-                self._users_call(Resolved(value), is_dropped=False)
+        for base in map(scope.resolve, sketch.bases):
+            self._subclassed(base.value)
+        for handed in map(scope.resolve, sketch.handed_on):  # something else may call it
+            if type(handed.value) in (FunctionType, MethodType, partial):
+                self._users_call(handed, is_dropped=False)
+        self.is_incomplete |= scope.is_incomplete
         return scope
 
-    def _users_call(self, callee: Resolved, *, is_dropped: bool) -> None:
+    def _subclassed(self, base: Any) -> None:
+        """A library may register each subclass as a plug-in."""
+        hooks = [(base, "__init_subclass__"), (type(base), "__init__"), (type(base), "__new__")]
+        for cls, name in hooks if is_a(base, type) else ():
+            hook = attribute(identify(cls, {}), name, {}).value
+            if type(hook) is FunctionType and is_short(hook) and not _is_standard(hook):
+                if is_users(hook.__module__):
+                    self._users_call(Resolved(hook), is_dropped=True)
+                else:
+                    given = dict.fromkeys(_parameters(Resolved(hook)), Source.GIVEN)
+                    function = Resolved(hook, owner=identify(base, {}))
+                    self._read_librarys(function, given, _Chain(self.targets, set(), for_effect=True))
+
+    def _users_call(
+        self, callee: Resolved, *, is_dropped: bool, call: tuple[ast.Call, NameScope] | None = None
+    ) -> None:
         if callee.place and is_spared(callee.place):
             return
         if callee.place and is_a(callee.value, type | FunctionType):
             self.callees[id(callee.value)] = callee.value
         if not (function := function_of(callee)):
             return
-        key = (function.value, function.owner and function.owner.place, is_dropped)
-        if key in self._seen:
+        names = function.value.__globals__
+        is_own = is_users(names.get("__name__"))
+        passed = _librarys_things(*call, function) if call and is_own else {}
+        key = (function.value, function.owner and function.owner.place, is_dropped, *passed)
+        if (seen := (key, *(id(each.value) for each in passed.values()))) in self._seen:
             return
-        self._seen.add(key)
-        if is_users(function.value.__globals__.get("__name__")):
+        self._seen.add(seen)
+        is_named = callee.place or (function.owner and function.owner.is_new)
+        if is_own:
             if sketch := sketch_of(function.value):
-                self.read_users(sketch, function.value.__globals__, function)
-        elif callee.place or (function.owner and function.owner.is_new):
+                scope = NameScope(sketch, names, self._aliases, function)
+                scope.assigned |= passed
+                self._read_users(scope)
+        elif is_named or (is_dropped and is_short(function.value) and not _is_standard(function.value)):
             if key not in self._calls:
                 sketch = sketch_of(function.value) if is_dropped or is_short(function.value) else None
                 for_effect = bool(sketch and sketch.is_procedure) and not is_a(callee.value, type)
@@ -121,11 +156,12 @@ class Finder:
     ) -> None:
         """`given`: where each argument comes from. None: all are the user's. `classes`: those that are a library's."""
         code, names = function.value.__code__, function.value.__globals__
-        if code in chain.seen or len(chain.seen) > _MOST_FUNCTIONS or chain.depth > _DEEPEST:
+        visit = code, function.owner and function.owner.place
+        if visit in chain.seen or len(chain.seen) > _MOST_FUNCTIONS or chain.depth > _DEEPEST:
             return
         if is_spared((str(names.get("__name__")), (ATTRIBUTE, code.co_name))):
             return
-        chain.seen.add(code)
+        chain.seen.add(visit)
         if not ((chain.for_effect or is_short(function.value)) and (sketch := sketch_of(function.value))):
             return
         chain = chain._replace(tested=chain.tested | sketch.tested, depth=chain.depth + 1)
@@ -133,6 +169,9 @@ class Finder:
         scope.assigned.update(classes or {})
         if given is None:  # a function within it, such as a decorator that it returns, is the user's to call
             given = dict.fromkeys([*_parameters(function), *sketch.inner_parameters], Source.GIVEN)
+            is_on_users_object = function.owner and not function.owner.place and not _is_standard(function.value)
+            if is_on_users_object and chain.for_effect:  # as in `Theme("dark").activate()`
+                given |= dict.fromkeys(code.co_varnames[:1], Source.GIVEN)
         for node in sketch.acts:
             for store in _stores(node, scope):
                 if _is_setting(store, source := _source(store.value, given), sketch, chain):
@@ -215,6 +254,8 @@ def _stores(node: ast.AST, scope: NameScope) -> Iterator[_Store]:
         case ast.AnnAssign(target=target, value=ast.expr() as value):
             yield from _assignment(target, value, scope)
         case ast.AugAssign(target=target, value=value):
+            if is_a((found := scope.resolve(target)).value, dict | list | set):  # it changes in place
+                yield _Store(found, None, last_name(target), value)
             yield from _assignment(target, ast.BinOp(target, node.op, value), scope)
         case ast.Delete(targets=targets):
             for target in targets:
@@ -265,7 +306,9 @@ def _is_setting(store: _Store, source: Source, sketch: Sketch, chain: _Chain) ->
     returns_old = any(
         last_name(each) == store.name for node in copies for each in getattr(node.value, "elts", [node.value])
     )
-    return chain.for_effect or (source is Source.DERIVED and returns_old)
+    is_tally = any(last_name(part) == store.name for part in ast.walk(store.value))
+    is_direct = chain.depth == 1 and not (is_item or is_tally)
+    return chain.for_effect or is_direct or (source is Source.DERIVED and returns_old)
 
 
 def _source(node: ast.AST, given: Mapping[str, Source]) -> Source:
@@ -292,6 +335,17 @@ def _bindings(node: ast.AST) -> Iterator[tuple[list[str], ast.AST]]:
             pairs = [(item.optional_vars, item.context_expr) for item in items]
     for target, source in pairs:
         yield [part.id for part in getattr(target, "elts", [target]) if isinstance(part, ast.Name)], source
+
+
+def _librarys_things(call: ast.Call, scope: NameScope, function: Resolved) -> dict[str, Resolved]:
+    """Among the arguments, by parameter."""
+    given = [*zip(_parameters(function), call.args, strict=False), *((each.arg, each.value) for each in call.keywords)]
+    plain = ((name, node) for name, node in given if isinstance(node, ast.Name | ast.Attribute | ast.Call))
+    return {name: found for name, node in plain if name and (found := scope.resolve(node)).place}
+
+
+def _is_standard(function: FunctionType) -> bool:
+    return str(function.__globals__.get("__name__")).partition(".")[0] in sys.stdlib_module_names
 
 
 def _parameters(function: Resolved) -> tuple[str, ...]:

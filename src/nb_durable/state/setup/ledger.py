@@ -11,7 +11,7 @@ from nb_durable.state.process.libraries import may_use
 from nb_durable.state.setup import counters, places
 from nb_durable.state.setup.calls import SetUpCall, key_of
 from nb_durable.state.setup.places import Place, is_same, library_of
-from nb_durable.state.values import atoms
+from nb_durable.state.values import atoms, library
 from nb_durable.state.values.atoms import ATOMS
 
 UNTOUCHED = "default"
@@ -53,6 +53,12 @@ class Ledger:
         """The fingerprints of the values that a library may change in place, such as a random generator."""
         values = ((place, places.read(place)) for place in list(self.originals))
         return {place: self._fingerprint(each) for place, each in values if not (type(each) in ATOMS or callable(each))}
+
+    def add_place(self, place: Place, original: object) -> None:
+        """Once it has been set."""
+        original, value = self.originals.setdefault(place, original), places.read(place)
+        if len(place) == 2 and value is not original and type(value) not in ATOMS:
+            library.note_given(place[0], place[1][1], value)
 
     def add_call(self, call: SetUpCall) -> None:
         key = call_key(call)
@@ -99,6 +105,7 @@ class Ledger:
         # A property may convert what it is given, so what lies behind it is written last.
         for place, value, _ in sorted(changes.get("values", ()), key=lambda each: not places.is_property(each[0])):
             places.write(place, value)
+            self.add_place(place, UNKNOWN)
         for place, count in changes.get("counters", ()):
             counters.advance(place, count)
 

@@ -23,9 +23,13 @@ STATE = ("state", None)  # of a random generator
 CONTENT = ("content", None)  # of a list or a set
 
 # What these set is followed by other means, or they only look, wait or act outside. Leaving one out costs a re-run.
+# Their registries and hooks have no other means, so they are not spared.
 _SPARED = (
+    r"(?!shutil\.\w*register_|asyncio\.(events\.)?set_event_loop_policy|decimal\.DefaultContext"
+    r"|logging\.(addLevelName|setLog|captureWarnings)"
+    r"|matplotlib\.(dates\.set_epoch|units|(scale|projections)\.register|colors\.get_named|style\.(core\.)?library))"
     r"(nb_durable|builtins|IPython|ipykernel|ipywidgets|tqdm|os|posix|nt|shutil|pathlib|subprocess|time|asyncio|typing"
-    r"|dataclasses|warnings|random|locale|decimal|duckdb|matplotlib|seaborn|gc\.collect|logging(?!\.addLevelName)"
+    r"|dataclasses|warnings|random|locale|decimal|duckdb|matplotlib|seaborn|gc\.collect|logging"
     r"|sys\.(path|argv|modules|std\w+|exit|setrecursionlimit)|csv\.(field_size_limit|\w*register_dialect)"
     r"|numpy\.(random|(\w+\.)*(set_printoptions|seterr))|pandas\.(options|_config|\w*set_option|(\w+\.)*\w+_accessor)"
     r"|(\w+\.)+(testing|assert\w*)|polars\.[Cc]onfig|sklearn\.(set|_)_?config|dask\.config"

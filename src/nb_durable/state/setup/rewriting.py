@@ -11,11 +11,14 @@ import __future__
 import ast
 import copy
 import dis
+import operator
 import warnings
+from contextlib import suppress
 from types import CodeType, FunctionType, MethodType
 from typing import Any, TypeVar
 
 from nb_durable.state.adapters.setting import GONE
+from nb_durable.state.setup.calls import is_named_as_setter
 from nb_durable.state.setup.places import is_spared
 from nb_durable.state.setup.scopes import Aliases, NameScope, Resolved, is_users
 from nb_durable.state.setup.sketch import Definition, last_name, sketch_of
@@ -23,6 +26,7 @@ from nb_durable.state.setup.sketch import Definition, last_name, sketch_of
 WATCH = "__nb_durable__"  # a built-in name
 _BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")
 _IMPORTS = (ast.Import, ast.ImportFrom)
+_LEFT_ALONE = (ast.Lambda, ast.GeneratorExp, ast.Name, ast.Constant)
 _OPERATORS = {
     number for name, number in dis.opmap.items() if name.endswith(("_OP", "_CONST", "_INT")) or "_FAST" in name
 }
@@ -32,7 +36,7 @@ Node = TypeVar("Node", bound=ast.AST)
 class Rewriter:
     def __init__(self, aliases: Aliases) -> None:
         self._aliases = aliases
-        self._codes: dict[CodeType, CodeType | None] = {}
+        self._codes: dict[object, CodeType | None] = {}
 
     def cell(self, statements: list[ast.stmt], scope: NameScope) -> list[ast.stmt]:
         return _Block(self, scope).rewrite(statements)
@@ -41,14 +45,14 @@ class Rewriter:
         """Of a function of the user's. It is the function itself if that has nothing to watch."""
         if type(function) is MethodType and (inner := self.copy(function.__func__)) is not function.__func__:
             return MethodType(inner, function.__self__)
-        if type(function) is not FunctionType or function.__closure__ or not is_users(function.__module__):
+        if type(function) is not FunctionType or not is_users(function.__globals__.get("__name__")):
             return function
-        if function.__code__ not in self._codes:
-            self._codes[function.__code__] = None  # it may call itself
-            self._codes[function.__code__] = self._compile(function)
-        if not (code := self._codes[function.__code__]):
+        if (key := _codes_in(function)) not in self._codes:
+            self._codes[key] = None  # it may call itself
+            self._codes[key] = self._compile(function)
+        if not (code := self._codes[key]):
             return function
-        made = FunctionType(code, function.__globals__, function.__name__, function.__defaults__)
+        made = FunctionType(code, function.__globals__, function.__name__, function.__defaults__, function.__closure__)
         made.__kwdefaults__, made.__qualname__ = function.__kwdefaults__, function.__qualname__
         return made
 
@@ -99,12 +103,29 @@ class _Block:
             for each in node.body:
                 self._statement(each)
             return node
-        call = getattr(node, "value", None)
-        if isinstance(call, ast.Call) and (watched := self._call(call, is_dropped=isinstance(node, ast.Expr))):
+        parts: dict[str, object] = {
+            name: self.rewrite(block) for name in _BLOCKS if (block := getattr(node, name, None))
+        }
+        for name in ("value", "test"):
+            part = getattr(node, name, None)
+            if (watched := self._expression(part, is_dropped=isinstance(node, ast.Expr))) is not part:
+                parts[name] = watched
+        return _with(node, **parts) if parts else node
+
+    def _expression(self, node: Any, *, is_dropped: bool = False) -> Any:
+        """The node itself if it has nothing to watch. What may outlive the cell as code is left alone."""
+        if type(node) is list:
+            items = [self._expression(each) for each in node]
+            return node if all(map(operator.is_, items, node)) else items
+        if not isinstance(node, ast.AST) or isinstance(node, _LEFT_ALONE):
+            return node
+        fields = ((name, part) for name, part in ast.iter_fields(node) if name != "func")
+        parts = {name: watched for name, part in fields if (watched := self._expression(part)) is not part}
+        node = _with(node, **parts) if parts else node
+        if isinstance(node, ast.Call) and (watched := self._call(node, is_dropped=is_dropped)):
             self.calls += 1
-            return _with(node, value=_located(watched, call))
-        blocks = {name: self.rewrite(block) for name in _BLOCKS if (block := getattr(node, name, None))}
-        return _with(node, **blocks) if blocks else node
+            return _located(watched, node)
+        return node
 
     def _call(self, call: ast.Call, *, is_dropped: bool) -> ast.expr | None:
         callee, root = self._scope.resolve(call.func), call.func
@@ -114,7 +135,8 @@ class _Block:
         is_unloaded = name in self._imported and callee.value is GONE and not is_spared((self._imported[name],))
         if last_name(call.func) in self._defined or self._rewriter.copy(callee.value) is not callee.value:
             return ast.Call(_hook("copy", call.func), call.args, call.keywords)
-        if is_dropped and (not is_spared(callee.place) if callee.place else is_unloaded):
+        may_set = is_dropped or is_named_as_setter(last_name(call.func))
+        if may_set and (not is_spared(callee.place) if callee.place else is_unloaded):
             begun = ast.Call(
                 _method("begin"), [ast.Constant(ast.unparse(call.func)), call.func, *call.args], call.keywords
             )
@@ -142,14 +164,27 @@ def _with(node: Node, **fields: object) -> Node:
 
 def _compiled(definition: Definition, like: CodeType) -> CodeType:
     flags = like.co_flags & __future__.annotations.compiler_flag
+    # Within a function that has its free variables, so that it takes the same closure.
+    outer = _with(ast.parse(f"def _({', '.join(like.co_freevars)}): pass").body[0], body=[definition])
+    declared = [] if like.co_name in like.co_freevars else [_located(ast.Global([like.co_name]), definition)]
+    vars(outer)["body"][:0] = declared
     with warnings.catch_warnings(action="ignore"):
-        module = compile(ast.Module([definition], []), like.co_filename, "exec", flags, dont_inherit=True)
-    codes = (each for each in module.co_consts if isinstance(each, CodeType))
+        module = compile(ast.Module([outer], []), like.co_filename, "exec", flags, dont_inherit=True)
+    codes = (each for each in module.co_consts[0].co_consts if isinstance(each, CodeType))
     return next((each for each in codes if each.co_name == like.co_name), module)
+
+
+def _codes_in(function: FunctionType) -> tuple[CodeType, ...]:
+    """Its own, and those of the functions in its closure: one decorator's wrappers all have the same code."""
+    codes = [function.__code__]
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):  # it is not bound yet
+            codes += [cell.cell_contents.__code__] if type(cell.cell_contents) is FunctionType else []
+    return tuple(codes)
 
 
 def _gist(code: CodeType) -> object:
     """Not the instructions that make a call, which depend on what the whole module imports."""
     operations = [pair for pair in zip(code.co_code[::2], code.co_code[1::2], strict=True) if pair[0] in _OPERATORS]
     constants = [_gist(each) if isinstance(each, CodeType) else repr(each) for each in code.co_consts]
-    return code.co_names, code.co_varnames, constants, operations, set(code.co_positions())
+    return code.co_names, code.co_varnames, code.co_freevars, constants, operations, set(code.co_positions())

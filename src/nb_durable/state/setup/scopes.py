@@ -5,8 +5,9 @@ from __future__ import annotations
 import ast
 import sys
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import _GeneratorContextManager, suppress
 from contextvars import ContextVar
+from functools import _lru_cache_wrapper, partial
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
@@ -87,6 +88,10 @@ def _class_has(owner: Resolved, name: str, found: object) -> bool:
 def function_of(callee: Resolved) -> Resolved | None:
     """The Python function that a call of this executes."""
     value = callee.value
+    if type(value) is partial:
+        return function_of(identify(value.func, {}))
+    if callee.owner and type(manager := callee.owner.value) is _GeneratorContextManager:
+        return function_of(Resolved(vars(manager).get("func", GONE)))
     if type(value) is MethodType:
         return Resolved(value.__func__, callee.place, callee.move((ATTRIBUTE, "__self__"), value.__self__))
     if is_a(value, type) and not callee.is_new:
@@ -107,6 +112,7 @@ class NameScope:
         self.is_users = is_users(self.module)
         self.assigned: dict[str, Resolved] = {}
         self.depth = 0
+        self.is_incomplete = False  # it uses something of a library's that is not there yet
         if function:
             code = function.value.__code__
             self.assigned = dict.fromkeys(code.co_varnames + code.co_cellvars, Resolved(GONE))
@@ -146,7 +152,7 @@ class NameScope:
                 return found
             case ast.Subscript(value=owner, slice=index):
                 table, key = self.resolve(owner), self.resolve(index).value
-                if table.place and type(key) in ATOMS:
+                if table.place and (type(key) in ATOMS or is_a(key, type)):
                     return table.move(
                         (ITEM, key), dict.get(table.value, key, GONE) if is_a(table.value, dict) else GONE
                     )
@@ -177,18 +183,34 @@ class NameScope:
             ):
                 return variable.move(CONTEXT, variable.value.get(GONE))
         callee = self.resolve(node.func)
-        if is_a(callee.value, type):
-            return Resolved(callee.value, is_new=True)
+        made = Resolved(callee.value, is_new=True) if is_a(callee.value, type) else Resolved(GONE)
         if callee.value is GONE or (callee.place and is_spared(callee.place)):
+            return made
+        if node.args or node.keywords:
+            keys = [self.resolve(each).value for each in node.args[:1]]
+            if keys and type(keys[0]) is str and not made.is_new:
+                return self._result(callee, *keys)
+            is_chained = callee.owner and callee.owner.place and self._result(callee).place == callee.owner.place
+            return callee.owner if callee.owner and is_chained else made
+        found = self._kept_by(callee)
+        if not (found.place and callee.place and self.is_users):
+            return found if found.place else made
+        # By way of the getter, which may make it when it is first asked. We must not be the first to ask.
+        if found.value is None or found.value is GONE:
+            self.is_incomplete = True
             return Resolved(GONE)
-        if not (node.args or node.keywords):
-            found = self._result(callee)
-            if not (found.place and callee.place and self.is_users):
-                return found
-            # By way of the getter, which may make it when it is first asked. We must not be the first to ask.
-            return Resolved(GONE) if found.value is None or found.value is GONE else callee.move(RESULT, found.value)
-        keys = [self.resolve(each).value for each in node.args[:1]]
-        return self._result(callee, *keys) if keys and type(keys[0]) is str else Resolved(GONE)
+        return callee.move(RESULT, found.value)
+
+    def _kept_by(self, getter: Resolved) -> Resolved:
+        """The one object that it gives each time. It may be memoised, or a class that has a single instance."""
+        value = getter.value
+        if type(value) is _lru_cache_wrapper and getter.place and _takes_nothing(value.__wrapped__):
+            return getter.move(RESULT, value() if value.cache_info().currsize else GONE)
+        if not is_a(value, type):
+            return self._result(getter)
+        makers = [peek(type(value), "__call__"), attribute(getter, "__new__", self.aliases).value]
+        results = (self._result(Resolved(each, owner=getter)) for each in makers if type(each) is FunctionType)
+        return next((each for each in results if each.place), Resolved(GONE))
 
     def _result(self, callee: Resolved, key: str | None = None) -> Resolved:
         """What a getter returns, if that is something which a library keeps."""
@@ -207,6 +229,10 @@ class NameScope:
             inner.bind(node)
             inner.assigned |= kept
         return Resolved(GONE)
+
+
+def _takes_nothing(function: object) -> bool:
+    return type(function) is FunctionType and not (function.__code__.co_argcount or function.__code__.co_kwonlyargcount)
 
 
 def _module(name: str) -> Resolved:

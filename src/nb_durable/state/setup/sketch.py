@@ -40,12 +40,19 @@ class Sketch:
         self.acts: list[ast.AST] = sorted(self._all(*_ACTS, *_BINDERS), key=_position)
         self.dropped = {node.value for node in self._all(ast.Expr)}
         self.decorators = [each for node in self._all(*_DECORATED) for each in node.decorator_list]
-        self.loaded = {node.id for node in self._all(ast.Name) if isinstance(node.ctx, ast.Load)}
+        self.defined = {node.name for node in self._all(*_DECORATED)}
+        self.bases = [each for node in self._all(ast.ClassDef) for each in node.bases]
         self.declared = {name for node in self._all(ast.Global, ast.Nonlocal) for name in node.names}
         self.inner_parameters = {node.arg for node in self._all(ast.arg)}
 
     def _all(self, *kinds: type) -> list[Any]:
         return [node for kind in kinds for node in self._nodes.get(kind, ())]
+
+    @cached_property
+    def handed_on(self) -> list[ast.expr]:
+        """The names and attributes that it uses other than by calling them, as in `map(library.register, kinds)`."""
+        parts = {node.func for node in self._all(ast.Call)} | {node.value for node in self._all(ast.Attribute)}
+        return [node for node in self._all(ast.Name, ast.Attribute) if type(node.ctx) is ast.Load and node not in parts]
 
     @cached_property
     def tested(self) -> set[str]:
@@ -103,6 +110,9 @@ def sketch_of(function: FunctionType) -> Sketch | None:
 
 @lru_cache(maxsize=4096)
 def _sketch(code: CodeType, file: str) -> Sketch | None:
+    if code.co_name == "<lambda>":  # its own lines may be no whole statement
+        lambdas = Sketch(parse("".join(linecache.getlines(file))))._all(ast.Lambda)
+        return Sketch([ast.Expr(each.body) for each in lambdas if each.lineno == code.co_firstlineno])
     first, last = code.co_firstlineno, max((end or 0 for _, end, _, _ in code.co_positions()), default=0)
     lines = linecache.getlines(file)[first - 1 : last]
     is_indented = bool(lines) and lines[0][0].isspace()

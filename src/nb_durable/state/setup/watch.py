@@ -17,7 +17,15 @@ from nb_durable.faults import contained
 from nb_durable.locality import is_a
 from nb_durable.state.adapters.setting import GONE
 from nb_durable.state.setup import places
-from nb_durable.state.setup.calls import Conduct, Probe, SetUpCall, copy_of, key_of
+from nb_durable.state.setup.calls import (
+    Conduct,
+    Probe,
+    SetUpCall,
+    copy_of,
+    is_named_as_setter,
+    key_of,
+    may_be_a_setting,
+)
 from nb_durable.state.setup.finder import Finder, Target, TargetsByCall
 from nb_durable.state.setup.ledger import UNKNOWN, Ledger
 from nb_durable.state.setup.places import ITEM, Place, is_same
@@ -27,6 +35,7 @@ from nb_durable.state.setup.sketch import Definition, Sketch, parse
 from nb_durable.state.values.atoms import ATOMS
 
 _MOST_CALLS = 200  # of one function in one cell: beyond that a loop is not slowed
+_MOST_COPIES = 1000  # a loop may make a new closure each time
 
 
 class _Begun(NamedTuple):
@@ -108,7 +117,7 @@ class SetUpWatch:
         for target in finder.targets - self._before.keys():
             self._before[target] = value = _look(target)
             if late and target.from_user and not target.is_table and value is not GONE:
-                ledger.originals.setdefault(target.place, UNKNOWN)
+                ledger.add_place(target.place, UNKNOWN)
         for value, place, *_ in scope.assigned.values():
             is_object = not (value is GONE or type(value) in ATOMS or callable(value) or is_a(value, ModuleType))
             if place and is_object and not places.is_spared(place):
@@ -127,7 +136,7 @@ class SetUpWatch:
                 keys = (key for key in before | now if not is_same(before.get(key, GONE), now.get(key, GONE)))
                 changed = {(*target.place, (ITEM, key)): before.get(key, GONE) for key in keys}
             for place, original in changed.items():
-                self._ledger.originals.setdefault(place, original)
+                self._ledger.add_place(place, original)
         return stored
 
     # Rewritten code calls these four.
@@ -143,7 +152,7 @@ class SetUpWatch:
             return self._copies[function]
         with self.quiet(), self._contained:
             made = self._rewriter.copy(function)
-            if type(function) is FunctionType and not function.__closure__:
+            if type(function) is FunctionType and len(self._copies) < _MOST_COPIES:
                 self._copies[function] = made
             return made
         return function
@@ -213,6 +222,8 @@ class SetUpWatch:
         call, probe, ledger = begun.call, begun.probe, self._ledger
         conduct, is_visible, name = probe.conduct(), self._compare(), places.dotted(call.callee)
         is_for_effect = result is None or any(callable(each) and each is result for each in call.args)
+        if is_named_as_setter(name.rpartition(".")[2]):
+            is_for_effect |= may_be_a_setting(result) or type(result) in (dict, tuple)
         is_input = not is_visible and (is_for_effect or probe.has_set_something())
         if known := ledger.calls.get(begun.key):  # to make it again changes nothing
             is_input = known.is_input

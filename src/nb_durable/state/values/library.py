@@ -13,6 +13,7 @@ from nb_durable.state.values.stable_ids import present_name, stable_id
 
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 IMMUTABLE_TYPE, HEAP_TYPE = 1 << 8, 1 << 9
+_given: dict[tuple[str, str], object] = {}  # what the notebook has put in libraries' globals
 
 
 def find(module: str, path: str = "") -> Any:
@@ -60,7 +61,16 @@ def singletons(cls: Any) -> dict[int, Named]:
     module = cls.__module__ if isinstance(cls.__module__, str) and not is_users(cls) else ""
     while module:
         attributes = attributes_of(sys.modules.get(module))
-        found |= {id(value): Named(module, name) for name, value in list(attributes.items()) if type(value) is cls}
+        held = ((name, value) for name, value in list(attributes.items()) if type(value) is cls)
+        found |= {id(value): Named(module, name) for name, value in held if _given.get((module, name)) is not value}
         module = module.rpartition(".")[0]
     # IPython keeps the last results in builtins.
     return {place: name for place, name in found.items() if name.module != "builtins"}
+
+
+def note_given(module: str, name: str, value: object) -> None:
+    """The notebook has put it in that global, so the name says nothing of what it is."""
+    _given[module, name] = value
+    cls: Any = type(value)
+    if singletons(cls).pop(id(value), None):
+        singletons(cls).update(singletons.__wrapped__(cls))  # it may have a name of its own too
