@@ -3,6 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from nb_durable.observe import narrow_modules
 from nb_durable.validity.check import Evidence, Present, first_difference
 
 FILES = {
@@ -69,6 +70,38 @@ def test_what_a_library_copies_or_the_step_set_is_no_input(notebook, monkeypatch
         "import os, urllib.request as r; r.getproxies_environment(); os.environ['SIZE'] = '2'; os.environ['SIZE']"
     )
     assert "env:SIZE" not in seen.inputs and os.environ["SIZE"] == "2"
+
+
+@pytest.mark.parametrize(
+    "look",
+    [
+        "os.environ.copy().get('MAP_REGION')",
+        "[value for name, value in os.environ.items() if name.startswith(prefix)]",
+        "{name.lower(): value for name, value in os.environ.items()}.get('map_region')",
+    ],
+)
+def test_what_a_library_seeks_in_a_copy_of_the_environment_is_an_input(notebook, monkeypatch, look):
+    library = {"__name__": "cloud", "__file__": "/site-packages/cloud.py"}
+    exec(f"import os\ndef region(prefix=''): return {look}", library)
+    notebook.names["region"] = library["region"]
+    monkeypatch.setenv("MAP_REGION", "north")
+    seen = notebook.step("region('MAP_')")
+    monkeypatch.setenv("UNRELATED", "1")
+    assert notebook.changed(seen) == set()
+    monkeypatch.setenv("MAP_REGION", "south")
+    monkeypatch.setenv("CLOUD_ZONE", "b")
+    assert notebook.changed(seen) == {"env:MAP_REGION", "env:CLOUD_*"}
+
+
+def test_a_function_that_a_settings_file_names_is_among_the_parts_used(notebook):
+    tools = "def fit(): return 1\ndef draw(): return 2\ndef other(): return 3\n"
+    notebook.write({"tools.py": tools, "job.yaml": "target: tools.draw"})
+    seen = notebook.step("watch.add_imports(['tools']); open('job.yaml').read()")
+    seen.inputs |= narrow_modules(seen.inputs, [], ["tools"], ["fit"])
+    notebook.write({"tools.py": tools.replace("3", "4")})
+    assert notebook.changed(seen) == set()
+    notebook.write({"tools.py": tools.replace("2", "4")})
+    assert notebook.changed(seen) == {"module:tools.py"}
 
 
 def why_it_runs_again(token):

@@ -143,6 +143,27 @@ def test_a_file_read_natively_and_then_overwritten_has_both_versions(notebook, w
     assert same_version(seen.wrote[path], file_version(path))
 
 
+@pytest.mark.parametrize("name", ["run.log", "notes.md"])
+def test_a_log_or_a_text_that_is_only_read_is_an_input(notebook, either, name):
+    notebook.write({f"d/{name}": "1"})
+    assert files(notebook, step(notebook, f"read('D/{name.upper()}'.lower())")) == ({f"file:d/{name}"}, set())
+
+
+def test_a_computed_name_that_was_not_there_is_a_change_once_it_is(notebook):
+    found, missed = (step(notebook, f"for n in {names}: read(f'{{n}}.shp')") for names in (["map"], ["new"]))
+    notebook.write({"new.shp": "1"})
+    assert (notebook.changed(found), notebook.changed(missed)) == (set(), {"folder:*.shp"})
+
+
+def test_a_librarys_own_look_for_a_file_counts(notebook):
+    library = {"__name__": "loader", "__file__": "/site-packages/loader.py"}
+    exec("import os\ndef load(): os.path.exists('loader.ini'), os.path.exists('d/a')", library)
+    notebook.names["load"] = library["load"]
+    seen = notebook.step("load()")
+    notebook.write({"loader.ini": "", "d/a": "9"})
+    assert notebook.changed(seen) == {"exists:loader.ini"}
+
+
 def test_a_native_listing_is_an_input(notebook, either):
     seen = step(notebook, "list_folder('d')")
     assert not notebook.changed(seen)

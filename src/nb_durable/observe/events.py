@@ -20,7 +20,7 @@ from nb_durable.observe.files.worker_reports import ReportingLog, WorkerReports
 from nb_durable.observe.hooking import quiet
 from nb_durable.observe.native.access import NativeAccess
 from nb_durable.observe.native.named_paths import Naming
-from nb_durable.observe.places import BOOKKEEPERS, Packages, Place, absolute
+from nb_durable.observe.places import BOOKKEEPERS, Packages, Place, absolute, within
 from nb_durable.observe.variables import USER
 from nb_durable.observe.watch import Watch, WatchedWorld
 
@@ -170,6 +170,19 @@ class EventHub(WatchedWorld):
             for watch in self.watches:
                 if watch.only is None:
                     watch.files.check(path, detail)
+
+    def probe(self, path: str) -> None:
+        """A library asks whether the file is there. It may do without, or hand it to native code."""
+        if self.places.of(path) is not Place.USER or path.endswith(_BY_PRODUCTS):
+            return
+        watches = [watch for watch in self.watches if watch.only is None and path not in watch.sought]
+        if not watches or self.places.inside(BOOKKEEPERS) or self.places.inside(_SEARCHERS):
+            return
+        if within(path, absolute(".") or os.sep):
+            for watch in watches:
+                watch.sought.add(path)
+        elif os.path.isfile(path):
+            self.native.name([path], Naming.HOOKED)
 
     def read(self, path: str) -> None:
         self.native.hooked(path)

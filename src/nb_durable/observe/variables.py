@@ -19,7 +19,7 @@ from nb_durable.secrets.recognise import is_secret_name
 
 Digest = Callable[[bytes], str]
 
-ALL_NAMES = "*"  # the code went through the whole environment, so a new variable is a change
+ALL_NAMES = "*"  # the code went through the whole environment, so a new variable is a change; it may follow a prefix
 USER = ""  # in place of a library's name
 _VARIABLE_NAME = re.compile(r"[A-Z][A-Z0-9_]{1,60}")
 _ON_IMPORT = "@import"  # after a library's name
@@ -34,8 +34,9 @@ VOLATILE = re.compile(
 # With those, these describe the machine, the login or the job. A library's look-up of one is no input.
 _SURROUNDINGS = re.compile(
     # Schedulers, launchers and CI
-    r"(SLURMD?|SBATCH|SRUN|PBS|LSB|LSF|SGE|JSM|COBALT|FLUX|_CONDOR|OMPI|PMIX?|MPI|I_MPI|MV2|TORCHELASTIC|KUBERNETES|"
-    r"POD|AWS_BATCH|COLAB|KAGGLE_KERNEL|CI|GITLAB_CI|RUNNER|BUILDKITE|CIRCLE|TRAVIS|JENKINS)(_.*)?|"
+    r"(SLURMD?|SBATCH|SRUN|PBS|LSB|LSF|SGE|JSM|COBALT|_CONDOR|OMPI|PMIX?|MPI|I_MPI|MV2|TORCHELASTIC|KUBERNETES|"
+    r"FLUX_(JOB|TASK|URI|KVS|PMI)|POD_(NAME|NAMESPACE|IP|UID)|AWS_BATCH|COLAB|KAGGLE_KERNEL|GITLAB_CI|BUILDKITE|CIRCLE|"
+    r"CI_(BUILD|COMMIT|PIPELINE|PROJECT|RUNNER|SERVER)|RUNNER_(OS|ARCH|DEBUG|WORKSPACE)|TRAVIS|JENKINS)(_.*)?|CI|"
     r"GITHUB_(ACTIONS?|JOB|WORKFLOW|WORKSPACE|ENV|OUTPUT|PATH|STATE|STEP_SUMMARY)|(JOB|BUILD)_(ID|NAME|NUMBER)|NSLOTS|"
     r"((LOCAL|GROUP|NODE|ROLE)_)?(RANK|WORLD_SIZE)|MASTER_(ADDR|PORT)|_X_AMZN_TRACE_ID|"
     # Processors
@@ -90,10 +91,12 @@ class EnvironmentHistory:
 
     def given_to(self, reader: str, name: str) -> str | None:
         """The value, apart from what that library has set for itself."""
-        library, value = reader.removesuffix(_ON_IMPORT), known.environment().get(name)
+        library, value = reader.removesuffix(_ON_IMPORT), _value_of(name)
         # A credential is judged by its present value, which knows its predecessors.
         if library != reader and name in self._on_import.get(library, ()) and not known.has(name):
             return self._on_import[library][name]
+        if name.endswith(ALL_NAMES):
+            return " ".join(each for each in _matching(name) if self.given_to(reader, each) is not None) or None
         last = self._assignments.get(name)
         return last.before if last and library != USER and (last.by, last.after) == (library, value) else value
 
@@ -149,6 +152,26 @@ def handed_to_program(named: Iterable[str]) -> list[str]:
     return [name for name in names if counts_for_libraries(name) and not known.has(name)]
 
 
+def sought_in_copy(library: str, texts: Iterable[str]) -> list[str]:
+    """A look-up in a copy cannot be seen. These `texts` are at hand where it is made, and may be names or prefixes."""
+    present, names = known.environment(), {f"{library.upper()}_{ALL_NAMES}"}
+    for text in texts:
+        if _VARIABLE_NAME.fullmatch(text) or ("_" in text and text.upper() in present):
+            names.add(text.upper() + ALL_NAMES * text.endswith("_"))
+    names.update(*[_matching(name) for name in names if name.endswith(ALL_NAMES)])
+    return sorted(name for name in names if counts_for_libraries(name) and not known.has(name))
+
+
+def _matching(pattern: str) -> list[str]:
+    names = (name for name in known.environment() if name.startswith(pattern.removesuffix(ALL_NAMES)))
+    return sorted(name for name in names if counts_for_libraries(name) and not known.has(name))
+
+
+def _value_of(name: str) -> str | None:
+    """For a prefix, the names that have it."""
+    return (" ".join(_matching(name)) or None) if name.endswith(ALL_NAMES) else known.environment().get(name)
+
+
 def variable_token(name: str, digest: Digest) -> str:
     if name == ALL_NAMES:
         return digest(os.fsencode("\0".join(sorted(key for key in os.environ if not VOLATILE.fullmatch(key)))))
@@ -165,7 +188,7 @@ def variable_holds(name: str, token: str, digest: Digest) -> bool:
 def _library_token(name: str, reader: str, digest: Digest) -> str:
     given = history.given_to(reader, name)
     # A replay sets again what the library set for itself, and then nothing tells who chose that value.
-    values = [given] if reader.endswith(_ON_IMPORT) else dict.fromkeys([given, known.environment().get(name)])
+    values = [given] if reader.endswith(_ON_IMPORT) else dict.fromkeys([given, _value_of(name)])
     return " ".join([reader, *(_value_token(name, value, digest) for value in values)])
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import glob
 import os
 import sys
 from abc import ABC, abstractmethod
@@ -75,7 +76,7 @@ class Watch:
         self._inputs: Inputs = {}
         self._modules: dict[str, str] = {}  # path -> token
         self._marks: dict[str, str] = {}
-        self._missing: list[str] = []  # files that native code may look for in vain
+        self._patterns: set[str] = set()  # of files that native code may look for in vain
         self._refusal: Refusal | None = None  # of a read that was learnt of too late to prevent it
         self._open_files: list[open_files.OpenFile] = []
         self.only = only  # if given, just these paths are tracked and no inputs are kept
@@ -88,6 +89,7 @@ class Watch:
         self.variables = VariableLog(digest if only is None else None)
         self.statements: set[tuple[str, str | None, bool]] = set()  # kinds of database use that need no second look
         self.trees: set[str] = set()  # folders read whole
+        self.sought: set[str] = set()  # files that a library may look for in vain
         self.began = 0  # on the clock of `NativeAccess`
 
     def add_file(self, path: str | os.PathLike[str]) -> None:
@@ -136,7 +138,7 @@ class Watch:
                 if not handed_over:
                     native.name([text])
                 elif missing := native.handed_over(text):
-                    self._missing.append(missing)
+                    (self._patterns if glob.has_magic(missing) else self.sought).add(missing)
 
     def add_values(self, values: Iterable[object]) -> None:
         """What the code can reach: native code may use the paths in there."""
@@ -171,17 +173,22 @@ class Watch:
         inputs, marks = self._inputs | self.variables.inputs, list(self._marks.values())
         seen = Seen(inputs, {}, list(self.commands), marks, self.remote, files.fault, variables=self.variables)
         seen.asked_for_folder = self.asked_for_folder
-        if self._modules or self._missing or files.reads or files.changes or files.checks or files.listings:
+        if any((self._modules, self.sought, self._patterns, files.reads, files.changes, files.checks, files.listings)):
             with quiet():
-                for path in self._missing:
-                    if not files.knows(path) and not os.path.lexists(path):
-                        files.check(path, 0, ABSENT)
+                self._note_missing()
                 seen.wrote = files.wrote()
                 for path, token in self._modules.copy().items():
                     if path not in seen.wrote:
                         seen.inputs[InputKind.MODULE.key(path)] = token
                 seen.inputs |= files.inputs(seen.wrote)
         return seen
+
+    def _note_missing(self) -> None:
+        for path in self.sought.copy():
+            if not self.files.knows(path) and not os.path.lexists(path):
+                self.files.check(path, 0, ABSENT)
+        for pattern in filter(self._world.native.was_sought_in_vain, self._patterns):
+            self.found_listing(pattern, Listing.GLOB)
 
     def tracks(self, path: str) -> bool:
         return self.only is None or path in self.only

@@ -7,9 +7,11 @@ import glob
 import os
 import sys
 from collections.abc import Collection, Container
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from nb_durable.analysis.strings import words_in
 from nb_durable.inputs import InputKey, InputKind, Inputs, kind_of, subject_of
 from nb_durable.observe.files.listings import Listing, existence_token, listing_holds
 from nb_durable.observe.files.versions import Versions, same_version
@@ -18,6 +20,8 @@ from nb_durable.observe.hooking import quiet
 from nb_durable.observe.modules import Modules
 from nb_durable.observe.places import Places
 from nb_durable.observe.variables import Digest, variable_holds, variable_token
+
+_MOST_SETTINGS_FILES, _LARGEST_SETTINGS_FILE = 100, 1 << 16
 
 
 class World:
@@ -96,9 +100,20 @@ def narrow_modules(inputs: Inputs, files: Collection[str], imports: Collection[s
     if not tokens:
         return {}
     with quiet():
-        modules = _world().modules
+        modules, names = _world().modules, {*names, *_words_in_settings(inputs)}
         reached = [*files, *(path for name in imports for path in modules.files(name, sys.path))]
         return {InputKind.MODULE.key(path): token for path, token in modules.narrowed(tokens, reached, names).items()}
+
+
+def _words_in_settings(inputs: Inputs) -> set[str]:
+    """A library may pick a function by a name in a small file that was read, as Hydra's `_target_` does."""
+    words, paths = set[str](), [subject_of(key) for key in inputs if kind_of(key) is InputKind.FILE]
+    for path in paths[:_MOST_SETTINGS_FILES]:
+        with suppress(OSError, UnicodeError):
+            if os.path.isfile(path) and os.path.getsize(path) <= _LARGEST_SETTINGS_FILE:
+                with _world().versions.around_reading(path):
+                    words.update(words_in(Path(path).read_text("utf-8")))
+    return words
 
 
 def file_version(path: str) -> str:

@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import PurePath
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
 from nb_durable.faults import contained
@@ -19,7 +19,7 @@ from nb_durable.observe.events import EventHub
 from nb_durable.observe.hooking import ALWAYS, QUIET, After, Args, HookPatcher, Kwargs, hooked
 from nb_durable.observe.modules import local_modules
 from nb_durable.observe.places import Packages
-from nb_durable.observe.variables import ALL_NAMES, USER, VOLATILE, counts_for_libraries, history
+from nb_durable.observe.variables import ALL_NAMES, USER, VOLATILE, counts_for_libraries, history, sought_in_copy
 from nb_durable.secrets.known import Use, known
 
 _PASS_THROUGH = Packages(
@@ -28,6 +28,7 @@ _PASS_THROUGH = Packages(
 _SETS_FOR_THE_USER = Packages("nb_durable os collections.abc _collections_abc dotenv IPython")
 _MAPPING_METHODS = Mapping.get.__globals__
 _IMPORTS_UNDER_WAY = importlib._bootstrap._module_locks  # type: ignore[attr-defined]
+_NEAREST_FRAMES, _LONGEST_NAME = 3, 64
 _PATH_FUNCTIONS = Packages("nb_durable.observe os posixpath ntpath pathlib")
 
 
@@ -63,19 +64,30 @@ class _VariableHooks:
             by_name &= not (is_secret and asked_by == "__contains__")  # that wants no value
             use = Use.LIBRARY if by_name else Use.SEEN
             counts = by_name and reader != "nb_durable" and counts_for_libraries(name)
-            if counts and _IMPORTS_UNDER_WAY:
-                history.note_import(_being_imported(frame), name, reader)
-            elif counts and not is_secret:
-                history.note_lookup(self._libraries_running(), name, reader)
+            if counts:
+                self._remember(name, reader, frame)
         if is_secret and watched:
             known.note(name, use)
         if counts and watched and events.keeping_inputs:
             events.read_variable(name, reader)
 
+    def _remember(self, name: str, reader: str, frame: FrameType | None) -> None:
+        if _IMPORTS_UNDER_WAY:
+            history.note_import(_being_imported(frame), name, reader)
+        elif not known.has(name):
+            history.note_lookup(self._libraries_running(), name, reader)
+
     def going_through(self, args: Args, kwargs: Kwargs, *, watched: bool = True) -> None:
         self._copying.begin()
-        if watched and self._events.keeping_inputs and self._events.places.only_through(_PASS_THROUGH):
-            self._events.read_variable(ALL_NAMES)
+        frame, is_input = _caller()[0], watched and bool(self._events.keeping_inputs)
+        if (reader := self._owner(frame)) == USER:
+            if is_input:
+                self._events.read_variable(ALL_NAMES)
+        elif reader != "nb_durable" and reader not in sys.stdlib_module_names:
+            for name in sought_in_copy(reader, _texts_at_hand(frame, reader)):
+                self._remember(name, reader, frame)
+                if is_input:
+                    self._events.read_variable(name, reader)
 
     def setting(self, args: Args, kwargs: Kwargs, *, watched: bool = True) -> After | None:
         if not (name := _name_in(args)):
@@ -157,6 +169,25 @@ def _caller() -> tuple[FrameType | None, str]:
     while frame and _PASS_THROUGH[frame.f_globals.get("__name__") or ""]:
         frame = frame.f_back
     return frame, asked_by
+
+
+def _texts_at_hand(frame: FrameType | None, library: str) -> Iterator[str]:
+    """In the library's innermost functions: their constants, their variables, and the attributes of their objects."""
+    for _ in range(_NEAREST_FRAMES):
+        if not frame or _package_of(frame) != library:
+            return
+        code, variables = frame.f_code, frame.f_locals
+        pending = [code, *map(frame.f_globals.get, code.co_names), *variables.values()]
+        if "self" in variables:
+            pending += (inspect.getattr_static(variables["self"], name, None) for name in code.co_names)
+        for each in pending:
+            if type(each) is str and len(each) < _LONGEST_NAME:
+                yield each
+            elif type(each) is CodeType:
+                pending += each.co_consts
+            elif type(each) is tuple and len(each) < _LONGEST_NAME:
+                pending += each
+        frame = frame.f_back
 
 
 def _package_of(frame: FrameType) -> str:

@@ -90,13 +90,16 @@ class _FileHooks:
         self._events.file(path, access)
 
     def stat(self, detail: int | None, args: Args, kwargs: Kwargs) -> None:
-        """Only the user's own checks count: libraries probe for files all the time."""
+        """Libraries probe for files all the time, so theirs count for less than the user's own checks."""
         frame = sys._getframe(1).f_back
         while frame and FILE_PASS_THROUGH.has(frame):
             detail = _DETAIL.get(frame.f_code.co_name)
             frame = frame.f_back
-        if detail is not None and frame and self._places.is_users(frame) and (path := _path(args, kwargs)):
-            self._events.check(path, detail)
+        if detail is None or not frame:
+            return
+        is_users = self._places.is_users(frame)
+        if (is_users or detail == 0) and (path := _path(args, kwargs)):
+            self._events.check(path, detail) if is_users else self._events.probe(path)
 
     def listing(self, args: Args, kwargs: Kwargs) -> None:
         name = argument(args, kwargs, 0, "path")

@@ -12,6 +12,7 @@ A named path that notifications do not cover is surveyed, and taken for read.
 
 from __future__ import annotations
 
+import fnmatch
 import glob
 import os
 import sys
@@ -36,6 +37,7 @@ from nb_durable.observe.places import Place, Places, absolute, within
 _BY_PRODUCTS = (".ipynb", ".log", ".pyc", ".swp", "~", ".lock", "nohup.out", "wget-log", *COMPANIONS)
 _NOT_ENTERED = frozenset({"node_modules", "wandb", "mlruns", "lightning_logs", "catboost_info"})
 _EDITED_BY_HAND = (".py", ".md")
+_ALSO_DATA = (".log", ".md")  # those of the above that count like any file where they are only read
 _WORTH_HASHING_FIRST = 4 << 20
 
 
@@ -63,6 +65,7 @@ class _Stretch:
         self.hooked_reads: dict[str, int] = {}  # path -> when a hook last saw that
         self.hooked_changes: dict[str, int] = {}
         self.read: set[str] = set()
+        self.used: set[str] = set()  # in any way, by anyone
         self.folders_read: set[str] = set()  # with all above them
         self.writing_commands: set[object] = set()  # those that are running
         self.command_folders: set[str] = set()  # where any of those may have left files
@@ -162,13 +165,23 @@ class NativeAccess:
         ]
 
     def handed_over(self, text: str) -> str | None:
-        """An argument of code that may be native. Returns its path if it is missing: a failed open causes no event."""
+        """An argument of code that may be native. Returns its path if it is missing: a failed open causes no event.
+
+        A pattern is returned too, for `was_sought_in_vain`.
+        """
         self.name([text], Naming.HANDED_OVER)
         path = absolute(os.path.expanduser(text)) or ""
-        if path not in self._stretch.names.paths or glob.has_magic(text) or not os.path.splitext(path)[1][1:].isalnum():
+        if path not in self._stretch.names.paths or not os.path.splitext(path)[1][1:].isalnum():
             return None
         self._note_version(path)
         return None if os.path.lexists(path) else path
+
+    def was_sought_in_vain(self, pattern: str) -> bool:
+        """Whether nothing that matches it was used, although the code has spelt it."""
+        stretch = self._stretch
+        return not any(
+            fnmatch.filter(each, pattern) for each in (stretch.used, stretch.hooked_reads, stretch.hooked_changes)
+        )
 
     def _note_version(self, path: str) -> None:
         """It may be read and then overwritten, and that is only known afterwards."""
@@ -190,6 +203,7 @@ class NativeAccess:
             if overflowed or (with_survey and names.uncovered):
                 self._add_surveys(activities, all_read=overflowed)
             self._add_new_folders(activities)
+            self._stretch.used.update(activities)
             for path, activity in activities.items():
                 if activity.writer or not activity.is_folder:
                     self._enter_file(path, activity)
@@ -245,7 +259,7 @@ class NativeAccess:
             if writer and writer is not Actor.STRANGER:
                 if self._counts(path, writer):
                     self._enter_change(follower, path, activity, writer, read_first)
-            elif was_read and not is_hooked and self._counts(path, activity.reader):
+            elif was_read and not is_hooked and self._counts(path, activity.reader, only_read=not activity.writer):
                 self._enter_read(follower, path, activity)
 
     def _enter_read(self, follower: Follower, path: str, activity: Activity) -> None:
@@ -306,17 +320,18 @@ class NativeAccess:
         explained = path in stretch.hooked_reads or path in stretch.hooked_changes
         return not explained and not stretch.names.has_stem(path) and self._counts(path, Actor.SELF)
 
-    def _counts(self, path: str, actor: Actor | None) -> bool:
+    def _counts(self, path: str, actor: Actor | None, *, only_read: bool = False) -> bool:
         stretch, name = self._stretch, os.path.basename(path)
         if (place := self._places.of(path)) is Place.NEVER or actor is Actor.STRANGER:
             return False
         if path in stretch.names.paths and not path.endswith(".ipynb"):
             return True
-        if path.endswith(_BY_PRODUCTS) or name in _NOT_ENTERED:
+        is_data = only_read and path.endswith(_ALSO_DATA)
+        if (path.endswith(_BY_PRODUCTS) and not is_data) or name in _NOT_ENTERED:
             return False
         if actor is Actor.SELF:
             return place is Place.USER or stretch.names.cover(path)
-        if name.startswith(".") or (path.endswith(_EDITED_BY_HAND) and not stretch.ran_command):
+        if name.startswith(".") or (path.endswith(_EDITED_BY_HAND) and not (stretch.ran_command or is_data)):
             return False
         nearby = place is Place.USER and any(
             within(path, each) for each in (absolute(".") or os.sep, *stretch.command_folders)
