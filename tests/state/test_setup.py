@@ -215,6 +215,8 @@ FORMS = [
     "import datetime as dt\nknobs.set_zone(dt.timezone(dt.timedelta(0, 7)))",
     "def setup():\n    return knobs.set_native(7)\nassert not setup()",
     "import own\nown.decorated(7)",
+    "def make(n):\n    def setup(): knobs.set_native(n)\n    return setup\nmake(7)()",
+    "getattr(knobs, 'set_' + 'native')(7)",
     "import at_import7",
     "import native7",
 ]

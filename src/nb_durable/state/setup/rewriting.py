@@ -9,6 +9,7 @@ from __future__ import annotations
 import __future__
 
 import ast
+import builtins
 import copy
 import dis
 import operator
@@ -136,7 +137,10 @@ class _Block:
         if last_name(call.func) in self._defined or self._rewriter.copy(callee.value) is not callee.value:
             return ast.Call(_hook("copy", call.func), call.args, call.keywords)
         may_set = is_dropped or is_named_as_setter(last_name(call.func))
-        if may_set and (not is_spared(callee.place) if callee.place else is_unloaded):
+        # As in `for prepare in steps: prepare()`. An unknown object's methods are too many to look at.
+        is_unknown = callee.value is GONE and not (isinstance(call.func, ast.Attribute) or self._scope.function)
+        is_unknown &= not hasattr(builtins, last_name(call.func)) and name not in self._imported
+        if may_set and (not is_spared(callee.place) if callee.place else is_unloaded or is_unknown):
             begun = ast.Call(
                 _method("begin"), [ast.Constant(ast.unparse(call.func)), call.func, *call.args], call.keywords
             )
