@@ -1,5 +1,7 @@
 """`nb-durable check` and `%durable check`."""
 
+import socket
+
 import pytest
 from support.commands import command, refusal, result, snapshot
 from support.lab import LOAD, split
@@ -72,6 +74,16 @@ def test_it_stops_before_a_plain_cell_changes_anything(lab, cell, why):
     found = result(lab, "check", lab.notebook)
     assert (found["stop"]["cell"], found["unchecked"]) == (4, 1) and why in found["stop"]["why"]
     assert (snapshot(lab.work), snapshot(lab.state)) == before
+
+
+def test_no_byte_of_a_request_leaves(lab):
+    post = "import requests\nif witness.count('#restarted'):\n    requests.post('http://127.0.0.1:{}', json=[1])"
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        lab.run(f"%%step a\nx = 1\n---\n{post.format(server.getsockname()[1])}")
+        lab.restarted()
+        assert "sent POST" in command(lab, "check", lab.notebook).out
+        with server.accept()[0] as connection:
+            assert connection.recv(1) == b""
 
 
 def test_native_code_can_change_no_file(lab):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -34,6 +35,7 @@ _IPYTHONS = re.compile(
 class ShellBinding:
     def __init__(self, shell: Any, given: Settings | None) -> None:
         self.shell = shell
+        self.environment = dict(os.environ)  # before the cells, and their libraries, set any
         self.sources = Sources(shell.input_transformer_manager.transform_cell)
         self.notebook = Notebook(shell, self.sources)
         settings = given or load_settings(self.notebook.folder)

@@ -21,6 +21,7 @@ from nb_durable.inputs import shorten
 from nb_durable.journal import RunRef
 from nb_durable.journal.unwritten import UnwrittenJournal
 from nb_durable.observe import Observer
+from nb_durable.observe.network import http
 from nb_durable.observe.places import within
 from nb_durable.patching import Patcher
 from nb_durable.redact import redact, redact_data
@@ -65,6 +66,8 @@ class Rehearsal:
         watch.files.on_change = lambda path, act: None if os.path.isdir(path) else self._changing(path)
         sys.addaudithook(self._audit)
         patcher, real_open, real_os_open = Patcher(), io.open, os.open
+        # To see whether a POST is only a query, the observer would let its head leave, and a server may act on that.
+        patcher.put(http, "query_test", lambda request: None)
         shell_module = sys.modules["IPython.core.interactiveshell"]  # which keeps `open` under another name
         for owner, name in (builtins, "open"), (io, "open"), (shell_module, "io_open"):
             if hasattr(owner, name):

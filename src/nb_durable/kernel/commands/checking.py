@@ -3,17 +3,13 @@
 from __future__ import annotations
 
 import json
-import os
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-import psutil
-
 from nb_durable.errors import DurableError, Problem
 from nb_durable.kernel.binding import ShellBinding
-from nb_durable.observe.variables import history
 from nb_durable.redact import redact
 
 
@@ -21,11 +17,7 @@ def check(binding: ShellBinding, run: str) -> None:
     """Of the notebook as saved, or else of the cells executed so far."""
     notebook, settings = binding.notebook, binding.session.settings
     executed = [{"cell_type": "code", "source": source, "metadata": {}} for source in dict.fromkeys(notebook.executed)]
-    # A new kernel has not yet got what this one's cells have set.
-    at_start, set_here = psutil.Process().environ(), set(history.set_by_user())
-    env = {name: value for name, value in os.environ.items() if name not in set_here}
-    env |= {name: at_start[name] for name in set_here & at_start.keys()}
-    env |= {"NB_DURABLE_MIRROR": settings.mirror or "", "NB_DURABLE_KEY": settings.key or ""}
+    env = binding.environment | {"NB_DURABLE_MIRROR": settings.mirror or "", "NB_DURABLE_KEY": settings.key or ""}
     if not settings.state_dir_is_default:
         env["NB_DURABLE_STATE_DIR"] = str(settings.state_dir)
     with tempfile.TemporaryDirectory() as scratch:
