@@ -87,6 +87,31 @@ def _name(kind):
     _names.setdefault(kind, 0)
     _names[kind] += 1
     return _names[kind]
+class Ids:
+    def __init__(self): self.last = 0
+    def take(self):
+        self.last += 1
+        return self.last
+def _counter():
+    n = 0
+    def take():
+        nonlocal n
+        n += 1
+        return n
+    return take
+_source, _box, _next, _take = Ids(), [0], itertools.count().__next__, _counter()
+class Other:
+    ids, n, m = itertools.count(), 0, 0
+    def __init__(self):
+        type(self).n = type(self).n + 1
+        self.__class__.m += 1
+        _box[0] += 1
+        self.numbers = next(self.ids), self.n, self.m, _source.take(), _box[0], _next(), _take()
+class Listed:
+    all = []
+    def __init__(self):
+        self.all.append(self)
+        self.numbers = len(self.all)
 class Thing:
     count = 0
     def __init__(self):
@@ -295,6 +320,7 @@ def test_what_a_registered_function_reads_is_an_input(fresh):
         "knobs.wait()",
         "knobs.Thing()",
         "knobs.Theme(3)",
+        "knobs.Other()",
         "list(map(knobs.square, [3]))",
         "y = knobs.set_of(3)",
         "knobs.send('a')",
@@ -346,8 +372,9 @@ def test_a_librarys_seeded_generator_goes_on_after_a_replay(fresh, seed):
     assert_resumes(cells, between=fresh)
 
 
-def test_numbering_goes_on_after_a_replay(fresh):
-    cells = "import knobs\n---\n#step a\nmade = [knobs.Thing(), knobs.Thing()]\n---\nprint(knobs.Thing().numbers)"
+@pytest.mark.parametrize("make", ["knobs.Thing()", "knobs.Other()", "knobs.Listed()"])
+def test_numbering_goes_on_after_a_replay(fresh, make):
+    cells = f"import knobs\n---\n#step a\nmade = [{make}, {make}]\n---\nprint({make}.numbers)"
     assert_resumes(cells, between=fresh)
 
 

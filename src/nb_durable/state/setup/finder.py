@@ -170,7 +170,8 @@ class Finder:
         if given is None:  # a function within it, such as a decorator that it returns, is the user's to call
             given = dict.fromkeys([*_parameters(function), *sketch.inner_parameters], Source.GIVEN)
             is_on_users_object = function.owner and not function.owner.place and not _is_standard(function.value)
-            if is_on_users_object and chain.for_effect:  # as in `Theme("dark").activate()`
+            # As in `Theme("dark").activate()`, or where a class lists its instances.
+            if is_on_users_object and (chain.for_effect or code.co_name == "__init__"):
                 given |= dict.fromkeys(code.co_varnames[:1], Source.GIVEN)
         for node in sketch.acts:
             for store in _stores(node, scope):
@@ -306,9 +307,9 @@ def _is_setting(store: _Store, source: Source, sketch: Sketch, chain: _Chain) ->
     returns_old = any(
         last_name(each) == store.name for node in copies for each in getattr(node.value, "elts", [node.value])
     )
-    is_tally = any(last_name(part) == store.name for part in ast.walk(store.value))
-    is_direct = chain.depth == 1 and not (is_item or is_tally)
-    return chain.for_effect or is_direct or (source is Source.DERIVED and returns_old)
+    is_tally = isinstance(store.value, ast.BinOp) and last_name(store.value.left) == store.name
+    is_direct = chain.depth == 1 and not is_item
+    return chain.for_effect or (not is_tally and (is_direct or (source is Source.DERIVED and returns_old)))
 
 
 def _source(node: ast.AST, given: Mapping[str, Source]) -> Source:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import itertools
 import sys
 from collections.abc import Mapping
 from contextlib import _GeneratorContextManager, suppress
@@ -72,8 +73,11 @@ def attribute(owner: Resolved, name: str, aliases: Aliases) -> Resolved:
         return owner.move((ATTRIBUTE, name), found.__func__)._replace(owner=cls if cls.place else _class(cls))
     elif type(found) in (FunctionType, property) and not is_class and _class_has(owner, name, found):
         return owner.move((ATTRIBUTE, name), found)._replace(owner=owner)
-    if owner.is_new:  # only a table in its class is shared with other instances
-        return _class(owner).move((ATTRIBUTE, name), found) if is_a(found, dict | list | set) else Resolved(GONE)
+    if owner.is_new and name == "__class__":
+        return _class(owner)
+    if owner.is_new:  # only a table or a counter in its class is shared with other instances
+        is_shared = is_a(found, dict | list | set | itertools.count)
+        return _class(owner).move((ATTRIBUTE, name), found) if is_shared else Resolved(GONE)
     return owner.move((ATTRIBUTE, name), found) if owner.place else identify(found, aliases)
 
 
@@ -176,6 +180,8 @@ class NameScope:
                 return self.resolve(ast.Attribute(owner, text)) if type(text) is str else Resolved(GONE)
             case ast.Call(func=ast.Name(id="vars"), args=[owner]):
                 return self.resolve(ast.Attribute(owner, "__dict__"))
+            case ast.Call(func=ast.Name(id="type"), args=[owner]) if (instance := self.resolve(owner)).is_new:
+                return _class(instance)
             case ast.Call(func=ast.Name(id="globals")) if not self.is_users:
                 return Resolved(self.names, (self.module, (ATTRIBUTE, "__dict__")))
             case ast.Call(func=ast.Attribute(value=owner, attr="get")) if is_a(
