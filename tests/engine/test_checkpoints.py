@@ -200,6 +200,28 @@ print(texts)"""
     assert "it will run again, but for 4.4 s that a checkpoint holds" in shown.said
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("body", "lost"),
+    [
+        ("total = total + (w * n).sum()\ntotal.backward()", 4),
+        ("(w * n).sum().backward()\n    total = (w * w).sum()\nprint(total.item())", 1),
+    ],
+)
+def test_a_loop_goes_on_unless_a_tensors_graph_is_still_needed(bench, body, lost):
+    pytest.importorskip("torch")
+    text = f"""import torch
+w, total = torch.ones(1, requires_grad=True), 0
+---
+%%step s
+for n in range(5):
+    work('row')
+    {body}
+print(w.grad)"""
+    assert resumed(bench, text, 3).stdout.endswith("tensor([10.])\n")
+    assert bench.done() == {"row": 5 + lost}
+
+
 def test_a_queue_is_not_drained_to_find_the_finished_items(bench):
     text = """import queue
 jobs = queue.Queue()

@@ -65,8 +65,9 @@ class CheckpointJudge:
             return Reason(Why.CODE_CHANGED)  # after an edit, a statement's number may be another's
         if reason := first_difference(evidence, present, kept=bool(step.keep)):
             return reason
-        # An install is among the statements that execute again.
-        return next(self.judge.circumstances(replace(recording, installs=False, live={})), None)
+        # Installs execute again, as does what makes a live value. A part that a value lacks is never made again.
+        lacking = {name: what for name, what in recording.live.items() if "." in name}
+        return next(self.judge.circumstances(replace(recording, installs=False, live=lacking)), None)
 
     def _lineage(self, record: Checkpointed, recording: Recording) -> str:
         if not (self.points and record.point):

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from nb_durable.analysis import Code
+from nb_durable.analysis.ahead import flowing_into, sources_ahead
 from nb_durable.analysis.points import END, OpenRange, Point, Points
 from nb_durable.analysis.usage import globals_behind
 from nb_durable.inputs import InputKind, Inputs, kind_of, shorten, subject_of
@@ -94,6 +95,7 @@ class Saver:
         for file in writers:
             file.flush()
         self._require_committed(code, changes.live)
+        self._require_whole(point, changes.live)
         remade = Remade(context.session.scope, self._analyse, point)
         remade.add(changes.live, set(changes.names), self._reading, trail, loops)
         start = max([trail[0], *starts, *remade.starts], key=lambda passage: passage.order)
@@ -199,6 +201,16 @@ class Saver:
                 if _may_be_in_transaction(connection, self._watch.has_written):
                     return True
         return False
+
+    def _require_whole(self, point: Point, live: Mapping[str, str]) -> None:
+        """A value may come back without a part, as a tensor does without its graph. The code ahead must not need it."""
+        lacking = {tuple(key.split(".", 1)): what for key, what in live.items() if "." in key}
+        ahead = map(self._analyse, sources_ahead(self._points, point) if lacking else ())
+        read = globals_behind({name for code in ahead for name in code.reads}, self._namespace)
+        for (name, attribute), what in lacking.items():
+            in_function = any(attribute in code.attributes for code in self._reading.reach.walk.codes)
+            if name in read and (in_function or name in flowing_into(self._points, attribute)):
+                raise NoCheckpoint(f"`{name}.{attribute}` is {what}, which cannot be saved")
 
     def _require_unmoved(self, remade: Remade, start: Passage) -> None:
         """A resume would find that out too, but too late to say so."""
