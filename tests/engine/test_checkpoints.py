@@ -222,6 +222,19 @@ print(w.grad)"""
     assert bench.done() == {"row": 5 + lost}
 
 
+def test_a_comprehension_starts_over_if_its_results_would_lose_a_part(bench):
+    text = """import requests
+def ask(n):
+    reply = requests.Response()
+    reply.raw, reply.status_code = object(), n * work('ask')
+    return reply
+---
+%%step s
+replies = [ask(n) for n in range(4)]
+print([each.raw is None for each in replies])"""
+    assert resumed(bench, text, 3).stdout == "[False, False, False, False]\n"
+
+
 def test_a_queue_is_not_drained_to_find_the_finished_items(bench):
     text = """import queue
 jobs = queue.Queue()

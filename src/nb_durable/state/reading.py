@@ -197,7 +197,7 @@ class Reading:
             if RUN_MAGIC not in self._code.attributes:
                 changes.module_use = self._reach.local.use(self.modules)
             if extra:
-                capture.keep(extra)
+                capture.keep(extra, whole=not completed)
         if completed:
             self._setup.end()
             scope.origins.note(stamp, [*record.bound, *record.missing], record.touched, self._code)

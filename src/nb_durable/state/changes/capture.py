@@ -111,10 +111,14 @@ class Capture:
             if name in self._dropped or id(namespace[name]) not in met:
                 self.record.tokens[name] = self._scope.token_alone(name, met=met)
 
-    def keep(self, extra: Mapping[str, object]) -> None:
-        """Add those of these values that can be saved to the record."""
+    def keep(self, extra: Mapping[str, object], *, whole: bool) -> None:
+        """Add those of these values that can be saved to the record. `whole`: only if they lose nothing on the way."""
+        walk = self.delta.walk
+        known = len(walk.segments.get(NEW, ()))
         values = self.delta.encode(extra)
-        unsaveable = leading_to(self.delta.walk.handles, self.delta.walk)
+        added = walk.segments.get(NEW, [])[known:] if whole else []
+        flawed = lossy(added) + [node for node in added if getattr(node.shape, "lacks", None)]
+        unsaveable = leading_to(walk.handles + flawed, walk)
         self.record.extra = {name: each for name, each in values.items() if place_of(each) not in unsaveable}
 
     def _imported(self, value: object) -> object:
