@@ -65,6 +65,7 @@ def test_a_crash_is_resumed_past_a_warning_and_the_reopened_notebook_shows_a_sti
     notebook.run_all()
     expect(notebook.output("total 6")).to_be_visible()
     notebook.expect_states(load="replayed", publish="recorded", report="recorded")
+    expect(notebook.row("publish")).to_contain_text("ran again: it had stopped to ask")
     assert lab.counts() == {"load": 1, "publish": 2}
 
     notebook.save()

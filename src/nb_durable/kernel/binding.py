@@ -55,7 +55,7 @@ class ShellBinding:
         )
         self.screen = IPythonScreen(shell)
         self.tracer = Tracer(self.session, self.notebook, self._look)
-        self.widget_values = WidgetValues(self.session, self.tracer, shell)
+        self.widget_values = WidgetValues(self.session, self.tracer, shell, self.screen)
         self.session.store.on_wait = self.screen.say
         self.auto, self.on = settings.auto, False
         self.completed: str | None = None  # the run that finished this kernel's key

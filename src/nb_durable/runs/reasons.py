@@ -29,6 +29,7 @@ class Why(StrEnum):
     NOT_RUN = "not-run", Cause.UNSETTLED, "not run yet"
     INTERRUPTED = "interrupted", Cause.UNSETTLED, "it was interrupted"
     FAILED = "failed", Cause.UNSETTLED, "it failed"
+    ASKED = "asked", Cause.UNSETTLED, "it had stopped to ask"
     NOT_RECORDED = "not-recorded", Cause.UNSETTLED, "it was not recorded"
     DISTURBED = "disturbed", Cause.UNSETTLED, "a subshell may have changed `{}` while it ran"
     REDO = "redo", Cause.EDIT, "redo was asked for"

@@ -85,7 +85,7 @@ class Judge:
                 return Verdict(Action.WRITES if result.owes else Action.REPLAY, None, result)
             miss = miss or Verdict(Action.RUN, reason, result)
         if miss is None:
-            return self.execute(Reason(Why.REDO if self.step.redo else _UNSETTLED.get(self.step.status, Why.NOT_RUN)))
+            return self.execute(Reason(Why.REDO if self.step.redo else self._why_unsettled()))
         if miss.result and self._is_kept(miss.result):
             return replace(miss, action=Action.WRITES if miss.result.owes else Action.REPLAY)
         return replace(miss, action=self._way_to_execute())
@@ -163,6 +163,9 @@ class Judge:
                 way_out = f"{verb} it in a quick cell of its own, or `del {variable}` at the end of this one"
             return f"`{name}` is {recording.live[name]}, which cannot be saved, and a later cell may use it ({way_out})"
         return None
+
+    def _why_unsettled(self) -> Why:
+        return Why.ASKED if self.step.refused else _UNSETTLED.get(self.step.status, Why.NOT_RUN)
 
     def _is_kept(self, result: StepResult) -> bool:
         keep = self.step.keep

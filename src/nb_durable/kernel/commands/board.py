@@ -16,6 +16,7 @@ from nb_durable.joining.listing import RunSummary
 from nb_durable.kernel.binding import ShellBinding
 from nb_durable.kernel.commands.throttle import Throttle
 from nb_durable.kernel.outputs.widgets import VIEW
+from nb_durable.patching import Patcher
 from nb_durable.plan.forecast import KernelView
 from nb_durable.plan.model import Plan
 from nb_durable.plan.planner import make_plan
@@ -37,6 +38,7 @@ class Board:
         self._live: LivePlan | None = None
         self._throttle: Throttle | None = None
         self._drawn_at = 0
+        self._patcher = Patcher()
 
     def greet(self) -> None:
         """Show the plan if there is something to resume."""
@@ -100,6 +102,7 @@ class Board:
 
     def close(self) -> None:
         if self._throttle and self._live:
+            self._patcher.undo()
             self._throttle.stop()
             self._live.close()
 
@@ -111,7 +114,14 @@ class Board:
         from nb_durable.plan.views.live import LivePlan
 
         self._live, self._throttle = LivePlan(self._pressed), Throttle(self._update, self._was_saved)
+        self._shut_down = self._patcher.put(self._binding.shell.kernel, "do_shutdown", self._on_shutdown)
         return self._live
+
+    def _on_shutdown(self, *args: Any, **kwargs: Any) -> Any:
+        """JupyterLab would go on showing the widget of a kernel that was shut down."""
+        assert self._live
+        self._live.close()
+        return self._shut_down(*args, **kwargs)
 
     def _was_saved(self) -> bool:
         with self._binding.session.observer.quiet():

@@ -15,6 +15,7 @@ from traitlets import EventHandler
 from nb_durable.errors import Refusal
 from nb_durable.kernel.notebook.tracing import Tracer
 from nb_durable.kernel.outputs.redaction import redact_bundle
+from nb_durable.kernel.outputs.screen import IPythonScreen
 from nb_durable.plan.derivations import SHOWN
 from nb_durable.plan.stamps import derive
 from nb_durable.redact import redact_data, redact_output
@@ -27,8 +28,8 @@ _LOST = "this result of a widget's callback was not saved: move the widget to ma
 
 
 class WidgetValues:
-    def __init__(self, session: Session, tracer: Tracer, shell: Any) -> None:
-        self._session, self._tracer, self._shell = session, tracer, shell
+    def __init__(self, session: Session, tracer: Tracer, shell: Any, screen: IPythonScreen) -> None:
+        self._session, self._tracer, self._shell, self._screen = session, tracer, shell, screen
         self._moved: tuple[str, dict[str, Any]] | None = None  # since the last cell: whose widgets, and those
         self._waiting = False
 
@@ -90,7 +91,14 @@ class WidgetValues:
 
     def _show_again(self, widget: Any, shown: dict[str, Any]) -> None:
         if "outputs" in shown:
-            widget.outputs = tuple(shown["outputs"])
+            # Not by its trait: the front end would overwrite that with what it has just captured.
+            kinds = {"execute_result": "display_data"}
+            outputs = [
+                {"type": kinds.get(each["output_type"], each["output_type"]), "content": each}
+                for each in shown["outputs"]
+            ]
+            with widget:
+                self._screen.show(outputs, clear=True)
             return
         widget.kwargs = {each._kwarg: each.get_interact_value() for each in widget.kwargs_widgets}
         widget.result = NotRecorded(_LOST)

@@ -80,7 +80,7 @@ class LivePlan:
         return spec
 
     def close(self) -> None:
-        for widget in self._widgets:
+        for widget in (self._root, *self._widgets):
             widget.close()
 
     def show(self, plan: Plan) -> None:
