@@ -10,12 +10,18 @@ _phrases_in = re.compile(r"[^\W\d]\w*(?:,?[ \t]+[^\W\d]\w*)*").findall
 _FILE_OR_URL = re.compile(
     r"https?://\S*|[\w./\\:~*-]*\.(csv|tsv|txt|parquet|feather|jsonl?|xlsx?|pkl|joblib|np[yz]|pth?|h5|png|pdf|zip|gz)"
 )
+_names_by_their_signs = re.compile(r"(?i)(?:\b(?:from|join)\s+|[@{]\s*)([^\W\d]\w*)").findall
 _BEFORE_A_NAME = frozenset(keyword.kwlist) | {"join", "table", "pivot", "unpivot", "describe", "summarize", "using"}
 
 
 def names_in(text: str) -> list[str]:
     """Those of "data/train.csv" cannot."""
     return [] if _FILE_OR_URL.fullmatch(text) else words_in(text)
+
+
+def names_in_file(path: str, text: str) -> list[str]:
+    """Most files are data, so outside SQL a name counts only where a query or a template would put it."""
+    return words_in(text) if path.endswith(".sql") else _names_by_their_signs(text)
 
 
 def names_outside_prose(text: str) -> list[str]:

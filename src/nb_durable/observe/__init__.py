@@ -11,7 +11,16 @@ from nb_durable.observe.hooking import QUIET
 from nb_durable.observe.observer import Observer, watch_in_worker
 from nb_durable.observe.variables import is_superseded_token
 from nb_durable.observe.watch import Command, Seen, Watch
-from nb_durable.observe.world import current, file_begins_as, file_is, file_version, holds, narrow_modules, version_left
+from nb_durable.observe.world import (
+    current,
+    file_begins_as,
+    file_is,
+    file_version,
+    holds,
+    narrow_modules,
+    small_texts,
+    version_left,
+)
 
 __all__ = [
     "ABSENT",
@@ -30,6 +39,7 @@ __all__ = [
     "narrow_modules",
     "same_version",
     "sandboxed",
+    "small_texts",
     "version_left",
     "watch_in_worker",
 ]

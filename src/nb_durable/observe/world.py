@@ -8,6 +8,7 @@ import os
 import sys
 from collections.abc import Collection, Container
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,7 @@ from nb_durable.observe.modules import Modules
 from nb_durable.observe.places import Places
 from nb_durable.observe.variables import Digest, variable_holds, variable_token
 
-_MOST_SETTINGS_FILES, _LARGEST_SETTINGS_FILE = 100, 1 << 16
+_MOST_TEXTS, _LARGEST_TEXT = 100, 1 << 16
 
 
 class World:
@@ -99,21 +100,27 @@ def narrow_modules(inputs: Inputs, files: Collection[str], imports: Collection[s
     tokens = {subject_of(key): token for key, token in inputs.items() if kind_of(key) is InputKind.MODULE}
     if not tokens:
         return {}
+    # A library may pick a function by a name in a file of settings, as Hydra's `_target_` does.
+    names = {*names, *words_in(" ".join(small_texts(inputs).values()))}
     with quiet():
-        modules, names = _world().modules, {*names, *_words_in_settings(inputs)}
+        modules = _world().modules
         reached = [*files, *(path for name in imports for path in modules.files(name, sys.path))]
         return {InputKind.MODULE.key(path): token for path, token in modules.narrowed(tokens, reached, names).items()}
 
 
-def _words_in_settings(inputs: Inputs) -> set[str]:
-    """A library may pick a function by a name in a small file that was read, as Hydra's `_target_` does."""
-    words, paths = set[str](), [subject_of(key) for key in inputs if kind_of(key) is InputKind.FILE]
-    for path in paths[:_MOST_SETTINGS_FILES]:
-        with suppress(OSError, UnicodeError):
-            if os.path.isfile(path) and os.path.getsize(path) <= _LARGEST_SETTINGS_FILE:
+def small_texts(inputs: Inputs) -> dict[str, str]:
+    """Of the files among the inputs, by path: those that may be settings, queries or templates, and so name things."""
+    texts, paths = {}, (subject_of(key) for key in inputs if kind_of(key) is InputKind.FILE)
+    for path in islice(paths, _MOST_TEXTS):
+        with quiet(), suppress(OSError, UnicodeError):
+            if (
+                os.path.isfile(path)
+                and os.path.getsize(path) <= _LARGEST_TEXT
+                and path not in _world().versions.databases
+            ):
                 with _world().versions.around_reading(path):
-                    words.update(words_in(Path(path).read_text("utf-8")))
-    return words
+                    texts[path] = Path(path).read_text("utf-8")
+    return texts
 
 
 def file_version(path: str) -> str:

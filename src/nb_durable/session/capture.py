@@ -9,7 +9,8 @@ from functools import partial
 
 from nb_durable import host
 from nb_durable.analysis.cells import Cell
-from nb_durable.observe import Seen, Watch, narrow_modules
+from nb_durable.analysis.strings import names_in_file
+from nb_durable.observe import Seen, Watch, narrow_modules, small_texts
 from nb_durable.runs.attempt import Collector
 from nb_durable.runs.recording import Output, Recording
 from nb_durable.session import credentials
@@ -46,6 +47,8 @@ def save(facts: Recording, changes: Changes, seen: Seen, sink: Collector, output
     saved = changes.save(sink)
     names = changes.names_let_out([*seen.inputs, *seen.wrote], sent=seen.remote or bool(seen.commands))
     inputs = changes.inputs | seen.variables.remembered(changes.inputs) | names | seen.inputs
+    in_files = (name for path, text in small_texts(seen.inputs).items() for name in names_in_file(path, text))
+    inputs = changes.inputs_for(in_files) | inputs
     if changes.module_use and not seen.commands:  # another process may use any part of a module
         inputs |= narrow_modules(seen.inputs, *changes.module_use)
     return replace(

@@ -194,6 +194,7 @@ class Reading:
                     capture.obstacle = f"a `with` block swallowed an error, so it may have used the older `{name}`"
             inputs = self._all_inputs(rebound, capture.delta) | capture.incidental_inputs(failed=not completed)
             changes = Changes(capture.delta, inputs, sorted(capture.names), capture.live, capture.obstacle)
+            changes.inputs_for = lambda names: self._unread_inputs(set(names) - rebound)
             if RUN_MAGIC not in self._code.attributes:
                 changes.module_use = self._reach.local.use(self.modules)
             if extra:
@@ -292,14 +293,17 @@ class Reading:
             if id(value) in walk.index or type(value) is tuple or is_atom(type(value)) or callable(value)
         }
 
-    def _all_inputs(self, rebound: set[str], delta: Delta) -> Inputs:
-        reach = self._reach
-        undecided = (reach.binds | self._from_scripts() | self._built_names()) - rebound - reach.names.keys()
-        inputs = self._inputs | {
+    def _unread_inputs(self, names: set[str]) -> Inputs:
+        return {
             InputKind.VARIABLE.key(name): self._token_of_unread(name)
-            for name in sorted(undecided)
+            for name in sorted(names - self._reach.names.keys())
             if name in self._namespace and not self._scope.hidden(name)
         }
+
+    def _all_inputs(self, rebound: set[str], delta: Delta) -> Inputs:
+        reach = self._reach
+        undecided = {*reach.binds, *self._from_scripts(), *self._built_names()} - rebound
+        inputs = self._inputs | self._unread_inputs(undecided)
         made = {name.partition(".")[0] for name in delta.walk.modules} - {"nb_durable"}
         used = reach.libraries() | made
         return inputs | self._baseline.inputs(used) | self._setup.inputs(used)

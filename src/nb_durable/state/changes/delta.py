@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from types import FunctionType, SimpleNamespace
@@ -177,6 +177,7 @@ class Changes:
     ) -> None:
         self.inputs, self.names = inputs, names
         self.module_use: ModuleUse | None = None
+        self.inputs_for: Callable[[Iterable[str]], Inputs] = lambda names: {}  # that it turns out to have used
         self._delta, self.live, self.obstacle = delta, live, obstacle
         record = delta.record
         parts = record.bound, record.deleted, record.refilled, record.rebuilt, record.settings, record.outside
