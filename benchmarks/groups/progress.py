@@ -17,8 +17,8 @@ from benchmarks.work import Step, new_place
 
 PAUSE = 0.1  # seconds an iteration
 # Each iteration notes when it began and ended, on a descriptor that no tool takes for a file of the notebook's.
+OPEN_LOG = "os.dup2(os.open('../iterations', os.O_WRONLY | os.O_APPEND | os.O_CREAT), 199)"
 SET_UP = """import os, time, numpy as np
-os.dup2(os.open("../iterations", os.O_WRONLY | os.O_APPEND | os.O_CREAT), 199)
 def rest(began):
     time.sleep(max(0, began + {pause} - time.time()))
     os.write(199, f"{{began}} {{time.time()}}\\n".encode())
@@ -67,6 +67,7 @@ def _ready(tool, place, code):
     with Kernel(tool.python, place.work, place.env) as kernel:
         for cell in cells[:-1]:
             kernel.execute(cell)
+        kernel.evaluate(OPEN_LOG)
         yield kernel, cells[-1]
 
 
