@@ -81,16 +81,25 @@ def test_a_failed_check_costs_only_its_own_execution(lab):
     assert lab.counts()["train"] == 2
 
 
-def test_a_decision_opens_only_the_records_that_could_hold(lab):
-    step = "%%step train\nwitness.ran('train')\nx = rate"
+@pytest.mark.parametrize(
+    ("setting", "reading"),
+    [
+        ("rate = {}", "rate"),
+        ("os.environ['RATE'] = '{}'", "os.environ['RATE']"),
+        ("pathlib.Path('rate.txt').write_text('{}')", "open('rate.txt').read()"),
+    ],
+)
+def test_a_decision_opens_only_the_records_that_could_hold(lab, setting, reading):
+    top, step = f"import os, pathlib\n{LOAD}", f"%%step train\nwitness.ran('train')\nx = {reading}"
     with lab.kernel() as kernel:
-        kernel.execute(LOAD)
-        for rate in range(30):
-            kernel.run_all([f"rate = {rate}", step])
-    count = "from nb_durable.session.session import Session\nprint(len(Session.current.attempt.archive._recordings))"
+        kernel.execute(top)
+        for rate in range(15):
+            kernel.run_all([setting.format(rate), step])
+    opened = "len(durable.session.session.Session.current.attempt.archive._recordings)"
     with lab.kernel() as kernel:
-        assert int(kernel.run_all([LOAD, "rate = 7", step, count])[-1].stdout) <= 3
-    assert lab.counts()["train"] == 30
+        kernel.run_all([top, setting.format(3), step])
+        assert int(kernel.execute(f"print({opened})").stdout) <= 4
+    assert lab.counts()["train"] == 15
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ from typing import Any
 
 from nb_durable.errors import Refusal
 from nb_durable.inputs import InputKey, InputKind, kind_of, subject_of
-from nb_durable.results.trail import BY_A_PLAIN_CELL, BoundName, Trail, root_of
+from nb_durable.results.trail import BY_A_PLAIN_CELL, BoundName, ResultTrail, root_of
 from nb_durable.state.changes.restore import unshare
 from nb_durable.state.describers import objects
 from nb_durable.state.graph.incidentals import Incidentals
@@ -54,7 +54,7 @@ class Rebuilding:
     """The values that it builds share objects as they did in the kernel."""
 
     def __init__(
-        self, trail: Trail, live: dict[str, Any] | None = None, guard: Callable[..., Any] = lambda build: build()
+        self, trail: ResultTrail, live: dict[str, Any] | None = None, guard: Callable[..., Any] = lambda build: build()
     ) -> None:
         """`live`: a kernel's namespace, whose objects stand in for those of plain cells. `guard` runs later loads."""
         self._trail, self._live, self._blobs = trail, live or {}, trail.archive.reader.blobs

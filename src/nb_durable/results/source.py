@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from nb_durable.errors import DurableError, Problem
 from nb_durable.journal import RunRef
 from nb_durable.results.rebuilding import Failure, NotHeld, Rebuilding
-from nb_durable.results.trail import Trail
+from nb_durable.results.trail import ResultTrail
 from nb_durable.runs.archive import KEYRING, Archive
 from nb_durable.runs.model import StepResult
 from nb_durable.runs.records import Status
@@ -79,11 +79,11 @@ class ResultSource:
         return self.guarded("its inputs", load)
 
     def small_results(self, result: StepResult) -> dict[str, Any]:
-        names = self.guarded("its variables", lambda: Trail(self.archive, [result]).small(0))
+        names = self.guarded("its variables", lambda: ResultTrail(self.archive, [result]).small(0))
         return {name: value for name, value in self.values([result], names).items() if type(value) is not Failure}
 
     def rebuilding(self, trail: Sequence[StepResult], live: dict[str, Any] | None = None) -> Rebuilding:
-        return Rebuilding(Trail(self.archive, trail), live, partial(self.guarded, "a function of the notebook"))
+        return Rebuilding(ResultTrail(self.archive, trail), live, partial(self.guarded, "a function of the notebook"))
 
     def guarded(self, what: str, load: Callable[[], T]) -> T:
         """An owner that frees space moves what it keeps, so a load that is overtaken looks again."""

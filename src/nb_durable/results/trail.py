@@ -38,7 +38,7 @@ class Holdings(NamedTuple):
     objects: set[tuple[int, int]]  # its own that can change: a result's place, and a row
 
 
-class Trail:
+class ResultTrail:
     def __init__(self, archive: Archive, results: Sequence[StepResult]) -> None:
         self.archive, self.results = archive, results
         self._manifests: dict[int, tuple[ManifestHead, Table]] = {}

@@ -13,7 +13,7 @@ from nb_durable.errors import DurableError, Problem
 from nb_durable.results.rebuilding import Failure, unwrapped
 from nb_durable.results.source import ResultSource
 from nb_durable.results.tables import Displayed, TextTable, brief
-from nb_durable.results.trail import Trail
+from nb_durable.results.trail import ResultTrail
 from nb_durable.runs.model import PLAIN, Step, StepResult
 from nb_durable.runs.records import Status
 from nb_durable.units import age, size
@@ -80,7 +80,7 @@ class Execution(Variables):
 
     @cached_property
     def _names(self) -> list[str]:
-        trail = Trail(self._source.archive, [self._result])
+        trail = ResultTrail(self._source.archive, [self._result])
         deleted = self._source.guarded("its variables", lambda: trail.manifest(0)[0].deleted)
         return [name for name in trail.recording(0).names if name not in deleted]
 

@@ -33,6 +33,7 @@ class StepResult:
     checked: int = 0  # the chain's length when it last replayed, and so was seen to hold
     reads: str = ""
     given: str = ""
+    found: str = ""
     kept: bool = True  # False once it is discarded or pruned, when its blobs may be gone
     may_replay: bool = True  # it is among its step's `results`
 
@@ -40,7 +41,7 @@ class StepResult:
     def of(cls, record: records.Settled, step: Step, attempt: int) -> StepResult:
         facts = record.code, Status(record.outcome), record.blob, record.started, record.finished, record.size
         more = record.owes, record.files, record.cheap, record.disturbed
-        return cls(record.seq, step, *facts, attempt, *more, reads=record.reads, given=record.given)
+        return cls(record.seq, step, *facts, attempt, *more, reads=record.reads, given=record.given, found=record.found)
 
     @property
     def seconds(self) -> float:

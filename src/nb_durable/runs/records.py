@@ -167,8 +167,9 @@ class Settled(Reached, stored_as="settled", synced=True):
     files: bool = False
     cheap: bool = False
     disturbed: str = ""
-    reads: str = ""  # keyed digests of which inputs inside the process it had,
-    given: str = ""  # and of their tokens
+    reads: str = ""  # these three are digests of its inputs: see `validity/variants.py`
+    given: str = ""
+    found: str = ""
 
 
 class Replayed(Reached, stored_as="replayed"):

@@ -21,7 +21,7 @@ from nb_durable.session.session import Session
 from nb_durable.state import Reading, Unrestorable
 from nb_durable.steps.arrival import Arrival
 from nb_durable.steps.shell import ShellState
-from nb_durable.validity.verdict import signature
+from nb_durable.validity.variants import InputDigests
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class ResultFacts:
 def settle(at: Arrival, recording: Recording, about: ResultFacts) -> StepResult:
     blobs = at.attempt.journal.blobs
     before = blobs.written
-    blob, (reads, given) = at.attempt.put(recording), signature(recording.inputs, at.attempt.journal.digest)
+    blob, digests = at.attempt.put(recording), InputDigests.of(recording.inputs, at.attempt.journal.digest)
     record = records.Settled(
         outcome=Status.STOPPED if about.interrupted else Status.FAILED if recording.error else Status.COMPLETED,
         code=at.cell.digest,
@@ -56,8 +56,7 @@ def settle(at: Arrival, recording: Recording, about: ResultFacts) -> StepResult:
         files=bool(recording.wrote),
         cheap=about.cheap,
         disturbed=about.disturbed,
-        reads=reads,
-        given=given,
+        **digests._asdict(),
         error=recording.error,
         **at.names,
     )

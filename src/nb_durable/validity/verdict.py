@@ -9,12 +9,13 @@ from functools import partial
 
 from nb_durable import host
 from nb_durable.analysis.cells import Options
-from nb_durable.inputs import InputKey, InputKind, Inputs, is_outside
+from nb_durable.inputs import InputKey, InputKind
 from nb_durable.runs.model import Step, StepResult
 from nb_durable.runs.reasons import Cause, Reason, Why
 from nb_durable.runs.recording import Recording
 from nb_durable.runs.records import Status
 from nb_durable.validity.check import Evidence, Present, differences
+from nb_durable.validity.variants import candidates
 
 _UNSETTLED = {
     Status.FAILED: Why.FAILED,
@@ -22,12 +23,6 @@ _UNSETTLED = {
     Status.RUNNING: Why.INTERRUPTED,
     Status.COMPLETED: Why.NOT_RECORDED,
 }
-
-
-def signature(inputs: Inputs, digest: Callable[[bytes], str]) -> tuple[str, str]:
-    """A result's `reads` and `given`. The chain is readable, so they are keyed."""
-    inside = sorted(item for item in inputs.items() if not is_outside(item[0]))
-    return digest(ascii([key for key, _ in inside]).encode())[:8], digest(ascii(inside).encode())[:16]
 
 
 class Action(Enum):
@@ -80,7 +75,7 @@ class Judge:
     def decide(self) -> Verdict:
         """A miss is explained against the result that was last used."""
         miss: Verdict | None = None
-        for result in self._candidates():
+        for result in candidates(self.step, self.present, self.recording):
             if (reason := next(self.objections(result), None)) is None:
                 return Verdict(Action.WRITES if result.owes else Action.REPLAY, None, result)
             miss = miss or Verdict(Action.RUN, reason, result)
@@ -93,24 +88,6 @@ class Judge:
     def execute(self, reason: Reason) -> Verdict:
         """The verdict where the step must execute whatever it has recorded."""
         return Verdict(self._way_to_execute(), reason)
-
-    def _candidates(self) -> Iterator[StepResult]:
-        """The one that was last used, and then only those that had the present code and variables, newest first."""
-        results, present = self.step.results, self.present
-        yield from results[-1:]
-        found: list[StepResult] = []
-        for reads, by_given in self.step.variants.get(present.code, {}).items():
-            if not reads:  # an earlier release made them
-                given = ""
-            elif token := present.token:
-                keys = self.recording(next(iter(by_given.values()))[0].blob).inputs
-                given = signature({key: token(key) or "" for key in keys if not is_outside(key)}, present.files.digest)[
-                    1
-                ]
-            else:  # a plan takes the variables to be those that this code last had
-                given = next(each.given for each in reversed(results) if each.code == present.code)
-            found += by_given.get(given, ())
-        yield from sorted((each for each in found if each is not results[-1]), key=lambda each: -each.seq)
 
     def objections(self, result: StepResult) -> Iterator[Reason]:
         """What the one test of validity finds, and what only a whole step can have against it."""
