@@ -12,6 +12,7 @@ from nb_durable.plan.model import Plan, Row, WriteRow
 from nb_durable.plan.views import wording
 from nb_durable.plan.views.graph import as_svg
 from nb_durable.plan.views.html import as_html, runs_as_html
+from nb_durable.plan.views.live import LivePlan
 from nb_durable.plan.views.markdown import as_markdown
 from nb_durable.plan.views.mermaid import as_mermaid
 from nb_durable.plan.views.text import as_text, runs_as_text
@@ -63,7 +64,12 @@ def test_names_and_errors_stay_text_in_every_view():
     hostile = plan(row(1), odd, notebook=MARKUP, notes=[MARKUP])
     runs = [RunSummary("0123456789", Status.FAILED, MARKUP, 0, 1, 1, None)]
     markdown = MarkdownIt("commonmark").enable("table").render(as_markdown(hostile))
-    for html in (as_html(hostile), runs_as_html(runs), markdown):
+    live = LivePlan(print)
+    live.show(hostile)
+    live.say(MARKUP, MARKUP)
+    widgets = "".join(getattr(widget, "value", "") for widget in live._widgets)
+    live.close()
+    for html in (as_html(hostile), widgets, runs_as_html(runs), markdown):
         assert not soup(html).select("img, a, h1") and "<img src=x>" in soup(html).text
     assert "@team" not in soup(markdown).text and len(soup(markdown).select("td")) == 10
     for text in (as_text(hostile, detail=True), runs_as_text(runs)):
