@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 
-.PHONY: demo test test-all test-libraries lint test-colab test-3.14 test-wine test-install bench
+.PHONY: demo test test-slow test-all test-libraries lint test-colab test-3.14 test-wine test-install bench
 
 demo: .venv/.demo
 	$(BIN)/python scripts/demo.py
@@ -13,6 +13,9 @@ test: .venv/.dev
 # The slow tests too, and each kernel is started from nothing instead of forked.
 test-all: .venv/.dev
 	$(BIN)/python -m pytest -n auto --maxprocesses 8 -q --ignore tests/libraries --real-kernels
+
+test-slow: .venv/.dev
+	$(BIN)/python -m pytest -n auto --maxprocesses 8 -q --ignore tests/libraries --real-kernels -m slow
 
 test-libraries: .venv/.libraries
 	$(BIN)/python -m pytest -n auto --maxprocesses 8 -q tests/libraries

@@ -328,3 +328,19 @@ finally:
         assert kernel.execute("print(kept)").stdout == "1\n"
         assert not kernel.execute(full).error
     assert lab.counts() == {"before": 1, "filled": 1, "after": 1, "call": 1}
+
+
+@pytest.mark.parametrize(("argument", "asks"), [("UserString", True), ("str", False)])
+def test_a_write_of_a_librarys_object_asks_while_an_earlier_formats_write_is_unaccounted_for(lab, argument, asks):
+    notebook = """
+from collections import UserString
+from nb_durable.inside.writes import sending
+sending.FORMAT -= {}
+send = durable.write(lambda text: witness.ran("send"))
+---
+%%step publish
+send({}({!r}))
+"""
+    assert not lab.run(notebook.format(1, argument, "as it was spelt"))[-1].error
+    error = lab.run(notebook.format(0, argument, "as it is spelt now"))[-1].error
+    assert ("NBD-0015" in error, lab.counts()["send"]) == (asks, 1 if asks else 2)

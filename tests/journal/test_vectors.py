@@ -10,6 +10,7 @@ from support import sweeps
 from support.decoding import decode, derive, keyed_id
 
 from nb_durable.journal import Store
+from nb_durable.journal.signed import FORMAT
 from nb_durable.settings import Settings
 
 SECRET = "the secret of the vectors"
@@ -61,14 +62,14 @@ def formats(path):
 
 
 @pytest.mark.parametrize("form", ["folder", "export"])
-def test_a_run_of_format_1_goes_on_in_format_2(vectors, form):
+def test_a_run_of_format_1_goes_on_in_the_present_format(vectors, form):
     store = Store(Settings(vectors / ("state" if form == "folder" else "empty"), state_dir_is_default=True, key=SECRET))
     ref = store.runs()[0] if form == "folder" else store.import_(vectors / "export.zip")
     before = formats(ref.path / "journal.ndjson")
     with ref.own() as journal:
         journal.append({"type": "later"})
-    assert set(before) == {1} and formats(ref.path / "journal.ndjson") == [*before, 2]
-    assert formats(ref.path / "head.json") == [2]
+    assert set(before) == {1} and formats(ref.path / "journal.ndjson") == [*before, FORMAT]
+    assert formats(ref.path / "head.json") == [FORMAT]
 
     store.export(ref, vectors / "mixed.zip")
     elsewhere = Store(Settings(vectors / "elsewhere", state_dir_is_default=True, key=SECRET))

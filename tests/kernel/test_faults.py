@@ -91,7 +91,7 @@ def test_a_record_that_cannot_be_written_fails_the_cell_and_keeps_its_variables(
 
 
 def test_the_space_of_superseded_records_is_given_back(lab):
-    with lab.kernel() as kernel:
+    with lab.kernel(NB_DURABLE_MAX_BYTES=14_000_000) as kernel:
         kernel.execute(LOAD + "\nimport os")
         for version in range(10):
             assert not kernel.execute(f"%%step big\nx, n = os.urandom(4_000_000), {version}", "a").error

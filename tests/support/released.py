@@ -84,7 +84,33 @@ print(fresh())
 ---
 print(header == "Bearer " + os.environ["SERVICE_TOKEN"], open("shared.txt").read(), flavour)
 """)
-CELLS = {1: FIRST, 2: [*FIRST[:-2], *SINCE_FORMAT_2, *FIRST[-2:]]}
+# Set-up of a library, a loop with no annotation, and an answer that is shared.
+SINCE_FORMAT_3 = split("""
+%%step set_up
+import calendar, socket
+calendar.setfirstweekday(6)
+socket.setdefaulttimeout(70)
+print(fresh())
+---
+%%step remade
+import time
+marks = []
+rest = (n for n in range(3))
+for n in range(2):
+    time.sleep(1.1)
+    marks.append(fresh())
+print(marks)
+---
+@durable.step(shared=True)
+def once(n):
+    return fresh()
+print(once(1), once(1), calendar.firstweekday(), socket.getdefaulttimeout(), next(rest))
+""")
+CELLS = {
+    1: FIRST,
+    2: [*FIRST[:-2], *SINCE_FORMAT_2, *FIRST[-2:]],
+    3: [*FIRST[:-2], *SINCE_FORMAT_2, *SINCE_FORMAT_3, *FIRST[-2:]],
+}
 
 
 def record(lab, mirror, version):

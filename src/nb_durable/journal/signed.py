@@ -11,7 +11,7 @@ from nb_durable.journal.faults import refusal
 from nb_durable.journal.keys import Keys
 
 # Every earlier format is still read, and one chain may hold lines of several.
-FORMAT = 2
+FORMAT = 3
 _TAIL = len(',"mac":""}') + 64
 
 encode = json.JSONEncoder(separators=(",", ":")).encode

@@ -303,6 +303,7 @@ class Intent(StepRecord, stored_as="intent", synced=True):
     ordered: bool  # made by the cell's own thread and task
     likeness: str  # shared by writes that differ only in times and random values
     blind: bool  # neither a lookup nor idempotence can settle a doubt
+    format: int = 2  # or earlier. A library's object may have another fingerprint, and so another key, in each.
 
 
 class Receipt(StepRecord, stored_as="receipt", synced=True):

@@ -8,6 +8,7 @@ from collections import Counter
 from nb_durable.errors import DurableStop, Problem, Refusal
 from nb_durable.inside.context import CallContext
 from nb_durable.inside.step_start import StepStart
+from nb_durable.journal.signed import FORMAT
 from nb_durable.runs.model import Write
 from nb_durable.runs.reasons import Cause
 from nb_durable.runs.records import Intent
@@ -24,6 +25,7 @@ class ExpectedWrites:
         given = context.attempt.journal.digest(repr([*start.variables.values()]).encode())
         self.basis = [context.cell.digest, given]
         writes = context.step.writes.values()
+        self._of_earlier_formats = [each.intent for each in writes if each.intent.format < FORMAT and not start.may_repeat]
         last = max((write.intent for write in writes), key=lambda intent: intent.seq, default=None)
         alike, unchanged = self._compare(context, start, last) if last else (False, False)
         self.same_basis = last is not None and last.basis == self.basis
@@ -65,6 +67,11 @@ class ExpectedWrites:
             self._twins.pop(likeness, None)  # so those values are data, and stay the same
             return None
         return twins[0] if twins else None
+
+    def predates_format(self, function: str) -> bool:
+        """Whether an earlier format holds a write by that function which has not come up again."""
+        older = (each for each in self._of_earlier_formats if each.function == function)
+        return any(each.write not in self._made for each in older)
 
     def refuse_other(self, name: str, earlier: Write) -> Refusal:
         other = (

@@ -50,7 +50,8 @@ class Outbox:
             )
         values = keys.arguments_of(declaration.function, declaration.key, args, kwargs)
         left_out: dict[str, str] = {}
-        spelt = [(value, self._known_as(value, left_out)) for value in values]
+        by_state: set[type] = set()  # the classes of libraries' objects that have no spelling as data
+        spelt = [(value, self._known_as(value, left_out, by_state)) for value in values]
         text = keys.text_of(name, (spelling for _, spelling in spelt))
         slot = context.counter.take(
             keys.digest(text.encode()), self._is_reserved if self._expected.same_basis else None
@@ -59,6 +60,9 @@ class Outbox:
         context.counter.claim([(key, 0)])
         if left_out:
             key = self._told_apart(name, key, left_out)
+        if by_state and key not in self.step.writes and self._expected.predates_format(name):
+            advice = "This release knows a library's object by another fingerprint. Check whether this write is new."
+            raise self._expected.refuse(f"has sent `{name}` before, under an earlier release", advice)
         sending = Sending(context, self._expected, declaration, key, slot, partial(self._note_aliases, spelt))
         # The writes inside a write need not come up again: a lookup may find the outer one.
         sending.ordered = context.ordered and not any(call_scope.key in self.step.writes for call_scope in scopes())
@@ -88,13 +92,16 @@ class Outbox:
         self.context.counter.claim([(other, 0)])
         return other
 
-    def _spell(self, value: object, left_out: dict[str, str] | None = None) -> str:
-        with self.context.session.observer.quiet():
-            exactly = partial(self.scope.fingerprint, exact=True)
-            return keys.spell(value, partial(is_live, self.scope), exactly, left_out)
+    def _spell(self, value: object, left_out: dict[str, str], by_state: set[type]) -> str:
+        def is_client(part: object) -> bool:
+            by_state.add(type(part))
+            return is_live(self.scope, part)
 
-    def _known_as(self, value: object, left_out: dict[str, str]) -> str:
-        text = self._spell(value, left_out)
+        with self.context.session.observer.quiet():
+            return keys.spell(value, is_client, partial(self.scope.fingerprint, exact=True), left_out)
+
+    def _known_as(self, value: object, left_out: dict[str, str], by_state: set[type]) -> str:
+        text = self._spell(value, left_out, by_state)
         if isinstance(value, _UNCHANGING):
             return text
         self._given.add(digest := keys.digest(text.encode()))
@@ -109,7 +116,7 @@ class Outbox:
             if not isinstance(value, _UNCHANGING):
                 after = ""
                 with contained(self.context.notes.add), suppress(DurableError):
-                    after = keys.digest(self._spell(value).encode())
+                    after = keys.digest(self._spell(value, {}, set()).encode())
                 # A value that has had a meaning keeps it, or the key of an earlier write would change.
                 if after and after not in self._aliases and after not in self._given:
                     self._aliases[after] = before

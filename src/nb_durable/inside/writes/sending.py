@@ -16,6 +16,7 @@ from nb_durable.inside.value_traits import name_of
 from nb_durable.inside.writes.expected import ExpectedWrites
 from nb_durable.locality import is_a
 from nb_durable.redact import redact
+from nb_durable.journal.signed import FORMAT
 from nb_durable.runs import records
 from nb_durable.runs.model import Write
 from nb_durable.state import Unrestorable, Unsaveable
@@ -138,6 +139,7 @@ class Sending:
                             ordered=self.ordered,
                             likeness=self.likeness,
                             blind=not (declaration.lookup or declaration.idempotent),
+                            format=FORMAT,
                         )
                     )
             except BaseException:
