@@ -31,7 +31,7 @@ def decode(run):
     def signed(purpose, line, previous=""):
         fields = json.loads(line)
         opening = line.rpartition(b',"mac":"')[0]
-        assert fields["v"] in (1, 2)
+        assert fields["v"] in (1, 2, 3)
         assert fields["mac"] == hmac.digest(derive(run, purpose), previous.encode() + opening, "sha256").hex()
         return fields
 

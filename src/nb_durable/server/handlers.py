@@ -50,7 +50,7 @@ class _Refused(web.HTTPError):
         self.refusal = refusal
 
 
-class Route(APIHandler):
+class ApiRoute(APIHandler):
     """Guards every method, so that no route can forget to."""
 
     auth_resource = RESOURCE
@@ -109,7 +109,7 @@ class Route(APIHandler):
         self.respond(envelope, status_code)
 
 
-class RunsRoute(Route):
+class RunsRoute(ApiRoute):
     @web.authenticated
     async def get(self) -> None:
         limit = self.get_query_argument("limit", str(LISTED))
@@ -127,19 +127,19 @@ class RunsRoute(Route):
         self.respond(run, status)
 
 
-class RunRoute(Route):
+class RunRoute(ApiRoute):
     @web.authenticated
     async def get(self, run: str) -> None:
         self.respond(await self.call(self.service.show, run))
 
 
-class PlanRoute(Route):
+class PlanRoute(ApiRoute):
     @web.authenticated
     async def get(self, run: str) -> None:
         self.respond(await self.call(self.service.plan, run))
 
 
-class ResumeRoute(Route):
+class ResumeRoute(ApiRoute):
     @web.authenticated
     async def post(self, run: str) -> None:
         from nb_durable.server.bodies import Resume
@@ -148,13 +148,13 @@ class ResumeRoute(Route):
         self.respond(await self.call(self.service.resume, run, body), 202)
 
 
-class StopRoute(Route):
+class StopRoute(ApiRoute):
     @web.authenticated
     async def post(self, run: str) -> None:
         self.respond(await self.call(self.service.stop, run))
 
 
-class EventsRoute(Route):
+class EventsRoute(ApiRoute):
     _track_activity = False
     _open = True
 
@@ -186,7 +186,7 @@ class EventsRoute(Route):
             await asyncio.sleep(min(max(_POLL, 10 * took), _SLOWEST_POLL))
 
 
-class OpenApiRoute(Route):
+class OpenApiRoute(ApiRoute):
     @web.authenticated
     async def get(self) -> None:
         from nb_durable.server.openapi import document
@@ -194,14 +194,14 @@ class OpenApiRoute(Route):
         self.respond(document(url_path_join(self.base_url, PREFIX), LISTED))
 
 
-class UnknownRoute(Route):
+class UnknownRoute(ApiRoute):
     async def prepare(self) -> None:  # type: ignore[override]
         await super().prepare()
         raise web.HTTPError(404, "there is no such route. See openapi.json.")
 
 
-def routes(server: Any) -> list[tuple[str, type[Route]]]:
-    table: dict[str, type[Route]] = {
+def routes(server: Any) -> list[tuple[str, type[ApiRoute]]]:
+    table: dict[str, type[ApiRoute]] = {
         "/runs": RunsRoute,
         "/runs/([^/]+)": RunRoute,
         "/runs/([^/]+)/plan": PlanRoute,

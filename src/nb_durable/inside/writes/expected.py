@@ -25,7 +25,9 @@ class ExpectedWrites:
         given = context.attempt.journal.digest(repr([*start.variables.values()]).encode())
         self.basis = [context.cell.digest, given]
         writes = context.step.writes.values()
-        self._of_earlier_formats = [each.intent for each in writes if each.intent.format < FORMAT and not start.may_repeat]
+        self._of_earlier_formats = [
+            each.intent for each in writes if each.intent.format < FORMAT and not start.may_repeat
+        ]
         last = max((write.intent for write in writes), key=lambda intent: intent.seq, default=None)
         alike, unchanged = self._compare(context, start, last) if last else (False, False)
         self.same_basis = last is not None and last.basis == self.basis

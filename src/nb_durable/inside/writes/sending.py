@@ -14,9 +14,9 @@ from nb_durable.inside.context import CallContext
 from nb_durable.inside.counter import CallScope, Slot, current_scope
 from nb_durable.inside.value_traits import name_of
 from nb_durable.inside.writes.expected import ExpectedWrites
+from nb_durable.journal.signed import FORMAT
 from nb_durable.locality import is_a
 from nb_durable.redact import redact
-from nb_durable.journal.signed import FORMAT
 from nb_durable.runs import records
 from nb_durable.runs.model import Write
 from nb_durable.state import Unrestorable, Unsaveable
