@@ -58,6 +58,7 @@ KEEPING = {
     "range": "for i in range(4):\n    ANY\n    print(i, WORK)\n    ANY",
     "list": "for i, row in enumerate([[1], [2], [3]], 1):\n    row.append(WORK)\n    put({x}, row, i)",
     "variable": "for i, g in zip(range(4), items({y})):\n    WORK\n    put(g, i, i)\n    ANY",
+    "array": "grid = np.zeros((4, 2))\nfor i, row in enumerate(grid):\n    row += i + WORK\n    grid[-1] += 1\nout.append(grid)",
     "extended": "todo = [1]\nfor i in todo:\n    todo += [i + WORK] * (i < 4)\n    ANY",
     "shrinking": "todo = list(range(7))\nfor i in todo:\n    WORK\n    out.append(todo.pop(0) + i)",
     "replaced": "todo = [1, 2, 3, 4]\nfor i in todo:\n    todo = [WORK]\n    out.append(i)",
@@ -181,6 +182,8 @@ def check_notebook(cells, edited, fault, after, *, auto=False, again="restart", 
         story = "\n---\n".join(
             [f"{fault} at {after:.2f} of {total}, {again}, {auto=}", *cells[1:], "edited:", *changed, said]
         )
+        if "NBD-0014" in said and 1 in bench.done().values():
+            return "it had appended before its loop's first checkpoint, so it asks"
         assert "nb_durable failed" not in said and found, story
         for part in expected:
             differing = [pair for pair in zip_longest(found[part], expected[part]) if pair[0] != pair[1]]

@@ -80,11 +80,12 @@ class Wrapping:
         kind = type(source)
         if type(kind) is not type:
             return None
-        if (kind.__module__, kind.__name__) == ("numpy", "ndarray") and source.ndim:
+        if _is_array(source):
             self.total = self.total or len(source)
             return "collection", [], source, "", 0
         iterator = iter(source) if kind in _COLLECTIONS else source
-        if type(iterator) in _SEQUENCES:
+        is_over_array = kind.__name__ == "iterator" and any(map(_is_array, gc.get_referents(source)))
+        if type(iterator) in _SEQUENCES or is_over_array:
             _, (whole,), *position = iterator.__reduce__()
             first = (position and position[0]) or 0
         elif (type(iterator) in _VIEWS or type(iterator) is type(iter(set()))) and gc.get_referents(iterator):
@@ -94,6 +95,10 @@ class Wrapping:
             return None
         self.total = self.total or operator.length_hint(iterator)
         return "collection", [], whole, _VIEWS.get(type(iterator), ""), first
+
+
+def _is_array(value: Any) -> bool:
+    return (type(value).__module__, type(value).__name__) == ("numpy", "ndarray") and value.ndim > 0
 
 
 def to_save(layout: Layout) -> Layout:
