@@ -35,7 +35,7 @@ size = len(model)
 
 
 def test_in_auto_mode_a_costly_cell_asks_when_a_cheap_cells_values_have_expired(lab):
-    notebook = "import os, time\n---\nnoise = os.urandom(8)\n---\ntime.sleep(1.1); model = [noise]"
+    notebook = "import os, time\n---\nnoise = os.urandom(8)\n---\nmodel = [noise, time.sleep(1.1)]"
     lab.run(notebook, NB_DURABLE_AUTO=1)
     shown = lab.run(notebook, NB_DURABLE_AUTO=1, NB_DURABLE_COSTLY_AFTER=1, NB_DURABLE_RESUME_WITHIN="1ms")
     assert "NBD-0029" in shown[-1].error

@@ -6,6 +6,7 @@ Such a shell starts many times sooner than a kernel, and SIGKILL takes all its s
 import io
 import os
 import pickle
+import signal
 import sys
 import traceback
 import warnings
@@ -40,6 +41,7 @@ class Shell:
     """Without `durable`, it is a plain one."""
 
     def __init__(self, *, durable):
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background starts with it ignored
         self._shell, self._said = make_shell(), []
         self._shell.display_pub.clear_output = lambda wait=False: self._out.truncate(self._out.seek(0))
         sys.stdout, sys.stderr = self._out, self._err = io.StringIO(), io.StringIO()

@@ -18,6 +18,7 @@ from nb_durable.errors import DurableStop, Problem
 from nb_durable.faults import contained
 from nb_durable.inside.checkpoints.cursor import Cursor, Passage
 from nb_durable.inside.checkpoints.instrument import PROGRESS
+from nb_durable.inside.checkpoints.loop import loop as explicit_loop
 from nb_durable.inside.checkpoints.managers import can_enter_again
 from nb_durable.inside.checkpoints.pace import Pace
 from nb_durable.inside.checkpoints.remade import NoCheckpoint
@@ -107,6 +108,9 @@ class Progress:
         cursor = Cursor(self._context, loop)
         with self._quiet(), contained(self._context.notes.add):
             cursor.look_at(iterable)
+        if not (cursor.layout or cursor.producer):  # looking failed, so it runs with no checkpoints
+            self._cursors.pop(loop, None)
+            return iterable.iterable if type(iterable) is explicit_loop else iterable
         if not self._open(loop, cursor):
             return iterable
         self._entering += (clock.now() - began) * bool(loop.loops)
