@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import linecache
 import os
 import sys
 import sysconfig
@@ -86,6 +87,12 @@ def is_local(name: object) -> bool:
 def is_users(cls: type) -> bool:
     module = vars(cls).get("__module__")
     return module == "__main__" or is_local(module)
+
+
+def lines_of_cell(filename: str) -> list[str] | None:
+    """Source that exists only in `linecache`. It has no time there, but IPython 7 gives it one and keeps a list."""
+    cached, cells = linecache.cache.get(filename, ()), getattr(linecache, "_ipython_cache", ())
+    return cached[2] if len(cached) == 4 and (cached[1] is None or filename in cells) else None
 
 
 def importing() -> bool:

@@ -117,7 +117,7 @@ def test_a_run_is_written_locked_and_pruned(tmp_path):
 
 def test_the_command_resumes_a_run_and_pipes_plain_text_with_no_warning(lab):
     path = commands.save(lab, "%%step one\nwitness.ran('one')\n---\nwitness.crash()")
-    argv = [sys.executable, "-m", "nb_durable.batch", "run", path, "--verbose"]
+    argv = [sys.executable, "-m", "nb_durable", "run", path, "--verbose"]
     first = subprocess.run(argv, cwd=lab.work, env=lab.env(), capture_output=True, encoding="utf-8")
     lab.restarted()
     second = subprocess.run(argv, cwd=lab.work, env=lab.env(), capture_output=True, encoding="utf-8")

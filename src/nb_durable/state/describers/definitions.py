@@ -53,9 +53,7 @@ class _PackedCode(Packed):
 
     def parts(self) -> Iterable[Any]:
         code: Any = self.value
-        # A cell's source exists nowhere else. It has no time there, but in IPython 7, which keeps a list of its own.
-        cached, cells = linecache.cache.get(code.co_filename, ()), getattr(linecache, "_ipython_cache", ())
-        lines = cached[2] if len(cached) == 4 and (cached[1] is None or code.co_filename in cells) else None
+        lines = locality.lines_of_cell(code.co_filename)
         return Packed((_pack_code(code), lines, library.PYTHON)).parts()
 
 

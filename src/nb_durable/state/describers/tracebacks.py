@@ -10,6 +10,8 @@ from itertools import islice
 from types import CodeType, FunctionType, TracebackType
 from typing import Any
 
+from nb_durable.locality import lines_of_cell
+
 
 class Trace(tuple[Any, ...]):
     """For each frame: its file, its function's name, its lines and columns, and its source if that is a cell."""
@@ -23,8 +25,7 @@ def trace_of(traceback: TracebackType | None) -> Trace:
         code, line = traceback.tb_frame.f_code, traceback.tb_lineno or 1
         span: Any = next(islice(code.co_positions(), max(traceback.tb_lasti, 0) // 2, None), (None,))
         span = (line, line, 0, 0) if None in span else span
-        cached = linecache.cache.get(code.co_filename, ())
-        text = sys.intern("".join(cached[2])) if len(cached) == 4 and cached[1] is None else ""  # so stored once
+        text = sys.intern("".join(lines_of_cell(code.co_filename) or ()))  # so stored once
         places.append((code.co_filename, code.co_name, *span, text))
         traceback = traceback.tb_next
     return Trace(places)
