@@ -11,6 +11,7 @@ import pytest
 from support.lab import DIED, Lab, split
 
 HEADER = re.compile(r"^%%step(?: +(\w[\w-]*))?.*\n(%%\w.*\n)?", re.M)
+WENT_ON = re.compile(r"^● ([\w-]+): .*went on", re.M)
 SLOW_TO_IMPORT = {"openai", "seaborn", "sklearn", "torch", "transformers"}
 
 
@@ -90,8 +91,11 @@ def cases_in(folder):
     ]
 
 
-def assert_counts(lab, wanted, shown):
-    assert {name: lab.counts()[name] for name in wanted} == wanted, "\n".join(cell.said for cell in shown)
+def assert_counts(lab, wanted, shown, went_on=()):
+    """A step that went on from a checkpoint may have skipped its first line, which counts its executions."""
+    counts = {name: lab.counts()[name] for name in wanted}
+    counts |= {name: wanted[name] for name in went_on if name in wanted and counts[name] == wanted[name] - 1}
+    assert counts == wanted, "\n".join(cell.said for cell in shown)
 
 
 def check(case, lab):
@@ -108,7 +112,7 @@ def check(case, lab):
     case.meddle(lab)
     lab.save(cells := case.sources(edited=True))
     # Where something executes in the second kernel, a third shows that it has settled.
-    settled = undisturbed and not case.either
+    settled, went_on = undisturbed and not case.either, []
     for refuses in [case.refuses] if settled else [case.refuses, ""]:
         with lab.kernel(**case.env | case.env_after) as kernel:
             shown = kernel.run_all(cells)
@@ -120,7 +124,8 @@ def check(case, lab):
         assert not shown[-1].error, shown[-1].traceback
         got = [cell.summary(case.stderr) for cell in shown[1:]]
         assert (got if expected else got[-1]) == (expected or case.prints)
-        assert_counts(lab, case.totals(), shown)
+        went_on += (name for cell in shown for name in WENT_ON.findall(cell.said))
+        assert_counts(lab, case.totals(), shown, went_on)
         assert not {name: lab.counts()[name] for name, limit in case.at_most.items() if lab.counts()[name] > limit}
     if case.never_stored:
         files = [path for path in lab.state.rglob("*") if path.is_file()]
