@@ -17,7 +17,7 @@ from nb_durable.session import clock
 ENOUGH_WORK = 1.0  # seconds
 _SHARE = 0.045  # of that work; the promise is 5%, and the next checkpoint may cost more than the last
 _FIXED_COST = 0.05  # seconds that even a small one may take, which say nothing of how the cost grows
-_LOOKS, _HOT = 64, 50e-6  # after so many looks, so few seconds apart, the flag comes down
+_LOOKS, _HOT = 64, 500e-6  # after so many looks, so few seconds apart, the flag comes down
 _REST = 0.1  # and stays down for this long
 _ATOMS, _ATOM_SHARE = (int, float, bool, str, bytes, type(None)), 0.05
 _BYTES_A_SECOND, _SECONDS_AN_OBJECT, _MOST_SIZED, _SAMPLE = 1e9, 1e-6, 5000, 16
@@ -79,7 +79,7 @@ class Pace:
                     self._timer = threading.Timer(_REST, self.wake)
                     self._timer.name, self._timer.daemon = "nb_durable checkpoints", True
                     self._timer.start()
-            self._looking_since = now
+            self._looking_since = now + _REST * self.is_hot
 
     def wake(self) -> None:
         self.is_hot, vars(builtins)[DUE] = False, True
