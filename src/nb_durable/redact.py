@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar, cast
 
+from nb_durable.patterns import regex
 from nb_durable.secrets.known import SHORTEST, known
 from nb_durable.secrets.pairs import without_values
 from nb_durable.secrets.recognise import (
@@ -23,22 +24,20 @@ T = TypeVar("T")
 
 MAX_DEPTH = 200
 # urllib3 and aiohttp name a request by its path alone.
-_URL = re.compile(r"""(://[^\s"'<>/\x1b]*+|url[:=] ?['"]?(?=/))([^\s"'<>?\x1b]*+)""")
-_LOGIN = re.compile(rf"({URL_USER})[^\s/]{{1,500}}(?=@)")
+_URL = regex(r"""(://[^\s"'<>/\x1b]*+|url[:=] ?['"]?(?=/))([^\s"'<>?\x1b]*+)""")
+_LOGIN = regex(rf"({URL_USER})[^\s/]{{1,500}}(?=@)")
 # Other places where a password stands: after an option, in a URL although it holds a slash, and in drivers' addresses.
 _PASSWORDS = [
-    re.compile(r"""(--(?:password|passwd|token|secret|api-key)['"]?,? +['"]?)(?![-<])[^\s'",\]]{1,500}"""),
-    re.compile(r"""(://[^\s:/@]{1,200}:)(?!\d+[/?#,"'])[^\s@"']{1,200}(?=@)"""),
-    re.compile(r"(:)[^\s:@]{1,200}(?=@(?:tcp|unix)\()"),
-    re.compile(r"(jdbc:oracle:\w{1,20}:[^\s/@]{1,200}/)[^\s@]{1,200}(?=@)"),
+    regex(r"""(--(?:password|passwd|token|secret|api-key)['"]?,? +['"]?)(?![-<])[^\s'",\]]{1,500}"""),
+    regex(r"""(://[^\s:/@]{1,200}:)(?!\d+[/?#,"'])[^\s@"']{1,200}(?=@)"""),
+    regex(r"(:)[^\s:@]{1,200}(?=@(?:tcp|unix)\()"),
+    regex(r"(jdbc:oracle:\w{1,20}:[^\s/@]{1,200}/)[^\s@]{1,200}(?=@)"),
 ]
 _HEAD = 16  # so much of a secret is enough to know it by, where a table has cut it short
-_HOOK = re.compile(r"hooks?\b", re.IGNORECASE)
-_RANDOM_RUN = re.compile(r"[A-Za-z0-9]{16,}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|(?<=\d:)[\w-]{20,}")
-_QUERY = re.compile(
-    r"""([?&;][\w-]{0,40}?(?i:sig|signature|key|code|token|secret|auth|pw|appid)=)([^\s&;"'<>)\x1b]++)"""
-)
-_BRACED = re.compile(r"(=\{)(?:(?<=(?i:pwd)=\{)|(?<=(?i:password)=\{))(?:[^}\n]|\}\}){1,500}+")
+_HOOK = regex(r"hooks?\b", re.IGNORECASE)
+_RANDOM_RUN = regex(r"[A-Za-z0-9]{16,}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|(?<=\d:)[\w-]{20,}")
+_QUERY = regex(r"""([?&;][\w-]{0,40}?(?i:sig|signature|key|code|token|secret|auth|pw|appid)=)([^\s&;"'<>)\x1b]++)""")
+_BRACED = regex(r"(=\{)(?:(?<=(?i:pwd)=\{)|(?<=(?i:password)=\{))(?:[^}\n]|\}\}){1,500}+")
 
 
 def redact_output(text: str) -> str:

@@ -7,15 +7,16 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from nb_durable.analysis.strings import words_in
+from nb_durable.patterns import regex
 
 SHELL_CALLS = frozenset({"system", "getoutput"})
 MAGIC_CALLS = frozenset({"run_line_magic", "run_cell_magic"})
 
 _READ_EVERYTHING = frozenset({"who", "whos", "who_ls", "psearch", "rerun", "debug", "reset", "reset_selective", "xdel"})
-_RUNS_IN_THE_NAMESPACE = re.compile(r"(^|\s)-[a-z]*i|\.ipy(nb)?\b|[{$]")
-_TAKE_PLAIN_TEXT = re.compile(r"writefile|bash|sh|script|html|markdown|latex|svg|javascript|cd|pip|conda|run|load_ext")
-_EXPANDED = re.compile(r"\{(.*)\}|\$(\w+)", re.DOTALL)
-_OUTPUT_OPTION = re.compile(r"(?:^|\s)(?:--out|--err|--proc|-v)[\s=]+([^\W\d]\w*)")
+_RUNS_IN_THE_NAMESPACE = regex(r"(^|\s)-[a-z]*i|\.ipy(nb)?\b|[{$]")
+_TAKE_PLAIN_TEXT = regex(r"writefile|bash|sh|script|html|markdown|latex|svg|javascript|cd|pip|conda|run|load_ext")
+_EXPANDED = regex(r"\{(.*)\}|\$(\w+)", re.DOTALL)
+_OUTPUT_OPTION = regex(r"(?:^|\s)(?:--out|--err|--proc|-v)[\s=]+([^\W\d]\w*)")
 
 
 class MagicScope(Enum):
@@ -27,18 +28,18 @@ class MagicScope(Enum):
 
 
 def _options(with_value: str, flags: str) -> re.Pattern[str]:
-    return re.compile(rf"""(\s*(--[a-z-]+|-[{flags}]*[{with_value}]\s*("[^"]*"|'[^']*'|\S+)|-[{flags}]+)(?=\s|$))*""")
+    return regex(rf"""(\s*(--[a-z-]+|-[{flags}]*[{with_value}]\s*("[^"]*"|'[^']*'|\S+)|-[{flags}]+)(?=\s|$))*""")
 
 
 # For each magic that runs Python: its scope, and the options that stand before the code on its line.
 _PYTHON = {
-    "time": (MagicScope.GLOBAL, re.compile(r"(\s*--no-raise-error)?")),
+    "time": (MagicScope.GLOBAL, regex(r"(\s*--no-raise-error)?")),
     "timeit": (MagicScope.LOCAL, _options("nrpv", "tcqo")),
     "prun": (MagicScope.GLOBAL, _options("lsTD", "rq")),
     "lprun": (MagicScope.GLOBAL, _options("fmDTu", "rs")),
     "mprun": (MagicScope.GLOBAL, _options("fT", "rc")),
     "memit": (MagicScope.GLOBAL, _options("rti", "coq")),
-    "capture": (MagicScope.UNLESS_IT_FAILS, re.compile(".*")),
+    "capture": (MagicScope.UNLESS_IT_FAILS, regex(".*")),
 }
 
 

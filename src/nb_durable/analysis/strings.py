@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import keyword
-import re
 
-words_in = re.compile(r"[^\W\d]\w*").findall
-_phrases_in = re.compile(r"[^\W\d]\w*(?:,?[ \t]+[^\W\d]\w*)*").findall
-_FILE_OR_URL = re.compile(
+from nb_durable.patterns import regex
+
+words_in = regex(r"[^\W\d]\w*").findall
+_phrases_in = regex(r"[^\W\d]\w*(?:,?[ \t]+[^\W\d]\w*)*").findall
+_FILE_OR_URL = regex(
     r"https?://\S*|[\w./\\:~*-]*\.(csv|tsv|txt|parquet|feather|jsonl?|xlsx?|pkl|joblib|np[yz]|pth?|h5|png|pdf|zip|gz)"
 )
-_names_by_their_signs = re.compile(r"(?i)(?:\b(?:from|join)\s+|[@{]\s*)([^\W\d]\w*)").findall
+_names_by_their_signs = regex(r"(?i)(?:\b(?:from|join)\s+|[@{]\s*)([^\W\d]\w*)").findall
 _BEFORE_A_NAME = frozenset(keyword.kwlist) | {"join", "table", "pivot", "unpivot", "describe", "summarize", "using"}
 
 

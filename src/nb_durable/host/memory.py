@@ -2,20 +2,29 @@
 
 from __future__ import annotations
 
+import os
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-import psutil
-
 
 def held() -> int:
+    if sys.platform == "linux":  # importing psutil would take as long as several small steps
+        with open("/proc/self/statm", "rb") as pages:
+            return int(pages.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+    import psutil
+
     return int(psutil.Process().memory_info().rss)
 
 
 def limit(root: Path = Path("/")) -> int:
     """The machine's, or that of the tightest control group that this process is in."""
-    return min([int(psutil.virtual_memory().total), *_group_limits(root)])
+    if sys.platform == "linux":
+        return min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *_group_limits(root)])
+    import psutil
+
+    return int(psutil.virtual_memory().total)
 
 
 def _group_limits(root: Path) -> Iterator[int]:

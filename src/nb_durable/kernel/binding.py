@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from nb_durable.joining import choice
 from nb_durable.joining.request import Request
@@ -17,14 +17,15 @@ from nb_durable.kernel.notebook.state import Notebook
 from nb_durable.kernel.notebook.tracing import Tracer
 from nb_durable.kernel.outputs.screen import IPythonScreen
 from nb_durable.kernel.outputs.widget_values import WidgetValues
-from nb_durable.plan.forecast import KernelView
-from nb_durable.plan.model import Plan
-from nb_durable.plan.planner import make_plan
 from nb_durable.redact import redact_parameters, remember_parameters
 from nb_durable.runs.archive import Archive, inspect
 from nb_durable.runs.parameters import values_in
 from nb_durable.session.session import Session
 from nb_durable.settings import Settings, load_settings
+
+if TYPE_CHECKING:  # the planner is imported only once there is a run to plan
+    from nb_durable.plan.forecast import KernelView
+    from nb_durable.plan.model import Plan
 
 _IPYTHONS = re.compile(
     r"_{1,3}|_i{1,3}|_i?\d+|_[iod]h|_exit_code"
@@ -100,6 +101,8 @@ class ShellBinding:
             with self._look() as archive:
                 if archive is None:
                     return None
+                from nb_durable.plan.planner import make_plan
+
                 notebook.outline()
                 self.tracer.catch_up()
                 view = self.view(archive).after(earlier, looks=True) if earlier else self.view(archive)
@@ -118,6 +121,8 @@ class ShellBinding:
                 yield archive
 
     def view(self, archive: Archive) -> KernelView:
+        from nb_durable.plan.forecast import KernelView
+
         notebook, tracer = self.notebook, self.tracer
         return KernelView(
             passed=self.session.position,

@@ -8,11 +8,11 @@ from __future__ import annotations
 
 import functools
 import os
-import re
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from nb_durable.inputs import InputKey, InputKind, Inputs, kind_of, subject_of
+from nb_durable.patterns import regex
 from nb_durable.secrets.keyring import keyring
 from nb_durable.secrets.known import known
 from nb_durable.secrets.recognise import is_secret_name
@@ -21,18 +21,18 @@ Digest = Callable[[bytes], str]
 
 ALL_NAMES = "*"  # the code went through the whole environment, so a new variable is a change; it may follow a prefix
 USER = ""  # in place of a library's name
-_VARIABLE_NAME = re.compile(r"[A-Z][A-Z0-9_]{1,60}")
+_VARIABLE_NAME = regex(r"[A-Z][A-Z0-9_]{1,60}")
 _ON_IMPORT = "@import"  # after a library's name
 
 # These tell one kernel, login or job from the next. They are inputs only where the user's code asks for them by name.
-VOLATILE = re.compile(
+VOLATILE = regex(
     r"(JPY|JUPYTER|JUPYTERHUB|NB_DURABLE|PAPERMILL|VSCODE|PYDEVD|PYTEST|SSH|TMUX|XDG|DBUS|ITERM|KMP|GITHUB_RUN|"
     r"SLURM_JOB|SLURM_STEP|CI_JOB|SYSTEMD)(_.*)?|KERNEL_(ID|LAUNCH_TIMEOUT)|TERM(_PROGRAM\w*|_SESSION_ID)?|"
     r"RUNNER_(NAME|TEMP|TRACKING_ID)|ACTIONS_(RUNTIME|ID_TOKEN|CACHE|RESULTS)_\w+|_|SHLVL|OLDPWD|PWD|PYTHONHASHSEED|"
     r"COLUMNS|LINES|WINDOWID|DISPLAY|STY|HOSTNAME|INVOCATION_ID|JOURNAL_STREAM|SECURITYSESSIONID|GPG_TTY"
 )
 # With those, these describe the machine, the login or the job. A library's look-up of one is no input.
-_SURROUNDINGS = re.compile(
+_SURROUNDINGS = regex(
     # Schedulers, launchers and CI
     r"(SLURMD?|SBATCH|SRUN|PBS|LSB|LSF|SGE|JSM|COBALT|_CONDOR|OMPI|PMIX?|MPI|I_MPI|MV2|TORCHELASTIC|KUBERNETES|"
     r"FLUX_(JOB|TASK|URI|KVS|PMI)|POD_(NAME|NAMESPACE|IP|UID)|AWS_BATCH|COLAB|KAGGLE_KERNEL|GITLAB_CI|BUILDKITE|CIRCLE|"

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from nb_durable.errors import DurableError, Problem
-from nb_durable.plan.model import Row
+
+if TYPE_CHECKING:
+    from nb_durable.plan.model import Row
 
 
 def pick(rows: list[Row], step: str) -> Row:

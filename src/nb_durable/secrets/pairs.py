@@ -7,20 +7,21 @@ import re
 import string
 from collections.abc import Callable
 
+from nb_durable.patterns import regex
 from nb_durable.secrets.recognise import REDACTED
 
 _TO_SEPARATOR = r"""\w{0,12}+(?=\\?["']?\]?[ \t]{0,16}[:=])"""
 _NAMES = [
-    (word, re.compile(word + (r"(?<=[\w-]key)" if word == "key" else "") + _TO_SEPARATOR))
+    (word, regex(word + (r"(?<=[\w-]key)" if word == "key" else "") + _TO_SEPARATOR))
     for word in ("token", "secret", "pass", "pwd", "credential", "auth", "key", "cookie")
 ]
 _NAME_LETTERS = string.ascii_letters + string.digits + "_-"
 _BARE = r"""[^\s"'`,;&()\[\]{}<>\\\x1b]"""
-_VALUE = re.compile(
+_VALUE = regex(
     r"""\\?["']?\]?[ \t]*[:=][ \t]{0,16}(?:b?"((?:[^"\\\n]|\\.){1,4096}+)"|b?'((?:[^'\\\n]|\\.){1,4096}+)'"""
     rf"""|\\"([^"\n]{{1,4096}}?)\\"|(?:Bearer |Basic |token )?(?!=)({_BARE}{{1,4096}}+)(?![(\[]))"""
 )
-_NOT_A_VALUE = re.compile(r"none|null|true|false|str|bearer|basic|token", re.IGNORECASE)
+_NOT_A_VALUE = regex(r"none|null|true|false|str|bearer|basic|token", re.IGNORECASE)
 
 
 def without_values(text: str, is_secret: Callable[[str, str, str], bool]) -> str:

@@ -9,28 +9,30 @@ import functools
 import os
 import re
 
+from nb_durable.patterns import regex
+
 REDACTED = "[redacted]"
 
-_SECRET_NAME = re.compile(
+_SECRET_NAME = regex(
     r"(?:token|secrets?|passw(?:or)?d|passphrase|credentials?|authorization|(?:^|_)(?:auth|pass)|_(?:pwd|pat|cookie)"
     r"|(?:api|access|secret|private|signing|encryption|master|account|license|subscription|auth|durable)_?keys?)"
     r"(?:_(?:\d+|v\d+|value|base|b64|json|old|new|dev|test|staging|prod))?$"
 )
-_HARMLESS_NAME = re.compile(
+_HARMLESS_NAME = regex(
     r"(?:^|_)(?:(?:[be]os|pad|unk|sep|cls|mask|start|end|stop|next|first|last|per|page)_token"
     r"|(?:forward|backward|first|second|single|one|two|low|high|band|n|num)_pass|is_secret)$|^pass$"
 )
 # Names that leave it open, such as STRIPE_KEY and DATASET_KEY. There the value decides.
-_DOUBTFUL_NAME = re.compile(r"(?:^|_)(?:secret|password|token|key)_|_key$")
-_PLAIN_NAME = re.compile(
+_DOUBTFUL_NAME = regex(r"(?:^|_)(?:secret|password|token|key)_|_key$")
+_PLAIN_NAME = regex(
     r"(?:^|_)(?:(?:run|sort|partition|primary|foreign|cache|public|group|join|object|s3|gpg|project|issue|dataset|"
     r"experiment|write|idempotency)_key|file|path|dir|name|id|arn|url|prefix|column)$"
 )
-_PHRASE = re.compile(r"(?!.*\.[a-z]{2,8}$)\S{12,}")
-_RANDOM = re.compile(r"(?<![A-Za-z0-9])(?=[A-Za-z]*+\d)(?=\d*+[A-Za-z])[A-Za-z0-9]{12}")
-_COUNT = re.compile(r"[\d.-]{1,10}")
+_PHRASE = regex(r"(?!.*\.[a-z]{2,8}$)\S{12,}")
+_RANDOM = regex(r"(?<![A-Za-z0-9])(?=[A-Za-z]*+\d)(?=\d*+[A-Za-z])[A-Za-z0-9]{12}")
+_COUNT = regex(r"[\d.-]{1,10}")
 _SHAPES = [
-    (literal, re.compile(rf"{re.escape(literal)}(?<![A-Za-z0-9]{re.escape(literal)}){rest}"))
+    (literal, regex(rf"{re.escape(literal)}(?<![A-Za-z0-9]{re.escape(literal)}){rest}"))
     for literal, rest in {
         "gh": r"[pousr]_[A-Za-z0-9]{20,}",
         "github_pat_": r"\w{20,}",
@@ -50,18 +52,18 @@ _SHAPES = [
         "-----BEGIN ": r"[A-Z ]{0,20}PRIVATE KEY-----[\w\s+/=\\:,]*(?:-----END [A-Z ]+-----)?",
     }.items()
 ]
-_BEARER = re.compile(r"(Bearer )(?=[A-Za-z]*+[\d._-])[\w.~+/=-]{12,}")
+_BEARER = regex(r"(Bearer )(?=[A-Za-z]*+[\d._-])[\w.~+/=-]{12,}")
 
-_PASSWORD_NAME = re.compile(r"(?:passw(?:or)?d|passphrase|(?:^|_)pwd)$")
-_WEBHOOK_NAME = re.compile(r"web_?hook(?:_ur[li])?$")
-_FLAG_NAME = re.compile(r"(?:^|_)(?:use|enable|disable|require|skip|allow|is|has|no)_|_user(?:name)?$")
-_FLAG = re.compile(r"|true|false|yes|no|on|off|[01]|none|null|(?:en|dis)abled?|required|optional", re.IGNORECASE)
-_NUMBER = re.compile(r"[-+]?[\d.,]+(?:[eE][-+]?\d+)?%?")
+_PASSWORD_NAME = regex(r"(?:passw(?:or)?d|passphrase|(?:^|_)pwd)$")
+_WEBHOOK_NAME = regex(r"web_?hook(?:_ur[li])?$")
+_FLAG_NAME = regex(r"(?:^|_)(?:use|enable|disable|require|skip|allow|is|has|no)_|_user(?:name)?$")
+_FLAG = regex(r"|true|false|yes|no|on|off|[01]|none|null|(?:en|dis)abled?|required|optional", re.IGNORECASE)
+_NUMBER = regex(r"[-+]?[\d.,]+(?:[eE][-+]?\d+)?%?")
 # Five consonants in a row are no word.
-_WORDS = re.compile(r"(?!.*(?i:[b-df-hj-np-tv-xz]{5}))[\W_]*+(?:[A-Z]?+[^\W\d_A-Z]++[\W_]*+|[A-Z]++(?:[\W_]++|$))*+")
-_PIECE = re.compile(r"[A-Z]?[a-z]+|[A-Z]+|\d+")
+_WORDS = regex(r"(?!.*(?i:[b-df-hj-np-tv-xz]{5}))[\W_]*+(?:[A-Z]?+[^\W\d_A-Z]++[\W_]*+|[A-Z]++(?:[\W_]++|$))*+")
+_PIECE = regex(r"[A-Z]?[a-z]+|[A-Z]+|\d+")
 URL_USER = r"""://[^\s:/]{0,200}:(?!\d+[?#,"'])"""  # up to where a password, and not a port, begins
-_PASSWORD = re.compile(
+_PASSWORD = regex(
     rf"{URL_USER}([^\s/]{{1,500}})@"
     r"|(?i:(?<![^\s;?&])(?:password|pwd|accountkey|sharedaccesskey))=(?:\{([^}]+)\}|'([^']+)'|([^\s;&]+))"
 )

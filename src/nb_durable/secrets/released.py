@@ -9,13 +9,14 @@ import functools
 import os
 import re
 
+from nb_durable.patterns import regex
 from nb_durable.secrets.known import known
 from nb_durable.secrets.pairs import without_values
 from nb_durable.secrets.recognise import REDACTED, looks_secret, without_shapes
 
 _SHORTEST = 6
-_LOGIN = re.compile(r"(://([^\s:/@]{0,200}:))([^\s/@]{1,500})(?=@)")
-_WORD = re.compile(r"\W*+[^\W\d]{0,19}\W*+")
+_LOGIN = regex(r"(://([^\s:/@]{0,200}:))([^\s/@]{1,500})(?=@)")
+_WORD = regex(r"\W*+[^\W\d]{0,19}\W*+")
 
 
 def released_secrets() -> dict[str, str]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect as introspection
 from collections.abc import Callable
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from nb_durable.errors import DurableError, Problem, Refusal
 from nb_durable.inside.context import CallContext
@@ -13,9 +14,7 @@ from nb_durable.joining import room
 from nb_durable.joining.listing import summaries
 from nb_durable.kernel.binding import ShellBinding
 from nb_durable.kernel.commands.board import Board
-from nb_durable.plan.model import Plan, Row
 from nb_durable.plan.picking import pick
-from nb_durable.plan.planner import make_plan
 from nb_durable.runs import records
 from nb_durable.runs.archive import inspect
 from nb_durable.runs.attempt import Attempt
@@ -24,6 +23,9 @@ from nb_durable.runs.records import Status
 from nb_durable.session.session import KeyCompleted
 from nb_durable.steps import keeping
 from nb_durable.validity.verdict import Action
+
+if TYPE_CHECKING:
+    from nb_durable.plan.model import Plan, Row
 
 _END_THE_ATTEMPT = ("new", "name")
 
@@ -69,6 +71,8 @@ def _runs(binding: ShellBinding, board: Board) -> str:
 
 def _show(binding: ShellBinding, board: Board, run: str | None = None) -> None:
     """One run's steps, reasons, writes and spend."""
+    from nb_durable.plan.planner import make_plan
+
     store = binding.session.store
     plan = None if run else binding.plan()
     if plan is None:
@@ -119,6 +123,7 @@ def _allow(binding: ShellBinding, board: Board, name: str | None = None) -> str:
 
 def _load(binding: ShellBinding, board: Board, run: str, step: str | None = None) -> str:
     """Bring a run's recorded variables into this kernel, as they were after STEP or at its end."""
+    from nb_durable.plan.planner import make_plan
     from nb_durable.results.opening import find_run
     from nb_durable.results.source import ResultSource
     from nb_durable.results.views import load_into
@@ -153,6 +158,7 @@ def _check(binding: ShellBinding, board: Board) -> None:
 
 def _plan_of_own_run(binding: ShellBinding) -> Plan:
     """The unfinished one, or else the notebook's latest."""
+    from nb_durable.plan.planner import make_plan
     from nb_durable.results.opening import find_run
 
     if plan := binding.plan():

@@ -17,13 +17,11 @@ from nb_durable.kernel.binding import ShellBinding
 from nb_durable.kernel.commands.throttle import Throttle
 from nb_durable.kernel.outputs.widgets import VIEW
 from nb_durable.patching import Patcher
-from nb_durable.plan.forecast import KernelView
-from nb_durable.plan.model import Plan
-from nb_durable.plan.planner import make_plan
-from nb_durable.plan.views.text import as_text, runs_as_text
 from nb_durable.runs.archive import inspect
 
 if TYPE_CHECKING:
+    from nb_durable.plan.forecast import KernelView
+    from nb_durable.plan.model import Plan
     from nb_durable.plan.views.live import LivePlan
 
 
@@ -89,6 +87,7 @@ class Board:
 
     def show_runs(self, runs: list[RunSummary]) -> None:
         from nb_durable.plan.views.html import runs_as_html
+        from nb_durable.plan.views.text import runs_as_text
 
         bundle = {"text/plain": runs_as_text(runs), "text/html": runs_as_html(runs)}
         self._binding.screen.own(bundle, {"event": "runs"})
@@ -133,6 +132,7 @@ class Board:
 
     def _bundle(self, plan: Plan, *, detail: bool = False, still: bool = False) -> dict[str, Any]:
         from nb_durable.plan.views.html import as_html
+        from nb_durable.plan.views.text import as_text
 
         plan = self._noted(plan)
         return {"text/plain": as_text(plan, detail), "text/html": as_html(plan, opened=detail, still=still)}
@@ -145,6 +145,8 @@ class Board:
 
     def _update(self) -> None:
         """On the throttle's thread. Beside a running cell it reads the run, and nothing of the user's."""
+        from nb_durable.plan.planner import make_plan
+
         binding, session = self._binding, self._binding.session
         if not self._is_busy():
             binding.shell.kernel.io_loop.add_callback(self._look_between_cells)
@@ -168,6 +170,8 @@ class Board:
 
     def _conclude(self, greeted: Plan) -> None:
         """A runner hears only the executing cell, and one that cannot tell its last cell ends the run at shutdown."""
+        from nb_durable.plan.planner import make_plan
+
         session = self._binding.session
         with suppress(Refusal):
             if (attempt := session.attempt) is None:

@@ -5,11 +5,12 @@ from __future__ import annotations
 import re
 
 from nb_durable.observe.commands.shell import SimpleCommand
+from nb_durable.patterns import regex
 
-VARIABLE = re.compile(r"%([A-Za-z_]\w*)(?::[^%]*)?%")
+VARIABLE = regex(r"%([A-Za-z_]\w*)(?::[^%]*)?%")
 _QUOTED = r'"(?:\\"(?=[^"]*")|[^"])*"?'
-_ARGUMENT = re.compile(rf'(?:{_QUOTED}|[^\s"])+')
-_TOKEN = re.compile(
+_ARGUMENT = regex(rf'(?:{_QUOTED}|[^\s"])+')
+_TOKEN = regex(
     rf"""(?P<comment>(?i:^[ \t@]*(?:rem\b|::)[^\n]*))
       | (?P<redirect>[0-9]?(?:>>|>&|>|<))
       | (?P<operator>[&|()\n])
@@ -19,7 +20,7 @@ _TOKEN = re.compile(
 # cmd's own commands, as the POSIX programs that treat their files alike. Its `find` searches inside them.
 _ALIKE = {"type": "cat", "find": "grep", "findstr": "grep", "fc": "cmp", "where": "which", "cls": "clear"}
 _ALIKE |= {"copy": "cp", "move": "mv", "del": "rm", "md": "mkdir", "chdir": "cd", "ver": "uname"}
-_SWITCH = re.compile(r"/[a-zA-Z](:\S*)?")
+_SWITCH = regex(r"/[a-zA-Z](:\S*)?")
 
 
 def arguments(line: str) -> list[str]:

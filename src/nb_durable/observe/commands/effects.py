@@ -24,9 +24,10 @@ from nb_durable.observe.commands.sandbox import unwrap
 from nb_durable.observe.files.listings import Listing
 from nb_durable.observe.modules import Modules
 from nb_durable.observe.places import LONGEST_PATH, absolute, is_device, within
+from nb_durable.patterns import regex
 
-_VARIABLE = re.compile(r"\$\{?([A-Za-z_]\w*)")
-_QUOTED = re.compile(r"""["']([^"'\n]+)["']""")
+_VARIABLE = regex(r"\$\{?([A-Za-z_]\w*)")
+_QUOTED = regex(r"""["']([^"'\n]+)["']""")
 _LONGEST_SCRIPT = 1 << 20
 _BATCH = (".bat", ".cmd")
 _DOWNLOADERS = frozenset({"wget", "curl", "gdown", "aria2c", "mkdir", "tee"})  # they read none of the files they name

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import os
-import re
 from enum import Enum
 
 from nb_durable.observe.commands.shell import ASSIGNMENT
+from nb_durable.patterns import regex
 
 
 class ProgramKind(Enum):
@@ -20,7 +20,7 @@ class ProgramKind(Enum):
 
 SHELLS = frozenset({"sh", "bash", "zsh", "dash", "ksh"})
 LOCAL_FETCHERS = ("unzip", "tar", "gunzip", "bunzip2", "unxz", "unzstd", "unrar", "7z", "mkdir", "tee")
-PYTHON = re.compile(r"i?python[\d.]*|py")
+PYTHON = regex(r"i?python[\d.]*|py")
 
 _PROGRAMS = {
     ProgramKind.NOTHING: "echo printf pwd cd pushd popd export unset set true false : exit sleep wait date whoami id "
@@ -63,11 +63,11 @@ _SUBCOMMANDS = {
 }
 _KINDS = {program: kind for kind, programs in _PROGRAMS.items() for program in programs.split()}
 _COPIERS = {"scp": 0, "rsync": 0, "gsutil": 1, "rclone": 1, "aws": 2, "gcloud": 2}  # words before the paths
-_REMOTE = re.compile(r"[\w.@-]{2,}:")
+_REMOTE = regex(r"[\w.@-]{2,}:")
 
 # Options that make a harmless program a writer.
 _WRITING = {
-    program: re.compile(pattern)
+    program: regex(pattern)
     for program, pattern in {
         "curl": r" (-[a-zA-Z]*[dFT]|--(data|form|json|upload)|(-[a-zA-Z]*X ?|--request[ =])(?!GET|HEAD|OPTIONS))",
         "wget": r" --(post-|body-|method[ =](?!GET|HEAD))",

@@ -6,9 +6,11 @@ import re
 import shlex
 from dataclasses import dataclass, field
 
-_HERE_DOCUMENT = re.compile(r"(?<!<)<<-?[ \t]*(['\"]?)(\w+)\1([^\n]*\n).*?^\s*\2$", re.DOTALL | re.MULTILINE)
-_SUBSTITUTION = re.compile(r"^'[^']*'$|\\.|\$\(\([^()]*\)\)|\$\(((?:[^()]|\([^()]*\))*)\)|`([^`]*)`")
-_TOKEN = re.compile(
+from nb_durable.patterns import regex
+
+_HERE_DOCUMENT = regex(r"(?<!<)<<-?[ \t]*(['\"]?)(\w+)\1([^\n]*\n).*?^\s*\2$", re.DOTALL | re.MULTILINE)
+_SUBSTITUTION = regex(r"^'[^']*'$|\\.|\$\(\([^()]*\)\)|\$\(((?:[^()]|\([^()]*\))*)\)|`([^`]*)`")
+_TOKEN = regex(
     r"""(?P<comment>\#[^\n]*)
       | (?P<redirect>[0-9&]?(?:>>|>&|>\||>|<<<|<&|<))
       | (?P<operator>[;&|()\n])
@@ -16,7 +18,7 @@ _TOKEN = re.compile(
     re.VERBOSE | re.DOTALL,
 )
 _KEYWORDS = frozenset({"if", "then", "elif", "else", "fi", "while", "until", "do", "done", "{", "}", "!"})
-ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
+ASSIGNMENT = regex(r"[A-Za-z_]\w*=")
 
 
 @dataclass

@@ -5,7 +5,6 @@ from __future__ import annotations
 import importlib
 import inspect
 import os
-import re
 import sys
 from contextlib import suppress
 from functools import partial
@@ -17,6 +16,7 @@ from nb_durable.observe.databases.statements import change_on_server, sets_up_co
 from nb_durable.observe.events import EventHub
 from nb_durable.observe.hooking import ALWAYS, Args, Hook, HookPatcher, Kwargs, argument, hooked, quiet
 from nb_durable.observe.native_classes import wrap_method
+from nb_durable.patterns import regex
 from nb_durable.state.describers.connections import note_set_up
 
 _HOOKED_ELSEWHERE = frozenset({"sqlite3", "_sqlite3", "aiosqlite", "duckdb", "_duckdb", "duckdb_engine", "sqlalchemy"})
@@ -24,7 +24,7 @@ _GIVEN_SQL = ("execute", "executemany", "executescript", "copy_expert", "stream"
 _GIVEN_A_NAME = {"callproc": "CALL", "callfunc": "CALL", "copy_from": "COPY", "adbc_ingest": "COPY"}
 _STATEMENT_NAMES = ("query", "sql", "operation", "command", "statement")
 # The rest of the DB-API, and what pools call. None of it begins a change.
-_HOUSEKEEPING = re.compile(
+_HOUSEKEEPING = regex(
     r"_?connect|close|commit|rollback|begin|fetch(one|many|all)|nextset|ping|(set_)?autocommit"
     r"|__(init|a?next|a?iter|a?exit|del)__"
 )

@@ -17,16 +17,17 @@ from nb_durable.observe.databases.statements import change_made_by
 from nb_durable.observe.events import EventHub, local_path
 from nb_durable.observe.files.database_content import duckdb_connections
 from nb_durable.observe.hooking import ALWAYS, After, Args, HookPatcher, Kwargs, argument, from_callers_frame
+from nb_durable.patterns import regex
 
 _RUNS_SQL = ("sql", "query", "execute", "executemany", "from_query")
 _READERS = ("read_csv", "read_parquet", "read_json", "from_csv_auto", "from_parquet")
 _EVALUATES = "df to_df fetchdf fetchall fetchone fetchmany fetchnumpy arrow to_arrow_table fetch_arrow_table pl show"
 _WRITERS = ("to_csv", "write_csv", "to_parquet", "write_parquet")
 _CHANGERS = {"create": "CREATE", "to_table": "CREATE", "insert_into": "INSERT", "insert": "INSERT", "update": "UPDATE"}
-_DATA_FILE = re.compile(r"\.(csv|tsv|txt|parquet|pq|json|jsonl|ndjson|xlsx|arrow)(\.gz|\.zst)?$", re.IGNORECASE)
-_TABLE = re.compile(r"\b(?:FROM|JOIN)\s+(\w+)(\.(?:csv|tsv|parquet|json)\b)?", re.IGNORECASE)
-_TOKEN = re.compile(r"--[^\n]*|/\*.*?\*/|'([^']*+(?:''[^']*+)*+)'|\"([^\"]*)\"|(\w+|[;(])", re.DOTALL)
-_SETTING = re.compile(r"\b(?:PRAGMA(?=\s+\w+\s*=)|(?:RE)?SET\s+GLOBAL\b)", re.IGNORECASE)  # none outlives the process
+_DATA_FILE = regex(r"\.(csv|tsv|txt|parquet|pq|json|jsonl|ndjson|xlsx|arrow)(\.gz|\.zst)?$", re.IGNORECASE)
+_TABLE = regex(r"\b(?:FROM|JOIN)\s+(\w+)(\.(?:csv|tsv|parquet|json)\b)?", re.IGNORECASE)
+_TOKEN = regex(r"--[^\n]*|/\*.*?\*/|'([^']*+(?:''[^']*+)*+)'|\"([^\"]*)\"|(\w+|[;(])", re.DOTALL)
+_SETTING = regex(r"\b(?:PRAGMA(?=\s+\w+\s*=)|(?:RE)?SET\s+GLOBAL\b)", re.IGNORECASE)  # none outlives the process
 
 
 class Statement(NamedTuple):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import re
+from nb_durable.patterns import regex
 
 _KEYWORDS = (
     "ALL AND ANY APPLY AS BETWEEN BY CASE COPY CUBE DISTINCT ELSE EXCEPT EXCLUDE EXISTS EXPLAIN FILTER FIRST FOR FROM "
@@ -31,9 +31,9 @@ _BUILT_IN = (
     r"(APPROX|ARRAY|BIT|BOOL|COVAR|CURRENT|DATE|DATETIME|JSONB?|PERCENTILE|QUOTE|REGEXP|REGR|SAFE|ST|STDDEV|STRING|"
     r"TIME|TIMESTAMP|TO|TRY|TS|UNIX|UTC|VAR)_\w+ STDDEV"
 )
-_HARMLESS = re.compile("|".join([*_KEYWORDS.split(), _TYPES, *_BUILT_IN.split()]))
+_HARMLESS = regex("|".join([*_KEYWORDS.split(), _TYPES, *_BUILT_IN.split()]))
 # The first two forms name columns, of an alias or a table and of a common table expression. The third is a call.
-_BEFORE_PARENTHESIS = re.compile(
+_BEFORE_PARENTHESIS = regex(
     r"(?:\bAS |\bTABLE |\bCOPY |\bEXISTS |:: ?|\) ?)[\w.']++ ?(?=\()"
     r"|(?<![\w'])[\w']++ ?\([^()]*+\) ?AS ?(?=(?:NOT )?(?:MATERIALIZED ?)?\()"
     r"|(?<![\w$])(?P<name>[A-Z_][\w$]*+|') ?(?=\()"

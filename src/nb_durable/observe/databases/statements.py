@@ -10,12 +10,13 @@ import functools
 import re
 
 from nb_durable.observe.databases.functions import unknown_function
+from nb_durable.patterns import regex
 
 _COMMENT = r"--[^\n]*|/\*(?!M?!).*?\*/"  # MySQL executes what stands in /*! */
 _QUOTED = r"""'[^']*+(?:''[^']*+)*+'|"[^"]*"|`[^`]*`|(?<![\w$])\$(?P<tag>\w*)\$.*?\$(?P=tag)\$"""
 _QUOTED_WITH_ESCAPES = r"""'(?:[^'\\]++|\\.)*+'|"(?:[^"\\]++|\\.)*+"|`[^`]*`"""
-_STANDARD = re.compile(f"{_COMMENT}|(?P<quoted>{_QUOTED})", re.DOTALL)
-_MYSQL = re.compile(rf"{_COMMENT}|#[^\n]*|(?P<quoted>{_QUOTED_WITH_ESCAPES})", re.DOTALL)
+_STANDARD = regex(f"{_COMMENT}|(?P<quoted>{_QUOTED})", re.DOTALL)
+_MYSQL = regex(rf"{_COMMENT}|#[^\n]*|(?P<quoted>{_QUOTED_WITH_ESCAPES})", re.DOTALL)
 
 # The patterns below read one statement in upper case, with single spaces, no comments, and "'" for each quoted piece.
 _NAME = r"[\w.'\[\]]+"
@@ -30,10 +31,8 @@ _PRAGMAS = (
     "AUTOMATIC_INDEX|AUTO_VACUUM|INCREMENTAL_VACUUM|OPTIMIZE|ENCODING|SECURE_DELETE|TRUSTED_SCHEMA|FULLFSYNC|KEY"
 )
 # These only describe a statement, or a table, and execute nothing that they name.
-_DESCRIBES = re.compile(
-    rf"(SHOW|DESCRIBE|DESC|EXPLAIN)\b(?!.*\bANALY[SZ]E\b)|PRAGMA ({_NAME}$|(\w+\.)?({_PRAGMAS}) ?[=(])"
-)
-_HARMLESS = re.compile(
+_DESCRIBES = regex(rf"(SHOW|DESCRIBE|DESC|EXPLAIN)\b(?!.*\bANALY[SZ]E\b)|PRAGMA ({_NAME}$|(\w+\.)?({_PRAGMAS}) ?[=(])")
+_HARMLESS = regex(
     r"(SELECT|WITH|FROM|VALUES|TABLE|SUMMARIZE|PIVOT|UNPIVOT|EXPLAIN|DESCRIBE|DESC|LIST|DECLARE|FETCH|MOVE|CLOSE|USE|"
     r"UNSET|DISCARD|LISTEN|UNLISTEN|DEALLOCATE|SAVEPOINT|RELEASE|ANALYZE|VACUUM|(FORCE )?CHECKPOINT|EXPORT DATABASE)\b"
     r"|(SET|RESET)\b(?!.*\b(GLOBAL|PERSIST\w*)\b| (PASSWORD|DEFAULT|STATEMENT|MASTER|SLAVE|REPLICA|BINARY|CLUSTER)\b)"
@@ -46,18 +45,18 @@ _HARMLESS = re.compile(
     rf"|COPY ?(\(.*\)|{_NAME}( ?\([^()]*\))?) ?TO\b(?! PROGRAM)"
 )
 # A word is a column or an alias where no statement can start, or where what follows cannot go on with one.
-_INNER_STATEMENT = re.compile(
+_INNER_STATEMENT = regex(
     r"(?:[.,@#:=<>+/|\[-] ?|\b(?:SELECT|DISTINCT|AS|BY|FROM|JOIN|WHERE|AND|OR|FOR|KEY) )\w+"
     r"|\b(?P<verb>DELETE(?= ?[\w'\[#@])|EXEC(?:UTE)?(?= ?\()|INTO\b(?!$| ?[#@]| TEMP(?:ORARY)? )|"
     r"(?:INSERT|UPDATE|MERGE|EXEC|EXECUTE|CREATE|ALTER|DROP|TRUNCATE|GRANT|REVOKE|DENY|BACKUP|RESTORE|DBCC|KILL|"
     r"WRITETEXT|UPDATETEXT|SEND ON|(?:EN|DIS)ABLE TRIGGER)\b(?= ?[\w'\[#@])(?! (?:FROM|AS|IS|IN|ON|DESC|ASC)\b))"
 )
 # These last as long as the connection does. This pattern reads the whole text, less its comments.
-_LASTING = re.compile(
+_LASTING = regex(
     r"(?i)(?:^|;)\s*(?:SET(?!\s+(?:LOCAL|TRANSACTION)\b)|RESET|USE|ATTACH|ALTER\s+SESSION|"
     r"CREATE\s+(?:OR\s+REPLACE\s+)?(?:LOCAL\s+)?(?:TEMP|TEMPORARY|VOLATILE))\b"
 )
-_WORD = re.compile("[A-Z]+")
+_WORD = regex("[A-Z]+")
 _LONGEST_CACHED = 2000
 
 

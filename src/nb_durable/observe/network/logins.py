@@ -19,18 +19,19 @@ from functools import lru_cache
 from nb_durable.observe.events import EventHub
 from nb_durable.observe.hooking import ALWAYS, Args, HookPatcher, Kwargs
 from nb_durable.observe.places import Packages, Places
+from nb_durable.patterns import regex
 from nb_durable.secrets.known import Secret, Use, known
 from nb_durable.secrets.recognise import is_password_name, password_span
 
 _PIECE, _OVERLAP = 1 << 20, 1 << 13
-_REQUEST_LINE = re.compile(rb"[A-Z]+ \S+ HTTP/")
+_REQUEST_LINE = regex(rb"[A-Z]+ \S+ HTTP/")
 # A header that authenticates, and the password in a login form or in OAuth's request for a token.
-_LOGIN = re.compile(
+_LOGIN = regex(
     rb"(?im)^[\w-]{0,60}(?:auth[a-z]{0,12}|key|token|secret|password|cookie): *+(.++)"
     rb"""|\b(?:password|client_secret)(?:=|": ?")([^&"\s]++)"""
 )
-_BASIC = re.compile(rb"(?i)basic (\S+)")
-_LOGGING_IN = re.compile(r"_*(?:on_)?(?:connect|login|authenticat|handle_auth)", re.IGNORECASE)
+_BASIC = regex(rb"(?i)basic (\S+)")
+_LOGGING_IN = regex(r"_*(?:on_)?(?:connect|login|authenticat|handle_auth)", re.IGNORECASE)
 _JOURNAL, _HMAC = Packages("nb_durable.journal"), Packages("nb_durable.observe hmac")
 # Besides the `connect` of any DB-API driver. These log in natively, encoded, or from a thread or task of their own.
 _LOGINS = {

@@ -13,6 +13,7 @@ from urllib.parse import parse_qs, urlsplit
 
 from nb_durable.observe.databases.statements import change_made_by
 from nb_durable.observe.places import Packages, Places
+from nb_durable.patterns import regex
 
 _SAFE_METHODS = ("GET", "HEAD", "OPTIONS", "CONNECT", "PROPFIND")
 # All that these send is a question to a model, or a request for a token.
@@ -21,7 +22,7 @@ _HARMLESS_CLIENTS = Packages(
     "azure.identity msal"
 )
 # A POST to one of these only queries a model, whoever sends it.
-_QUESTION = re.compile(
+_QUESTION = regex(
     r"(/chat/completions|/v1/completions|/v1/embeddings|/v1/messages/count_tokens|:(stream)?[gG]enerateContent"
     r"|:countTokens|:embedContent|:batchEmbedContents)$"
     r"|^bedrock-runtime[\w.-]+:\d+/.*/(invoke(-with-[\w-]+)?|converse(-stream)?|count-tokens|apply)$"
@@ -29,45 +30,45 @@ _QUESTION = re.compile(
     r"|^huggingface\.co:\d+/api/.*/paths-info/"
 )
 # Other services use these paths for writes, so they count only from a model's client or to a model's server.
-_QUESTION_TO_A_MODEL = re.compile(
+_QUESTION_TO_A_MODEL = regex(
     r"/(messages|messages/count_tokens|responses|responses/(input_tokens|compact)|interactions|"
     r"completions|chat|generate|summarize|\w*embeddings|embed|rerank|classify|classifications|moderations|ocr|parse|"
     r"(de)?tokenize|predictions|audio/(speech|transcriptions|translations)|images/(generations|edits|variations)|"
     r"api/(show|pull|web_search|web_fetch)|oauth2?/token)$"
     r"|[:/](predict|rawPredict|streamRawPredict|computeTokens|fetchPredictOperation)$"
 )
-_CONVERSATION = re.compile(r"/(threads|conversations|sessions)/")  # the server keeps the messages that it is sent
+_CONVERSATION = regex(r"/(threads|conversations|sessions)/")  # the server keeps the messages that it is sent
 _MODEL_CLIENTS = Packages(
     "openai anthropic cohere mistralai groq together replicate ollama litellm voyageai fireworks google.genai "
     "google.generativeai vertexai azure.ai.inference"
 )
-_MODEL_SERVER = re.compile(r"api\.openai\.com:|api\.anthropic\.com:|[^/]*:11434/")  # the port is Ollama's
+_MODEL_SERVER = regex(r"api\.openai\.com:|api\.anthropic\.com:|[^/]*:11434/")  # the port is Ollama's
 # An async client may send from a task of its own, where the stack does not tell.
-_MODEL_AGENT = re.compile(r"(?i)(async)?(azure)?(openai|anthropic|groq|litellm|ollama|google-genai)")
+_MODEL_AGENT = regex(r"(?i)(async)?(azure)?(openai|anthropic|groq|litellm|ollama|google-genai)")
 
-_SEARCH = re.compile(  # Elasticsearch and OpenSearch
+_SEARCH = regex(  # Elasticsearch and OpenSearch
     r"/_(m?search(/template|/scroll)?|async_search|count|mget|field_caps|analyze|m?termvectors|validate/query|pit|"
     r"query|sql(/close|/translate)?|eql/search|explain/[^/]+)$"
 )
-_END_OF_SEARCH = re.compile(r"/_(search/scroll|pit)$")
-_SNOWFLAKE_SESSION = re.compile(
+_END_OF_SEARCH = regex(r"/_(search/scroll|pit)$")
+_SNOWFLAKE_SESSION = regex(
     r"/session(/v1/login-request|/(token|authenticator)-request|/heartbeat|\?delete=true)|/telemetry/send"
 )
-_AWS_READ = re.compile(
+_AWS_READ = regex(
     r"(Batch|Transact)?(Get|List|Describe|Query|Scan|Search|Lookup|Filter|Select|Detect|AssumeRole)([A-Z]\w*)?"
 )
 # Where the SQL stands in a request's JSON, by the end of its path or by the name of its AWS operation.
 _SQL_FIELDS = {
-    re.compile(r"/bigquery/v2/projects/[^/]+/queries$"): ("query",),
-    re.compile(r"/queries/v1/query-request$"): ("sqlText",),  # Snowflake
-    re.compile(r"/api/(v2|2\.0/sql)/statements$"): ("statement",),  # Snowflake and Databricks
-    re.compile(r"^(StartQueryExecution|/query-executions)$"): ("QueryString",),  # Athena
-    re.compile(r"^ExecuteStatement$"): ("Statement", "Sql"),  # DynamoDB and Redshift
+    regex(r"/bigquery/v2/projects/[^/]+/queries$"): ("query",),
+    regex(r"/queries/v1/query-request$"): ("sqlText",),  # Snowflake
+    regex(r"/api/(v2|2\.0/sql)/statements$"): ("statement",),  # Snowflake and Databricks
+    regex(r"^(StartQueryExecution|/query-executions)$"): ("QueryString",),  # Athena
+    regex(r"^ExecuteStatement$"): ("Statement", "Sql"),  # DynamoDB and Redshift
 }
-_QUERY_FIELD = re.compile(r'"(query|sqlText|[sS]tatement|QueryString|Sql)"')  # spares parsing any other document
-_BIGQUERY_JOB = re.compile(r"/bigquery/v2/projects/[^/]+/jobs$")
+_QUERY_FIELD = regex(r'"(query|sqlText|[sS]tatement|QueryString|Sql)"')  # spares parsing any other document
+_BIGQUERY_JOB = regex(r"/bigquery/v2/projects/[^/]+/jobs$")
 _GRAPHQL_FIELDS = frozenset({"query", "variables", "operationName", "extensions"})
-_GRAPHQL_TOKEN = re.compile(r'''"""(?:\\"""|.)*?"""|"(?:[^"\\]|\\.)*+"|#[^\n\r]*|(\w+|[{}()])''', re.DOTALL)
+_GRAPHQL_TOKEN = regex(r'''"""(?:\\"""|.)*?"""|"(?:[^"\\]|\\.)*+"|#[^\n\r]*|(\w+|[{}()])''', re.DOTALL)
 
 
 class HttpRequest(NamedTuple):
