@@ -3,7 +3,7 @@
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
-from support.bare import Session
+from support.bare import Session, assert_resumes
 
 
 @pytest.mark.parametrize("items", [[1, None, 3, 4] * 50, [1, 2, 3, 4] * 50], ids=["nulls", "none"])
@@ -22,3 +22,10 @@ def test_counting_the_nulls_of_an_array_changes_no_fingerprint(items, wrap):
         uncounted = session.scope.fingerprint(wrap(array))
         assert array.null_count == items.count(None)
         assert session.scope.fingerprint(wrap(array)) == uncounted
+
+
+def test_an_unused_bitmap_comes_back_but_is_no_input():
+    cells = "import pyarrow as pa\n---\n#step a\narray = pa.array([1, 2, None])[:2]\n---\nprint(array.nbytes)"
+    assert_resumes(cells)
+    with Session() as session:
+        assert session.scope.fingerprint(pa.array([1, 2, None])[:2]) == session.scope.fingerprint(pa.array([1, 2]))

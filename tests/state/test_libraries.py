@@ -86,3 +86,20 @@ def test_calling_a_dispatcher_is_no_change():
 def test_a_dispatcher_forgets_its_choices_when_a_step_registers_another():
     made = "import functools; f = functools.singledispatch(lambda x: 0); f.register(int, lambda x: 1); f(1)"
     assert_resumes(f"{made}\n---\n#step a\nf.register(int, lambda x: 2)\n---\nprint(f(1))")
+
+
+def test_a_step_runs_again_if_native_code_keeps_its_object():
+    finder = "import codecs\nclass Finder:\n    def __call__(self, name): pass\nfinder = Finder()"
+    assert "`codecs.register`, which keeps its argument" in reason(finder, "codecs.register(finder)")
+
+
+@pytest.mark.parametrize("call", ["heapq.heapify(items)", "heapq.heappush(items, [1])", "operator.index(True)"])
+def test_native_code_that_only_works_on_an_object_keeps_nothing(call):
+    assert not reason("import heapq, operator; items = []", call)
+
+
+def test_a_method_that_exec_adds_to_a_class_is_restored():
+    step = "def f(self): return 7\nexec('json.JSONDecoder.extra = f', globals())"
+    cells = f"import json\n---\n#step a\n{step}\n---\nprint(json.JSONDecoder().extra(), json.JSONDecoder.extra is f)"
+    assert_resumes(cells, between=lambda: delattr(json.JSONDecoder, "extra"))
+    del json.JSONDecoder.extra

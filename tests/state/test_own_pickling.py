@@ -101,6 +101,37 @@ class HashedKey:
     def __eq__(self, other): return self.name == other.name
     def __hash__(self): return self._hash
 
+class Task:
+    def __init__(self, name): self.name, self._token = name, None
+    def __reduce__(self): return Task, (self.name,)
+    def __hash__(self): return 1
+    def __eq__(self, other):
+        self._token = self.name
+        return self._token == other.name
+
+def make_header(attributes):
+    vars(header := Header.__new__(Header)).update(sorted(attributes.items()))
+    return header
+
+class Header:
+    def __init__(self): self.width, self.height = 1, 2
+    def __reduce__(self): return make_header, (dict(vars(self)),)
+
+class Number:
+    def __init__(self, n): self.n, self.known = n, len(seed) * n
+    def __getnewargs__(self): return (self.n,)
+    def __reduce__(self): return Number, (self.n,)
+    def __eq__(self, other): return self.n == other.n
+    def __hash__(self): return self.n
+
+class Styled:
+    DEFAULT = {"width": 1}
+    def __init__(self): self.style = self.DEFAULT
+
+class Measured:
+    def __init__(self): self.rate, self.unit = 1, [Sum(1)]
+    def __getstate__(self): return {"rate": self.rate}
+
 _UNSET = object()
 
 class Context:
@@ -280,3 +311,29 @@ def test_a_caught_exception_comes_back_with_its_traceback():
     body = "def f(text):\n    return 1 + int(text)\ntry: f('[')\nexcept ValueError as error: kept = error"
     shown = "traceback.format_tb(kept.__traceback__)"
     replays(body, shown, before="import traceback")
+
+
+def test_trying_a_values_pickling_fills_none_of_its_caches():
+    replays("o = pickler.Task('a')", "o._token")
+
+
+def test_attributes_that_unpickling_shuffles_come_back_in_their_order():
+    replays("o = pickler.Header()", "vars(o)")
+
+
+def test_what_the_values_in_a_set_have_cached_does_not_order_them(library):
+    cells = "import pickler; held = set(map(pickler.Number, range(9)))\n---\n#step a\nn = len(held)\n---\nprint(n)"
+    assert_resumes(cells, between=lambda: library.seed.append(0))
+
+
+def test_a_default_that_a_class_holds_is_shared_again():
+    replays("o = pickler.Styled()", "o.style is pickler.Styled.DEFAULT")
+
+
+def test_a_default_that_the_step_changed_keeps_its_content(library):
+    cells = "import pickler\n---\n#step a\no = pickler.Styled(); o.style['width'] = 2\n---\nprint(o.style)"
+    assert_resumes(cells, between=lambda: library.Styled.DEFAULT.update(width=1))
+
+
+def test_an_attribute_that_is_not_pickled_comes_back_with_the_values_in_it():
+    replays("o = pickler.Measured()", "o.unit[0].terms")

@@ -19,7 +19,7 @@ from nb_durable.state.changes.restore import Restore
 from nb_durable.state.describers.by_name import is_atom
 from nb_durable.state.describers.standard import make_shell
 from nb_durable.state.graph.paths import place_of
-from nb_durable.state.inputs.library_values import GLOBAL, Address
+from nb_durable.state.inputs.library_values import ADDED, GLOBAL, Address
 from nb_durable.state.inputs.local_modules import is_state
 from nb_durable.state.inputs.reach import CodeReach
 from nb_durable.state.inputs.scope_state import ScopeState, is_plain
@@ -82,6 +82,8 @@ class Reading:
         kind, name = kind_of(key), subject_of(key)
         if kind is InputKind.VARIABLE:
             return _UNBOUND if name in self._reach.taken_as_unbound else self._token_of_unread(name)
+        if kind is InputKind.SHARED and self._scope.library_values.get(key):
+            return "unread"
         if kind in _ROOT_KINDS:
             return _UNBOUND
         if kind is InputKind.INCIDENTAL and self._walk.incidentals:
@@ -112,6 +114,7 @@ class Reading:
         # What it reads only if a block is cut short, and whether each is so plain that a later look will do.
         self._fallbacks = {name: is_plain(self._namespace[name]) for name in otherwise if name in self._namespace}
         self._baseline, self._logs = self._scope.process.baseline(), self._scope.unread_logs(walk)
+        self._unread = self._scope.library_values.unread(reach.library_roots)
         self._scope.memo.clear()
         self._on_begin(self)
 
@@ -174,7 +177,9 @@ class Reading:
         stamp = atoms.digest((self._code.digest, sorted(self._inputs.items())))
         with no_collection():
             settings = self._baseline.changes()
-            capture = Capture(scope, self._reach, rebound, set(drop), settings, self._rebound_globals(), self._setup)
+            added, used_unread = self._shared_unread()
+            outside = self._rebound_globals() | added
+            capture = Capture(scope, self._reach, rebound, set(drop), settings, outside, self._setup)
             record = capture.record
             # What a function imports counts even if it was loaded already, as by this step's last execution.
             imports = [*scope.asked_for, *sorted(self._reach.imports)]
@@ -184,6 +189,10 @@ class Reading:
                 capture.obstacle = f"{scope.ledger.unrepeatable[0]} (move that to a plain cell)"
             if self._logs and scope.unread_logs(self._walk) != self._logs:
                 capture.obstacle = "a library logged to a handler in memory (use `logging` in the step to record that)"
+            if used_unread:
+                capture.obstacle = (
+                    f"a library used what was open in `{used_unread}` (import that in the step to record it)"
+                )
             if scope.ledger.faults:
                 capture.obstacle = scope.ledger.faults[0]
             for name, value in known.secrets().items():
@@ -267,6 +276,19 @@ class Reading:
                 if is_state(module, name, value) and not (value is not None and local.is_lazy(module, name, value)):
                     found[Address(GLOBAL, module, "", name).key] = (value,) * (name in local.reached[module])
         return found
+
+    def _shared_unread(self) -> tuple[dict[InputKey, tuple[object, ...]], str | None]:
+        """Of the shared objects that it was not expected to reach: the new ones, and whose older ones it used."""
+        added, used = {}, None
+        for module, now in self._scope.library_values.unread(self._reach.library_roots).items():
+            before = self._unread.get(module, [])
+            if now[: len(before)] != before:
+                used = module
+            elif new := tuple(each for each, _ in now[len(before) :]):
+                added[Address(InputKind.SHARED, module, ADDED).key] = new
+                if not before:  # had there been one, it might have used that
+                    self._inputs[InputKind.SHARED.key(module)] = _UNBOUND
+        return added, used
 
     def _token_of_unread(self, name: str) -> str:
         """Of a name that the step does not read, but may have bound to the value that it had."""

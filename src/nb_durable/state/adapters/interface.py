@@ -18,7 +18,9 @@ class Shared:
     read: Callable[[], tuple[Any, ...]]
     write: Callable[[tuple[Any, ...]], None] | None = None
     reached_by: frozenset[str] = frozenset()
-    """Other libraries, and attribute names, through which code gets at them."""
+    """Other libraries, and attribute names, through which code is expected to get at them, or words in such names."""
+    handed_out: Callable[[Any], int] | None = None
+    """How often one has been asked for, by any code."""
 
 
 @dataclass(frozen=True)
@@ -34,5 +36,7 @@ class Adapter:
     """The attributes that its extensible classes have gained since its import."""
     unshare: Callable[[list[Any], Callable[[object], bool]], None] | None = None
     """For copy-on-write. It is given the values that a step read, and a test for what a restore will write to."""
+    numbered: tuple[type, ...] = ()
+    """Classes that number their instances, and of which it makes many in passing."""
     values: Mapping[str, Describer] = field(default_factory=dict)
     """How to describe instances of its classes, and of their subclasses, by the name of the class."""

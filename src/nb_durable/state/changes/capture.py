@@ -7,6 +7,8 @@ from typing import Any
 
 from nb_durable import locality
 from nb_durable.inputs import InputKey, InputKind, Inputs, kind_of, subject_of
+from nb_durable.state.adapters import registry
+from nb_durable.state.changes.defaults import share_defaults
 from nb_durable.state.changes.delta import Delta
 from nb_durable.state.changes.mutations import Mutations
 from nb_durable.state.describers import dispatch, handles, objects
@@ -64,7 +66,10 @@ class Capture:
         record.outside = delta.encode(self._library_values() | globals_)
         aliases = scope.setup.aliases
         held = [(name, aliases[id(value)][1]) for name, value in values.items() if id(value) in aliases]
-        record.setup = delta.encode(setup.changes({type(node.obj) for node in delta.walk.nodes()}, held))
+        made = {type(node.obj) for node in delta.walk.nodes()}
+        share_defaults(delta.walk, made)
+        made.update(*(registry.adapter_for(name).numbered for name in reach.libraries().intersection(registry.MODULES)))
+        record.setup = delta.encode(setup.changes(made, held))
         if "vars" in reach.names or "__dict__" in reach.attributes:
             delta.link_namespace_dicts()
         record.touched = sorted(by_variable(holders(mutations.advanced, walk)))

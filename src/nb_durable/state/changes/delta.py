@@ -108,6 +108,7 @@ class Delta:
         return dict(zip(values, self.walk.encode_in(NEW, tuple(values.values())), strict=True)) if values else {}
 
     def refill(self, node: Node, shape: Shape) -> None:
+        shape = shape.saved_as() if shape.saved_as else shape
         filling = Shape(existing, (), shape.fill, shape.state, holds=shape.holds)
         self.record.refilled.append((node.ref, self.walk.add_shape(NEW, node.obj, filling).ref[1]))
 

@@ -7,10 +7,10 @@ import gc
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Iterable, Sequence
 from itertools import chain
-from types import MappingProxyType
+from types import FunctionType, MappingProxyType
 from typing import Any
 
-from nb_durable.locality import defines
+from nb_durable.locality import defines, is_users
 from nb_durable.state.describers.by_name import is_atom
 from nb_durable.state.values import atoms
 from nb_durable.state.values.chunks import identical
@@ -132,7 +132,9 @@ def _outline(obj: Any, depth: int) -> object:
         return [_outline(each, depth - 1) for each in obj[:32]]
     if issubclass(kind, dict):
         return [_outline(each, depth - 1) for each in flatten(dict.items(obj))[:64]]
-    state = object.__getstate__(obj)
+    # What a value is made from says more than its attributes, where it may have cached its hash.
+    made_from = getattr(kind, "__getnewargs_ex__", None) or getattr(kind, "__getnewargs__", None)
+    state = made_from(obj) if type(made_from) is FunctionType and not is_users(kind) else object.__getstate__(obj)
     module, name = stable_id(getattr(kind, "__module__", ""), kind.__qualname__)
     return name, _outline(state, depth - 1 + isinstance(state, tuple)), module
 

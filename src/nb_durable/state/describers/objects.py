@@ -181,10 +181,13 @@ def fill_cause(error: BaseException, cause: Any, context: Any, suppress_context:
         object.__setattr__(error, name, value)
 
 
-def fill_reduced(obj: Any, blank: bool, state: Any, setter: Any, items: Any, entries: Any, rest: Any = ()) -> None:
+def fill_reduced(
+    obj: Any, blank: bool, state: Any, setter: Any, items: Any, entries: Any, rest: Any = (), order: Any = ()
+) -> None:
     """What unpickling does after the object exists.
 
     `blank`: a new one would have no attributes yet. `rest`: the attributes to give it if unpickling does not.
+    `order`: that of its attributes, which unpickling may upset.
     """
     _unpickle(obj, blank, state, setter, items, entries)
     for name, value in pairs(rest):
@@ -192,6 +195,10 @@ def fill_reduced(obj: Any, blank: bool, state: Any, setter: Any, items: Any, ent
             object.__getattribute__(obj, name)
         except AttributeError:
             object.__setattr__(obj, name, value)
+    attributes = vars(obj) if order else {}
+    for name in dict.fromkeys((*order, *attributes)):
+        if name in attributes:
+            attributes[name] = attributes.pop(name)
 
 
 def _unpickle(obj: Any, blank: bool, state: Any, setter: Any, items: Any, entries: Any) -> None:
@@ -262,7 +269,15 @@ def by_pickling(obj: Any) -> Description:
     if not blank and native_base(cls) is object and omissions.is_found_in_the_notebook(obj, args):
         return as_attributes(obj)
     rest = (flatten(vars(obj).items()),) if _is_native_wrapper(obj, state) else ()
-    return Shape(call, (function, *args), fill_reduced, (blank, state, setter, items, entries, *rest))
+    shape = Shape(call, (function, *args), fill_reduced, (blank, state, setter, items, entries, *rest))
+    if cls.__dictoffset__ and function not in _BLANK and dict in map(type, args) and not issubclass(cls, type):
+        # It hands its attributes to a function, which sets them as it sees fit.
+        _save_with(shape, rest[0] if rest else (), tuple(getattr(obj, "__dict__", ())))
+    return shape
+
+
+def _save_with(shape: Shape, rest: tuple[Any, ...], order: tuple[str, ...] = ()) -> None:
+    shape.saved_as = functools.partial(Shape, call, shape.args, fill_reduced, (*shape.state[:5], rest, order))
 
 
 def _is_native_wrapper(obj: Any, state: Any) -> bool:
@@ -287,16 +302,18 @@ def _by_pickling_unless_lossy(describe: Callable[[Any], Any], ignore: frozenset[
         return shape  # a function of the library's may look the object up
     attributes = {name: value for name, value in attributes_of(obj).items() if name not in ignore}
     omissions.put_back_functions(attributes, shape.state[1])
+    if rest := flatten(omissions.blanks_left_out(attributes, shape.state[1])):
+        _save_with(shape, rest)
     if not (missing := omissions.left_out(attributes, shape.args, shape.state[1])):
-        if rest := flatten(omissions.blanks_left_out(attributes, shape.state[1])):
-            shape.state = (*shape.state, rest)
         return shape
 
     def probe(part: Any) -> Any:
         # A native part may pickle as a blank, and leave it to its owner to save what it holds. CatBoost's does.
         found = describe(part)
         is_pickled = getattr(found, "fill", None) is fill_reduced and type(part) is not slice
-        return handles.unknown(part) if is_pickled else found
+        cls: Any = type(part)
+        is_plain_value = omissions.is_value(cls) and native_base(cls) is object
+        return handles.unknown(part) if is_pickled and not is_plain_value else found
 
     _probing.active = True
     try:

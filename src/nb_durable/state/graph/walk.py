@@ -12,7 +12,8 @@ from __future__ import annotations
 
 import sys
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import repeat
 from types import FunctionType
 from typing import Any
@@ -81,6 +82,7 @@ class Walk:
         self.modules: dict[str, None] = {}
         self.named: dict[Named, list[str]] = {}  # the things in libraries that it has met, as they stand in a row
         self.by_name: Callable[[Any], Named | None] | None = None
+        self._alike: dict[Hashable, list[object]] = {}
         self._keyed: deque[Node] = deque()
         self._pending: deque[Node] = deque()
         self._chunked: list[Node] = []
@@ -231,6 +233,8 @@ class Walk:
         self._nodes = self.segments.setdefault(segment, [])
 
     def _node(self, obj: object, shape: object, temporary: bool) -> Node:
+        if self.saving and type(shape) is Shape and shape.saved_as:
+            shape = shape.saved_as()
         node = Node(obj, shape, [self._segment, len(self._nodes)], temporary, self._owner, self._is_direct)
         self._nodes.append(node)
         if not isinstance(shape, Leaf):
@@ -356,13 +360,26 @@ class Walk:
             if obj is globals:
                 self.codes.append(_ANY_NAME)
             return self.named.setdefault(shape, [":".join(shape)])
-        is_value = type(shape) is Shape and shape.value
+        is_value = False
+        if type(shape) is Shape:
+            is_value = shape.value
+            if shape.alike is not None and not self.saving and (ref := self._same_as(obj, shape.alike)):
+                return ref
         node = self._node(obj, shape, is_value or temporary)
         if node.temporary:
             self.temporaries[id(obj)] = node
         if not is_value:
             self.index[id(obj)] = node.ref
         return node.ref
+
+    def _same_as(self, obj: object, alike: Hashable) -> Ref | None:
+        """The place of an earlier object that this one counts as."""
+        with suppress(TypeError, RecursionError):  # it cannot be hashed, or is too deep to compare
+            (found := self._alike.setdefault(alike, [])).append(obj)
+            if ref := self.index.get(id(found[0])):
+                self.index[id(obj)] = ref
+                return ref
+        return None
 
     def _definition(self, obj: Any) -> Named | None:
         """A local module's functions and classes are state, but new ones are never made from a record."""

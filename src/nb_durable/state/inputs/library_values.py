@@ -23,6 +23,11 @@ from nb_durable.state.values.stable_ids import present_name
 
 # Beside patches and shared objects, a record has keys of this kind for the globals of local modules.
 GLOBAL = "global"
+# As the path in a key of shared objects: these came on top of others, which the step did not read.
+ADDED = "added"
+
+Requests = list[tuple[object, int]]
+"""Shared objects, each with how often it has been asked for."""
 
 
 class Address(NamedTuple):
@@ -106,9 +111,18 @@ class LibraryValues:
         ]
         for module, adapter in registry.loaded().items():
             shared = adapter.shared
-            if shared and (module in libraries or not shared.reached_by.isdisjoint([*libraries, *attributes])):
+            words = "_".join(attributes).split("_") if shared and shared.handed_out else attributes
+            if shared and (module in libraries or not shared.reached_by.isdisjoint([*libraries, *words])):
                 keys.append(InputKind.SHARED.key(module))
         return keys
+
+    def unread(self, read: Collection[InputKey]) -> dict[str, Requests]:
+        """The shared objects under other keys, which a library may get at all the same, by their module."""
+        return {
+            module: [(each, shared.handed_out(each)) for each in shared.read()]
+            for module, adapter in registry.loaded().items()
+            if (shared := adapter.shared) and shared.handed_out and InputKind.SHARED.key(module) not in read
+        }
 
     def get(self, key: str) -> tuple[Any, ...]:
         kind, module, path, attribute = Address.of(key)
@@ -132,7 +146,7 @@ class LibraryValues:
         if kind == InputKind.SHARED:
             shared = registry.adapter_for(module).shared
             assert shared and shared.write
-            shared.write(value)
+            shared.write((*shared.read(), *value) if path == ADDED else value)
         elif value:
             setattr(library.find(module, path), attribute, *value)
         elif self.get(key):

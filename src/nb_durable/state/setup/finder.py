@@ -27,7 +27,7 @@ from nb_durable.state.values.atoms import ATOMS
 
 _DEEPEST, _MOST_FUNCTIONS = 4, 12  # of a library's, behind one call
 _CONVERSIONS = frozenset({"bool", "dict", "float", "frozenset", "int", "list", "max", "min", "set", "str", "tuple"})
-_EXECUTE_TEXT = ("run_cell_magic", "run_line_magic", "exec")
+_MAGICS = ("run_cell_magic", "run_line_magic")
 
 
 class Source(IntEnum):
@@ -72,12 +72,13 @@ class Finder:
     def read_users(self, sketch: Sketch, names: Mapping[str, Any]) -> NameScope:
         return self._read_users(NameScope(sketch, names, self._aliases))
 
-    def _read_users(self, scope: NameScope) -> NameScope:
+    def _read_users(self, scope: NameScope, *, is_text: bool = False) -> NameScope:
+        """`is_text`: it is a string that is given to `exec`, where nothing else looks for patches."""
         sketch = scope.sketch
         for node in sketch.acts:
             for store in _stores(node, scope):
                 # A method that is added to a class is a patch, which bears only on the steps that name it.
-                if not (is_a(store.owner.value, type) and callable(scope.resolve(store.value).value)):
+                if is_text or not (is_a(store.owner.value, type) and callable(scope.resolve(store.value).value)):
                     self._store(store, scope, None, Source.GIVEN, self.targets)
             if isinstance(node, ast.Call):
                 callee = scope.resolve(node.func)
@@ -87,10 +88,11 @@ class Finder:
                     self.effects.append((callee.place, node, scope))
                 if last_name(node.func) == "enter_context" and node.args:
                     self._users_call(scope.resolve(ast.Attribute(node.args[0], "__enter__")), is_dropped=True)
-                for each in node.args[-1:] if last_name(node.func) in _EXECUTE_TEXT else ():
+                is_exec = last_name(node.func) == "exec"
+                for each in node.args[:1] if is_exec else node.args[-1:] * (last_name(node.func) in _MAGICS):
                     if type(text := scope.resolve(each).value) is str and text not in self._seen:
                         self._seen.add(text)
-                        self.read_users(Sketch(parse(text)), scope.names)
+                        self._read_users(NameScope(Sketch(parse(text)), scope.names, self._aliases), is_text=is_exec)
             scope.bind(node)
         for decorator in map(scope.resolve, sketch.decorators):
             self._users_call(decorator, is_dropped=True)

@@ -28,6 +28,7 @@ from nb_durable.state.setup.calls import (
 )
 from nb_durable.state.setup.finder import Finder, Target, TargetsByCall
 from nb_durable.state.setup.ledger import UNKNOWN, Ledger
+from nb_durable.state.setup.loans import Loan, LoanReport
 from nb_durable.state.setup.places import ITEM, Place, is_same
 from nb_durable.state.setup.rewriting import WATCH, Rewriter
 from nb_durable.state.setup.scopes import Aliases, NameScope, identify
@@ -166,12 +167,20 @@ class SetUpWatch:
         if self._sketchs and threading.get_ident() == self._thread:
             self._stop_probe()
             with self.quiet(), self._contained:
-                self._begun = self._prepare(text, callee, args, kwargs, sys._getframe(1))
+                begun = self._prepare(text, callee, args, kwargs, sys._getframe(1))
+                if isinstance(begun, Loan):
+                    return begun.around(call)
+                self._begun = begun
             if self._begun:
                 sys.setprofile(self._begun.probe)
         return call
 
     def end(self, result: object) -> object:
+        if type(result) is LoanReport:
+            result, keeper = result.read()
+            with self.quiet(), self._contained:
+                if keeper and not self._compare():
+                    self._ledger.unrepeatable.append(f"a replay cannot repeat `{keeper}`, which keeps its argument")
         if (begun := self._begun) and begun.caller is sys._getframe(1):
             self._stop_probe()
             with self.quiet(), self._contained:
@@ -183,7 +192,7 @@ class SetUpWatch:
         if type(sys.getprofile()) is Probe:
             sys.setprofile(None)
 
-    def _prepare(self, text: str, callee: Any, args: Any, kwargs: Any, caller: FrameType) -> _Begun | None:
+    def _prepare(self, text: str, callee: Any, args: Any, kwargs: Any, caller: FrameType) -> _Begun | Loan | None:
         place = self._place_of(text, callee, caller)
         if not place or self._probed[place] > _MOST_CALLS:
             self.unwatched.add(text)
@@ -192,7 +201,9 @@ class SetUpWatch:
             key = place, key_of((args, kwargs))
         except (ValueError, RecursionError):
             self._probed[place] += 1
-            return None
+            if loan := Loan.of(text, callee, (*args, *kwargs.values())):
+                self._compare()
+            return loan
         if key in self._judged:
             if known := self._ledger.calls.get(key):
                 self._ledger.add_call(known)

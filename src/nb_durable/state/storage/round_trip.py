@@ -13,6 +13,7 @@ import sys
 import types
 import warnings
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from nb_durable import locality
@@ -58,8 +59,21 @@ def lossy(nodes: Iterable[Node]) -> list[Node]:
     classes = set(filter(_may_try, {type(node.obj) for node in pickled}))
     if not classes:
         return []
-    with warnings.catch_warnings(action="ignore"):
-        return [node for node in pickled if type(node.obj) in classes and not _survives(node.obj, node.shape)]
+    tried = [node for node in pickled if type(node.obj) in classes]
+    with warnings.catch_warnings(action="ignore"), _left_as_they_are(node.obj for node in tried):
+        return [node for node in tried if not _survives(node.obj, node.shape)]
+
+
+@contextmanager
+def _left_as_they_are(values: Iterable[Any]) -> Iterator[None]:
+    """Comparing a value may fill in a cache, which the record, and so a replay, would lack."""
+    before = [(each, objects.attributes_of(each)) for each in values]
+    yield
+    for value, attributes in before:
+        for name, part in objects.attributes_of(value).items():
+            if part is not None and attributes.get(name, part) is None:
+                with suppress(AttributeError):  # a property stands in front of it
+                    object.__setattr__(value, name, None)
 
 
 def _may_try(cls: type) -> bool:

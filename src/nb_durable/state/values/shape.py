@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence, Set
+from collections.abc import Callable, Hashable, Mapping, Sequence, Set
 from dataclasses import KW_ONLY, dataclass
 from enum import Enum
 from typing import Any, NamedTuple
@@ -47,6 +47,10 @@ class Shape:
     """It is a function whose globals are the notebook's."""
     lacks: Mapping[str, str] | None = None
     """Attributes that will not work once it is restored, each with what it would need."""
+    saved_as: Callable[[], Shape] | None = None
+    """Gives the shape that a record holds in its place, with details that no fingerprint may cover."""
+    alike: Hashable = None
+    """Objects for which this is equal count as one: only a library's cache decides whether they are."""
 
 
 class Origin(Enum):

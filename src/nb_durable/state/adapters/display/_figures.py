@@ -5,11 +5,13 @@ from __future__ import annotations
 import itertools
 import sys
 import weakref
+import zlib
 from typing import Any
 
 import matplotlib as mpl
 from matplotlib.transforms import Affine2D, TransformNode
 
+from nb_durable.patching import Patcher
 from nb_durable.state.adapters.interface import Shared
 from nb_durable.state.values.shape import Describer, Description, Shape, call
 
@@ -53,7 +55,7 @@ def _describe_transform(transform: Any) -> Shape:
     return Shape(make_blank, (type(transform),), fill_transform, (attributes, numbers, *unseen))
 
 
-def fill_figure(figure: Any, attributes: dict[str, Any], is_open: bool) -> None:
+def fill_figure(figure: Any, attributes: dict[str, Any], is_open: bool, *drawing: Any) -> None:
     if "canvas" not in vars(figure):
         # Unpickling gives it a canvas. It would also undo set_dpi, so it is shown a scale that it may spoil.
         scale = {"dpi_scale_trans": Affine2D(), "_original_dpi": attributes["_dpi"]}
@@ -65,12 +67,40 @@ def fill_figure(figure: Any, attributes: dict[str, Any], is_open: bool) -> None:
                 managers[number] = managers.pop(manager.num)
                 manager.num = number
             attributes = {**attributes, "_number": manager.num}
+    if drawing:
+        _put_drawing(figure, *drawing)
     figure.__dict__ = {**attributes, "canvas": figure.canvas, "stale_callback": vars(figure)["stale_callback"]}
 
 
 def _describe_figure(figure: Any) -> Description:
     attributes = {name: value for name, value in vars(figure).items() if name != "canvas"} | {"stale_callback": None}
-    return Shape(make_blank, (type(figure),), fill_figure, (attributes, figure in _open_figures()))
+    args, state = (type(figure),), (attributes, figure in _open_figures())
+
+    def with_drawing() -> Shape:
+        return Shape(make_blank, args, fill_figure, (*state, *_drawing_on(figure.canvas)))
+
+    return Shape(make_blank, args, fill_figure, state, saved_as=with_drawing)
+
+
+def _drawing_on(canvas: Any) -> tuple[Any, ...]:
+    """Nothing unless it draws in pixels. If so, what it last drew, which `buffer_rgba` gives."""
+    agg = sys.modules.get("matplotlib.backends.backend_agg")
+    if not (agg and isinstance(canvas, agg.FigureCanvasAgg)):
+        return ()
+    if not (renderer := vars(canvas).get("renderer")):
+        return (None,)
+    return (renderer.width, renderer.height, renderer.dpi), zlib.compress(renderer.buffer_rgba(), 1)
+
+
+def _put_drawing(figure: Any, size: Any, pixels: bytes = b"") -> None:
+    from matplotlib.backends.backend_agg import FigureCanvasAgg, RendererAgg
+
+    if figure.canvas.manager is None and not isinstance(figure.canvas, FigureCanvasAgg):
+        FigureCanvasAgg(figure)
+    if size and isinstance(canvas := figure.canvas, FigureCanvasAgg):
+        renderer = RendererAgg(*size)
+        renderer.buffer_rgba().cast("B")[:] = zlib.decompress(pixels)
+        vars(canvas).update(renderer=renderer, _lastKey=size)
 
 
 def fill_axes(axes: Any, state: dict[str, Any]) -> None:
@@ -135,7 +165,23 @@ def _open_only(figures: tuple[Any, ...]) -> None:
         pyplot.figure(figure)
 
 
-OPEN = Shared(_open_figures, _open_only, frozenset({"seaborn", "plot", "hist", "boxplot", "draw"}))
+def count_requests(patcher: Patcher, helpers: Any) -> None:
+    def counted(original: Any, *args: Any, **kwargs: Any) -> Any:
+        if manager := original(*args, **kwargs):
+            _requests[manager] = _requests.get(manager, 0) + 1
+        return manager
+
+    for name in ("get_active", "get_fig_manager"):
+        patcher.around(helpers.Gcf, name, counted)
+
+
+_requests = weakref.WeakKeyDictionary[Any, int]()
+OPEN = Shared(
+    _open_figures,
+    _open_only,
+    frozenset({"seaborn", "plot", "hist", "boxplot", "draw"}),
+    lambda figure: _requests.get(figure.canvas.manager, 0),
+)
 
 VALUES: dict[str, Describer] = {
     "CallbackRegistry": _describe_callbacks,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from copy import copy
+from functools import partial
 from typing import Any
 
 import matplotlib as mpl
@@ -46,6 +47,7 @@ class Style(Setting):
         self._seen: list[object] = []
         self._changed: Parts = {}
         patcher.after(type(mpl.colormaps), "register", self._registered)
+        patcher.on_import("matplotlib._pylab_helpers", partial(_figures.count_requests, patcher))
         wrapt.register_post_import_hook(
             lambda module: patcher.after(module.Figure, "__init__", self.used), "matplotlib.figure"
         )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from sympy import Dummy, Number, Symbol
 from sympy.core.singleton import Singleton
 
 from nb_durable.state.adapters.interface import Adapter
@@ -20,16 +21,20 @@ def make_expression(cls: Any, *flat: Any) -> Any:
 
 
 def _describe(expression: Any) -> Description:
-    cls = type(expression)
+    cls: Any = type(expression)
     if not getattr(expression, "_args", None) or isinstance(cls, Singleton):  # symbols and numbers are interned
-        return objects.by_pickling(expression)
+        shape = objects.by_pickling(expression)
+        if type(shape) is Shape and isinstance(expression, Number | Symbol):
+            shape.alike = cls, expression, getattr(expression, "_prec", None)
+        return shape
     attributes = objects.attributes_of(expression)
     del attributes["_mhash"]
     if not expression.assumptions0:  # then it holds only what SymPy has deduced so far
         del attributes["_assumptions"]
     # A few, such as a polyhedron, keep more than their arguments, and change it in place.
-    frozen = attributes.keys() <= {"_args", "_assumptions", "is_commutative"}
-    return Shape(make_expression, (cls, *flatten(sorted(attributes.items()))), frozen=frozen)
+    frozen = attributes.keys() <= {"_args", "_assumptions", "is_commutative", "nargs"}
+    args = (cls, *flatten(sorted(attributes.items())))
+    return Shape(make_expression, args, frozen=frozen, alike=(cls, expression) if frozen else None)
 
 
-ADAPTER = Adapter(values={"Basic": _describe})
+ADAPTER = Adapter(values={"Basic": _describe}, numbered=(Dummy,))

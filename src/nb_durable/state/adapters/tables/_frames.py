@@ -97,7 +97,10 @@ def unshare(values: list[Any], is_written: Callable[[object], bool]) -> None:
 
 
 def make_index(cls: Any, data: Any, refs: Any) -> Any:
-    return cls._simple_new(data) if refs is None else cls._simple_new(data, refs=refs)
+    if refs is not None:
+        return cls._simple_new(data, refs=refs)
+    vars(index := cls._simple_new(data)).pop("_references", None)  # a subclass may make itself without any
+    return index
 
 
 def fill_index(index: Any, *flat: Any) -> None:

@@ -44,11 +44,18 @@ def _describe_array(array: Any) -> Shape:
     if array.offset or array.get_total_buffer_size() > 2 * array.nbytes:  # a slice holds all of its parent's buffers
         array = pa.concat_arrays([array])
     function, (data,) = array.__reduce__()
-    return Shape(call, (function, _trimmed(*data)), frozen=True)
+
+    def shape(*, with_bitmaps: bool) -> Shape:
+        return Shape(call, (function, _trimmed(data, with_bitmaps=with_bitmaps)), frozen=True)
+
+    compared = shape(with_bitmaps=False)
+    compared.saved_as = partial(shape, with_bitmaps=True)  # they show in `nbytes`
+    return compared
 
 
-def _trimmed(kind: Any, length: int, nulls: int, offset: int, buffers: list[Any], children: Any, labels: Any) -> Any:
-    """Without the padding and the unused bitmaps in which equal arrays differ."""
+def _trimmed(data: Any, *, with_bitmaps: bool) -> Any:
+    """Without the padding, and perhaps the unused bitmaps, in which equal arrays differ."""
+    kind, length, nulls, offset, buffers, children, labels = data
     count, buffers = offset + length, list(buffers)
     if nulls < 0:  # Arrow counts them only when asked
         nulls = (
@@ -63,8 +70,11 @@ def _trimmed(kind: Any, length: int, nulls: int, offset: int, buffers: list[Any]
     sizes += (each.size if each is not None else 0 for each in buffers[len(sizes) :])
     for position, (buffer, size) in enumerate(zip(buffers, sizes, strict=False)):
         if buffer is not None:
-            buffers[position] = buffer.slice(0, min(size, buffer.size)) if position or nulls else None
-    return kind, length, nulls, offset, buffers, [_trimmed(*each) for each in children], labels and _trimmed(*labels)
+            buffers[position] = buffer.slice(0, min(size, buffer.size)) if position or nulls or with_bitmaps else None
+    if not nulls and buffers and buffers[0] is not None:
+        nulls = -1  # told that there are none, Arrow would drop the bitmap
+    trim = partial(_trimmed, with_bitmaps=with_bitmaps)
+    return kind, length, nulls, offset, buffers, list(map(trim, children)), labels and trim(labels)
 
 
 def _describe_dataset(dataset: Any) -> Shape:
