@@ -23,7 +23,7 @@ x86_64-w64-mingw32-ld --shared -e 0 -o prefix/drive_c/windows/system32/bcryptpri
 micromamba create -y -q -p "$PWD/uv" -c conda-forge uv
 packages=python/Lib/site-packages
 uv/bin/uv pip install --quiet --target $packages --python-platform x86_64-pc-windows-msvc --python-version 3.12 \
-  -r "$project/pyproject.toml" "$@"
+  -r "$project/pyproject.toml" "$@" 'numpy<2'  # later ones call C functions that Wine 8 lacks
 echo "Z:$project/src" >$packages/nb_durable.pth
 
 # Every kernel starts from nothing here, so spare each the debugger and the compiler.
