@@ -45,6 +45,8 @@ class Appends:
         raw = getattr(buffer := getattr(file, "buffer", file), "raw", buffer)
         if type(raw) is not io.FileIO or raw.closed or isinstance(raw.name, int):
             return
+        if not self._tails and "a" not in raw.mode:  # only for speed: most files are of this kind
+            return
         path = os.path.abspath(os.fsdecode(raw.name))
         if raw.readable() and path in self._tails:  # the loop reads it: no tail will match from here on
             self.appending(path, b"read")

@@ -75,7 +75,7 @@ def _comprehension(point: Point, node: Any) -> list[Any]:
     part.generators = [first := copy(whole.generators[0]), *whole.generators[1:]]
     enter = _call(f"(P.rejoin({name}) if P.skipping else P.enter({name}, X)) is None", first.iter)
     first.iter = _fill(f"P.batch({name})")
-    add = _call(f"P.made({name}).{'extend' if isinstance(whole, ast.ListComp) else 'update'}(X)", part)
+    add = _call(f"P.filler({name})(X)", part)
     node.value = _fill(f"P.result({name})")
     return [enter, ast.While(_fill(f"P.has_more({name})"), [add], []), node]
 

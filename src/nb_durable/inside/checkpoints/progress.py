@@ -152,8 +152,10 @@ class Progress:
         self.pace.gate[:] = [items] * _BATCH
         return chain(islice(items, 1), map(next, self.pace.gate))
 
-    def made(self, name: str) -> Any:
-        return self._cursors[self._points.by_id[name]].made
+    def filler(self, name: str) -> Any:
+        """Adds a batch to what the comprehension has made."""
+        made: Any = self._cursors[self._points.by_id[name]].made
+        return made.extend if isinstance(made, list) else made.update
 
     def result(self, name: str) -> Any:
         self.pace.gate.clear()
