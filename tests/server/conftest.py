@@ -5,7 +5,8 @@ from pathlib import Path
 import httpx
 import pytest
 from support.commands import start, until
-from support.lab import Lab
+from support.front_end import Server
+from support.lab import LOAD, Lab
 from support.object_store import free_ports
 
 TOKEN = "0123456789abcdef"
@@ -65,3 +66,14 @@ def shared():
     """One server for the tests that start no run."""
     with tempfile.TemporaryDirectory(prefix="lab") as root, serving(lab := Lab(Path(root).resolve())) as client:
         yield lab, client
+
+
+@pytest.fixture
+def server(shared):
+    return Server(*shared)
+
+
+@pytest.fixture
+def cells(server):
+    declare = f"@durable.write\ndef send(text):\n    witness.ran('sent {server.folder}')"
+    return [LOAD, declare, f"%%step announce\nwitness.ran('step {server.folder}')\nsend('hello')"]

@@ -1,21 +1,8 @@
 """Whose run a kernel joins, as notebooks are renamed and duplicated on a real server."""
 
 import pytest
-from support.front_end import Server
-from support.lab import LOAD
 
 pytestmark = pytest.mark.slow  # a real server starts each kernel from nothing
-
-
-@pytest.fixture
-def server(shared):
-    return Server(*shared)
-
-
-@pytest.fixture
-def cells(server):
-    declare = f"@durable.write\ndef send(text):\n    witness.ran('sent {server.folder}')"
-    return [LOAD, declare, f"%%step announce\nwitness.ran('step {server.folder}')\nsend('hello')"]
 
 
 def sent(server):

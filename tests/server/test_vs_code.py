@@ -9,23 +9,11 @@ from contextlib import contextmanager
 from urllib.parse import quote
 
 import pytest
-from support.front_end import Server
 from support.lab import LOAD
 
 pytestmark = pytest.mark.slow  # a real server starts each kernel from nothing
 
 VARIABLES_PANEL = "_VSCODE_rwho_ls = %who_ls\nprint([repr(globals()[n]) for n in _VSCODE_rwho_ls])\ndel _VSCODE_rwho_ls"
-
-
-@pytest.fixture
-def server(shared):
-    return Server(*shared)
-
-
-@pytest.fixture
-def cells(server):
-    declare = f"@durable.write\ndef send(text):\n    witness.ran('sent {server.folder}')"
-    return [LOAD, declare, f"%%step announce\nwitness.ran('step {server.folder}')\nsend('hello')"]
 
 
 def sent(server):

@@ -7,6 +7,7 @@ import os
 import re
 import tempfile
 from collections.abc import Iterable
+from contextlib import suppress
 from enum import Enum
 from fnmatch import fnmatchcase
 from os import access
@@ -43,17 +44,21 @@ class NamedPaths:
             if not may_be_path or len(self._texts) > _MOST_TEXTS or (text, here, how) in self._texts:
                 continue
             self._texts.add((text, here, how))
-            is_word = not _PATH_SIGNS.search(text)
-            if is_word and how is not Naming.HANDED_OVER and not access(text, os.F_OK):  # as most texts are
-                self.paths.add(f"{here}{os.sep}{text}")
-            else:
-                path = os.path.normpath(os.path.join(here, os.path.expanduser(text.replace("{}", "*"))))
-                spelt_like_a_path = not is_word and text[0] != "*"
-                self._add(path, here, how is Naming.HANDED_OVER or (how is Naming.AT_HAND and spelt_like_a_path))
-            if how is not Naming.HOOKED and text[0].isalnum():  # it may be joined to `Path.home()` or to a `parent`
-                for other in (f"{self._places.home}{os.sep}{text}", f"{here}{os.sep}..{os.sep}{text}"):
-                    if access(other, os.F_OK):
-                        self._add(os.path.normpath(other), here, read=False)
+            with suppress(UnicodeEncodeError):  # in this locale no file has such a name
+                self._add_text(text, here, how)
+
+    def _add_text(self, text: str, here: str, how: Naming) -> None:
+        is_word = not _PATH_SIGNS.search(text)
+        if is_word and how is not Naming.HANDED_OVER and not access(text, os.F_OK):  # as most texts are
+            self.paths.add(f"{here}{os.sep}{text}")
+        else:
+            path = os.path.normpath(os.path.join(here, os.path.expanduser(text.replace("{}", "*"))))
+            spelt_like_a_path = not is_word and text[0] != "*"
+            self._add(path, here, how is Naming.HANDED_OVER or (how is Naming.AT_HAND and spelt_like_a_path))
+        if how is not Naming.HOOKED and text[0].isalnum():  # it may be joined to `Path.home()` or to a `parent`
+            for other in (f"{self._places.home}{os.sep}{text}", f"{here}{os.sep}..{os.sep}{text}"):
+                if access(other, os.F_OK):
+                    self._add(os.path.normpath(other), here, read=False)
 
     def _add(self, path: str, here: str, read: bool) -> None:
         if self._places.of(path) is Place.NEVER:
