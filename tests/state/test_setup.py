@@ -6,6 +6,7 @@ import pytest
 from support.bare import Disk, Session, assert_resumes
 
 from nb_durable.state.setup import calls
+from nb_durable.state.setup.finder import Finder
 
 KNOBS = """
 import contextlib, contextvars, functools, itertools, os, random, struct, threading, time, types
@@ -445,3 +446,17 @@ def test_a_step_runs_again_if_it_may_draw_from_a_hidden_stream_that_it_did_not_s
     cells = f"import knobs\nknobs.seed_native(3)\n---\n#step a\n{step}x = knobs.state()\n---\nprint(x)"
     said = assert_resumes(cells, reruns=reruns, between=fresh).obstacle["a"]
     assert bool(reruns) == ("`knobs.seed_native` seeded" in (said or ""))
+
+
+def test_filling_a_functions_own_container_does_not_have_the_cell_read_again_at_each_look(monkeypatch):
+    readings, read = [], Finder.read_users
+    monkeypatch.setattr(Finder, "read_users", lambda *args: readings.append(args) or read(*args))
+    with Session() as session:
+        session.names["look"] = lambda: session.scope.setup_of({"json"})
+        session.plain("def make(n):\n    row = {}\n    row['n'] = n\n    look()\n    return row")
+        counts = []
+        for laps in (2, 50):
+            readings.clear()
+            session.plain(f"rows = [make(n) for n in range({laps})]")
+            counts.append(len(readings))
+    assert counts[0] >= counts[1] > 0

@@ -23,6 +23,7 @@ from nb_durable.state.values.atoms import ATOMS
 Aliases = dict[int, tuple[object, Place]]
 """By id, the libraries' objects that variables hold, as after `options = library.get_options()`."""
 
+_DISPLAYS = (ast.List, ast.Dict, ast.Set, ast.ListComp, ast.DictComp, ast.SetComp)
 _DEEPEST = 3  # getters within getters
 
 
@@ -141,7 +142,9 @@ class NameScope:
                 for alias in node.names:
                     self.assigned[alias.asname or alias.name] = attribute(module, alias.name, self.aliases)
             case ast.Assign(targets=[ast.Name(id=name)], value=value) if name not in self.sketch.declared:
-                self.assigned[name] = self.resolve(value)
+                # No later look could find such a container to be a library's, so filling it is nothing to wait for.
+                is_own = self.function and self.is_users and isinstance(value, _DISPLAYS)
+                self.assigned[name] = Resolved(()) if is_own else self.resolve(value)
 
     def resolve(self, node: ast.AST) -> Resolved:
         match node:
