@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable
-from itertools import pairwise
 
 from nb_durable.inputs import InputKey, InputKind, Inputs, is_outside, kind_of, shorten, subject_of
 from nb_durable.observe import file_is, holds, same_version
@@ -190,10 +189,10 @@ class FileVersions:
         result = self._archive.run.results.get(seq)
         if result and self._differs_since(result, lambda later: later.inputs.get(key), token):
             return False
-        # It read the file as the run found it, unless that version came from a writer on the same way down.
-        attempt = next(result.used for result in self.writers[path] if result.seq >= seq)
-        before = [result for result in self.writers[path] if result.seq < seq and result.used >= attempt]
-        return not any(same_version(token, self._wrote(result)[path]) for result in before)
+        # It read the file as the run found it, unless that version came from another step on the same way down.
+        attempt, own = next(each.used for each in self.writers[path] if each.seq >= seq), result and result.step
+        before = [each for each in self.writers[path] if each.seq < seq and each.used >= attempt]
+        return not any(same_version(token, self._wrote(each)[path]) for each in before if each.step is not own)
 
     def _differs_since(self, result: StepResult, version_in: Callable[[Recording], str | None], version: str) -> bool:
         """Whether a later execution of its step had another version of a file, or may have had and was pruned.
@@ -201,21 +200,12 @@ class FileVersions:
         What later steps have made of the file then rests on that version, and excuses nothing.
         """
         executions = result.step.executions
-        for earlier, later in pairwise(executions[executions.index(result) :]):
+        for later in executions[executions.index(result) + 1 :]:
             if not later.kept:
                 return True
-            found = version_in(self._archive.recording(later.blob))
-            if found and not same_version(version, found) and not self._is_repetition(earlier, later):
+            if (found := version_in(self._archive.recording(later.blob))) and not same_version(version, found):
                 return True
         return False
-
-    def _is_repetition(self, earlier: StepResult, later: StepResult) -> bool:
-        """Whether the cell was simply executed once more, on the file that it had left. A resume does so too."""
-        first, second = self._archive.recording(earlier.blob), self._archive.recording(later.blob)
-        differing = {subject_of(key) for key, token in second.inputs.items() if first.inputs.get(key) != token}
-        on_its_own_file = not differing.isdisjoint(first.wrote) and differing <= {*first.names, *first.wrote}
-        edited = any(earlier.seq < seq <= later.seq for seq in self._archive.run.cells.values())
-        return earlier.code == later.code and on_its_own_file and not edited
 
     def _left_by_later_result(self, path: str, seq: int, counts: Callable[[FileChange], bool] | None = None) -> bool:
         """Whether the file is as a result left it that execution has yet to reach."""
