@@ -51,6 +51,32 @@ n = 99
     assert snapshot(lab.root) == before
 
 
+@pytest.mark.parametrize(
+    ("made", "alias", "change", "seen", "expected"),
+    [
+        ("[1]", "y = x", "y.append(2)", "x", [1, 2]),
+        ("{'big': list(range(5000)), 'log': []}", "y = {'log': x['log']}", "y['log'].append(2)", "x['log']", [2]),
+        ("[{'n': n} for n in range(5000)]", "y = x[7]", "y['n'] = -1", "x[7]", {"n": -1}),
+        ("__import__('numpy').zeros(50_000)", "y = x[:2]", "y += 1", "x.sum()", 2),
+        ("[1]", "y = []\ndef keep():\n    y.append(x)\n---\nkeep()", "y[0].append(2)", "x", [1, 2]),
+        ("[1]", "y = x\n---\n%%step wrap\nz = [y]", "z[0].append(2)", "x", [1, 2]),
+        ("[1]", "y = list(x)", "y.append(2)", "x", [1]),
+    ],
+)
+def test_a_change_through_a_plain_cells_alias_counts(opened, made, alias, change, seen, expected):
+    run = opened(f"%%step make\nx = {made}\nholder = [x]\n---\n{alias}\n---\n%%step change\n{change}")
+    assert eval(seen, {"x": run["x"]}) == eval(seen, {"x": run["holder"][0]}) == expected
+
+
+def test_aliased_variables_follow_later_steps_and_replays_and_never_hide_a_new_value(lab, opened):
+    text = "%%step make\nx = [[], 0]\n---\ny = x[0]\n---\n%%step a\ny.append(1)\n---\n%%step b\nx[0].append(2)"
+    for _ in range(2):
+        run = opened(text)
+        assert (run["x"], run["y"], run.steps["a"]["x"]) == ([[1, 2], 0], [1, 2], [[1], 0])
+    with pytest.raises(durable.DurableError, match=r"NBD-0001.*alias"):
+        opened(text.replace("[[], 0]", "[[], 9]")).steps["a"]["x"]
+
+
 def test_a_variable_reads_only_its_own_bytes(opened, monkeypatch):
     run = opened("""
 %%step big

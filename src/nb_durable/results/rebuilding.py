@@ -92,8 +92,9 @@ class Rebuilding:
         loader.find = partial(self._named, len(self._trail), summaries)
         return loader.value(table.head)
 
-    def data_read(self, at: int) -> dict[str, Any]:
-        """The small values that a step read, other than code. One whose library is missing here is left out."""
+    def data_read(self) -> dict[str, Any]:
+        """The small values that the last step read, other than code. One whose library is missing here is left out."""
+        at = self._trail.last
         names = [name for name in self._trail.reads(at) if name not in self.summaries(at).code]
         return self._all_small(at, names)
 

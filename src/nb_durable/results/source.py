@@ -74,7 +74,7 @@ class ResultSource:
 
     def small_inputs(self, result: StepResult) -> dict[str, Any]:
         def load() -> dict[str, Any]:
-            return self.rebuilding(trail := self.trail(result)).data_read(len(trail) - 1)
+            return self.rebuilding(self.trail(result)).data_read()
 
         return self.guarded("its inputs", load)
 

@@ -24,6 +24,7 @@ from nb_durable.state.values.stable_ids import stable_id
 
 BY_A_PLAIN_CELL = -1
 _FEW = 32
+_NOTHING = Recording()
 _CODE = stable_id(definitions.__name__, "make_class")[0] + ":"
 
 
@@ -39,12 +40,15 @@ class Holdings(NamedTuple):
 
 
 class ResultTrail:
+    """A result takes two places: its own changes, and then, as if bound anew, the variables that it `aliased`."""
+
     def __init__(self, archive: Archive, results: Sequence[StepResult]) -> None:
-        self.archive, self.results = archive, results
+        self.archive, self.results = archive, [result for result in results for _ in range(2)]
+        self.last = len(self.results) - 2  # the last result's own place
         self._manifests: dict[int, tuple[ManifestHead, Table]] = {}
         self._variables: dict[tuple[str, int], BoundName] = {}
         self._changes: list[tuple[int, BoundName]] = []
-        self._changes_from = len(results)
+        self._changes_from = len(self.results)
         self._holdings: dict[BoundName, Holdings] = {}
 
     def __len__(self) -> int:
@@ -52,12 +56,25 @@ class ResultTrail:
 
     def recording(self, at: int) -> Recording:
         result = self.results[at]
-        return self.archive.recording(result.blob) if result.kept else Recording()
+        own = self.archive.recording(result.blob) if result.kept else _NOTHING
+        if at % 2 == 0:
+            return own
+        return Recording(names=list(own.aliased)) if own.aliased else _NOTHING
 
     def manifest(self, at: int) -> tuple[ManifestHead, Table]:
         if at not in self._manifests:
-            table = Table(atoms.decode(self.recording(at).manifest), self.archive.reader.blobs, None)
-            self._manifests[at] = ManifestHead(**table.head), table
+            blobs, own = self.archive.reader.blobs, self.recording(at - at % 2)
+            table = Table(atoms.decode(blobs.get(own.aliased_values) if at % 2 else own.manifest), blobs, None)
+            head = ManifestHead(**table.head)
+            for name, seq in own.aliased.items() if at % 2 else ():
+                above = (each for each in range(at - 3, -1, -2) if name in self.recording(each).names)
+                if (left_at := next(above, None)) is None or self.results[left_at].seq != seq:
+                    del head.bound[name]
+                    head.missing[name] = (
+                        f'step "{self.results[at].step.label}" changed it through a plain cell\'s alias, and has only '
+                        "been replayed since it was made anew. Redo that step"
+                    )
+            self._manifests[at] = head, table
         return self._manifests[at]
 
     def reads(self, at: int) -> list[str]:

@@ -46,6 +46,9 @@ class Variables(Displayed, ABC):
     def items(self) -> Iterator[tuple[str, Any]]:
         return ((name, self[name]) for name in self)
 
+    def values(self) -> Iterator[Any]:
+        return (self[name] for name in self)
+
     def __iter__(self) -> Iterator[str]:
         return iter(self.keys())
 
@@ -82,7 +85,7 @@ class Execution(Variables):
     def _names(self) -> list[str]:
         trail = ResultTrail(self._source.archive, [self._result])
         deleted = self._source.guarded("its variables", lambda: trail.manifest(0)[0].deleted)
-        return [name for name in trail.recording(0).names if name not in deleted]
+        return [name for name in trail.recording(0).left if name not in deleted]
 
     def __getitem__(self, name: str) -> Any:
         if name not in self:
@@ -183,7 +186,7 @@ class SavedRun(Variables):
 
     def _left_by(self, name: str) -> StepResult | None:
         source = self._source
-        found = (each for each in reversed(self._current) if name in source.archive.recording(each.blob).names)
+        found = (each for each in reversed(self._current) if name in source.archive.recording(each.blob).left)
         return source.guarded(f"`{name}`", lambda: next(found, None))
 
     def keys(self) -> list[str]:
@@ -194,7 +197,7 @@ class SavedRun(Variables):
         names: dict[str, bool] = {}
         for result in self._current:
             left = Execution(self._source, result).keys()
-            names |= {name: name in left for name in self._source.archive.recording(result.blob).names}
+            names |= {name: name in left for name in self._source.archive.recording(result.blob).left}
         return [name for name, is_bound in names.items() if is_bound]
 
     def __getitem__(self, name: str) -> Any:
@@ -225,7 +228,7 @@ def load_into(namespace: dict[str, Any], source: ResultSource, last_step: str | 
         if (last := next((each for each in current if each.step.key == last_step), None)) is None:
             _refuse("that step has no kept result", (each.step.label for each in current))
         current = current[: current.index(last) + 1]
-    left_by = {name: each for each in current for name in source.archive.recording(each.blob).names}
+    left_by = {name: each for each in current for name in source.archive.recording(each.blob).left}
     wanted = {name: each for name, each in left_by.items() if name in Execution(source, each)}
     values: dict[str, Any] = {}
     while wanted:  # once for each kernel that last used some of the results

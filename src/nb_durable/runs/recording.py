@@ -43,6 +43,9 @@ class Recording:
     blobs: list[str] = field(default_factory=list)  # all that the manifest and the outputs need
     outputs: str | None = None
     summaries: str = ""  # a blob: what is kept of the variables that it read
+    # Variables that it changed only through a plain cell's alias, each with the seq of the result that had left it.
+    aliased: dict[str, int] = field(default_factory=dict)
+    aliased_values: str = ""  # a blob: a manifest that holds those whole
     magics: list[list[str]] = field(default_factory=list)  # those that configure the kernel
     machine: str | None = None  # where it ran commands
     remote: bool = False  # it talked to a server
@@ -75,6 +78,11 @@ class Recording:
         recording.obstacle = recording.live.pop("", recording.obstacle)  # where the first release kept it
         recording.deferred = [Deferred(*each) for each in recording.deferred]
         return recording
+
+    @property
+    def left(self) -> list[str]:
+        """All the variables that it bound, changed or deleted."""
+        return [*self.names, *self.aliased]
 
     def outside_inputs(self) -> Inputs:
         """Without the files that it went on to change."""

@@ -22,6 +22,7 @@ from nb_durable.redact import redact
 from nb_durable.runs import records
 from nb_durable.runs.attempt import Attempt
 from nb_durable.runs.records import Json, Status
+from nb_durable.session.aliases import Aliases
 from nb_durable.session.background import Background
 from nb_durable.session.interrupts import Interrupts
 from nb_durable.session.position import Position
@@ -77,7 +78,7 @@ class Session:
         self.scope = Scope(namespace, hidden=lambda name: hidden(name) or name in subshells.hidden)
         self.observer = Observer(namespace, ignore=list(filter(None, [settings.state_dir, settings.mirror_folder])))
         self.edits, self.redone = Edits(), Redone()
-        self.position = Position(self.edits)
+        self.position, self.aliases = Position(self.edits), Aliases(namespace)
         self.lock = threading.RLock()
         self.notes = list(settings.notes)  # to show under the executing cell
         self.listeners: list[Callable[[], None]] = []  # told when the plan may look different

@@ -203,6 +203,9 @@ class Body:
         facts = replace(self.facts, dropped=list(at.options.drop), deferred=self.context.deferred)
         facts.budget, facts.values = self.context.budget, changes.digest if cheap else ""
         facts.summaries = self._start.reading.summaries.store(sink) if self._start.reading else ""
+        with contained(at.notes.add):
+            passed = (each.result for each in at.session.position.cells if each.result)
+            at.session.aliases.record(facts, changes, passed, at.attempt.archive, sink)
         recording = capture.save(facts, changes, seen, sink, self._shell.screen.outputs())
         about = results.ResultFacts(
             self.started,

@@ -194,6 +194,11 @@ class Changes:
         """The names of the extra values that could be kept."""
         return self._delta.record.extra.keys()
 
+    def in_place(self) -> list[Node]:
+        """The older objects that it changed."""
+        record = self._delta.record
+        return [self._delta.older.node(ref) for ref, _ in record.refilled + record.rebuilt]
+
     def save(self, sink: BlobSink) -> Saved:
         with no_collection():
             return Saved(self._delta.write(sink), self.live, self.obstacle)
