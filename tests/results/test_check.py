@@ -1,6 +1,9 @@
 """`nb-durable check` and `%durable check`."""
 
+import json
 import socket
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 from support.commands import command, refusal, result, snapshot
@@ -96,6 +99,39 @@ def test_native_code_can_change_no_file(lab):
     before = snapshot(lab.work)
     command(lab, "check", lab.notebook)
     assert snapshot(lab.work) == before
+
+
+@pytest.mark.parametrize("act", ["unlink(b'a')", "close(libc.creat(b'a', 0o600))", "mkdir(b'b', 0o700)"])
+def test_where_native_code_cannot_be_held_back_its_change_fails_the_check(lab, act):
+    lab.run(f"%%step a\nx = 1\n---\nimport ctypes\nlibc = ctypes.CDLL(None)\nif witness.count('#restarted'):\n    libc.{act}")
+    (lab.work / "a").write_text("kept")
+    lab.restarted()
+    without_landlock = (
+        "import contextlib, runpy\nfrom nb_durable.host import landlock\n"
+        "landlock.read_only_but_for = lambda folders: contextlib.nullcontext()\n"
+        "runpy.run_module('nb_durable', run_name='__main__')"
+    )
+    said = command(lab, "-c", without_landlock, "check", lab.notebook, program="python", code=1).out
+    assert "Failed at cell 3" in said and "was changed while it executed" in said
+
+
+def test_a_graphql_query_is_asked_and_a_mutation_never_arrives(lab):
+    bodies = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            if body := self.rfile.read(int(self.headers["content-length"])):
+                bodies.append(json.loads(body)["query"])
+                self.send_response(204)
+                self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        post = f"requests.post('http://127.0.0.1:{server.server_port}/graphql', json={{'query': %r}})"
+        lab.run(f"import requests\n{post % '{ a }'}\n---\n%%step a\nx = 1\n---\n{post % 'mutation { b }'}")
+        found = result(lab, "check", lab.notebook)
+        server.shutdown()
+    assert (len(found["steps"]), found["stop"]["cell"], bodies) == (1, 4, ["{ a }", "mutation { b }", "{ a }"])
 
 
 def test_a_plain_cell_that_fails_fails_the_check(lab):

@@ -9,6 +9,7 @@ import builtins
 import io
 import json
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -22,6 +23,7 @@ from nb_durable.journal import RunRef
 from nb_durable.journal.unwritten import UnwrittenJournal
 from nb_durable.observe import Observer
 from nb_durable.observe.network import http
+from nb_durable.observe.network.services import HttpRequest, query_test
 from nb_durable.observe.places import within
 from nb_durable.patching import Patcher
 from nb_durable.redact import redact, redact_data
@@ -39,6 +41,14 @@ _CHANGES = {
 }
 _REMOVALS = ("os.remove", "os.rmdir", "shutil.rmtree")
 _LARGEST_COPIED = 64 << 20
+_TAKES_QUERIES = re.compile(r"(?i)(graphql|/gql|/quer(y|ies)|/query-\w+|/statements|/bigquery/.*/jobs|/token)(\.json)?$")
+
+
+def _query_test(request: HttpRequest) -> Callable[[bytes], bool] | None:
+    """To judge a POST by its body, its head must leave. Only a server that takes queries is sure to wait for the rest."""
+    waits = _TAKES_QUERIES.search(request.path) or request.headers.get("authorization", "").startswith("AWS4-")
+    has_body = request.headers.get("content-length", "0") != "0"
+    return query_test(request) if waits and has_body else None
 
 
 class Rehearsal:
@@ -66,8 +76,7 @@ class Rehearsal:
         watch.files.on_change = lambda path, act: None if os.path.isdir(path) else self._changing(path)
         sys.addaudithook(self._audit)
         patcher, real_open, real_os_open = Patcher(), io.open, os.open
-        # To see whether a POST is only a query, the observer would let its head leave, and a server may act on that.
-        patcher.put(http, "query_test", lambda request: None)
+        patcher.put(http, "query_test", _query_test)
         shell_module = sys.modules["IPython.core.interactiveshell"]  # which keeps `open` under another name
         for owner, name in (builtins, "open"), (io, "open"), (shell_module, "io_open"):
             if hasattr(owner, name):

@@ -12,6 +12,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,7 @@ from nb_durable.batch.commands.terminal import Exit, put, put_json
 from nb_durable.batch.files import Notebook
 from nb_durable.host.landlock import read_only_but_for
 from nb_durable.host.tether import tether
+from nb_durable.inputs import shorten
 from nb_durable.journal import open_store
 from nb_durable.kernel.notebook.sources import Sources, code_cells, source_of, tags_of
 from nb_durable.observe.places import within
@@ -38,8 +40,10 @@ from nb_durable.settings import load_settings
 
 # How native code words a write that the system has refused, and how `input` fails.
 _REFUSED = re.compile(
-    r"(?i)permission ?(denied|error)|read-?only|unable to (open|create)|os error 13|StdinNotImplemented"
+    r"(?i)permission ?(denied|error)|read-?only (file|database|mode)|unable to (open|create)|os error 13"
+    r"|StdinNotImplemented"
 )
+_MOST_FILES = 50_000  # that are compared after each cell, the nearest first
 Execute = Callable[..., Json]
 
 
@@ -48,7 +52,7 @@ class Findings:
     run: str
     steps: list[Json] = field(default_factory=list)
     stop: Json | None = None  # the cell at which it ended early, and why
-    failed: bool = False  # that cell raised
+    failed: bool = False  # that cell raised, or changed a file after all
     unchecked: int = 0  # settled steps from there on
 
     @property
@@ -93,10 +97,14 @@ def check(path: Path, run: str | None, kernel: str | None, known_as: str | None,
     with tempfile.TemporaryDirectory(prefix="nbd", ignore_cleanup_errors=True) as scratch:
         writable, report = _writable(scratch, workspace), Path(scratch, "report")
         report.touch()
-        with _kernel(manager, cwd, env, writable) as execute:
+        with (
+            read_only_but_for([*writable, os.devnull]) as restrict,
+            _kernel(manager, cwd, env, writable[0], restrict) as execute,
+        ):
             call = kernels.order("rehearse", {**order, "report": report, "writable": writable})
             kernels.check_answer(execute("", silent=True, user_expressions=call), manager.kernel_name)
-            _execute_cells(execute, notebook, report, findings)
+            unguarded = None if restrict else _Unguarded(workspace, [*writable, str(settings.state_dir)])
+            _execute_cells(execute, notebook, report, findings, unguarded)
     if findings.stop:
         settled = sum(not result.cheap for step in steps for result in step.results[-1:])
         findings.unchecked = max(settled - len(findings.steps), 0)
@@ -113,8 +121,10 @@ def _writable(scratch: str, workspace: Path) -> list[str]:
 
 
 @contextmanager
-def _kernel(manager: KernelManager, cwd: Path, env: dict[str, str], writable: list[str]) -> Iterator[Execute]:
-    scratch, quiet = writable[0], subprocess.DEVNULL
+def _kernel(
+    manager: KernelManager, cwd: Path, env: dict[str, str], scratch: str, restrict: Callable[[], None] | None
+) -> Iterator[Execute]:
+    quiet = subprocess.DEVNULL
     manager.connection_file = os.path.join(scratch, "kernel.json")
     if os.name == "posix":
         manager.transport, manager.ip = "ipc", os.path.join(scratch, "k")
@@ -122,10 +132,9 @@ def _kernel(manager: KernelManager, cwd: Path, env: dict[str, str], writable: li
     assert spec
     env |= {"PYTHONDONTWRITEBYTECODE": "1", **dict.fromkeys(("TMPDIR", "TEMP", "TMP"), scratch)}
     no_history = ["--HistoryManager.hist_file=:memory:"] * any("ipykernel" in word for word in spec.argv)
-    with read_only_but_for([*writable, os.devnull]) as restrict:
-        manager.start_kernel(
-            cwd=str(cwd), env=env, extra_arguments=no_history, preexec_fn=restrict, stdout=quiet, stderr=quiet
-        )
+    manager.start_kernel(
+        cwd=str(cwd), env=env, extra_arguments=no_history, preexec_fn=restrict, stdout=quiet, stderr=quiet
+    )
     client = manager.client()
 
     def execute(code: str, **options: Any) -> Json:
@@ -145,7 +154,38 @@ def _kernel(manager: KernelManager, cwd: Path, env: dict[str, str], writable: li
         manager.shutdown_kernel(now=True)
 
 
-def _execute_cells(execute: Execute, notebook: Notebook, report: Path, findings: Findings) -> None:
+class _Unguarded:
+    """A folder that the system cannot keep native code from changing, so it is compared after each cell."""
+
+    def __init__(self, folder: Path, ignored: list[str]) -> None:
+        self._folder, self._ignored = str(folder), ignored
+        self._before = dict(islice(self._stamps(), _MOST_FILES))
+
+    def change(self) -> str | None:
+        now = dict(islice(self._stamps(), _MOST_FILES))
+        path = min((path for path, _ in now.items() ^ self._before.items()), default=None)
+        return path and (
+            f"{redact(shorten(path, self._folder))} was changed while it executed. On this system a rehearsal cannot "
+            "hold native code back, so look at that file, and move the code that writes it into a step"
+        )
+
+    def _stamps(self) -> Iterator[tuple[str, tuple[int, int] | None]]:
+        folders = [self._folder]
+        for folder in folders:  # which grows
+            with suppress(OSError), os.scandir(folder) as listing:
+                # Jupyter saves notebooks meanwhile, and tools keep their own files under a dot.
+                for entry in (each for each in listing if each.name[0] != "." and not each.name.endswith(".ipynb")):
+                    if not entry.is_dir(follow_symlinks=False):
+                        status = os.lstat(entry.path)
+                        yield entry.path, (status.st_size, status.st_mtime_ns)
+                    elif entry.path not in self._ignored and not os.path.exists(os.path.join(entry, "pyvenv.cfg")):
+                        folders.append(entry.path)
+                        yield entry.path, None
+
+
+def _execute_cells(
+    execute: Execute, notebook: Notebook, report: Path, findings: Findings, unguarded: _Unguarded | None
+) -> None:
     copies: list[Json] = []  # that stand in for files opened to append to
     with report.open(encoding="utf-8") as told:
         for number, cell in enumerate(notebook["cells"], 1):
@@ -158,6 +198,8 @@ def _execute_cells(execute: Execute, notebook: Notebook, report: Path, findings:
                 why = facts.get("stop", why)
             grown = (copy["of"] for copy in copies if os.path.getsize(copy["copy"]) != copy["size"])
             why = next((f"it would append to {name}" for name in grown), why)
+            if unguarded and (change := unguarded.change()):
+                why, findings.failed = change, True
             if not why and reply["status"] != "ok":
                 why = redact(f"{reply.get('ename')}: {reply.get('evalue')}")[:500]
                 if _REFUSED.search(why):
