@@ -13,9 +13,9 @@ from benchmarks.work import new_place
 READER = """
 import json, sys, time
 began = time.perf_counter()
-from nb_durable import open
+import nb_durable as durable
 imported = time.perf_counter()
-value = open(sys.argv[1])["score"]
+value = durable.open(sys.argv[1])["score"]
 print(json.dumps([value, imported - began, time.perf_counter() - imported]))
 """
 STEP = "%%step train\nloss = rate * 2"
@@ -49,7 +49,7 @@ def reading(options):
         raise Wrong(f"durable.open gave {found[0][0]}")
     name = f"A small variable of a {parts * each * 8 / 1e9:g} GB run"
     yield limit(name, "`durable.open` and the look-up", median(each[2] for each in found), 0.1)
-    yield ["", "`from nb_durable import open`", seconds(median(each[1] for each in found)), "", "", ""]
+    yield ["", "`import nb_durable`", seconds(median(each[1] for each in found)), "", "", ""]
 
 
 def _decision(kept, rounds):

@@ -48,7 +48,7 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     for home, names in _HOMES.items():
         if name in names:
-            value = globals()[name] = getattr(import_module(f"{__name__}.{home}"), name)
+            value = globals()[name] = getattr(_load(home), name)
             return value
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
@@ -57,15 +57,18 @@ def __dir__() -> list[str]:
     return sorted({*globals(), *__all__, "open"})
 
 
-def load_ipython_extension(shell: Any) -> None:
+def _load(module: str) -> Any:
     collecting = gc.isenabled()
     gc.disable()  # nothing that an import makes is garbage, and each collection walks the user's whole heap
     try:
-        extension = import_module("nb_durable.kernel.extension")
+        return import_module(f"{__name__}.{module}")
     finally:
         if collecting:
             gc.enable()
-    extension.load(shell).board.greet()
+
+
+def load_ipython_extension(shell: Any) -> None:
+    _load("kernel.extension").load(shell).board.greet()
 
 
 def unload_ipython_extension(shell: Any) -> None:

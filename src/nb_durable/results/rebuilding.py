@@ -2,6 +2,7 @@
 
 A place in an older variable is used only once that variable is seen to have the layout that the step found. So what a
 plain cell made or changed gives an error that names it, never another object.
+What only walks need is imported where it is used: it takes longer to import than most variables take to load.
 """
 
 from __future__ import annotations
@@ -11,22 +12,21 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache, partial, reduce
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from nb_durable.errors import Refusal
 from nb_durable.inputs import InputKey, InputKind, kind_of, subject_of
 from nb_durable.results.trail import BY_A_PLAIN_CELL, BoundName, ResultTrail, root_of
-from nb_durable.state.changes.restore import unshare
-from nb_durable.state.describers import objects
-from nb_durable.state.graph.incidentals import Incidentals
-from nb_durable.state.graph.walk import Ref, Walk
-from nb_durable.state.inputs.origins import Origins
-from nb_durable.state.inputs.summaries import Summaries
+from nb_durable.state.graph.node import Ref
 from nb_durable.state.storage.load import Loader, no_collection
 from nb_durable.state.storage.table import NEW, Table
 from nb_durable.state.values import atoms, library
 from nb_durable.state.values.chunks import ItemChunk
 from nb_durable.state.values.shape import Unrestorable
+
+if TYPE_CHECKING:
+    from nb_durable.state.graph.walk import Walk
+    from nb_durable.state.inputs.summaries import Summaries
 
 
 class NotHeld(Unrestorable):
@@ -70,7 +70,12 @@ class Rebuilding:
         self._definitions: dict[tuple[str, str], Any] = {}  # by name and digest, so that steps share a class
         self._loader = cache(self._new_loader)
         self._walks: dict[tuple[int, InputKey], tuple[Walk, dict[InputKey, Any]] | None] = {}
-        self.summaries = cache(lambda at: Summaries.load(self._blobs, trail.recording(at).summaries))
+        self.summaries = cache(self._load_summaries)
+
+    def _load_summaries(self, at: int) -> Summaries:
+        from nb_durable.state.inputs.summaries import Summaries
+
+        return Summaries.load(self._blobs, self._trail.recording(at).summaries)
 
     def values(self, names: Collection[str], *, generous: bool = False) -> dict[str, Any]:
         """Each name's value, or a `Failure`."""
@@ -151,6 +156,9 @@ class Rebuilding:
         self._built[variable] = self._loader(at).value(head.bound[name])
 
     def _fills(self, at: int, variable: BoundName) -> list[Callable[[], None]]:
+        from nb_durable.state.changes.restore import unshare
+        from nb_durable.state.describers import objects
+
         root, head, loader = InputKind.VARIABLE.key(variable.name), self._trail.manifest(at)[0], self._loader(at)
         if not (found := self._as_found(at, root)):
             raise NotHeld(variable.name)
@@ -187,6 +195,10 @@ class Rebuilding:
 
     def _as_found(self, at: int, root: InputKey) -> tuple[Walk, dict[InputKey, Any]] | None:
         """A walk in which that root is as the step found it, with its roots."""
+        from nb_durable.state.graph.incidentals import Incidentals
+        from nb_durable.state.graph.walk import Walk
+        from nb_durable.state.inputs.origins import Origins
+
         if (at, root) not in self._walks:
             self._walks[at, root] = None
             layout, token = self._trail.manifest(at)[0].layouts.get(root), self._trail.recording(at).inputs.get(root)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from nb_durable.state.graph.walk import Node, Walk
+if TYPE_CHECKING:
+    from nb_durable.state.graph.walk import Node, Walk
 
 NodePlace = tuple[str, int]
 

@@ -12,7 +12,7 @@ from types import FunctionType
 from typing import Any
 
 from nb_durable.state.describers import containers, definitions
-from nb_durable.state.graph.walk import Ref
+from nb_durable.state.graph.node import Ref
 from nb_durable.state.storage.table import LEAVES, NEW, StoredData, Table
 from nb_durable.state.values import library
 from nb_durable.state.values.atoms import ATOMS

@@ -6,13 +6,15 @@ import io
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import IO, Any, Protocol
+from typing import IO, TYPE_CHECKING, Any, Protocol
 
-from nb_durable.state.graph.memo import Memo
-from nb_durable.state.graph.walk import Node
+from nb_durable.state.graph.node import Node
 from nb_durable.state.values import atoms
 from nb_durable.state.values.chunks import ItemChunk
 from nb_durable.state.values.leaves import LARGE, Data, LazyBytes, Leaf
+
+if TYPE_CHECKING:
+    from nb_durable.state.graph.memo import Memo
 
 NEW = "+"
 LEAVES = ("data", "chunk", "packed")
