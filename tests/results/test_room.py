@@ -9,6 +9,7 @@ from support.pruning_sweeps import StateDir
 from support.sweeps import store_in
 
 from nb_durable.joining.pruning import make_room
+from nb_durable.runs.archive import SHARED_CALLS
 from nb_durable.runs.records import Status
 
 MB = 10**6
@@ -38,6 +39,16 @@ def test_what_saves_least_time_for_its_size_goes_first_and_then_the_oldest_finis
     assert (prune(tmp_path, 4.5 * MB), left()) == ([], {slow, last})
     assert (prune(tmp_path, 2.5 * MB), left()) == (finished[:1], {last})
     assert (prune(tmp_path, 1), left()) == (finished[1:], {last})
+
+
+def test_a_finished_run_that_is_kept_for_its_receipts_loses_its_calls(tmp_path):
+    state = StateDir(store := store_in(tmp_path))
+    state.send(attempt := state.begin("nightly"))
+    for log in attempt.run.step("send").log, SHARED_CALLS:
+        attempt.journal.log(log, os.urandom(MB))
+    attempt.end(Status.COMPLETED)
+    assert prune(tmp_path, MB / 2) == [] and store.runs()[0].size() < MB / 2
+    state.check(store)
 
 
 def test_a_recent_failure_is_never_pruned_for_size(tmp_path):

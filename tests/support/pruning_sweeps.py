@@ -27,6 +27,7 @@ class StateDir:
     def __init__(self, store, seed=0):
         self.store, self.rng, self.data = store, random.Random(seed), {}
         self.in_use, self.receipts = set(), set()  # results, as (run, seq); the runs that have a receipt
+        self.has_calls = False
 
     def begin(self, notebook):
         journal = self.store.create(WORKSPACE, notebook, {}, records.Created(at=0.0).encode())
@@ -49,9 +50,11 @@ class StateDir:
 
     def fill(self):
         """Returns the attempt of the sweep, which has gone back to its second variant."""
+        self.has_calls = True
         for notebook in ("finished", "wrote", "idle", "sweep"):
             attempt, shared = self.begin(notebook), self.rng.randbytes(1024)
             seqs = [self.settle(attempt, shared, self.rng.randbytes(size)) for size in (3000, 700, 30)]
+            attempt.journal.log(attempt.run.step("train").log, self.rng.randbytes(200))
             if notebook != "finished":
                 self.send(attempt)
             if notebook in ("finished", "wrote"):
@@ -72,6 +75,8 @@ class StateDir:
                 for result in (each for each in archive.run.results.values() if each.kept):
                     assert all(blobs.get(blob) == self.data[blob] for blob in archive.recording(result.blob).blobs)
                     found.add((ref.id, result.seq))
+                if any(run == ref.id for run, _ in self.in_use) and self.has_calls:
+                    assert any(archive.reader.entries(archive.run.step("train").log))
                 for write in archive.run.step("send").writes.values():
                     assert blobs.get(write.receipt) == b"receipt" * 50
                     receipts.add(ref.id)

@@ -16,7 +16,7 @@ from nb_durable.errors import Refusal
 from nb_durable.joining.lanes import by_notebook, is_completed, lane, last_active, newest_by_lane
 from nb_durable.joining.listing import status_of
 from nb_durable.journal import Fate, RunRef, Store
-from nb_durable.runs.archive import Archive, inspect
+from nb_durable.runs.archive import SHARED_CALLS, Archive, inspect
 from nb_durable.runs.attempt import Attempt
 from nb_durable.runs.records import Status
 from nb_durable.runs.superseded import Spare, live_blobs, spares, superseded
@@ -56,7 +56,9 @@ def make_room(store: Store, settings: Settings, own: Attempt | None = None) -> l
         with suppress(Refusal):  # it is in use after all, or will not go
             with inspect(ref) as archive:
                 has_receipts = any(step.writes for step in archive.run.steps.values())
-                has_results = any(result.kept for result in archive.run.results.values())
+                has_results = any(result.kept for result in archive.run.results.values()) or any(
+                    next(archive.reader.entries(log), None) for log in _call_logs(archive)
+                )
             if has_receipts:
                 excess -= _trim(ref, None) if has_results else 0
             else:
@@ -67,6 +69,10 @@ def make_room(store: Store, settings: Settings, own: Attempt | None = None) -> l
     return removed
 
 
+def _call_logs(archive: Archive) -> list[str]:
+    return [SHARED_CALLS, *(step.log for step in archive.run.steps.values())]
+
+
 def _spares_of(ref: RunRef) -> list[Spare]:
     with suppress(Refusal), inspect(ref) as archive:
         return spares(archive)
@@ -74,10 +80,12 @@ def _spares_of(ref: RunRef) -> list[Spare]:
 
 
 def _trim(ref: RunRef, seqs: Collection[int] | None) -> int:
-    """Drop these results, or all. The run may have gone on since they were chosen, so it is asked again."""
+    """Drop these results, or all and the calls too. The run may have gone on since they were chosen, so it is asked again."""
     with suppress(Refusal), ref.own(wait=0) as journal:
         archive = Archive(journal)
         going = archive.run.results if seqs is None else {each.seq for each in superseded(archive.run)} & {*seqs}
+        for log in _call_logs(archive) if seqs is None else ():
+            journal.drop_log(log)
         return journal.compact(live_blobs(archive, going), thorough=True)
     return 0
 

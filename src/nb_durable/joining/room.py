@@ -26,9 +26,9 @@ def usage(store: Store) -> str:
         return f"The state dir holds {size(total)} of {size(store.max_bytes)} (max_bytes)."
     return (
         f"The state dir holds {size(total)}, over its limit of {size(store.max_bytes)} (max_bytes), most of it in "
-        f"{', '.join(f'run {run[:8]} ({size(sizes[run])})' for run in largest)}. What a joinable run last used, "
-        "receipts and last week's failures are never pruned for size: remove a run with `nb-durable gc RUN`, or raise "
-        "NB_DURABLE_MAX_BYTES."
+        f"{', '.join(f'run {run[:8]} ({size(sizes[run])})' for run in largest)}. A joinable run's calls and last "
+        "results, receipts and last week's failures are never pruned for size: remove a run with `nb-durable gc RUN`, "
+        "or raise NB_DURABLE_MAX_BYTES."
     )
 
 

@@ -18,7 +18,7 @@ from nb_durable.runs.source import load_source
 from nb_durable.secrets.keyring import Keyring
 
 # Side logs, which are encrypted. `PRIVATE` has the fields that were kept out of the readable chain.
-EVENTS, PRIVATE, KEYRING = "events", "private", "keyring"
+EVENTS, PRIVATE, KEYRING, SHARED_CALLS = "events", "private", "keyring", "shared"
 
 
 class Archive:

@@ -23,12 +23,11 @@ from nb_durable.inside.context import CallContext
 from nb_durable.inside.counter import CallScope
 from nb_durable.journal import Reader
 from nb_durable.observe import Seen, current
+from nb_durable.runs.archive import SHARED_CALLS
 from nb_durable.runs.attempt import Attempt
 from nb_durable.secrets.keyring import keyring
 from nb_durable.secrets.known import Secret, known
 from nb_durable.state.values import masks
-
-_LOG = "shared"
 
 
 class _Answers:
@@ -38,7 +37,7 @@ class _Answers:
         self.by_call: dict[str, list[CallEntry]] = defaultdict(list)
 
     def read(self, reader: Reader, workspace: str) -> _Answers:
-        for data in reader.entries(_LOG):
+        for data in reader.entries(SHARED_CALLS):
             entry = CallEntry.decode(data, workspace)
             self.by_call[entry.key].append(entry)
         return self
@@ -63,7 +62,7 @@ class SharedCallLog(CallLog):
 
     @property
     def _family(self) -> str:
-        return _LOG
+        return SHARED_CALLS
 
     def _fingerprint(self, value: object) -> str:
         with masks.instead(masks.by_name(self._secrets)):
@@ -144,7 +143,7 @@ class SharedCallLog(CallLog):
         self._share(entry._replace(key=call.slot[0], facts=facts))
 
     def _share(self, entry: CallEntry) -> None:
-        self._append(entry, _LOG)
+        self._append(entry, SHARED_CALLS)
         self._own[entry.key].append(entry)
 
 
