@@ -146,6 +146,33 @@ df.loc[0, "b"] = -1
     assert list(run["df"].iloc[0]) == [0, -1] and list(run["wider"].iloc[0]) == [0, 0, 1]
 
 
+def test_a_value_that_shares_only_small_parts_with_a_plain_cells_object_loads(opened):
+    run = opened("""
+import pandas as pd
+df = pd.DataFrame({"a": range(5000), "b": 0.5})
+big = {"rows": list(range(5000)), "units": ["kg"], "log": []}
+---
+%%step clean
+clean, copy, units, log = df[df.a < 3], df.copy(), big["units"], [big["log"]]
+---
+%%step note
+big["log"].append(1)
+""")
+    assert run["clean"].to_dict("list") == {"a": [0, 1, 2], "b": [0.5] * 3} and len(run["copy"]) == 5000
+    assert run.steps["clean"]["units"] == ["kg"]
+    with pytest.raises(durable.DurableError, match="needs `big`"):
+        run["log"]
+
+
+def test_a_copy_of_a_shared_part_never_hides_a_change_made_through_another_variable(opened):
+    big = "big = {'rows': list(range(5000)), 'log': []}"
+    steps = "a\nlog = big['log']", "b\nboth = [big['log'], big['rows'][0]]", "c\nlog.append(1)"
+    run = opened("\n---\n%%step ".join([big, *steps]))
+    assert run["log"] == [1]
+    with pytest.raises(durable.DurableError, match="needs `big`"):
+        run["both"]
+
+
 NEEDS_A_PLAIN_CELL = """
 table = [[n] for n in range(1000)]
 ---

@@ -80,7 +80,7 @@ def _spares_of(ref: RunRef) -> list[Spare]:
 
 
 def _trim(ref: RunRef, seqs: Collection[int] | None) -> int:
-    """Drop these results, or all and the calls too. The run may have gone on since they were chosen, so it is asked again."""
+    """Drop these results, or all and the calls. The run may have gone on since the choice, so it is asked again."""
     with suppress(Refusal), ref.own(wait=0) as journal:
         archive = Archive(journal)
         going = archive.run.results if seqs is None else {each.seq for each in superseded(archive.run)} & {*seqs}

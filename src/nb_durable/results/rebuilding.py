@@ -65,6 +65,7 @@ class Rebuilding:
         self._built: dict[BoundName, Any] = {}
         self._failed: dict[BoundName, Exception] = {}
         self._done: set[BoundName] = set()
+        self._lenders: set[BoundName] = set()  # plain cells' variables, of which only copies of parts are at hand
         self._small: dict[tuple[bytes | str, str], Any] = {}  # by manifest and name
         self._small_loader = cache(self._new_small_loader)
         self._definitions: dict[tuple[str, str], Any] = {}  # by name and digest, so that steps share a class
@@ -86,6 +87,9 @@ class Rebuilding:
         for name, variable in wanted.items():
             failures = (self._failed[each] for each in (variable, *sorted(needs[name][0])) if each in self._failed)
             failure = next(failures, None if variable in self._built else NotHeld(name))
+            if lenders := self._lenders & needs[name][0]:  # a change through another variable would miss this copy
+                others = (needs[name][0] & {each for _, each in self._trail.changes(0)}) - {variable}
+                failure = failure or (NotHeld(min(lenders).name) if others else None)
             found[name] = Failure(failure) if failure else self._built[variable]
         return found
 
@@ -191,6 +195,11 @@ class Rebuilding:
             return found[0].node(ref).obj
         if path:
             return self._named(at, [self.summaries(at)], path)
+        if borrowed := self.summaries(at).borrowed:
+            loader, head = self._small_loader(borrowed)
+            if tuple(ref) in head:
+                self._lenders.add(self._trail.variable(subject_of(root), at))
+                return loader.value(head[tuple(ref)])
         raise NotHeld(subject_of(root))
 
     def _as_found(self, at: int, root: InputKey) -> tuple[Walk, dict[InputKey, Any]] | None:

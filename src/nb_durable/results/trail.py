@@ -14,7 +14,7 @@ from nb_durable.inputs import InputKey, InputKind, kind_of, subject_of
 from nb_durable.runs.archive import Archive
 from nb_durable.runs.model import StepResult
 from nb_durable.runs.recording import Recording
-from nb_durable.state.changes.delta import ManifestHead
+from nb_durable.state.changes.manifest import ManifestHead
 from nb_durable.state.describers import definitions
 from nb_durable.state.graph.node import BEHIND, Ref
 from nb_durable.state.graph.paths import place_of

@@ -41,11 +41,11 @@ _CHANGES = {
 }
 _REMOVALS = ("os.remove", "os.rmdir", "shutil.rmtree")
 _LARGEST_COPIED = 64 << 20
-_TAKES_QUERIES = re.compile(r"(?i)(graphql|/gql|/quer(y|ies)|/query-\w+|/statements|/bigquery/.*/jobs|/token)(\.json)?$")
+_TAKES_QUERIES = re.compile(r"(graphql(\.json)?|/gql|/quer(y|ies)|/query-\w+|/statements|/bigquery/.*/jobs|/token)$")
 
 
 def _query_test(request: HttpRequest) -> Callable[[bytes], bool] | None:
-    """To judge a POST by its body, its head must leave. Only a server that takes queries is sure to wait for the rest."""
+    """To judge a POST by its body, its head must leave. Only a server of queries is sure to wait for the rest."""
     waits = _TAKES_QUERIES.search(request.path) or request.headers.get("authorization", "").startswith("AWS4-")
     has_body = request.headers.get("content-length", "0") != "0"
     return query_test(request) if waits and has_body else None

@@ -13,7 +13,8 @@ from nb_durable.inputs import InputKey, InputKind, Inputs, kind_of, subject_of
 from nb_durable.secrets.known import known
 from nb_durable.state.changes.bindings import Bindings
 from nb_durable.state.changes.capture import Capture, what
-from nb_durable.state.changes.delta import Changes, Delta, ManifestHead
+from nb_durable.state.changes.delta import Changes, Delta
+from nb_durable.state.changes.manifest import ManifestHead
 from nb_durable.state.changes.mutations import Mutations, describe_again
 from nb_durable.state.changes.restore import Restore
 from nb_durable.state.describers.by_name import is_atom

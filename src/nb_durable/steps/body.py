@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -26,6 +27,7 @@ from nb_durable.session.body_watch import BodyWatch
 from nb_durable.session.remains import Remains
 from nb_durable.session.session import Session
 from nb_durable.state import Changes, Unrestorable
+from nb_durable.state.inputs.summaries import add_borrowed
 from nb_durable.steps import report, results
 from nb_durable.steps.arrival import Arrival
 from nb_durable.steps.shell import Shell
@@ -202,11 +204,14 @@ class Body:
         at, seen, sink = self._at, self.stop_watching(), Collector(self._at.attempt)
         facts = replace(self.facts, dropped=list(at.options.drop), deferred=self.context.deferred)
         facts.budget, facts.values = self.context.budget, changes.digest if cheap else ""
-        facts.summaries = self._start.reading.summaries.store(sink) if self._start.reading else ""
         with contained(at.notes.add):
             passed = (each.result for each in at.session.position.cells if each.result)
             at.session.aliases.record(facts, changes, passed, at.attempt.archive, sink)
         recording = capture.save(facts, changes, seen, sink, self._shell.screen.outputs())
+        if reading := self._start.reading:
+            with suppress(Exception):  # as in `summarise`, a library may fail to describe an object twice
+                add_borrowed(reading.summaries, *changes.borrowed())
+            recording.summaries, recording.blobs = reading.summaries.store(sink), sink.refs
         about = results.ResultFacts(
             self.started,
             self.finished,

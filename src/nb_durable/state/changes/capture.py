@@ -9,7 +9,7 @@ from nb_durable import locality
 from nb_durable.inputs import InputKey, InputKind, Inputs, kind_of, subject_of
 from nb_durable.state.adapters import registry
 from nb_durable.state.changes.defaults import share_defaults
-from nb_durable.state.changes.delta import Delta
+from nb_durable.state.changes.delta import Delta, survivors
 from nb_durable.state.changes.mutations import Mutations
 from nb_durable.state.describers import dispatch, handles, objects
 from nb_durable.state.graph.paths import holders, leading_to, place_of, reached_from
@@ -104,7 +104,7 @@ class Capture:
         older.keep_containers(memo, self.mutated)
         new.keep_containers(memo)
         if memo.holds_any():
-            places = self.record.survivors(older, [node.row for node in new.segments[NEW]])
+            places = survivors(self.record, older, [node.row for node in new.segments[NEW]])
             memo.retain((new if segment == NEW else older).segments[segment][n].obj for segment, n in places)
 
     def note_tokens(self) -> None:

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import chain
 from types import FunctionType, SimpleNamespace
 from typing import Any, TypeVar
 
-from nb_durable.inputs import InputKey, Inputs
+from nb_durable.inputs import Inputs
+from nb_durable.state.changes.manifest import ManifestHead
 from nb_durable.state.changes.mutations import Mutations
 from nb_durable.state.describers import dispatch
 from nb_durable.state.graph.memo import Memo
 from nb_durable.state.graph.paths import NodePlace, place_of, reached_from
-from nb_durable.state.graph.walk import BEHIND, Node, Ref, Walk
+from nb_durable.state.graph.walk import BEHIND, Node, Walk
 from nb_durable.state.inputs.local_modules import ModuleUse
 from nb_durable.state.inputs.reach import by_variable
 from nb_durable.state.storage import table
@@ -37,63 +38,28 @@ class Saved:
     """Why the step cannot be replayed at all, if it cannot."""
 
 
-@dataclass
-class ManifestHead:
-    """The head of a manifest. Values are encoded as in a row. The names of the fields are stored."""
-
-    bound: dict[str, Any] = field(default_factory=dict)
-    deleted: list[str] = field(default_factory=list)
-    missing: dict[str, str] = field(default_factory=dict)
-    """Why each of these names has no value in the record."""
-    refilled: list[tuple[Ref, int]] = field(default_factory=list)
-    """An older object's place, and the row that fills it."""
-    rebuilt: list[tuple[Ref, int]] = field(default_factory=list)
-    """An older object's place, and the row of the new object that it takes over from."""
-    settings: dict[InputKey, Any] = field(default_factory=dict)
-    outside: dict[InputKey, Any] = field(default_factory=dict)
-    """Values that libraries keep, and the globals of local modules."""
-    setup: dict[str, Any] = field(default_factory=dict)
-    """What it set in libraries, by the parts of `LedgerStart.changes`."""
-    extra: dict[str, Any] = field(default_factory=dict)
-    imports: list[str] = field(default_factory=list)
-    imported: list[tuple[list[str], dict[InputKey, tuple[str, int]]]] = field(default_factory=list)
-    """For each import of local modules: their names, and the token and count of objects of each root it added."""
-    layouts: dict[str, str] = field(default_factory=dict)
-    """The layout of each older segment that it refers to. In another layout a place may be another object."""
-    definitions: dict[NodePlace, str] = field(default_factory=dict)
-    """Older functions and classes that it refers to, which can be found by name once their places have shifted."""
-    sharing: list[Any] | None = None
-    """How the variables read shared memory, if the step changed anything in place."""
-    tokens: dict[str, str] = field(default_factory=dict)
-    """The fingerprints of values that do not come back quite alike, or at all, and are to count as the same."""
-    stamp: str = ""
-    touched: list[str] = field(default_factory=list)
-
-    def rebound(self) -> set[str]:
-        return {*self.bound, *self.deleted, *self.missing}
-
-    def survivors(self, older: Walk, rows: Sequence[Any]) -> set[NodePlace]:
-        """The places, older and new, that the variables still lead to once this record with these rows is applied."""
-        lost = self.rebound()
-        changed = {place_of(ref): row for ref, row in self.refilled + self.rebuilt}
-        pending = [each for name, each in by_variable(older.roots).items() if name not in lost]
-        pending += self.bound.values()
-        found: set[NodePlace] = set()
-        while pending:
-            if not (place := place_of(pending.pop())) or place in found:
-                continue
-            segment, ordinal = place
-            if place in changed:
-                pending.append([NEW, changed[place]])
-            elif segment == NEW:
-                pending += chain(*rows[ordinal][2:]) if rows[ordinal] and rows[ordinal][0] not in LEAVES else ()
-            elif ordinal < len(older.segments.get(segment, ())):
-                node = older.segments[segment][ordinal]
-                pending += chain(node.refs(), node.key_row[1] if node.key_row else ())
-            else:
-                continue  # a kept record may name a place that is no longer there
-            found.add(place)
-        return found
+def survivors(record: ManifestHead, older: Walk, rows: Sequence[Any]) -> set[NodePlace]:
+    """The places, older and new, that the variables still lead to once the record with these rows is applied."""
+    lost = record.rebound()
+    changed = {place_of(ref): row for ref, row in record.refilled + record.rebuilt}
+    pending = [each for name, each in by_variable(older.roots).items() if name not in lost]
+    pending += record.bound.values()
+    found: set[NodePlace] = set()
+    while pending:
+        if not (place := place_of(pending.pop())) or place in found:
+            continue
+        segment, ordinal = place
+        if place in changed:
+            pending.append([NEW, changed[place]])
+        elif segment == NEW:
+            pending += chain(*rows[ordinal][2:]) if rows[ordinal] and rows[ordinal][0] not in LEAVES else ()
+        elif ordinal < len(older.segments.get(segment, ())):
+            node = older.segments[segment][ordinal]
+            pending += chain(node.refs(), node.key_row[1] if node.key_row else ())
+        else:
+            continue  # a kept record may name a place that is no longer there
+        found.add(place)
+    return found
 
 
 class Delta:
@@ -103,6 +69,7 @@ class Delta:
         self.older, self.record = older, ManifestHead()
         self.walk = Walk(older.namespace, memo, older=older, saving=True)
         self.walk.segments[NEW] = []
+        self.held: list[Node] = []  # once written: the older objects that the record refers to
 
     def encode(self, values: Mapping[Key, object]) -> dict[Key, Any]:
         return dict(zip(values, self.walk.encode_in(NEW, tuple(values.values())), strict=True)) if values else {}
@@ -151,6 +118,7 @@ class Delta:
             else:
                 older.append(node)
         self._pin(older, bool(changed))
+        self.held = older
         return table.write(vars(record), needed, sink)
 
     def _pin(self, nodes: list[Node], changes_in_place: bool) -> None:
@@ -198,6 +166,10 @@ class Changes:
         """The older objects that it changed."""
         record = self._delta.record
         return [self._delta.older.node(ref) for ref, _ in record.refilled + record.rebuilt]
+
+    def borrowed(self) -> tuple[Walk, list[Node]]:
+        """Once saved: the older objects that the record holds, with their walk. None if it changed any in place."""
+        return self._delta.older, [] if self.in_place() else self._delta.held
 
     def save(self, sink: BlobSink) -> Saved:
         with no_collection():

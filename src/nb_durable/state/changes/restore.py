@@ -13,7 +13,8 @@ from nb_durable.errors import DurableError, Problem, Refusal
 from nb_durable.inputs import InputKey, subject_of
 from nb_durable.patching import Patcher
 from nb_durable.state.adapters import registry
-from nb_durable.state.changes.delta import ManifestHead, definition_name
+from nb_durable.state.changes.delta import definition_name, survivors
+from nb_durable.state.changes.manifest import ManifestHead
 from nb_durable.state.changes.mutations import describe_again
 from nb_durable.state.describers import objects
 from nb_durable.state.graph.paths import NodePlace, leading_to, place_of
@@ -130,7 +131,7 @@ class Restore:
         memo.forget_copies({name: [n.obj for n in nodes if isinstance(n.shape, Leaf)] for name, nodes in segments})
         changed = [place_of(ref) for ref, _ in record.refilled + record.rebuilt]
         if changed or record.outside or any(type(namespace.get(name)) not in _SMALL for name in record.rebound()):
-            kept = record.survivors(self._walk, self._table.rows)
+            kept = survivors(record, self._walk, self._table.rows)
             memo.retain(self._walk.segments[segment][n].obj for segment, n in kept if segment != NEW)
             if not kept.issuperset(changed):  # it changes something and then lets go of it
                 self._table.memo = None

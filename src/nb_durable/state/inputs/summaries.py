@@ -16,12 +16,12 @@ from types import BuiltinFunctionType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 from nb_durable import locality
-from nb_durable.inputs import InputKind
+from nb_durable.inputs import InputKey, InputKind, subject_of
 from nb_durable.redact import redact
 from nb_durable.secrets.recognise import is_secret, is_secret_name
 from nb_durable.state.describers import objects
 from nb_durable.state.graph.paths import place_of
-from nb_durable.state.graph.walk import Node, Walk
+from nb_durable.state.graph.walk import BEHIND, Node, Walk
 from nb_durable.state.inputs.reach import by_variable
 from nb_durable.state.inputs.scope_state import is_plain
 from nb_durable.state.storage import table
@@ -47,6 +47,7 @@ class Summaries:
     names: list[str] = field(default_factory=list)  # those in it
     code: dict[str, str] = field(default_factory=dict)  # a digest of each class and function; empty for a library's
     parts: dict[str, dict[str, str]] = field(default_factory=dict)  # digests, by name and path: ".rate", "['rate']"
+    borrowed: bytes = b""  # a manifest, by place: small parts of the other variables, which the step's values hold
 
     def __contains__(self, name: object) -> bool:
         return name in self.atoms or name in self.names
@@ -83,10 +84,25 @@ def summarise(walk: Walk) -> Summaries:
                 if name in found.code:
                     found.code[name] = atoms.digest([_content(node) for node in nodes])
     if found.names:
-        saving = Walk(namespace, saving=True)
-        head = dict(zip(found.names, saving.encode_in(NEW, [namespace[name] for name in found.names]), strict=True))
-        found.objects = table.write(head, saving.segments[NEW], None)
+        found.objects = _manifest({name: namespace[name] for name in found.names}, namespace)
     return found
+
+
+def add_borrowed(summaries: Summaries, walk: Walk, held: list[Node]) -> None:
+    """So a frame that a step filtered loads without the plain cell's frame, with which it shares only its labels."""
+    small = {}
+    for node in held[:_MOST_PARTS]:
+        name = subject_of(InputKey(node.ref[0].removeprefix(BEHIND)))
+        is_wanted = name not in summaries and walk.origins and walk.origins.is_from_plain_cell(node.ref[0])
+        if is_wanted and not issubclass(type(node.obj), (Leaf, *_DEFINITIONS)) and _if_small(walk, node, name):
+            small[place_of(node.ref)] = node.obj
+    summaries.borrowed = _manifest(small, walk.namespace) if small else b""
+
+
+def _manifest(values: Mapping[Any, object], namespace: dict[str, Any]) -> bytes:
+    saving = Walk(namespace, saving=True)
+    head = dict(zip(values, saving.encode_in(NEW, list(values.values())), strict=True))
+    return table.write(head, saving.segments[NEW], None)
 
 
 def differing_parts(then: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
