@@ -103,7 +103,8 @@ def test_native_code_can_change_no_file(lab):
 
 @pytest.mark.parametrize("act", ["unlink(b'a')", "close(libc.creat(b'a', 0o600))", "mkdir(b'b', 0o700)"])
 def test_where_native_code_cannot_be_held_back_its_change_fails_the_check(lab, act):
-    lab.run(f"%%step a\nx = 1\n---\nimport ctypes\nlibc = ctypes.CDLL(None)\nif witness.count('#restarted'):\n    libc.{act}")
+    native = f"import ctypes\nlibc = ctypes.CDLL(None)\nif witness.count('#restarted'):\n    libc.{act}"
+    lab.run(f"%%step a\nx = 1\n---\n{native}")
     (lab.work / "a").write_text("kept")
     lab.restarted()
     without_landlock = (

@@ -49,11 +49,11 @@ print(model[0], open("model.txt").read())
 
 
 def test_a_cell_executed_twice_on_its_own_file_resumes_as_the_second_execution_left_it(lab):
-    (lab.work / "count.txt").write_text("0")
-    bump = "%%step bump\nwitness.ran('bump')\nn = int(open('count.txt').read()) + 1\nopen('count.txt', 'w').write(str(n))"
+    (lab.work / "n.txt").write_text("0")
+    bump = "%%step bump\nwitness.ran('bump')\nn = int(open('n.txt').read()) + 1\nopen('n.txt', 'w').write(str(n))"
     with lab.kernel() as kernel:
         kernel.run_all([LOAD, bump, "@1"])
-    assert sweep(lab, f"{bump}\n---\nprint(n, open('count.txt').read())", "12") == ["2 2"] * 2
+    assert sweep(lab, f"{bump}\n---\nprint(n, open('n.txt').read())", "12") == ["2 2"] * 2
     assert lab.counts()["bump"] == 2
 
 

@@ -272,7 +272,7 @@ class Rebuilding:
                     self._definitions[other, digest] = loader.value(head[other])
         return value
 
-    def _new_small_loader(self, manifest: bytes | str) -> tuple[Loader, dict[str, Any]]:
+    def _new_small_loader(self, manifest: bytes | str) -> tuple[Loader, dict[Any, Any]]:
         table = Table(atoms.decode(self._blobs.get(manifest) if isinstance(manifest, str) else manifest), None, None)
         return Loader(table, self._namespace, lambda ref: None), table.head
 

@@ -41,7 +41,9 @@ class Aliases:
         if len(names) > 1 and (names & code.binds or may_change(cell.python, self._namespace)):
             self._tie(names)
 
-    def record(self, facts: Recording, changes: Changes, passed: Iterable[StepResult], archive: Archive, sink: Collector) -> None:
+    def record(
+        self, facts: Recording, changes: Changes, passed: Iterable[StepResult], archive: Archive, sink: Collector
+    ) -> None:
         """Add to a step's facts. `passed`: the results above it."""
         if not (self._tied and (changed := {id(each) for node in changes.in_place() for each in _objects(node)})):
             return
