@@ -273,6 +273,23 @@ def test_bad_input_says_what_is_there_instead(lab, opened):
         run["data"]
 
 
+def test_a_secret_that_is_not_at_hand_costs_only_the_variables_that_hold_it(lab, opened):
+    step = """%%step ask
+import os
+key = os.environ["DESK_API_KEY"]
+client = {"auth": ("me", key), "log": []}
+again, around, log, score = client, [client], [client["log"]], 3"""
+    run = opened(step, DESK_API_KEY="Zx81kQpLm29dJwT7vBn4Hs0cAA")
+    assert (
+        (run["score"], run["log"]) == (3, [[]]) and "score" in repr(run) and "→ score" in repr(run.steps["ask"].history)
+    )
+    for name in ("key", "client", "around"):
+        with pytest.raises(durable.DurableError, match=r"NBD-0001.*DESK_API_KEY, which is not set"):
+            run[name]
+    with lab.kernel() as kernel:
+        assert "Loaded `log`, `os`, `score`." in kernel.run_all([LOAD, f"%durable load {run.id}"])[-1].said
+
+
 def test_an_open_run_says_when_its_record_was_pruned_and_still_has_the_rest(lab, opened):
     for n in "12":
         run = opened(f"%%step make\nimport random\ndata = random.Random({n}).randbytes(99_999)")

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 from nb_durable.errors import Refusal
 from nb_durable.inputs import InputKey, InputKind, kind_of, subject_of
+from nb_durable.results.manifests import LACKING
 from nb_durable.results.trail import BY_A_PLAIN_CELL, BoundName, ResultTrail, root_of
 from nb_durable.state.graph.node import Ref
 from nb_durable.state.storage.load import Loader, no_collection
@@ -48,6 +49,19 @@ class _NamingLoader(Loader):
 
     def _in_notebook(self, path: str) -> Any:
         return self.find(path)
+
+    def _named(self, name: str) -> Any:
+        if name.startswith(LACKING):
+            raise Unrestorable(name.removeprefix(LACKING))
+        return super()._named(name)
+
+    def _complete(self, items: Sequence[Any]) -> None:
+        """It goes on to other variables after a failure, and they must not get what is half built."""
+        try:
+            super()._complete(items)
+        except Exception:
+            self.forget_unfinished()
+            raise
 
 
 class Rebuilding:

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from nb_durable.inputs import InputKey, InputKind, kind_of, subject_of
+from nb_durable.results.manifests import open_table
 from nb_durable.runs.archive import Archive
 from nb_durable.runs.model import StepResult
 from nb_durable.runs.recording import Recording
@@ -19,7 +20,6 @@ from nb_durable.state.describers import definitions
 from nb_durable.state.graph.node import BEHIND, Ref
 from nb_durable.state.graph.paths import place_of
 from nb_durable.state.storage.table import LEAVES, NEW, Table
-from nb_durable.state.values import atoms
 from nb_durable.state.values.stable_ids import stable_id
 
 BY_A_PLAIN_CELL = -1
@@ -64,7 +64,7 @@ class ResultTrail:
     def manifest(self, at: int) -> tuple[ManifestHead, Table]:
         if at not in self._manifests:
             blobs, own = self.archive.reader.blobs, self.recording(at - at % 2)
-            table = Table(atoms.decode(blobs.get(own.aliased_values) if at % 2 else own.manifest), blobs, None)
+            table = open_table(blobs.get(own.aliased_values) if at % 2 else own.manifest, blobs)
             head = ManifestHead(**table.head)
             for name, seq in own.aliased.items() if at % 2 else ():
                 above = (each for each in range(at - 3, -1, -2) if name in self.recording(each).names)

@@ -82,6 +82,11 @@ class Loader:
         for function, obj, items in self._keyed:
             function(obj, *items)
 
+    def forget_unfinished(self) -> None:
+        self._stage[:] = bytes(stage if stage == _FILLED else 0 for stage in self._stage)
+        self._waiting.clear()
+        self._ready.clear()
+
     def _fill_with(self, function: Callable[..., None], obj: Any, items: list[Any]) -> None:
         function(obj, *items)
         keys = items[_KEYS[function]] if self._keys_may_change and function in _KEYS else ()

@@ -70,7 +70,7 @@ class _MaskingPickler(pickle.Pickler):
         return None
 
 
-class _Unpickler(pickle.Unpickler):
+class Unpickler(pickle.Unpickler):
     def persistent_load(self, pid: Any) -> Any:
         if isinstance(pid, str):
             module, name = pid.split(".")
@@ -126,7 +126,7 @@ def encode(value: object) -> list[bytes]:
 
 
 def decode(data: bytes | IO[bytes]) -> Any:
-    return _Unpickler(io.BytesIO(data) if isinstance(data, bytes) else data).load()
+    return Unpickler(io.BytesIO(data) if isinstance(data, bytes) else data).load()
 
 
 def equal(a: object, b: object) -> bool:
