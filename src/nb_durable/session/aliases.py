@@ -33,9 +33,12 @@ class Aliases:
         self._namespace = namespace
         self._tied: dict[str, set[str]] = {}  # the names in a set may share objects, and each maps to that set
         self._followed: set[StepResult] = set()
+        self._last: Cell | None = None
 
-    def plain_cell_executed(self, cell: Cell) -> None:
-        if not (code := cell.code):
+    def arrive(self, next_cell: Cell) -> None:
+        """The cell before this one has ended, so what it bound can be seen."""
+        cell, self._last = self._last, next_cell
+        if not cell or cell.options or not (code := cell.code):
             return
         names = {name for name in globals_behind(code.reads, self._namespace) | code.binds if self._is_data(name)}
         if len(names) > 1 and (names & code.binds or may_change(cell.python, self._namespace)):

@@ -13,6 +13,7 @@ from nb_durable.analysis import Code
 from nb_durable.analysis.cells import Cell, Outline
 from nb_durable.analysis.usage import may_change
 from nb_durable.errors import Refusal
+from nb_durable.faults import contained
 from nb_durable.inputs import InputKey
 from nb_durable.joining import choice, pruning
 from nb_durable.joining.request import Request
@@ -200,6 +201,9 @@ class Session:
         for code in self.subshells.take():
             self.note_outside_code(code)
         self.position.arrive(cell)
+        if self.attempt:
+            with contained(self.notes.append):
+                self.aliases.arrive(cell)
         self.scope.leftovers = self.position.note_binds(cell)
         # They hold the old values of variables, and know nothing of new ones.
         self._outdated_remains = self.remains if cell.code and cell.code.binds else None

@@ -111,7 +111,6 @@ def treat_as_plain(at: Arrival, seen: Seen, marks: Sequence[str]) -> None:
 
 def _take_note(session: Session, cell: Cell, seen: Seen) -> None:
     pin_used_files(session, seen)
-    session.aliases.plain_cell_executed(cell)
     if session.redone and cell.code:
         read = map(InputKind.VARIABLE.key, globals_behind(cell.code.reads, session.namespace))
         made = map(InputKind.VARIABLE.key, cell.code.binds | may_change(cell.python, session.namespace))
