@@ -182,8 +182,6 @@ def check_notebook(cells, edited, fault, after, *, auto=False, again="restart", 
         story = "\n---\n".join(
             [f"{fault} at {after:.2f} of {total}, {again}, {auto=}", *cells[1:], "edited:", *changed, said]
         )
-        if "NBD-0014" in said and 1 in bench.done().values():
-            return "it had appended before its loop's first checkpoint, so it asks"
         assert "nb_durable failed" not in said and found, story
         for part in expected:
             differing = [pair for pair in zip_longest(found[part], expected[part]) if pair[0] != pair[1]]

@@ -58,11 +58,26 @@ class Access(Enum):
 _ACTS = {Access.UPDATE: Act.UPDATE, Access.APPEND: Act.APPEND, Access.REPLACE: Act.REPLACE, Access.REMOVE: Act.REPLACE}
 
 
+class EffectSensor:
+    """Whether a short stretch of code reached outside the process. It costs far less than a watch."""
+
+    def __init__(self) -> None:
+        self.is_listening = self.has_heard = False
+
+    def listen(self) -> None:
+        self.is_listening, self.has_heard = True, False
+
+    def heard(self) -> bool:
+        self.is_listening = False
+        return self.has_heard
+
+
 class EventHub(WatchedWorld):
     def __init__(self, namespace: dict[str, Any], ignore: Collection[Path]) -> None:
         super().__init__(namespace, ignore)
         self.on_all_threads: tuple[Watch, ...] = ()
         self.worker_reports = WorkerReports()
+        self.effects = EffectSensor()
         self._lasting_fault: str | None = None
         # Never rebound: the wrappers test them.
         self.active: set[Watch] = set()
@@ -146,12 +161,18 @@ class EventHub(WatchedWorld):
     def mark(self, text: str, appended: str = "") -> None:
         """An undeclared write is about to happen."""
         if DECLARED.get() is None:
+            self._note_effect()
             watches = [watch for watch in self.watches if watch.wants_mark(text)]
             if watches and not self.places.inside(BOOKKEEPERS):
                 for watch in watches:
                     watch.mark(text, appended)
 
+    def _note_effect(self) -> None:
+        if self.effects.is_listening and not self.places.inside(BOOKKEEPERS):
+            self.effects.has_heard = True
+
     def note_remote(self) -> None:
+        self._note_effect()
         for watch in self.watches:
             watch.remote = watch.remote or not self.places.inside(BOOKKEEPERS)
 
@@ -222,6 +243,7 @@ class EventHub(WatchedWorld):
 
     def changing(self, path: str, act: Act) -> None:
         """Gives the engine its chance to copy the file first."""
+        self._note_effect()
         if (calls := DECLARED.get()) is not None:
             act = Act.RECORDED if calls else Act.DECLARED
         for watch in self.on_all_threads:
@@ -244,6 +266,8 @@ class EventHub(WatchedWorld):
 
     def use_database(self, path: str, verb: str | None) -> None:
         """A statement is about to run on that file; `verb` is None for a query."""
+        if verb:
+            self._note_effect()
         use, watches = (path, verb, DECLARED.get() is None), self.watches
         for watch in watches:
             if use not in watch.statements:

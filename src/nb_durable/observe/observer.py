@@ -31,7 +31,7 @@ class Observer:
 
     def __init__(self, namespace: dict[str, Any], *, ignore: Collection[Path]) -> None:
         events = self._events = EventHub(namespace, ignore)
-        self._patcher = HookPatcher(events)
+        self._patcher, self.effects = HookPatcher(events), events.effects
         with quiet():
             for hooks in _HOOKS:
                 hooks.install(self._patcher, events)

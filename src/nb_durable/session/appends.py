@@ -34,6 +34,10 @@ class Appends:
         for file in (file for handle in handles for file in files_behind(handle)):
             self.opened(file)
 
+    @property
+    def has_open_file(self) -> bool:
+        return any(not raw.closed for raw in self._files)
+
     def follow(self, checkpoint: int | None) -> None:
         """Note what is appended after the checkpoint with this seq. None: the loop is over."""
         with self._lock:

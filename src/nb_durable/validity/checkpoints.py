@@ -11,7 +11,7 @@ from typing import NamedTuple
 import xxhash
 
 from nb_durable.analysis.points import Points
-from nb_durable.inputs import InputKind, is_outside, shorten
+from nb_durable.inputs import InputKind, is_outside, shorten, subject_of
 from nb_durable.observe import ABSENT, Observer, file_begins_as, file_is, file_version, same_version
 from nb_durable.runs.archive import Archive
 from nb_durable.runs.model import Step
@@ -58,6 +58,9 @@ class CheckpointJudge:
         """`lineage`: that of the present code, if it is not found by the record's point."""
         step, recording = self.judge.step, self.archive.recording(record.blob)
         inputs = recording.outside_inputs() | {k: token for k, token in recording.inputs.items() if not is_outside(k)}
+        if ABSENT in inputs.values():  # a file that the loop has since made by appending will be removed again
+            made = {path for path, length in self.tails(record).cuts.items() if length is None}
+            inputs = {key: token for key, token in inputs.items() if token != ABSENT or subject_of(key) not in made}
         intact = partial(self._is_intact, record, recording)
         evidence = Evidence(record.lineage, record.at, record.seq, inputs, recording.wrote, intact)
         present = replace(present, code=lineage or self._lineage(record, recording))

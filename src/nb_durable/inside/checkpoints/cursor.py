@@ -59,7 +59,8 @@ class Cursor:
     def look_at(self, iterable: Any) -> None:
         self._take(self._wrapping(iterable))
         if not self.layout:
-            self.producer = Producer(self._context, self.point.head_names)
+            self.producer = Producer(self._context, self.point)
+            self.producer.look_for_frame()
 
     def _wrapping(self, iterable: Any) -> layouts.Wrapping:
         named = {id(self._namespace.get(name)): name for name in self.point.head_names}
@@ -86,7 +87,7 @@ class Cursor:
     def counting(self, iterator: Iterator[Any], taken: int = 0) -> Iterator[Any]:
         """The same items, counted with no Python code in between."""
         if self.producer:
-            iterator = self.producer.watching(iterator, taken)
+            iterator = self.producer.watching(iterator)
         if type(iterator) is type(iter(range(0))):
             self._countdown = iterator
         else:

@@ -35,7 +35,8 @@ def _rewrite(point: Point) -> list[Any]:
     node, name = copy(point.node), repr(point.id)
     if not hasattr(node, "body"):
         return _comprehension(point, node)
-    node.body = _block(point.blocks["body"])
+    if not (point.is_loop and all(isinstance(each, ast.Pass) for each in node.body)):  # that has no work to keep
+        node.body = _block(point.blocks["body"])
     if isinstance(node, ast.With):
         node.items = [
             ast.withitem(_fill(f"P.manager({name}, X)", item.context_expr), item.optional_vars) for item in node.items
@@ -50,7 +51,7 @@ def _rewrite(point: Point) -> list[Any]:
             has_inner = any(each.blocks for each in point.blocks["body"])
             node.test = _fill(f"{'' if has_inner else 'DUE and '}P.lap({name}) or X", node.test)
             # Python 3.11 optimises a `while` only if it has one.
-            node.body.append(ast.copy_location(ast.Continue(), node))
+            node.body = [*node.body, ast.copy_location(ast.Continue(), node)]
             return [_located(_call(f"P.watched[{name}] and P.begin({name})"), node), node]
         enter = f"P.rejoin({name}) if P.skipping else P.enter({name}, X)"
         node.iter = _fill(f"({enter}) if P.watched[{name}] else X" if point.loops else enter, node.iter)

@@ -8,6 +8,7 @@ from __future__ import annotations
 import gc
 import inspect
 import operator
+import sys
 from collections.abc import Iterator, Mapping
 from itertools import chain, islice
 from types import GeneratorType
@@ -99,6 +100,16 @@ class Wrapping:
 
 def _is_array(value: Any) -> bool:
     return (type(value).__module__, type(value).__name__) == ("numpy", "ndarray") and value.ndim > 0
+
+
+def passes_items_on(call: str, namespace: dict[str, Any]) -> bool:
+    """Whether the function that this text names is one of those that only hand their items on."""
+    try:
+        function = all(map(str.isidentifier, call.split("."))) and eval(call, namespace)
+    except (NameError, AttributeError):
+        return False
+    is_tqdm = str(getattr(function, "__module__", "")).startswith("tqdm") and "tqdm" in sys.modules
+    return is_tqdm or any(function is each for each in (loop, range, enumerate))
 
 
 def to_save(layout: Layout) -> Layout:

@@ -49,6 +49,10 @@ class Pace:
     def can_afford(self, work: float) -> bool:
         return self._cost <= _SHARE * work and self._spent + self._cost <= _SHARE * self.work
 
+    def is_slight(self, guess: float) -> bool:
+        """Whether such a checkpoint costs about as little as any does."""
+        return guess <= max(_FIXED_COST, _SHARE * self.work)
+
     def expect(self, guess: float) -> None:
         """The next checkpoint will cost as the last one did, and more if there is more to save."""
         seconds, guessed = self._timed or (guess, guess)

@@ -21,6 +21,7 @@ from nb_durable.inside.checkpoints.instrument import PROGRESS
 from nb_durable.inside.checkpoints.loop import loop as explicit_loop
 from nb_durable.inside.checkpoints.managers import can_enter_again
 from nb_durable.inside.checkpoints.pace import Pace
+from nb_durable.inside.checkpoints.producer import BeforeHead, Producer
 from nb_durable.inside.checkpoints.remade import NoCheckpoint
 from nb_durable.inside.checkpoints.resuming import Resumer, Route
 from nb_durable.inside.checkpoints.saving import UNCOMMITTED, Host, Saver
@@ -51,6 +52,7 @@ class Progress:
         self._cursors: dict[Point, Cursor] = {}
         self._trail, self._order = Trail(), count()
         self._entering, self._endings = 0.0, 0
+        self._before_head = BeforeHead({}, {})  # of the loop in which the next hop starts
 
     @contextmanager
     def following(self) -> Iterator[None]:
@@ -78,6 +80,8 @@ class Progress:
             self.skipping = None
             if not point.loops:
                 self._trail.passages.append(self._passage(point))
+        if self._resumer and not self.skipping and point.is_loop and point.head:
+            self._look_before_head(point)
         return not self.skipping or point in self.skipping.path
 
     def leads_into(self, name: str) -> bool:
@@ -114,9 +118,6 @@ class Progress:
         if not self._open(loop, cursor):
             return iterable
         self._entering += (clock.now() - began) * bool(loop.loops)
-        streams = (
-            self._context.session.scope.process.seeded_streams() if self._is_start(loop.blocks[ENTRY][0]) else None
-        )
         try:
             iterator = iter(iterable)
         except Exception:  # the cell's own attempt will raise it, with no frame of ours
@@ -124,7 +125,7 @@ class Progress:
             if cursor.made is not None:
                 raise
             return iterable
-        items = cursor.counting(iterator) if streams is None else self._go_on_in(cursor, iterator, streams)
+        items = self._go_on_in(cursor, iterator) if self._is_start(loop.blocks[ENTRY][0]) else cursor.counting(iterator)
         if cursor.made is not None:
             cursor.items = items
         return items
@@ -141,6 +142,8 @@ class Progress:
             return False
         if cursor.asked_at >= 0:
             self._pass(loop.blocks["body"][0])
+        elif not self._resumer:
+            self._checkpoint_before_appends(loop.blocks["body"][0], [cursor])
         cursor.asked_at = cursor.taken
         return True
 
@@ -209,6 +212,8 @@ class Progress:
             self._check_route(point)
         elif self._is_wanted(point, list(filter(None, loops))):
             self._checkpoint(point, list(filter(None, loops)))
+        elif len(loops) == 1 and point is point.loops[0].blocks["body"][0]:
+            self._checkpoint_before_appends(point, list(filter(None, loops)))
         if point.block == END and point.parent and not self.skipping:
             if len(loops) == 1:
                 self._watch.appends.follow(None)
@@ -242,9 +247,29 @@ class Progress:
     def _saver(self) -> Saver:
         return Saver(self._context, self._points, self._host)
 
+    def _checkpoint_before_appends(self, point: Point, loops: list[Cursor]) -> None:
+        """Appends can be taken back only as far as a checkpoint, so such a loop begins with one."""
+        __tracebackhide__ = True
+        if loops[0].taken > 1 or loops[0].has_checkpoint:
+            return
+        began, is_wanted = clock.now(), False
+        with self._quiet(), contained(self._context.notes.add):
+            is_wanted = self._saver.may_append() and self.pace.is_slight(self._saver.guess_cost(point))
+        if is_wanted:
+            self._try_checkpoint(point, loops)
+            self.pace.discount(clock.now() - began)
+
     def _checkpoint(self, point: Point, loops: list[Cursor]) -> None:
         __tracebackhide__ = True
-        context, began, why = self._context, clock.now(), list[str]()
+        began, why = clock.now(), self._try_checkpoint(point, loops)
+        if why:
+            self._context.notes.add(_NONE_MADE + why if loops else why)
+        self.pace.tried(clock.now() - began, saved=why is None, is_still_due=self._saver.awaits_commit())
+
+    def _try_checkpoint(self, point: Point, loops: list[Cursor]) -> str | None:
+        """Why none was made, which is empty if it is not worth telling."""
+        __tracebackhide__ = True
+        context, why = self._context, list[str]()
         here = self._passage(point) if loops else self._trail.passages[-1]
         with contained(why.append):
             context.audit()
@@ -255,9 +280,7 @@ class Progress:
                     self._write(self._saver.save(here, self._trail.passages, loops, starts), point, loops)
             except (NoCheckpoint, NoRoom) as error:
                 why += [str(error)] if loops and point.block != END else [""]
-        if any(why):
-            context.notes.add(_NONE_MADE + why[0] if loops else why[0])
-        self.pace.tried(clock.now() - began, saved=not why, is_still_due=self._saver.awaits_commit())
+        return why[0] if why else None
 
     def _write(self, record: records.Checkpointed, point: Point, loops: list[Cursor]) -> None:
         context = self._context
@@ -280,6 +303,13 @@ class Progress:
 
     def _is_start(self, point: Point) -> bool:
         return bool(self._resumer and self._resumer.hops[0].start == (point.id, self._laps(point)))
+
+    def _look_before_head(self, loop: Point) -> None:
+        """Its iterable may have to be evaluated once more, which is right only if that changes nothing."""
+        assert self._resumer
+        if self._resumer.hops[0].start[0] == loop.blocks[ENTRY][0].id:
+            with self._quiet(), contained(self._context.notes.add):
+                self._before_head = Producer(self._context, loop).before_head()
 
     def _check_route(self, point: Point) -> None:
         """Code that executes again need not take the same way."""
@@ -348,7 +378,7 @@ class Progress:
             where = f"went on from line {point.line}" if point.statements else "went on from its end"
         context.notes.add(f"{where}, which saved {age(self.saved)}" if record.point else where)
 
-    def _go_on_in(self, cursor: Cursor, iterator: Iterator[Any], streams: Any) -> Iterator[Any]:
+    def _go_on_in(self, cursor: Cursor, iterator: Iterator[Any]) -> Iterator[Any]:
         """The next hop starts where this loop has its iterator, which must first give the finished items again."""
         __tracebackhide__ = True
         assert self._resumer
@@ -358,16 +388,19 @@ class Progress:
         )
         if producer and is_inside:
             given, rebound = self._resumer.given(hop.point.loops.index(cursor.point)), self._resumer.rebound()
-            if why := producer.difference(iterator, given, rebound):
+            if why := producer.objection(given, rebound, self._before_head) or producer.difference(iterator, given):
                 self._start_over(why)
             elif self._hop() is not None:
                 producer.let_go()
-                if producer.reads_from(rebound):  # its items must be the restored objects
-                    iterator = producer.make_again(cursor.evaluate_head, given.taken, streams)
-                return self._rest(cursor, iterator)
+                if not producer.reads_from(rebound):
+                    return self._rest(cursor, iterator)
+                # Its items must be the restored objects.
+                if (again := producer.make_again(cursor.evaluate_head, given, self._before_head)) is not None:
+                    return self._rest(cursor, again)
+                why = "its first items are not the same"
             if producer.held is None:
                 raise self._withdraw(why or "its checkpoint would not load")
-            return cursor.counting(chain(producer.let_go(), iterator))
+            return cursor.counting(producer.over_again(iterator))
         if (extra := self._hop()) is None:
             return cursor.counting(iterator)
         if "loops" in extra:

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import ast
-import builtins
 import functools
 import inspect
 import json
 import os
-import sys
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import astuple, replace
@@ -22,7 +20,6 @@ from nb_durable.analysis.usage import globals_behind
 from nb_durable.inputs import InputKind, Inputs, kind_of, shorten, subject_of
 from nb_durable.inside.checkpoints import bars, layouts
 from nb_durable.inside.checkpoints.cursor import Cursor, Passage
-from nb_durable.inside.checkpoints.loop import loop
 from nb_durable.inside.checkpoints.pace import guess_cost
 from nb_durable.inside.checkpoints.remade import NoCheckpoint, Remade, open_for_writing
 from nb_durable.inside.context import CallContext
@@ -74,6 +71,13 @@ class Saver:
         groups = bound.difference(self._drop), set(self._reading.variables) - bound
         to_save, to_check = (guess_cost(map(self._namespace.get, names)) for names in groups)
         return to_save + _CHECKING_SHARE * to_check
+
+    def may_append(self) -> bool:
+        """Whether the step seems to append to a file. A miss costs a question, after a crash in the first second."""
+        if Growth.APPENDED in self._watch.growing(self._watch.outside.files.changes).values():
+            return True
+        codes = filter(None, [self._context.cell.code, *self._reading.reach.walk.codes])
+        return self._watch.appends.has_open_file or any(map(_opens_to_append, codes))
 
     def save(self, here: Passage, trail: list[Passage], loops: list[Cursor], starts: list[Passage]) -> Checkpointed:
         """Gives its record, for the caller to write. `starts`: passages that must be reached by executing."""
@@ -166,12 +170,9 @@ class Saver:
             return None
         try:
             items = evaluate(found, self._namespace, self._analyse)
-            wrappers = [
-                eval(name, self._namespace) for name in found.wrappers if all(map(str.isidentifier, name.split(".")))
-            ]
         except (NameError, AttributeError):
             return None
-        plain = len(wrappers) == len(found.wrappers) and all(map(_passes_items_on, wrappers))
+        plain = all(layouts.passes_items_on(name, self._namespace) for name in found.wrappers)
         return found if plain and items and items == layouts.range_in(loops[0].layout) else None
 
     def _inputs_of(self, code: Code, certain: frozenset[str], inputs: Inputs) -> Inputs:
@@ -233,14 +234,14 @@ def summary_of(items: range, taken: int) -> str:
     return f"{len(items[:taken])} {list(items[: min(taken, 2)])}"
 
 
+def _opens_to_append(code: Code) -> bool:
+    calls = (name for name in code.attributes | code.mentions if name.startswith(("open", "to_", "write")))
+    return not code.words.isdisjoint(("a", "ab", "at")) and any(calls)
+
+
 def _is_between(point: Point) -> bool:
     """Whether the item that was taken last is yet to be dealt with. A comprehension has dealt with it."""
     return point.block != END and bool(point.statements)
-
-
-def _passes_items_on(function: Any) -> bool:
-    is_tqdm = str(getattr(function, "__module__", "")).startswith("tqdm") and "tqdm" in sys.modules
-    return is_tqdm or any(function is each for each in (loop, builtins.range, builtins.enumerate))
 
 
 def _may_be_in_transaction(value: Any, has_written: bool) -> bool:
