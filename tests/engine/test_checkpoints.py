@@ -157,6 +157,21 @@ def test_a_resume_asks_when_the_bytes_beyond_the_checkpoint_are_not_the_loops_ow
     assert rows.read_text() == "0\n1\n2\nX\n"
 
 
+@pytest.mark.parametrize(
+    "loop",
+    [
+        "for n in range(3):\n    save(n)",
+        "saved = [save(n) for n in range(3)]",
+        "with open('rows', 'a') as file:\n    for n in range(3):\n        print(n, file=file, flush=True); work('row')",
+        "for n in range(3):\n    pd.Series([n]).to_csv('rows', mode='a', header=False, index=False); work('row')",
+    ],
+)
+def test_a_loop_that_is_killed_in_its_first_iteration_takes_its_appends_back(bench, loop):
+    save = "def save(n):\n    with open('rows', 'a') as file: print(n, file=file)\n    work('row')"
+    assert not resumed(bench, f"{'import pandas as pd' * ('pd' in loop)}\n{save}\n---\n%%step s\n{loop}", 0).error
+    assert (bench.work / "rows").read_text() == "0\n1\n2\n"
+
+
 def test_a_resume_asks_about_a_command_since_the_checkpoint(bench):
     text = "import os\n---\n%%step s\nfor n in range(3):\n    os.system(f'echo {n} >> rows')\n    work('row')"
     assert "NBD-0014" in resumed(bench, text, 1).error
@@ -246,6 +261,43 @@ for n in iter(jobs.get, None):
     done.append(n + work('row'))
 print(done, jobs.qsize())"""
     assert resumed(bench, text, 3).stdout == "[1, 2, 3, 4] 0\n"
+
+
+MANY = """import os, random, time, witness
+random.seed(0)
+def items():
+    for n in range(1000):
+        yield RARE if n == 700 else n
+---
+%%step s --read-only
+total = 0
+for n in items():
+    total += n + (time.sleep(0.15) or work('row') if n > 995 else 0)
+print(total)"""
+
+
+@pytest.mark.parametrize(
+    ("rare", "why"),
+    [
+        ("witness.count('row') and 700", "its first items are not the same"),
+        ("open('log', 'w').write('x') * 700", "taking an item reaches outside the process"),
+    ],
+)
+def test_one_item_in_a_thousand_is_enough_to_start_a_loop_over(bench, rare, why):
+    shown = resumed(bench, MANY.replace("RARE", rare), 3)
+    assert (shown.stdout, bench.done()) == ("499504\n", {"row": 8})
+    assert why in shown.said
+
+
+def test_a_rare_draw_by_a_generator_is_found_before_the_loop_goes_on(bench):
+    text = MANY.replace("RARE", "random.random() and 700")
+    assert "draws from a seeded stream" in resumed(bench, text, 3).error
+    assert bench.run(WORK + text).stdout == "499504\n"
+
+
+def test_a_hot_comprehension_has_each_item_once(bench):
+    shown = bench.run("%%step s\nmade = [abs(n) for n in range(20_000)]\nprint(made == list(range(20_000)))")
+    assert shown.stdout == "True\n"
 
 
 @pytest.mark.parametrize("items", ["range(6)", "(n for n in range(6)), total=6"])

@@ -92,8 +92,10 @@ KEEPING = {
     "shuffled": "for i in range(2):\n    for k in Shuffled():\n        out.append((k, WORK, random.random()))",
     "rows": "frame = pd.DataFrame({{'u': [1, 2, 1]}})\nfor i, row in frame.iterrows():\n    frame.loc[i, 'v'] = row.u + WORK\nout.append(frame)",
     "texts": "frame = pd.DataFrame({{'u': list('pqr')}})\nfor row in frame.itertuples():\n    frame.at[row.Index, 'v'] = row.u * WORK\nout.append(frame)",
+    "columns": "frame = pd.DataFrame({{'u': [1, 2, 1]}})\nfor i, k in zip(frame.index, frame['u']):\n    frame.loc[i, 'v'] = k + WORK\nout.append(frame)",
+    "sampled": "frame = pd.DataFrame({{'u': [1, 2, 3, 4]}})\nfor i, row in frame.sample(frac=1).iterrows():\n    out.append((i, WORK, np.random.rand()))",
     "committed": "con = sqlite3.connect('../NAME.db')\nfor i in range(3):\n    out.append(con.execute('select ? where 1 or 0 is not null', [i + WORK]).fetchall())\ncon.close(); del con",
-    "groups": "frame = pd.DataFrame({{'u': [1, 2, 1, 3]}})\nfor i, group in frame.groupby('u'):\n    out.append(len(group) + WORK)",
+    "groups": "frame = pd.DataFrame({{'u': [1, 2, 1, 3]}})\nfor i, group in frame.groupby('u'):\n    frame.loc[group.index, 'v'] = group.size + WORK\nout.append(frame)",
     "chunks": "open('NAME.csv', 'w').write('u\\n1\\n2\\n3\\n')\nfor frame in pd.read_csv('NAME.csv', chunksize=1):\n    out.append(int(frame.u.sum()) + WORK)",
     "lines": "open('NAME', 'w').write('p\\nq\\nr\\n')\nwith open('NAME') as source:\n    for line in source:\n        out.append((line, WORK))",
     "bar": "for i in tqdm(range(4), desc='bar'):\n    out.append(i + WORK)",
@@ -123,6 +125,8 @@ OTHERS = {
     "memory": "con = sqlite3.connect(':memory:', isolation_level=None)\ncon.execute('create table t (i)')\nfor i in range(3):\n    con.execute('insert into t values (?)', [i + WORK])\nout.append(con.execute('select * from t').fetchall())\ncon.close(); del con",
     "late": "total = 0\nfor i in (k + total for k in range(4)):\n    total += i + WORK\nout.append(total)",
     "redirected": "old, sys.stdout = sys.stdout, io.StringIO()\nfor i in range(3):\n    print(WORK)\nout.append(sys.stdout.getvalue()); sys.stdout = old; del old",
+    "row ahead": "frame = pd.DataFrame({{'u': range(6)}})\nfor row in frame.itertuples():\n    out.append(row.u * WORK)\n    frame.loc[5, 'u'] += 1\ndel row",
+    "head pops": "todo = [[1, 2, 3, 4], [5, 6, 7, 8]]\nfor i in (k for k in todo.pop()):\n    out.append(i * WORK)\nout.append(todo)",
     "mapped": "for i in map(lambda k: k + WORK, range(4)):\n    out.append(i)",
 }
 FORMS = KEEPING | OTHERS

@@ -31,7 +31,7 @@ class Pace:
         self._timed: tuple[float, float] | None = None  # the last one's seconds, and what had been guessed
         self._looks, self._looking_since = 0, self._origin
         self._timer: threading.Timer | None = None
-        self.gate: list[Any] = []  # emptied when the flag goes up
+        self.gate: list[Any] = []  # a hot comprehension's batch, cut short when the flag goes up
         self.is_hot = False
         self.wake()
 
@@ -87,7 +87,7 @@ class Pace:
 
     def wake(self) -> None:
         self.is_hot, vars(builtins)[DUE] = False, True
-        self.gate.clear()
+        del self.gate[1:]
 
     def cool(self) -> None:
         """The hot loop, if there was one, is over."""

@@ -10,7 +10,7 @@ import builtins
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
-from itertools import chain, count, islice
+from itertools import count, islice
 from typing import Any
 
 from nb_durable.analysis.points import END, ENTRY, Point, Points
@@ -153,7 +153,7 @@ class Progress:
         if not self.pace.is_hot:
             return islice(items, 1)
         self.pace.gate[:] = [items] * _BATCH
-        return chain(islice(items, 1), map(next, self.pace.gate))
+        return map(next, self.pace.gate)
 
     def filler(self, name: str) -> Any:
         """Adds a batch to what the comprehension has made."""
