@@ -3,6 +3,7 @@
 import os
 import re
 
+import pytest
 from support.lab import LOAD, split
 from support.plans import lines, plan
 
@@ -121,7 +122,7 @@ def test_a_saved_notebook_that_is_behind_the_editor_is_no_edit(lab):
 
 
 def test_an_input_that_came_out_otherwise_with_no_edit_is_doubted_from_then_on(lab):
-    text = "count = witness.count('#restarted')\n---\n%%step fit\nx = count"
+    text = "count = __import__('os').environ['PYTHONHASH' + 'SEED']\n---\n%%step fit\nx = count"
     lab.run(text)
     assert "ran again" in lab.run(text)[-1].said
     assert lines(lab.run(text)[0])["fit"] == "✓ replay, if `count` comes out the same"
@@ -190,3 +191,60 @@ def test_auto_mode_lists_the_slow_cells_and_counts_the_rest(lab):
             "witness.crash()": "▶ it was interrupted",
         }
         assert "Cells not executed yet: 1." in greeting.said
+
+
+SOURCES = """
+import glob, os, pathlib, random, sqlite3, native, steady, restless
+import numpy as np
+---
+listed = os.listdir("data")
+---
+found = [path.name for path in pathlib.Path("data").iterdir()]
+---
+read = native.read("data/a")
+---
+local, clock = steady.double(2), 0
+---
+clock = restless.stamp()
+---
+deck = [1, 2, 3]
+random.shuffle(deck)
+---
+np.random.seed(0)
+native.greet()
+---
+drawn = np.random.permutation(3).tolist()
+"""
+
+
+def test_a_plain_cell_that_may_vary_by_itself_makes_its_steps_conditional(lab):
+    (lab.work / "data").mkdir()
+    lab.installed.mkdir()
+    (lab.installed / "native.py").write_text("def read(path): return 1\ndef greet(): pass")
+    (lab.work / "steady.py").write_text("import math\ndef double(x): return math.floor(x * 2)")
+    (lab.work / "restless.py").write_text("def stamp():\n    import time\n    return time.time()")
+    names = ["listed", "found", "read", "local", "clock", "deck", "drawn"]
+    text = SOURCES + "".join(f"---\n%%step {name}\n{name}\n" for name in names)
+    lab.run(text)
+    assert lines(lab.run(text)[0]) == {
+        "listed": "✓ replay, if `os.listdir()` gives the same value",
+        "found": "✓ replay, if `pathlib.Path.iterdir()` gives the same value",
+        "read": "✓ replay, if `native.read()` gives the same value",
+        "local": "✓ replay",
+        "clock": "✓ replay, if `restless.stamp()` gives the same value",
+        "deck": "✓ replay, if a plain cell above draws the same random numbers, with no seed",
+        "drawn": "✓ replay",
+    }
+
+
+@pytest.mark.parametrize("set_up", ["np.set_printoptions(precision=2)", "%%step set\nnp.seterr(divide='ignore');"])
+def test_what_a_cell_further_down_has_set_in_a_library_makes_a_step_conditional(lab, set_up):
+    cells = [LOAD, "import numpy as np", "%%step show\ntext = str(np.ones(1) / 3)", "%%step other\nx = 1", set_up]
+    lab.save(cells)
+    with lab.kernel() as kernel:
+        kernel.run_all(cells)
+        assert " if " in plan(kernel)["show"] and " if " not in plan(kernel)["other"]
+        kernel.execute("%durable redo show")
+        kernel.run_all(cells)
+    shown = lab.run("\n---\n".join(cells[1:]))
+    assert " if " in lines(shown[0])["show"] and "ran again" in shown[2].said

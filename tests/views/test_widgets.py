@@ -13,17 +13,24 @@ class FrontEnd:
 
     def __init__(self, kernel):
         self.kernel, self.models, self.views, self.printed = kernel, {}, [], ""
+        self.lines = {}  # nb_durable's own, by display id
 
     def run_all(self, cells):
         for index, cell in enumerate(cells):
             self._await(self.kernel.send(cell, cell_id(cells, index)))
 
     def move(self, description, **state):
+        """With no state, click it."""
         (key,) = [key for key, model in self.shown().items() if model.get("description") == description]
         self.models[key] |= state
-        content = {"comm_id": key, "data": {"method": "update", "state": state, "buffer_paths": []}}
+        data = {"method": "update", "state": state} if state else {"method": "custom", "content": {"event": "click"}}
+        content = {"comm_id": key, "data": data}
         self.kernel.client.shell_channel.send(request := self.kernel.client.session.msg("comm_msg", content))
         self._await(request["header"]["msg_id"])
+
+    @property
+    def said(self):
+        return "\n".join(self.lines.values())
 
     def shown(self):
         found, waiting = {}, list(self.views)
@@ -43,6 +50,8 @@ class FrontEnd:
                 pytest.fail("the kernel did not answer")
             kind, content = message["msg_type"], message["content"]
             assert kind != "error", content["evalue"]
+            if "nb_durable" in content.get("metadata", ()):
+                self.lines[content["transient"].get("display_id") or object()] = content["data"].get("text/plain", "")
             if kind in ("comm_open", "comm_msg") and "state" in content["data"]:
                 self.models.setdefault(content["comm_id"], {}).update(content["data"]["state"])
             elif kind == "stream":
@@ -151,3 +160,64 @@ def test_executing_a_cell_again_resets_its_widgets_and_a_password_is_never_kept(
             front.move("p", value="hunter2")
             if expected:
                 front.run_all(cells)
+
+
+SLIDER = "display(s := w.IntSlider(3, description='x'))\n"
+CALLBACKS = {
+    "a global": "n = 3\n" + SLIDER + "def moved(change):\n    global n\n    n = change.new\ns.observe(moved, 'value')",
+    "an aliased dict": "cfg = {'fit': {}}\nfit = cfg['fit']\n---\n# Pick\n@w.interact(x=(0, 10))\n"
+    "def choose(x=3): cfg['fit']['n'] = x\n---\nn = fit",
+    "a later cell": SLIDER + "---\nn = {'n': 3}\n---\ns.observe(lambda change: n.update(n=s.value), 'value')",
+    "an object": "class App:\n    def __init__(self):\n        self.n, self.s = 3, w.IntSlider(3, description='x')\n"
+    "        self.s.observe(self.moved, 'value')\n    def moved(self, change): self.n = change.new\n"
+    "    def __repr__(self): return str(self.n)\nn = App()\nn.s",
+    "a label in a step": "%%step ui\n" + SLIDER + "n = w.Label('3')\nw.dlink((s, 'value'), (n, 'value'), str);",
+    "a reset below": "n = 3\n" + SLIDER + "s.observe(lambda c: globals().update(n=c.new), 'value')\n---\nn = 3",
+}
+
+
+@pytest.mark.parametrize("kind", [*CALLBACKS, "auto"])
+def test_what_a_callback_did_to_variables_is_restored(lab, kind):
+    slow = "time.sleep(1.05)" if kind == "auto" else "%%step slow"
+    text = f"import ipywidgets as w, time\n---\n%%step join\npass\n---\n{CALLBACKS.get(kind, CALLBACKS['a global'])}"
+    text += f"\n---\n{slow}\nwitness.ran('slow')\nprint('got', n)"
+
+    def act(front):
+        front.move("x", value=5)
+        front.move("x", value=8)
+
+    front = after_a_restart(lab, text, act, NB_DURABLE_AUTO=int(kind == "auto"))
+    assert "8" in front.printed and lab.counts() == {"slow": 1}, front.said
+    assert "not restored" not in front.said and "not saved" not in front.said, front.said
+
+
+def test_clicks_and_dependent_options_are_restored_with_no_callback(lab):
+    text = """%%step join
+import ipywidgets as w
+---
+picked, towns = [], {"fr": ["Paris"], "de": ["Bonn", "Kiel"]}
+land, town = w.Dropdown(options=["fr", "de"], description="land"), w.Dropdown(options=towns["fr"], description="town")
+land.observe(lambda change: setattr(town, "options", towns[change.new]), "value")
+(add := w.Button(description="add")).on_click(lambda _: (witness.ran("click"), picked.append(town.value)))
+w.HBox([land, town, add])
+---
+print(picked, town.value)"""
+
+    def act(front):
+        front.move("add")
+        front.move("land", index=1)
+        front.kernel.execute("pass", "between")
+        front.move("town", index=1)
+        front.move("add")
+
+    front = after_a_restart(lab, text, act)
+    assert (front.printed, lab.counts()) == ("['Paris', 'Kiel'] Kiel\n", {"click": 2}), front.said
+
+
+@pytest.mark.parametrize("value", ["(i for i in [change.new])", "open('data.txt').read() + 'x' * 2**24", "base"])
+def test_what_a_callback_did_and_cannot_be_restored_is_named(lab, value):
+    (lab.work / "data.txt").write_text("data")
+    text = f"%%step join\nimport ipywidgets as w\n---\nn, base = 3, witness.count('#restarted')\n{SLIDER}"
+    text += f"def moved(change):\n    global n\n    n = {value}\ns.observe(moved, 'value')\n---\nprint(n)"
+    front = after_a_restart(lab, text, lambda front: front.move("x", value=8))
+    assert front.printed == "3\n" and "did to `n` is not restored" in front.said

@@ -11,27 +11,35 @@ from __future__ import annotations
 import json
 import os
 import re
+import sys
+import time
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from enum import StrEnum
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from nb_durable.analysis.cells import Cell
 from nb_durable.inputs import PATH_KINDS, InputKey, InputKind, kind_of, subject_of
 from nb_durable.plan.effects import StatementEffects, effects_of
+from nb_durable.plan.sources import varying
 from nb_durable.plan.stamps import Derivation, Groups, derive
 from nb_durable.runs.recording import Recording
+from nb_durable.state.process.libraries import may_use
 
 SHOWN = "!"  # ends the key of what a widget shows, as opposed to what the user has set in it
 # What cells change besides variables. Files, environment variables and libraries go by their input keys.
-_ANY_NAME, _DRAWS, _SEEDED = "any name", "draws", "seeded"
-# These only add doubt. A call that is missing here is doubted once a step has found its value changed.
-_UNSTEADY = re.compile(
-    r"^(time\.(time|perf_counter|monotonic)|secrets\.|tempfile\.|input$)|\.(now|utcnow|today|uuid[14]|urandom|getpid)$"
-)
-_RANDOM = re.compile(r"(^|\.)(random|rand|randn|randint|randperm)($|\.)")
-_GENERATOR = re.compile(r"\.(default_rng|RandomState|Random|Generator|PRNGKey|key)$")
+_ANY_NAME, _DRAWS = "any name", "draws"
+CALLBACKS = "its widgets' callbacks are restored"
+_SET_UP_KINDS = (InputKind.SETTING, InputKind.SETUP)
+_OWNERS = {"cwd": "os", "umask": "os", "recursion limit": "sys", "time zone": "time"}  # of the process's settings
+
+
+class StreamUse(StrEnum):
+    DRAWS = "draws"
+    DRAWS_UNSEEDED = "draws unseeded"
+    MOVES = "moves"  # it leaves a seeded stream in another state
 
 
 @dataclass
@@ -41,6 +49,7 @@ class Touched:
     read: list[str] = field(default_factory=list)
     wrote: list[str] = field(default_factory=list)
     unsteady: bool = False  # it asked a server, or added to a file
+    streams: list[StreamUse] = field(default_factory=list)
 
 
 class _Variable(NamedTuple):
@@ -63,12 +72,15 @@ class Derivations:
         self._passed: dict[str, dict[str, Derivation]] = {}  # by cell, in order: what it replaced in `_outside`
         self._from_below: set[str] = set()  # those of `_outside` that are as cells further down left them
         self._named: dict[str, str] = {}  # a word in code that has never executed -> the doubt that it casts
+        self._libraries: set[str] = set()  # those that may have been set up
+        self._setters: dict[InputKey, frozenset[str]] = {}  # the cells that have really changed it, in this kernel
         self._cell = ""
 
     def from_the_top(self) -> Derivations:
         """A copy on which to follow a Run All. Variables are left over from before, as they would be."""
         ahead = Derivations(self.workspace)
         ahead._variables, ahead._groups = self._variables.copy(), self._groups.copy()
+        ahead._setters = self._setters.copy()
         return ahead
 
     def arrive(self, cell: Cell) -> None:
@@ -101,7 +113,13 @@ class Derivations:
         if kind in PATH_KINDS or kind is InputKind.WATCH:
             found = self._at(self._file_key(subject))
             return found._replace(doubt=found.doubt or self._named.get(os.path.basename(subject), ""))
+        if kind in _SET_UP_KINDS:
+            return self._of_set_up(key)
         return self._at(key) if kind is InputKind.ENVIRONMENT else self._of_library(subject)
+
+    def binder(self, name: str) -> str:
+        """The cell that bound it, unless by an import."""
+        return found.cell if (found := self._variables.get(name)) and not found.imported else ""
 
     def is_left_over(self, key: InputKey) -> bool:
         """Whether it is a variable that the cell which has arrived bound the last time."""
@@ -115,7 +133,20 @@ class Derivations:
         return InputKind.FILE.key(os.path.join(self.workspace, path))
 
     def _of_library(self, dotted: str) -> Derivation:
-        return self._at(_library_key(dotted))
+        return self._at(InputKind.LIBRARY.key(_top(dotted)))
+
+    def _of_set_up(self, key: InputKey) -> Derivation:
+        """One library may set another up, and what a cell further down has set stays so."""
+        if not (self._libraries or self._setters):
+            return Derivation()
+        name = _top(_OWNERS.get(subject_of(key), subject_of(key)))
+        related = (each for each in self._libraries if each == name or _bear_on_each_other(each, name))
+        setters = self._setters.get(key, frozenset())
+        if kind_of(key) is InputKind.SETUP:
+            used = (each for each in self._setters if kind_of(each) is InputKind.SETUP)
+            setters = setters.union(*(self._setters[each] for each in used if may_use(name, subject_of(each))))
+        below = [derive(cell) for cell in setters if cell not in self._passed]
+        return Derivation().plus(*map(self._of_library, related), *below)
 
     def _of_name(self, name: str) -> Derivation:
         found, more = self._variables.get(name), self._at(_ANY_NAME)
@@ -143,6 +174,11 @@ class Derivations:
         """
         read = [self._of_file(path) for path in touched.read] if touched else []
         unsteady = "a plain cell above gives the same values" if touched and touched.unsteady else ""
+        streams = touched.streams if touched and not salt else [StreamUse.MOVES]
+        if StreamUse.DRAWS_UNSEEDED in streams and not steady:
+            unsteady = "a plain cell above draws the same random numbers, with no seed"
+        if StreamUse.DRAWS in streams:
+            read.append(self._at(_DRAWS))
         seen, whole = derive(*read, doubt=unsteady), derive(salt, doubt=doubt)
         for effects in effects_of(cell.python, cell.code) if cell.code else ():
             names, functions = self._reach(effects)
@@ -156,7 +192,7 @@ class Derivations:
             group = self._join(names)
             if acting:
                 self._groups.change(group, derivation)
-                if any(call.root != "get_ipython" for each in acting for call in each.calls):
+                if StreamUse.MOVES in streams and any(each.calls for each in acting):
                     self._add(_DRAWS, derivation)
                 if not touched:
                     self._named |= dict.fromkeys(words, doubt or "an edited cell above leaves it the same")
@@ -203,6 +239,18 @@ class Derivations:
         for path in paths:
             self._add(self._file_key(path), Derivation(0, doubt))
 
+    def has_set_up(self, keys: Iterable[InputKey]) -> None:
+        """The cell that has arrived has really changed these settings, and the set-up of these libraries."""
+        for key in keys:
+            self._setters[key] = self._setters.get(key, frozenset()) | {self._cell}
+
+    def change_by_callback(self, names: Iterable[str]) -> None:
+        for name in names:
+            found = self._variables.get(name) or _Variable(Derivation(), "")
+            if not found.imported:
+                self._variables[name] = found._replace(derivation=(new := derive(name, time.time(), doubt=CALLBACKS)))
+                self._groups.change(found.group, new)
+
     def move_widgets(self, cell: str, changed: dict[str, Any]) -> None:
         """The user has changed these among the widgets that the cell with this key made."""
         if not (changed := {key: state for key, state in changed.items() if SHOWN not in key}):
@@ -240,11 +288,8 @@ class Derivations:
     def _is_mutable(self, name: str) -> bool:
         return name in self._variables and self._variables[name].group is not None
 
-    def _called(self, acting: Collection[StatementEffects]) -> list[tuple[str, bool]]:
-        """The libraries' functions among the calls, dotted, each with whether it is given arguments."""
-        calls = [(self._variables.get(call.root), call) for each in acting for call in each.calls]
-        found = [(root.imported if root else call.root, call) for root, call in calls]
-        return sorted((root + call.path, call.has_arguments) for root, call in found if root)
+    def _imported(self, name: str) -> str | None:
+        return self._variables[name].imported if name in self._variables else None
 
     def _ambient(
         self, effects: StatementEffects, acting: Collection[StatementEffects], words: frozenset[str]
@@ -253,13 +298,8 @@ class Derivations:
         for top in sorted({dotted.partition(".")[0] for dotted in effects.imports.values()}):
             local = Path(self.workspace, top)
             yield derive([_version(str(file)) for file in (local.with_suffix(".py"), *sorted(local.glob("*.py")))])
-        for dotted, has_arguments in self._called(acting):
-            draws = bool(_RANDOM.search(dotted)) and not dotted.endswith("seed")
-            unseeded = not has_arguments if _GENERATOR.search(dotted) else not self._at(_SEEDED).stamp
-            if _UNSTEADY.search(dotted) or (draws and unseeded):
-                yield Derivation(0, f"`{dotted}()` gives the same value")
-            elif draws:
-                yield self._at(_DRAWS)
+        if calls := [dotted for each in acting for dotted in varying(each, self._imported, self.workspace)]:
+            yield Derivation(0, f"`{min(calls)}()` gives the same value")
         if any(not each.code.attributes.isdisjoint(("environ", "getenv")) for each in (effects, *acting)):
             for word in sorted(words) if "os" not in effects.sets_up else ():
                 found = self._at(InputKind.ENVIRONMENT.key(word))
@@ -273,14 +313,15 @@ class Derivations:
         words: frozenset[str],
     ) -> None:
         roots = (self._variables.get(name) for each in acting for name in each.sets_up)
-        libraries = {_library_key(root.imported) for root in roots if root and root.imported}
-        for key in libraries:
-            self._add(key, derivation)
-        if acting and (_library_key("os") in libraries or "get_ipython" in effects.sets_up):
+        libraries = {_top(root.imported) for root in roots if root and root.imported}
+        self._libraries |= libraries
+        for library in libraries:
+            self._add(InputKind.LIBRARY.key(library), derivation)
+        if acting and ("os" in libraries or "get_ipython" in effects.sets_up):
             for word in filter(str.isupper, words):
                 self._add(InputKind.ENVIRONMENT.key(word), derivation)
-        if any(dotted.endswith("seed") for dotted, _ in self._called(acting)):
-            self._add(_SEEDED, derivation)
+        if any((call.path or call.root).endswith("seed") for each in acting for call in each.calls):
+            self._from_below.discard(_DRAWS)
 
     def _bind(
         self,
@@ -313,7 +354,7 @@ class Derivations:
         self._passed[self._cell].setdefault(key, before)
         self._outside[key] = derive(before, derivation) if derivation.stamp else before.plus(derivation)
         if key != _DRAWS:
-            self._from_below -= {key, _DRAWS} if key == _SEEDED else {key}
+            self._from_below.discard(key)
 
     def _join(self, names: Iterable[str]) -> int:
         """The group of whatever is made from these."""
@@ -321,8 +362,13 @@ class Derivations:
         return self._groups.join(group for group in found if group is not None)
 
 
-def _library_key(dotted: str) -> str:
-    return InputKind.LIBRARY.key(re.split(r"[.:]", dotted)[0])
+def _top(dotted: str) -> str:
+    return dotted.partition(".")[0].partition(":")[0]
+
+
+def _bear_on_each_other(one: str, other: str) -> bool:
+    are_libraries = other.isidentifier() and sys.stdlib_module_names.isdisjoint((one, other))
+    return are_libraries and (may_use(one, other) or may_use(other, one))
 
 
 def _version(path: str) -> tuple[int, int] | None:

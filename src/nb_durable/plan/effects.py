@@ -13,6 +13,7 @@ from nb_durable.analysis import Code, analyse
 from nb_durable.analysis.cells import Cell
 
 _LOOKING = frozenset({*dir(builtins), "display"}) - {"setattr", "delattr", "next", "exec", "eval", "open", "input"}
+_LOOKING -= {"id", "hash"}  # which differ between processes
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _WORD = re.compile(r"[\w.-]+")
 _MOST_WORDS = 50
@@ -22,6 +23,7 @@ class DottedCall(NamedTuple):
     root: str  # `np`, in `np.random.seed(0)`
     path: str  # `.random.seed`
     has_arguments: bool
+    is_used: bool  # its value is
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,9 +53,15 @@ def may_change(cell: Cell) -> list[str]:
     return sorted(names - _LOOKING - {"get_ipython"})
 
 
+def may_set_up(cell: Cell) -> bool:
+    """Whether it assigns into anything, or calls anything for the effect alone."""
+    return any(each.sets_up - _LOOKING for each in effects_of(cell.python, cell.code)) if cell.code else False
+
+
 def _effects(statement: ast.stmt, code: Code) -> StatementEffects:
     imports: dict[str, str] = {}
     calls, sets_up, words = set[DottedCall](), set[str](), set[str]()
+    discarded: set[ast.AST] = set()
     acts = defers = False
     for node in ast.walk(statement):
         match node:
@@ -61,8 +69,9 @@ def _effects(statement: ast.stmt, code: Code) -> StatementEffects:
                 words.update(_WORD.findall(text[:500]))
             case ast.Call(func=callee, args=args, keywords=keywords):
                 if not (isinstance(callee, ast.Name) and callee.id in _LOOKING):
-                    calls.add(DottedCall(*_dotted(callee), bool(args or keywords)))
-            case ast.Expr(value=ast.Call(func=callee)):
+                    calls.add(DottedCall(*_dotted(callee), bool(args or keywords), node not in discarded))
+            case ast.Expr(value=ast.Call(func=callee) as call):
+                discarded.add(call)
                 sets_up.add(_dotted(callee)[0])
             case ast.Subscript(ctx=ast.Store() | ast.Del()) | ast.Attribute(ctx=ast.Store() | ast.Del()):
                 acts = True

@@ -14,6 +14,7 @@ from nb_durable.plan.stamps import Derivation
 
 LOG = "plan"
 CONSTANT = "="  # begins the stamp of one
+ANY_VARIABLE = "*"  # among the names of a `CallbackChange`
 
 
 class UnsavedEdit(NamedTuple):
@@ -30,6 +31,20 @@ class Memory(NamedTuple):
     limit: int
 
 
+class CallbackChange(NamedTuple):
+    """What the callbacks of one cell's widgets did between two cells."""
+
+    cell: str
+    code: str  # of that cell
+    at: float
+    names: list[str]  # of the variables that they changed
+    binders: dict[str, str]  # by each name that they can reach: the cell that had bound it
+    values: dict[str, Any]  # by widget, as they were before
+    inputs: Inputs | None = None
+    results: dict[str, str] | None = None  # the tokens of what they changed
+    manifest: str = ""  # none if it could not be saved
+
+
 class PlanNotes:
     """Each entry is a kind, a subject and facts. The names of the kinds are stored, so they never change."""
 
@@ -40,6 +55,7 @@ class PlanNotes:
         self.touched: dict[str, Touched] = {}  # by a plain cell's digest
         self.edits: dict[str, UnsavedEdit] = {}  # by the front end's id
         self.widgets: dict[str, dict[str, Any]] = {}  # by cell, then by widget: what the user has changed
+        self.callbacks: dict[str, dict[float, CallbackChange]] = {}  # by cell, then by time
         self.calls: dict[str, tuple[int, int]] = {}  # by cell: the attempt, and how many of its calls replayed
         self.memory: dict[int, Memory] = {}  # by attempt: the last that was seen
         self.deaths: dict[int, str] = {}  # by attempt: where
@@ -61,8 +77,13 @@ class PlanNotes:
                 self.edits[subject] = UnsavedEdit(*facts)
             case "edited":
                 self.edits.pop(subject, None)
+            case "widgets" if facts:
+                self.widgets[subject] = self.widgets.get(subject, {}) | facts
             case "widgets":
-                self.widgets[subject] = self.widgets.get(subject, {}) | facts if facts else {}
+                self.widgets[subject], self.callbacks[subject] = {}, {}
+            case "callbacks":
+                change = CallbackChange(*facts)
+                self.callbacks[subject] = self.callbacks.get(subject, {}) | {change.at: change}
             case "calls":
                 self.calls[subject] = tuple(facts)
             case "memory":

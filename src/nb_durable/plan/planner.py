@@ -12,7 +12,7 @@ from nb_durable.analysis.cells import Cell, Options, Outline
 from nb_durable.inputs import OUTSIDE_KINDS, InputKey, InputKind, kind_of, name_input, shorten, subject_of
 from nb_durable.joining.room import notes_for_plan
 from nb_durable.plan.deaths import death_notes
-from nb_durable.plan.derivations import Derivations
+from nb_durable.plan.derivations import CALLBACKS, Derivations
 from nb_durable.plan.forecast import UNKNOWN, UNSAVED, Forecast, KernelView
 from nb_durable.plan.listing import ListedCell, listing
 from nb_durable.plan.model import Plan, Row, WriteRow
@@ -84,6 +84,7 @@ class _Planner:
         # The cells that the editor may have otherwise than the outline does.
         edits = self.notes.edits.copy().items()
         self.unsaved = {cell: edit for cell, edit in edits if edit.at > view.saved_at and cell not in view.edited}
+        self._set_by_callbacks: set[str] = set()
         self.rows: list[Row] = []
         self.unmet = 0  # the cells other than steps that the run has never executed
         self._feeders: dict[InputKey, set[int]] = {}  # the numbers of the nearest steps that each value comes from
@@ -93,6 +94,10 @@ class _Planner:
         if cell:
             self.derivations.arrive(cell)
         self.derivations.cast_doubt((name for edit in self.unsaved.values() for name in edit.names), (), UNSAVED)
+        self.derivations.cast_doubt(self._set_by_callbacks, (), CALLBACKS)
+        if cell and (cell.options or cell.key not in self.view.executed):
+            changes = self.notes.callbacks.get(cell.key, {}).values()
+            self._set_by_callbacks.update(name for change in changes for name in change.names)
         if step is None:
             assert cell
             return self._plain(cell)

@@ -108,7 +108,7 @@ def _reach(run: Run, step: Step, record: r.Reached) -> None:
             _settle(run, step, record)
         case r.Replayed():
             result = _result(run, step, record.answer)
-            result.used, result.checked = run.attempt, run.seq
+            result.used = run.attempt
             if step.results[-1] is not result:
                 step.results.remove(result)
                 step.results.append(result)

@@ -30,7 +30,6 @@ class StepResult:
     files: bool = False  # it wrote files
     cheap: bool = False  # auto mode keeps it only for its values
     disturbed: str = ""  # a variable of its that a subshell may have changed
-    checked: int = 0  # the chain's length when it last replayed, and so was seen to hold
     reads: str = ""
     given: str = ""
     found: str = ""

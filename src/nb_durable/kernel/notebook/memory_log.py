@@ -1,4 +1,4 @@
-"""PlanNotes the kernel's memory as it changes, since a kernel that is killed for want of it can say nothing."""
+"""Notes the kernel's memory as it changes, since a kernel that is killed for want of it can say nothing."""
 
 from __future__ import annotations
 

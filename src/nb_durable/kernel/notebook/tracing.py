@@ -19,15 +19,17 @@ from nb_durable.inputs import INSTALLED_KINDS, InputKey, InputKind, Inputs, is_o
 from nb_durable.kernel.notebook.memory_log import MemoryLog
 from nb_durable.kernel.notebook.state import Notebook
 from nb_durable.plan.deaths import place_of_death
-from nb_durable.plan.derivations import Derivations, Touched
-from nb_durable.plan.effects import may_change
-from nb_durable.plan.notes import LOG, Memory, PlanNotes, compared
+from nb_durable.plan.derivations import Derivations, StreamUse, Touched
+from nb_durable.plan.effects import may_change, may_set_up
+from nb_durable.plan.notes import LOG, CallbackChange, Memory, PlanNotes, compared
 from nb_durable.runs import records
 from nb_durable.runs.archive import Archive
 from nb_durable.runs.attempt import Attempt
 from nb_durable.runs.records import Status
 from nb_durable.session.position import PassedCell
 from nb_durable.session.session import Session
+from nb_durable.state.adapters.stream import Mark
+from nb_durable.state.setup.ledger import UNTOUCHED
 
 _MOST_FILES = 500  # of one plain cell; a plan looks at each
 _FILE_CLOCK_LAG = 0.005
@@ -48,6 +50,8 @@ class Tracer:
         self._unlogged: list[tuple[str, str | int, Any]] = []
         self._touched: dict[str, Touched] = {}  # in this kernel, whichever runs it joins
         self._began = 0.0
+        self._streams: dict[InputKey, Mark] = {}  # as the executing cell found them
+        self._set_up: dict[InputKey, str] = {}  # as the last cell left it
         self._memory: MemoryLog | None = None
 
     def close(self) -> None:
@@ -67,6 +71,8 @@ class Tracer:
         self._catch_up()
         self._began = now = time.time()
         self.derivations.arrive(cell)
+        if cell.auto or not cell.options:
+            self._streams = {key: each.mark() for key, each in list(self._session.scope.process.streams.items())}
         if self._memory and not cell.options:
             self._memory.cell = cell.label
         for deleted in self._notebook.deleted():
@@ -86,6 +92,8 @@ class Tracer:
             self._note("calls", cell.key, [self._attempt.run.attempt, calls])
         if cell.only_ours:
             return
+        if may_set_up(cell):
+            self._note_set_up()
         attempt, result = self._attempt, passed and passed.result
         recording = attempt.archive.recording(result.blob) if attempt and result else None
         step = attempt.run.steps.get(cell.key) if attempt and passed and cell.options else None
@@ -101,15 +109,41 @@ class Tracer:
                     *recording.wrote,
                     *(subject_of(key) for key in recording.inputs if kind_of(key) is InputKind.FILE),
                 ]
-            touched = self._touch(cell, paths, unsteady=bool(passed and passed.unsteady and not cell.auto))
+            unsteady = bool(passed and passed.unsteady and not cell.auto)
+            touched = self._touch(cell, paths, unsteady=unsteady, streams=self._use_of_streams())
             self.derivations.execute(cell, touched, salt=self._began if failed else "")
 
-    def widgets_of(self, cell: str) -> dict[str, Any]:
+    def _note_set_up(self) -> None:
+        scope = self._session.scope
+        now = {InputKind.SETUP.key(library): token for library, token in scope.ledger.tokens().items()}
+        settings = {key: scope.process.token(key) for key in list(scope.process.settings)}
+        now |= {key: token for key, token in settings.items() if token and token != UNTOUCHED}
+        self.derivations.has_set_up(key for key, _ in now.items() ^ self._set_up.items())
+        self._set_up = now
+
+    def _use_of_streams(self) -> list[StreamUse]:
+        """Of the global random streams, whichever library the cell called."""
+        process, uses = self._session.scope.process, set()
+        marks, self._streams = process.at_import | self._streams, {}
+        for key, stream in list(process.streams.items()):
+            if stream.drew_since(marks[key]):
+                uses.add(StreamUse.DRAWS if marks[key].seeded else StreamUse.DRAWS_UNSEEDED)
+            if stream.changes(marks[key]):
+                uses.add(StreamUse.MOVES)
+        return sorted(uses)
+
+    def widgets_of(self, cell: str) -> tuple[dict[str, Any], list[CallbackChange]]:
+        """What the user has set in them, and what their callbacks did."""
         self._catch_up()
-        if self._session.attempt and self._notes:
-            return self._notes.widgets.get(cell, {})
         with self._look() as archive:
-            return self.notes(archive).widgets.get(cell, {}) if archive else {}
+            if archive is None:
+                return {}, []
+            notes = self.notes(archive)
+            return notes.widgets.get(cell, {}), [*notes.callbacks.get(cell, {}).values()]
+
+    def note_callbacks(self, change: CallbackChange) -> None:
+        self._note("callbacks", change.cell, change)
+        self._session.announce_change()
 
     def note_widgets(self, cell: str, changed: dict[str, Any]) -> None:
         """With nothing, forget them."""
@@ -147,14 +181,18 @@ class Tracer:
             with attempt.lock:
                 self._note("memory", attempt.run.attempt, memory)
 
-    def _touch(self, cell: Cell, paths: Iterable[str], *, unsteady: bool) -> Touched:
+    def _touch(self, cell: Cell, paths: Iterable[str], *, unsteady: bool, streams: Iterable[StreamUse] = ()) -> Touched:
         """A file that was changed while the cell executed is taken for its own."""
         read, wrote = set[str](), set[str]()
         for path in paths:
-            if not (locality.where_installed(path) or _NO_DATA.search(path) or os.path.isdir(path)):
-                (wrote if self._has_changed(path) else read).add(shorten(path, self.derivations.workspace))
+            if locality.where_installed(path) or _NO_DATA.search(path):
+                continue
+            if not self._has_changed(path):
+                read.add(shorten(path, self.derivations.workspace))
+            elif not os.path.isdir(path):
+                wrote.add(shorten(path, self.derivations.workspace))
         unsteady |= len(read) + len(wrote) > _MOST_FILES
-        touched = Touched(sorted(read)[:_MOST_FILES], sorted(wrote)[:_MOST_FILES], unsteady)
+        touched = Touched(sorted(read)[:_MOST_FILES], sorted(wrote)[:_MOST_FILES], unsteady, list(streams))
         self._touched[cell.digest] = touched
         self._note("touched", cell.digest, astuple(touched))
         return touched

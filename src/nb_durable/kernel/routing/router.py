@@ -112,6 +112,7 @@ class Router:
 
     async def _dispatch(self, info: Any, shell: IPythonShell) -> None:
         session, cell, request = self._session, self._cell(info), self._notebook.request()
+        self._binding.widget_values.before_code()
         if request and self._clients.is_inspection(cell, info):
             self._finish = lambda: session.scope.executed(cell.code)
         elif self._clients.is_console(request, cell, self._notebook.known, auto=self._binding.auto):
@@ -172,7 +173,6 @@ class Router:
             cell = notebook.place(cell, info.cell_id)
             notebook.claim_name(cell)
             with contained(session.notes.append):
-                binding.widget_values.before_cell()
                 binding.tracer.before_cell(cell)
         if binding.completed:
             return None
@@ -224,9 +224,7 @@ class Router:
             step = session.attempt.run.steps.get(cell.key) if session.attempt and cell.options else None
             afresh = cell.key in tracer.executed and not (step and step.replayed)
             tracer.after_cell(cell, session.position.cells[-1], failed=shell.error is not None, calls=calls)
-            session.notes += self._binding.widget_values.after_cell(
-                cell.key, shell.screen.widgets.made(), afresh=afresh
-            )
+            session.notes += self._binding.widget_values.after_cell(cell, shell.screen.widgets.made(), afresh=afresh)
 
     def _after_syntax_error(self, result: Any) -> None:
         """Such a cell never reaches `_route`, but it has failed all the same."""
