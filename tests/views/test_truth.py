@@ -32,6 +32,8 @@ PLAIN = {
     "os.environ['LEVEL'] = '{k}'": "",
     "random.seed({k})": "",
     "print({n}, {k})": "",
+    "{v} = random.randrange(99) + {k}": "n",
+    "decimal.getcontext().prec = {k}": "",
 }
 STEPS = {
     "{v} = {n} * {k}": "n",
@@ -44,9 +46,11 @@ STEPS = {
     "{v} = int(os.environ['LEVEL']) + {k}": "n",
     "{v} = random.randrange(99) + {k}": "n",
     "{v} = twice({k})": "n",
+    "{v} = len(str(decimal.Decimal(1) / 3)) + {k}": "n",
 }
 PRELUDE = [
-    "import os, random\nrandom.seed(0)\nos.environ['LEVEL'] = '0'\nwith open('plain.txt', 'w') as out: out.write('')",
+    "import decimal, os, random\nrandom.seed(0)\nos.environ['LEVEL'] = '0'\n"
+    "with open('plain.txt', 'w') as out: out.write('')",
     "base = 1",
     "cfg = {'rate': 1}",
     "def twice(x): return 2 * x + base",
@@ -79,6 +83,7 @@ class Story:
         self.cells = [Cell(f"top{index}", source, {}) for index, source in enumerate([LOAD, *PRELUDE])]
         self.cells[2] = Cell("base", "{v} = {k}", {"v": "base", "k": 1})
         self.kernel, self.deleted, self.told, self.last_given = None, [], [], {}
+        self.last_met = {}  # by step: the code and the data with which it last ended
         for _ in range(9):
             self.insert(len(self.cells))
         (lab.work / "data.txt").write_text("data")
@@ -129,7 +134,12 @@ class Story:
                 assert cell.id == crash_at, self.explain(shown.error)
                 self.restart()
                 break
+            self.last_met[cell.id] = self.met(cell)
         return fates
+
+    def met(self, cell):
+        """By the words in which a plan names each as a cause."""
+        return {"its code": cell.source.partition("\n")[2], "data.txt": (self.lab.work / "data.txt").read_text()}
 
     def plan(self):
         text = self.kernel.execute("%durable plan", "asking").ours[0]["data"]["text/plain"]
@@ -160,6 +170,9 @@ class Story:
         self.told.append(f"{kind} {cell.id}, {saved=}")
         if saved or self.execute(cell).error:
             self.save()
+        else:
+            self.last_met[cell.id] = self.met(cell)
+            self.last_given.pop(cell.id, None)
 
     def explain(self, *more):
         return "\n".join([*(f"[{cell.id}] {cell.source}" for cell in self.cells), *self.told, *more])
@@ -170,11 +183,11 @@ class Story:
         names = {cell.name for cell in steps}
         # After a restart nobody can tell whether a deletion that was not saved still stands.
         assert names == {name for name in rows if name in names or "not saved" not in rows[name][1]}, self.explain(text)
-        crash_at = self.random.choice([None, None, *(cell.id for cell in steps[-1:])])
+        crash_at = self.random.choice([None, None, self.random.choice(steps).id if steps else None])
+        met_before, self.has_run = dict(self.last_met), True
         fates = self.run_all(crash_at)
-        self.has_run = not (crash_at and fates[steps[-1].name][1])
         tally = Counter()
-        for cell in steps:
+        for cell in (cell for cell in steps if cell.name in fates):
             (mark, reason), (given, executed) = rows[cell.name], fates[cell.name]
             hedges = " if " in reason
             tally["hedged" if hedges else mark] += 1
@@ -183,6 +196,9 @@ class Story:
             for name in re.findall(r"`(\w+)`", reason.partition(" changed")[0]) if mark == "▶" else ():
                 before = self.last_given.get(cell.id, {})
                 assert name not in before or before[name] != given[name], self.explain(text, f"{name} is the same")
+            for cause, before in met_before.get(cell.id, {}).items() if mark == "▶" else ():
+                is_named = cause in reason.partition(" changed")[0] and " changed" in reason
+                assert not is_named or before != self.met(cell)[cause], self.explain(text, f"{cause} is the same")
             if not executed:  # what the result that it used was given is not known here
                 self.last_given.pop(cell.id, None)
             elif cell.id != crash_at:
