@@ -58,7 +58,7 @@ def test_updates_beside_a_running_step_are_few_and_are_not_its_outputs(lab):
             seen.append(kernel.client.get_iopub_msg(timeout=30))
         os.kill(kernel.pid, signal.SIGUSR1)
         assert kernel.collect(request).stdout.endswith("end\n")
-        messages(kernel, showing("no step left to run"))
+        messages(kernel, lambda message: showing("Replay saved")(message) and not showing(" to go")(message))
     displays = [message["content"] for message in seen if message["msg_type"].endswith("display_data")]
     assert all("nb_durable" in content["metadata"] for content in displays)
     assert sum(message["msg_type"] == "update_display_data" for message in seen) < 60

@@ -21,7 +21,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from nb_durable.analysis.cells import Cell
-from nb_durable.inputs import PATH_KINDS, InputKey, InputKind, kind_of, subject_of
+from nb_durable.inputs import PATH_KINDS, InputKey, InputKind, Inputs, kind_of, subject_of
 from nb_durable.plan.effects import StatementEffects, effects_of
 from nb_durable.plan.sources import varying
 from nb_durable.plan.stamps import Derivation, Groups, derive
@@ -73,14 +73,15 @@ class Derivations:
         self._from_below: set[str] = set()  # those of `_outside` that are as cells further down left them
         self._named: dict[str, str] = {}  # a word in code that has never executed -> the doubt that it casts
         self._libraries: set[str] = set()  # those that may have been set up
-        self._setters: dict[InputKey, frozenset[str]] = {}  # the cells that have really changed it, in this kernel
-        self._cell = ""
+        # By setting or library: its token, and the name and key of each cell that has changed it in this kernel.
+        self._set_up_by: dict[InputKey, tuple[str, frozenset[tuple[str, str]]]] = {}
+        self._cell = self._key = ""
 
     def from_the_top(self) -> Derivations:
         """A copy on which to follow a Run All. Variables are left over from before, as they would be."""
         ahead = Derivations(self.workspace)
         ahead._variables, ahead._groups = self._variables.copy(), self._groups.copy()
-        ahead._setters = self._setters.copy()
+        ahead._set_up_by = self._set_up_by.copy()
         return ahead
 
     def arrive(self, cell: Cell) -> None:
@@ -93,6 +94,7 @@ class Derivations:
             self._outside.update(replaced := self._passed.popitem()[1])
             self._from_below.update(key for key in replaced if not key.startswith((InputKind.LIBRARY, _ANY_NAME)))
         self._cell, self._passed[name], self._names[cell.key] = name, {}, name
+        self._key = cell.key
         self._moves.pop(cell.key, None)
 
     # Looking
@@ -137,15 +139,16 @@ class Derivations:
 
     def _of_set_up(self, key: InputKey) -> Derivation:
         """One library may set another up, and what a cell further down has set stays so."""
-        if not (self._libraries or self._setters):
+        if not (self._libraries or self._set_up_by):
             return Derivation()
         name = _top(_OWNERS.get(subject_of(key), subject_of(key)))
         related = (each for each in self._libraries if each == name or _bear_on_each_other(each, name))
-        setters = self._setters.get(key, frozenset())
-        if kind_of(key) is InputKind.SETUP:
-            used = (each for each in self._setters if kind_of(each) is InputKind.SETUP)
-            setters = setters.union(*(self._setters[each] for each in used if may_use(name, subject_of(each))))
-        below = [derive(cell) for cell in setters if cell not in self._passed]
+        below = (
+            derive(token)
+            for each, (token, cells) in self._set_up_by.items()
+            if each == key or (kind_of(each) is kind_of(key) is InputKind.SETUP and may_use(name, subject_of(each)))
+            if any(cell not in self._passed and self._names.get(code) not in self._passed for cell, code in cells)
+        )
         return Derivation().plus(*map(self._of_library, related), *below)
 
     def _of_name(self, name: str) -> Derivation:
@@ -239,10 +242,12 @@ class Derivations:
         for path in paths:
             self._add(self._file_key(path), Derivation(0, doubt))
 
-    def has_set_up(self, keys: Iterable[InputKey]) -> None:
-        """The cell that has arrived has really changed these settings, and the set-up of these libraries."""
-        for key in keys:
-            self._setters[key] = self._setters.get(key, frozenset()) | {self._cell}
+    def has_set_up(self, tokens: Inputs) -> None:
+        """The cell that has arrived leaves these, for all settings and libraries that are not at their defaults."""
+        for key in {*tokens, *self._set_up_by}:
+            token, cells = self._set_up_by.get(key, ("", frozenset()))
+            if token != tokens.get(key, ""):
+                self._set_up_by[key] = tokens.get(key, ""), cells | {(self._cell, self._key)}
 
     def change_by_callback(self, names: Iterable[str]) -> None:
         for name in names:

@@ -51,7 +51,6 @@ class Tracer:
         self._touched: dict[str, Touched] = {}  # in this kernel, whichever runs it joins
         self._began = 0.0
         self._streams: dict[InputKey, Mark] = {}  # as the executing cell found them
-        self._set_up: dict[InputKey, str] = {}  # as the last cell left it
         self._memory: MemoryLog | None = None
 
     def close(self) -> None:
@@ -118,8 +117,7 @@ class Tracer:
         now = {InputKind.SETUP.key(library): token for library, token in scope.ledger.tokens().items()}
         settings = {key: scope.process.token(key) for key in list(scope.process.settings)}
         now |= {key: token for key, token in settings.items() if token and token != UNTOUCHED}
-        self.derivations.has_set_up(key for key, _ in now.items() ^ self._set_up.items())
-        self._set_up = now
+        self.derivations.has_set_up(now)
 
     def _use_of_streams(self) -> list[StreamUse]:
         """Of the global random streams, whichever library the cell called."""
