@@ -4,8 +4,10 @@ import contextlib
 import os
 import shutil
 import signal
+import socketserver
 import subprocess
 import tempfile
+import threading
 import time
 
 import pytest
@@ -159,8 +161,13 @@ def test_a_step_replays_with_a_client_from_a_plain_cell(lab, client):
             "(lambda sql: cursor.execute(sql) or cursor)",
         ),
         ("import sqlalchemy; db = sqlalchemy.create_engine(url).connect()", "db.exec_driver_sql"),
+        (
+            "import sqlalchemy; db = sqlalchemy.create_engine(url, isolation_level='AUTOCOMMIT')\n"
+            "def execute(sql):\n    with db.connect() as line: return line.exec_driver_sql(sql)",
+            "execute",
+        ),
     ],
-    ids=["psycopg", "psycopg2", "sqlalchemy"],
+    ids=["psycopg", "psycopg2", "sqlalchemy", "pooled"],
 )
 def test_what_is_set_on_a_connection_holds_for_the_steps_below(lab, postgres_url, connect, execute, header):
     for zone, query in (("UTC", "show timezone"), ("Asia/Tokyo", "show timezone"), ("Asia/Tokyo", "SHOW timezone")):
@@ -185,8 +192,14 @@ def test_what_is_set_on_a_connection_holds_for_the_steps_below(lab, postgres_url
             "%%step load\nwith db.connect() as line: row = line.scalar(text('show timezone'))",
             ("UTC", "Asia/Tokyo"),
         ),
+        (
+            "from sqlalchemy import *; db = create_engine(url, isolation_level='AUTOCOMMIT')\n---\n"
+            "@event.listens_for(db, 'connect')\ndef prepare(raw, record): raw.execute('set timezone = \"UTC\"')\n---\n"
+            "%%step load\nwith db.connect() as line: row = line.scalar(text('show timezone'))",
+            ('UTC"', 'Asia/Tokyo"'),
+        ),
     ],
-    ids=["row factory", "connect_args"],
+    ids=["row factory", "connect_args", "listener"],
 )
 def test_an_option_that_the_url_does_not_show_is_an_input(lab, postgres_url, cells, edit):
     notebook = f"import os; url = os.environ['SERVER_URL']\n{cells}\n---\nprint(row)"
@@ -194,6 +207,31 @@ def test_an_option_that_the_url_does_not_show_is_an_input(lab, postgres_url, cel
     first, same, edited = (lab.run(text, SERVER_URL=postgres_url) for text in texts)
     assert "replayed from" in same[-2].said
     assert first[-1].stdout != edited[-1].stdout != ""
+
+
+class FolderServer(socketserver.StreamRequestHandler):
+    """As much of FTP as it takes to log in and change folder."""
+
+    def handle(self):
+        folder = ""
+        self.wfile.write(b"220 ready\r\n")
+        with contextlib.suppress(ConnectionError):
+            for line in self.rfile:
+                folder += f"/{line[4:-2].decode()}" * line.startswith(b"CWD")
+                self.wfile.write(f'257 "{folder}"\r\n'.encode())
+
+
+def test_the_folder_that_a_step_chose_on_an_ftp_server_holds_below(lab):
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), FolderServer) as server:
+        server.daemon_threads = True
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        connect = f"import ftplib; ftp = ftplib.FTP(); ftp.connect(*{server.server_address}); ftp.login();"
+        for year in ("2026", "2026", "2027"):
+            steps = f"%%step go\nftp.cwd('{year}');", "%%step look\nwitness.ran('look'); seen = ftp.pwd()"
+            shown = lab.run("\n---\n".join([connect, *steps, "print(seen, ftp.pwd())"]))
+            assert shown[-1].stdout == f"/{year} /{year}\n"
+        server.shutdown()
+    assert lab.counts()["look"] == 2
 
 
 @pytest.fixture

@@ -88,6 +88,12 @@ def test_recorded_calls_know_a_client_whatever_its_patience_and_connections():
     assert first == second != third
 
 
+def test_a_timeout_that_is_part_of_a_request_is_an_input_of_a_recorded_call():
+    with Session() as session:
+        session.plain("from unheard import Planner; a, b = Planner(1), Planner(2)")
+        assert session.scope.fingerprint(session.names["a"]) != session.scope.fingerprint(session.names["b"])
+
+
 def test_a_timeout_is_an_input_of_a_recorded_function_that_handles_errors():
     tokens = set()
     for seconds in (1, 2):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 from nb_durable.analysis import Code
@@ -47,10 +47,10 @@ class Scope(ScopeState):
             self._running.clear()
             self._stamp = self.origins.stamp(code)
 
-    def executed(self, code: Code | None) -> None:
+    def executed(self, code: Code | None, opened: Collection[str] = ()) -> None:
         self.memo.clear()
         if code:
-            self.origins.note(self._stamp, code.binds, code.reads)
+            self.origins.note(self._stamp, code.binds, code.reads, opened=opened)
             self.library_values.patched(code.assigned)
             self.library_values.filled(code.filled)
 

@@ -64,7 +64,7 @@ class PlainExecution:
                 try:
                     seen = self._watch.stop()  # it may refuse a native read, which is only known now
                 finally:
-                    session.scope.executed(self._cell.code)
+                    session.scope.executed(self._cell.code, self._passed.used)
                 self._passed.unsteady = seen.remote or bool(seen.marks)
                 session.notes += [seen.fault] if seen.fault else []
                 if session.attempt and not session.attempt.journal.failure:

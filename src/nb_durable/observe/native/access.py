@@ -113,8 +113,8 @@ class NativeAccess:
 
     def follow_files(self, paths: Container[str]) -> None:
         """For a watch that tracks only these. They are the same from cell to cell, with more as steps write them."""
-        if paths:
-            self._monitor.listen()
+        if paths:  # it is asked about every file that is opened, and a native object may be made of those
+            self._watch_working_folder()
         if isinstance(paths, Collection) and paths and len(paths) != self._files_followed:
             self._files_followed = len(paths)
             with quiet():
@@ -127,11 +127,14 @@ class NativeAccess:
         if self._stretch.has_surroundings:
             return False
         self._stretch.has_surroundings = True
+        self._watch_working_folder()
+        return True
+
+    def _watch_working_folder(self) -> None:
         with quiet():
             if here := absolute("."):
                 self._monitor.watch_tree(here)
         self._monitor.listen()
-        return True
 
     def follow_open_files(self) -> None:
         for path in open_files():

@@ -44,6 +44,8 @@ def read_redis(stream: SentBytes, places: Places) -> Reads[None]:
             size = 0
         yield from stream.skip(size + 2)
     line = b" ".join(words).upper().decode("latin-1")
+    if line.startswith("SELECT "):
+        stream.set_up.append(line)
     stream.requests.append(None if _REDIS_READS.match(line) else f"sent {line.partition(' ')[0]} to Redis")
 
 

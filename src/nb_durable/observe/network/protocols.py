@@ -11,6 +11,7 @@ from nb_durable.observe.places import Places
 
 _PIECE = 1 << 20  # so that a large send is never copied whole
 _MAIL_HANDSHAKE = re.compile(rb"(?i)(EHLO|HELO|AUTH|NOOP|RSET|QUIT)\b")
+_FTP_SET_UP = re.compile(rb"(?i)(CWD|CDUP|OPTS UTF8|PROT)\b")
 _FTP_READS = re.compile(
     rb"(?i)(USER|PASS|ACCT|PBSZ|PROT|SYST|FEAT|OPTS|TYPE|PASV|EPSV|PORT|EPRT|CWD|CDUP|PWD|LIST|NLST|MLS[DT]|SIZE|MDTM|"
     rb"STAT|REST|RETR|ABOR|NOOP|QUIT)\b"
@@ -37,6 +38,8 @@ def _read_mail(stream: SentBytes, places: Places) -> Reads[None]:
 
 def _read_ftp(stream: SentBytes, places: Places) -> Reads[None]:
     while not (line := (yield from stream.read_until())).startswith(b"AUTH "):
+        if _FTP_SET_UP.match(line):
+            stream.set_up.append(line.decode("latin-1"))
         stream.requests.append(None if _FTP_READS.match(line) else f"changed files on {stream.peer}")
 
 

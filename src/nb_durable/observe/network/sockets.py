@@ -18,6 +18,7 @@ from nb_durable.observe.native_classes import wrap_method
 from nb_durable.observe.network import logins
 from nb_durable.observe.network.protocols import Conversation
 from nb_durable.observe.places import Packages, Places
+from nb_durable.state.describers.connections import note_set_up
 
 # Each takes bytes and returns how many it sent. Those of TLS get them before they are encrypted.
 _SENDS = {
@@ -157,6 +158,8 @@ class _SocketHooks:
                 understood &= connection.conversation.follow(fresh)
             requests, stream.requests = stream.requests, []
             judged, connection.ahead = max(connection.ahead, offered), 0  # a refused send is judged again
+        while stream.set_up:
+            note_set_up(sender, stream.set_up.pop(0), adds_up=True)
         if requests:
             self._events.note_remote()
         for change in dict.fromkeys(filter(None, requests)):

@@ -16,6 +16,7 @@ class SentBytes:
         self.peer = peer
         self.unread = bytearray()
         self.requests: list[str | None] = []  # readers add what each changes, in words, or None if it only asks
+        self.set_up: list[str] = []  # and the commands that bear on later ones over this connection
 
     def read(self, count: int) -> Reads[bytes]:
         if not 0 <= count <= LONGEST_HELD:

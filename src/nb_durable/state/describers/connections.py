@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import socket
 import sys
+import traceback
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -20,7 +21,8 @@ from nb_durable.state.values.shape import Describer, Description, Handle, Origin
 
 # Settings that say how patient a client is, and not what it asks.
 names_patience = re.compile(
-    r"(?i)timeout|retr(?:y|ies)|backoff|keep_?alive|max_?attempts|(?:max|pool)_\w*connections|max_pool_size|pool_maxsize"
+    r"(?i)(?:timeouts?|retr(?:y|ies)|backoff|keep_?alive|max_?attempts|(?:max|pool)_\w*connections|max_pool_size|"
+    r"pool_maxsize)(?:_?(?:m?s|secs?|seconds|count|limit|max|min|delay|wait|interval|factor|expiry|policy|config|on_\w+))*_?$"
 ).search
 _names_address = re.compile(r"(?i)(?:^|_)(?:url|uri|host|hostname|endpoint|address|dsn)$").search
 # Cookies that a load balancer renews with its answers, and hands out again to whoever has none.
@@ -32,19 +34,30 @@ _DATABASE_METHODS = ("cursor", "commit", "rollback")
 _CONTAINERS = (list, tuple, deque, set)
 # How far to look into an object for a sign that it is a client: in all, and in any one container.
 _MOST_OBJECTS, _MOST_ITEMS = 400, 64
-# For each connection to a database: the distinct statements that have set it up, the latest last.
+_names_connecting = re.compile(r"_*(?:on_)?connect(?:_\w+)?").fullmatch
+# For each connection: the commands that have set it up, the latest last.
 _set_up: weakref.WeakKeyDictionary[Any, tuple[str, ...]] = weakref.WeakKeyDictionary()
 
 
-def note_set_up(connection: object, statement: str) -> None:
+def note_set_up(connection: object, command: str, *, adds_up: bool = False) -> None:
+    """Unless it `adds_up`, as a change of folder does, a command that is sent twice counts once."""
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        if (module := frame.f_globals.get("__name__")) == "__main__" or locality.is_local(module):
+            break
+        if _names_connecting(frame.f_code.co_name):
+            return  # the library says that over each new connection
     with suppress(TypeError):  # it takes no weak reference
-        _set_up[connection] = (*(each for each in set_up_of(connection) if each != statement), statement)
+        _set_up[connection] = (*(each for each in set_up_of(connection) if adds_up or each != command), command)
 
 
 def set_up_of(connection: object) -> tuple[str, ...]:
-    with suppress(TypeError):
-        return _set_up.get(connection, ())
-    return ()
+    return next((commands for each, commands in list(_set_up.items()) if each is connection), ())
+
+
+def set_up_within(obj: object) -> tuple[tuple[str, ...], ...]:
+    """That of a connection, or of those in a pool, whichever of them had it."""
+    held = {id(obj), *(id(part) for _, part in _within(obj))} if _set_up else ()
+    return tuple(sorted({commands for each, commands in list(_set_up.items()) if id(each) in held}))
 
 
 def _within(obj: object) -> Iterator[tuple[object, object]]:
@@ -68,7 +81,7 @@ def _within(obj: object) -> Iterator[tuple[object, object]]:
 
 def is_connection(obj: object) -> bool:
     """A socket, a file over one, or an object that is all protocol."""
-    raw = _attribute(obj, "raw") if type(obj).__module__ == "_io" else obj
+    raw = _attribute(_attribute(obj, "buffer") or obj, "raw") if type(obj).__module__ == "_io" else obj
     is_listed = describer_by_name(type(obj), BY_NAME) in BY_NAME.values()
     return is_listed or locality.is_a(raw, socket.SocketIO) or _is_database_connection(obj)
 

@@ -11,12 +11,17 @@ from contextlib import suppress
 from typing import Any
 
 from nb_durable import locality
+from nb_durable.state.values import library
 from nb_durable.state.values.placeholder import Answers, NotRecorded
-from nb_durable.state.values.shape import UNKNOWN, Describer, Handle, Origin, Shape
+from nb_durable.state.values.shape import UNKNOWN, Describer, Handle, Named, Origin, Shape, call
 
 # The ways of asking whether something is open, each with the answer for an open one.
 _OPEN = {"closed": False, "is_closed": False, "isclosed": False, "isopen": True, "is_open": True}
 _WRAPPERS = ("buffer", "raw")
+
+
+class ThisProcess:
+    """Is saved in place of the process id, and comes back as that of the process that loads it."""
 
 
 def a(obj: object) -> str:
@@ -131,6 +136,16 @@ def describe_thread(thread: threading.Thread) -> Shape:
     return leftover("a finished thread")
 
 
+def make_event_loop() -> Any:
+    return library.find("asyncio", "get_event_loop")()
+
+
+def _describe_loop(loop: Any) -> Shape:
+    """The kernel's own is found again."""
+    is_running = library.find("asyncio", "_get_running_loop")() is loop
+    return Shape(make_event_loop, frozen=True) if is_running else Handle("an event loop")
+
+
 def _describe_archive(archive: Any) -> Shape:
     if getattr(archive, "closed", False) or getattr(archive, "fp", archive) is None:
         return leftover("a closed archive")
@@ -145,6 +160,7 @@ def _describe_hash(hasher: Any) -> Shape:
 
 
 EXACT: dict[type, Describer] = {
+    ThisProcess: lambda _: Shape(call, (Named("os", "getpid"),), value=True),
     NotRecorded: describe_placeholder,
     Handle: lambda handle: handle,  # in a shape's key, it adds files or an origin to the fingerprint
     types.GeneratorType: _describe_generator,
@@ -169,7 +185,7 @@ BY_NAME: dict[str, Describer] = {
         ("pyspark.DataFrame", "pyspark.RDD", "py4j.JavaObject"), lambda remote: Handle(a(remote), origin=Origin.MADE)
     ),
     "_ssl._SSLContext": lambda _: Handle("a TLS context"),
-    "asyncio.AbstractEventLoop": lambda _: Handle("an event loop"),
+    "asyncio.AbstractEventLoop": _describe_loop,
     **dict.fromkeys(("_hashlib.HASH", "_blake2.blake2b", "_blake2.blake2s"), _describe_hash),
     **dict.fromkeys(("gzip.GzipFile", "bz2.BZ2File", "lzma.LZMAFile", "zipfile.ZipExtFile"), describe_file),
 }

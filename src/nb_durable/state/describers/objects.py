@@ -265,6 +265,8 @@ def by_pickling(obj: Any) -> Description:
         return _without_pickling(obj, cls)
     if state is None and cls.__dictoffset__ and locality.is_users(cls) and not locality.defines(cls, "__setstate__"):
         state = vars(obj) or None  # a native base, such as date, pickles only its own part
+    if type(state) is dict and (slots := slots_of(cls)) and {slot.__name__ for slot in slots} >= state.keys():
+        state = dict(sorted(state.items()))  # it may have listed them through a set
     blank = function in _NEW and len(args) == 1
     if not blank and native_base(cls) is object and omissions.is_found_in_the_notebook(obj, args):
         return as_attributes(obj)

@@ -3,10 +3,11 @@
 | Kind | Examples | It counts after all if the step |
 |---|---|---|
 | Wiring | A client's socket, its pool, its `connected` flag | Connects it by hand: then the client is live |
-| Patience | A client's timeouts and retries | Names the attribute, fails, handles errors, or talks to no server |
-| Made up | A random name, a temporary path, a process id, a time of creation | Names the attribute, or lets it out |
+| Patience | A client's timeouts and retries | Uses it, fails, handles errors, or talks to no server |
+| Made up | A random name, a temporary path, a process id, a time of creation | Uses it, or lets it out |
 | Location | The file and line of a cell, which a library notes for its messages | |
 
+A step uses one if it names the attribute, or may call code of the library's that computes with it (`uses.py`).
 Each gets a place in the walk, but its content stays out of the fingerprint. A record refers to it by that place, so a
 replay leaves the object with the one that it has in this kernel.
 """
@@ -31,8 +32,9 @@ from typing import Any
 
 from nb_durable import locality
 from nb_durable.inputs import InputKey, InputKind, Inputs, subject_of
-from nb_durable.state.describers import connections, containers, objects
+from nb_durable.state.describers import connections, containers, handles, objects
 from nb_durable.state.describers.by_name import is_atom
+from nb_durable.state.graph import uses
 from nb_durable.state.graph.node import Node, Ref
 from nb_durable.state.inputs.origins import Origins
 from nb_durable.state.values import atoms
@@ -54,17 +56,19 @@ _CANDIDATES = {
     Role.CONNECTION: re.compile(
         r"(?i)(?:^|_)(?:sock|socket|conn|connection|connected|[rw]?file|reader|writer)$"
     ).search,
-    Role.POOL: re.compile(r"(?i)^_.*(?:pool|idle|connections|conns|sockets|state|pool_id)$").search,
+    Role.POOL: re.compile(r"(?i)^_.*(?:pool|idle|connections|conns|sockets|state)$|^_pool_id$").search,
     Role.PATIENCE: connections.names_patience,
     Role.PROCESS: re.compile(r"(?i)(?:^|_)(?:pid|process_id|thread_id|ident)$").search,
-    Role.CLOCK: re.compile(r"(?i)creat|timestamp|^_?last_").search,
+    Role.CLOCK: re.compile(r"(?i)creat|timestamp|^_?(?:last|start|opened|connected)").search,
 }
+_IDLE_USES = {Role.PATIENCE: uses.only_waits, Role.CLOCK: uses.only_times, Role.NAME: uses.only_looks_up}
 # A random text under any other name, such as a salt, may decide a result.
 _names_a_label = re.compile(r"(?i)(?:name|id|key|token|label|dir|directory|folder|path)_*$|^<name>$").search
 _CELL = re.compile(r"\S*ipykernel_\d+[/\\]\d+\.py(?::\d+)?|<ipython-input-[\w-]+>(?::\d+)?")
 _HANDLES_ERRORS = dis.opmap["PUSH_EXC_INFO"]
 _CONNECTING = frozenset({"connect", "open", "login"})
 _LONGEST = 1024  # parts; a longer container is data
+_EPOCH = 10**9  # every date is beyond it
 _MOST_NAMES = 4  # in one variable; more are data too
 
 
@@ -113,6 +117,12 @@ class Incidentals:
         codes = (node.obj.__code__ for node in nodes if type(node.obj) is FunctionType and not node.owner)
         return bool(self.patience) and bool(re.search(r"\b(except|suppress)\b", source) or any(map(_catches, codes)))
 
+    def patience_used(self, nodes: Iterable[Node], mentioned: Collection[str]) -> list[Incidental]:
+        """For a value that is fingerprinted alone, as a call's argument is. Any of its methods may be called."""
+        if self.may_run_out(nodes):
+            return self.patience
+        return [each for each in self.patience if each.attribute in mentioned or _is_computed_with(each, None)]
+
     def __iter__(self) -> Iterator[Incidental]:
         return iter((*self._attributes.values(), *self._names.values()))
 
@@ -125,8 +135,9 @@ class Incidentals:
         changes: dict[int, Incidental] = {}
         if is_dict and _holds_settings(node, owner):
             for at in range(1, len(parts), 2):
-                roles = _roles_for(parts[at - 1]) if type(parts[at - 1]) is str else ()
-                if roles and (found := self._attribute(roles, owner, parts[at - 1], parts[at])):
+                name, value = parts[at - 1], parts[at]
+                roles = type(name) is str and (_roles_for(name) or self._roles_by_value(owner, value))
+                if roles and (found := self._attribute(roles, owner, name, value)):
                     changes[at] = found
         elif is_dict and _caches_properties(node.obj, owner):
             return [part for name in sorted(node.obj) for part in (name, node.obj[name])]
@@ -138,7 +149,7 @@ class Incidentals:
             for at, part in enumerate(parts):
                 if type(part) in (str, uuid.UUID) and (rest := self._made_up.without(str(part))) is not None:
                     attribute = parts[at - 1] if is_dict and at % 2 and type(parts[at - 1]) is str else "<name>"
-                    if _names_a_label(attribute):
+                    if _names_a_label(attribute) and at not in changes:
                         if part not in self._names:
                             self._names[part] = self._new(Role.NAME, owner, attribute, part, Handle(rest))
                         changes[at] = self._names[part]
@@ -173,7 +184,7 @@ class Incidentals:
 
     def used(self, mentioned: Collection[str], values: object, results: Iterable[Node], *, failed: bool) -> Inputs:
         """The inputs for those that a step has made use of, given what its code names and what it left."""
-        used = [each for each in self if _is_named(each, mentioned)]
+        used = [each for each in self if _is_named(each, mentioned) or _is_computed_with(each, mentioned)]
         results = list(results) if self.found_any else []
         if failed or any(locality.is_a(node.obj, BaseException) for node in results):
             used += self.patience
@@ -206,6 +217,12 @@ class Incidentals:
     def _inputs(self, used: Iterable[Incidental]) -> Inputs:
         return {each.key: self.token(each.key) for each in used}
 
+    def _roles_by_value(self, owner: Node, value: Any) -> list[Role]:
+        """No data equals a thread's id or an address, or a reading of a clock that tells no date."""
+        if type(value) is float and 1 < value < _EPOCH and self._made_up.is_clock_reading(value):
+            return [Role.CLOCK]
+        return [Role.PROCESS] * (type(value) is int and value in (threading.get_ident(), id(owner.obj)))
+
     def _is_name(self, part: object) -> bool:
         return type(part) in (str, uuid.UUID) and part in self._names
 
@@ -217,7 +234,9 @@ class Incidentals:
         if role is None or (id(owner.obj), name) in self._attributes:
             return None
         # What was said over a connection as it was opened, such as a login, may be kept nowhere else.
-        shape = Handle(name, origin=Origin.TOLD if role is Role.CONNECTION and _is_for_a_socket(name) else Origin.NONE)
+        origin = Origin.TOLD if role is Role.CONNECTION and _is_for_a_socket(name) else Origin.NONE
+        set_up = connections.set_up_within(value) if role in (Role.CONNECTION, Role.POOL) else ()
+        shape = Handle(name, set_up, origin=origin)
         return self._attributes.setdefault((id(owner.obj), name), self._new(role, owner, name, value, shape))
 
     def _new(self, role: Role, owner: Node, attribute: str, value: object, shape: Handle) -> Incidental:
@@ -231,17 +250,20 @@ class Incidentals:
                 has_socket = any(map(_is_for_a_socket, objects.python_attributes(owner.obj)))
                 return has_socket and _is_wiring(name, value) and self._is_client(owner)
             case Role.POOL:
-                return _is_pool(name, value) and self._is_client(owner)
+                cls: Any = type(owner.obj)
+                return _is_pool(owner, name, value) and self._is_client(owner) and _is_its_own(cls, name, value)
             case Role.PATIENCE:
                 numbers = value if type(value) is tuple else (value,)
                 is_amount = all(type(each) in (int, float, type(None)) for each in numbers)
                 return bool(is_amount or connections.names_patience(type(value).__name__)) and self._is_client(owner)
-        # A replay brings those in a step's own objects back as they were.
+            case Role.PROCESS if type(value) is int and value == os.getpid() and self._is_followed:
+                return True
+        # A replay brings the others in a step's own objects back as they were.
         if not (self._origins.is_from_plain_cell(owner.ref[0]) if self._is_followed else self._is_client(owner)):
             return False
         if role is Role.PROCESS:
-            return type(value) is int and value in (os.getpid(), threading.get_ident())
-        return type(value) is float and self._made_up.is_clock_reading(value)
+            return type(value) is int and value in (os.getpid(), threading.get_ident(), id(owner.obj))
+        return self._made_up.is_clock_reading(value)
 
     def _is_client(self, owner: Node) -> bool:
         """Whether it is a client, or a direct part of one."""
@@ -252,11 +274,27 @@ class Incidentals:
 
     def _has_advanced(self, each: Incidental, mentioned: Collection[str]) -> bool:
         if each.role is Role.POOL:
-            return not _is_pool(each.attribute, each.value)
+            return not _is_pool(each.owner, each.attribute, each.value) or _is_set_up_anew(each, each.value)
         if each.role is Role.CONNECTION:
             now = objects.python_attributes(each.owner.obj).get(each.attribute)
-            return each.value is None and now is not None and not _CONNECTING.isdisjoint(mentioned)
+            by_hand = each.value is None and now is not None and not _CONNECTING.isdisjoint(mentioned)
+            return by_hand or _is_set_up_anew(each, now)
         return not is_atom(type(each.value)) and self._measure(each.value) != each.exact
+
+
+def with_this_process(node: Node, parts: Sequence[Any]) -> list[Any] | None:
+    """For saving: an object that notes its process must not take a replay for a fork. None if it notes none."""
+    if not (node.is_direct and type(node.obj) is dict and (pid := os.getpid()) in filter(_is_int, parts)):
+        return None
+    names = (None, *parts)
+    return [
+        handles.ThisProcess() if _is_int(part) and part == pid and _CANDIDATES[Role.PROCESS](str(name)) else part
+        for name, part in zip(names, parts, strict=False)
+    ]
+
+
+def _is_int(value: object) -> bool:
+    return type(value) is int
 
 
 def without_cells(parts: Sequence[Any]) -> list[Any] | None:
@@ -307,17 +345,42 @@ def _is_wiring(name: str, value: object) -> bool:
 
 def _is_still_wiring(each: Incidental, value: object) -> bool:
     if each.role is Role.POOL:
-        return _is_pool(each.attribute, value)
+        return _is_pool(each.owner, each.attribute, value)
     return each.role is Role.CONNECTION and _is_wiring(each.attribute, value)
 
 
-def _is_pool(name: str, value: Any) -> bool:
+def _is_set_up_anew(each: Incidental, value: object) -> bool:
+    return connections.set_up_within(value) != each.shape.state
+
+
+def _is_its_own(cls: type, name: str, value: object) -> bool:
+    """A list of clients that it was given, each with its own model or address, is no pool."""
+    return type(value) not in (list, set, deque) or uses.starts_empty(cls, name)
+
+
+def _is_pool(owner: Node, name: str, value: Any) -> bool:
     """Or a pool's label, or whether it has been used yet."""
     if name.endswith("state"):
         return locality.is_a(value, Enum) and value.name.lower() in ("unopened", "opened")
     if name.endswith("pool_id"):
-        return type(value) is str
-    return type(value) in (list, set, deque) and all(map(connections.holds_connection, list(value)))
+        return type(value) is str and type(owner.obj).__name__.endswith("ConnectionPool")
+    package = type(owner.obj).__module__.partition(".")[0]
+    return type(value) in (list, set, deque) and all(
+        connections.is_connection(each)
+        or (type(each).__module__.startswith(package) and connections.holds_connection(each))
+        for each in list(value)
+    )
+
+
+def _is_computed_with(each: Incidental, mentioned: Collection[str] | None) -> bool:
+    """A temporary path is left to the files that the step is seen to use."""
+    if each.role not in _IDLE_USES or (type(each.value) is str and os.sep in each.value):
+        return False
+    holders, node = [type(each.owner.obj)], each.owner
+    while node.owner:
+        node = node.owner
+        holders.append(type(node.obj))
+    return uses.computes_with(dict.fromkeys(holders), each.attribute, mentioned, _IDLE_USES[each.role])
 
 
 def _is_named(each: Incidental, mentioned: Collection[str]) -> bool:

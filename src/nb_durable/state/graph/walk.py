@@ -22,7 +22,7 @@ from nb_durable import locality
 from nb_durable.analysis import Code, analyse_function
 from nb_durable.state.describers import caches, containers, definitions, dispatch, standard
 from nb_durable.state.describers.by_name import is_atom
-from nb_durable.state.graph.incidentals import Incidental, Incidentals, without_cells
+from nb_durable.state.graph.incidentals import Incidental, Incidentals, with_this_process, without_cells
 from nb_durable.state.graph.memo import Memo
 from nb_durable.state.graph.node import BEHIND, Node, Ref
 from nb_durable.state.inputs.origins import Origins
@@ -290,6 +290,9 @@ class Walk:
             args, state = map(without_cells, halves)
         elif self.saving and self.older and self.older.incidentals and self.older.incidentals.found_any:
             args, state = (self.older.incidentals.refer(node, each) for each in halves)
+            state = with_this_process(node, state or halves[1]) or state
+        elif self.saving and self.older and node.is_direct:
+            args, state = None, with_this_process(node, halves[1])
         else:
             return None
         if args is None and state is None:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import os
 import re
+import secrets
 import sys
 import tempfile
 import time
 import uuid
 from collections import deque
 from collections.abc import Callable, Collection, Iterable
+from datetime import datetime
 from types import FrameType
 from typing import Any
 
@@ -17,8 +19,9 @@ from nb_durable import locality
 from nb_durable.patching import Patcher
 
 _MOST_A_CELL, _MOST_KEPT = 128, 512
-_CLOCKS = (time.time, time.monotonic)
-_MAKERS = ("uuid", "tempfile", __name__, Patcher.__module__)
+_CLOCKS = (time.time, time.monotonic, time.perf_counter)
+_ASKS_THE_TIME = ("time", "monotonic", "perf_counter", "timestamp", "now", "utcnow", "today")
+_MAKERS = ("uuid", "tempfile", "secrets", __name__, Patcher.__module__)
 
 
 class MadeUp:
@@ -37,10 +40,11 @@ class MadeUp:
     def start(self, attributes: Collection[str]) -> None:
         """A cell with these attributes in it is about to run. If it asks for the time itself, that may be data."""
         self.stop()
-        asks = any(name in attributes for name in ("time", "monotonic", "timestamp"))
+        asks = any(name in attributes for name in _ASKS_THE_TIME)
         self._began, self._count = [] if asks else [clock() for clock in _CLOCKS], 0
         self._patcher.after(uuid.UUID, "__init__", self._note_uuid)
         self._patcher.around(vars(tempfile)["_RandomNameSequence"], "__next__", self._note_temporary)
+        self._patcher.around(secrets, "token_bytes", self._note_token)
 
     def stop(self) -> None:
         self._patcher.undo()
@@ -60,7 +64,12 @@ class MadeUp:
     def occurs_in(self, data: Any) -> bool:
         return bool(re.search("|".join(self._names).encode(), memoryview(data).cast("B")))
 
-    def is_clock_reading(self, value: float) -> bool:
+    def is_clock_reading(self, value: object) -> bool:
+        """A round number may lie in a long cell's span by chance."""
+        if type(value) is datetime and value.microsecond and value.year == time.localtime().tm_year:
+            value = value.timestamp()
+        elif type(value) is not float or value == round(value, 3):
+            return False
         return any(began <= value <= ended for began, ended in self._spans)
 
     def _note_uuid(self, made: uuid.UUID, /, *args: Any, version: int | None = None, **kwargs: Any) -> None:
@@ -70,6 +79,11 @@ class MadeUp:
     def _note_temporary(self, original: Callable[[Any], str], sequence: Any) -> str:
         self._note(name := original(sequence))
         return name
+
+    def _note_token(self, original: Callable[..., bytes], *args: Any, **kwargs: Any) -> bytes:
+        if len(token := original(*args, **kwargs)) >= 4:
+            self._note(token[:4].hex())
+        return token
 
     def _note(self, name: str) -> None:
         """One that the user's own code asks for is data. So are many, and making those is not to be slowed."""

@@ -10,7 +10,7 @@ import glob
 import hashlib
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, NamedTuple
@@ -33,6 +33,7 @@ from nb_durable.state.values.shape import Origin
 
 _DEEPEST = 8  # statements behind statements; beyond that, a whole cell stands for them
 _MOST_FILES = 1000
+_NO_DATA = (".ipynb", ".py", ".pyc", ".log")
 _LARGEST_HASHED = 64 << 20  # bytes; a larger file is known by its size and time
 
 
@@ -54,6 +55,8 @@ class NotedCell:
     values: dict[str, Any] = field(default_factory=dict)
     """What the variables that it names held afterwards."""
     environment: dict[str, object] = field(default_factory=dict)
+    opened: Collection[str] = ()
+    """The paths that were used while it ran, by anyone."""
     ended: float = field(default_factory=time.time)
     data: dict[str, object] = field(default_factory=dict)
     """By variable: the content of the values and files that its statements were given, once a step has asked."""
@@ -106,7 +109,14 @@ class Origins:
         self.made_up.start(code.attributes)
         return digest
 
-    def note(self, digest: str, made: Iterable[str], touched: Iterable[str], step: Code | None = None) -> None:
+    def note(
+        self,
+        digest: str,
+        made: Iterable[str],
+        touched: Iterable[str],
+        step: Code | None = None,
+        opened: Collection[str] = (),
+    ) -> None:
         """A plain cell has ended, or a step has been executed or replayed."""
         self.made_up.stop()
         code, cell = step, NotedCell(digest)
@@ -119,7 +129,7 @@ class Origins:
             self._made[name], self._used[name] = cell, []
         if code:
             cell.source, cell.values, cell.ended = code.source, self._values(code.reads | code.binds), time.time()
-            cell.environment = _environment(code.words)
+            cell.environment, cell.opened = _environment(code.words), opened
 
     def note_changes(self, segments: Iterable[str]) -> None:
         """A step, or its replay, has changed objects of these segments in place."""
@@ -185,6 +195,7 @@ class Origins:
         large = {each: self._namespace.get(each) for each, value in inputs.items() if type(value) is LargeValue}
         values = {each: value for each, value in (inputs | large).items() if each not in large or _is_plain(value)}
         paths = list(islice(_files_at(statements.paths_given(found, values)), _MOST_FILES))
+        paths += filter(_is_data, list(cell.opened))
         is_known = len(paths) < _MOST_FILES and all(os.path.getmtime(path) <= cell.ended for path in paths)
         return list(map(_version, sorted(set(paths)))) if is_known else self._unknown
 
@@ -214,6 +225,12 @@ def _files_at(paths: Iterable[str]) -> Iterator[str]:
             for pattern in (path, glob.escape(path), f"{stem}.*", os.path.join(glob.escape(path), "**")):
                 matches = filter(os.path.isfile, glob.iglob(pattern, recursive=True))
                 yield from (match for match in matches if not match.endswith(".ipynb"))
+
+
+def _is_data(path: str) -> bool:
+    """Whether it is a file in the working folder, which a library may have found by itself."""
+    is_here = path.startswith(os.path.join(os.getcwd(), "")) and f"{os.sep}." not in path[len(os.getcwd()) :]
+    return is_here and os.path.isfile(path) and locality.is_local_file(path) and not path.endswith(_NO_DATA)
 
 
 def _version(path: str) -> object:

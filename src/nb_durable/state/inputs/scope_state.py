@@ -82,9 +82,10 @@ class ScopeState:
         incidentals = None if exact else Incidentals(self.origins, self._measure, is_followed=False)
         walk = Walk(self.namespace, origins=self.origins, incidentals=incidentals)
         walk.add("value:", value)
-        unbound = [name for name, bound in CodeReach(walk, self.hidden, self.library_values).names.items() if not bound]
-        if incidentals and incidentals.may_run_out(walk.nodes()):
-            unbound += (self._measure(each.value) for each in incidentals.patience)
+        reach = CodeReach(walk, self.hidden, self.library_values)
+        unbound = [name for name, bound in reach.names.items() if not bound]
+        if incidentals:
+            unbound += (self._measure(each.value) for each in incidentals.patience_used(walk.nodes(), reach.attributes))
         return atoms.digest(([(root, walk.token(root)) for root in walk.roots], unbound))
 
 

@@ -7,6 +7,7 @@ import os
 import re
 from typing import Any
 
+from nb_durable import locality
 from nb_durable.state.adapters.interface import Adapter
 from nb_durable.state.describers import connections, dispatch, handles, objects
 from nb_durable.state.values.shape import Description, Handle, Origin, Shape
@@ -14,9 +15,8 @@ from nb_durable.state.values.shape import Description, Handle, Origin, Shape
 
 def _in_memory(engine: Any) -> list[Any]:
     """The connections that are the database, once it has anything in it."""
-    pool = vars(engine.pool)
-    records = [*pool.get("_all_conns", ()), *filter(None, [pool.get("connection")])]
-    found = [(each, dispatch.describe(each)) for record in records if (each := record.dbapi_connection) is not None]
+    drivers = (record.dbapi_connection for record in _idle(engine))
+    found = [(each, dispatch.describe(each)) for each in drivers if each is not None]
     return [each for each, shape in found if isinstance(shape, Handle) and bytes in map(type, shape.state)]
 
 
@@ -27,8 +27,23 @@ def _describe_engine(engine: Any) -> Shape:
             memory = _in_memory(engine)
         else:
             files = [os.path.abspath(url.database)]
-    state = url.render_as_string(hide_password=True), *memory, *_options(engine)
-    return Handle("a database engine", state, files=files)
+    state = url.render_as_string(hide_password=True), *memory, *_options(engine), *_listeners(engine)
+    set_up = connections.set_up_within([record.dbapi_connection for record in _idle(engine)])
+    return Handle("a database engine", (*state, *set_up), files=files)
+
+
+def _idle(engine: Any) -> list[Any]:
+    """The records of the connections in its pool."""
+    pool = vars(engine.pool)
+    queue = getattr(pool.get("_pool"), "queue", ())
+    return [*pool.get("_all_conns", ()), *filter(None, [pool.get("connection")]), *queue]
+
+
+def _listeners(engine: Any) -> list[Any]:
+    """The user's functions that it calls, as one does that sets up each new connection."""
+    events = (getattr(each.dispatch, name) for each in (engine, engine.pool) for name in each.dispatch._event_names)
+    homes = ((each, getattr(each, "__module__", None)) for listeners in events for each in listeners)
+    return [each for each, home in homes if home == "__main__" or locality.is_local(home)]
 
 
 def _options(engine: Any) -> list[tuple[str, Any]]:
