@@ -10,7 +10,7 @@ from typing import Any
 from nb_durable.analysis import Code
 from nb_durable.errors import Refusal
 from nb_durable.state.changes.capture import what
-from nb_durable.state.describers import dispatch
+from nb_durable.state.describers import cached_properties, dispatch
 from nb_durable.state.graph.walk import Walk
 from nb_durable.state.inputs.imports import ImportWatch
 from nb_durable.state.inputs.scope_state import ScopeState, is_plain
@@ -44,6 +44,7 @@ class Scope(ScopeState):
         """Code other than a step's body is about to run. None: it is not known what code."""
         self.memo.clear()
         if code:
+            cached_properties.note_assigned(code.assigned)
             self._running.clear()
             self._stamp = self.origins.stamp(code)
 
@@ -55,7 +56,9 @@ class Scope(ScopeState):
             self.library_values.filled(code.filled)
 
     def read(self, code: Code) -> Reading:
+        cached_properties.note_assigned(code.assigned)
         self._open.add(reading := Reading(self, code, on_begin=self._running.add))
+        cached_properties.note_assigned(reading.reach.assigned)
         return reading
 
     def close_readings(self) -> None:

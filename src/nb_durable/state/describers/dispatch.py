@@ -11,6 +11,7 @@ from typing import Any
 
 from nb_durable import locality
 from nb_durable.state.describers import (
+    cached_properties,
     caches,
     connections,
     containers,
@@ -92,7 +93,7 @@ def forget_users_classes() -> None:
         del _describers[cls]
         FORMS.pop(cls, None)
     NOT_ATOMS.clear()
-    by_class = (library.singletons, library.is_container, library.owns_instances)
+    by_class = (library.singletons, library.is_container, library.owns_instances, cached_properties.names_in)
     for cached in (*by_class, objects.by_attributes, objects.native_base, objects.slots_of):
         cached.cache_clear()
 

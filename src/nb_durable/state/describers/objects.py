@@ -13,7 +13,7 @@ from importlib.machinery import ExtensionFileLoader
 from typing import Any
 
 from nb_durable import locality
-from nb_durable.state.describers import containers, handles, omissions, sentinels, tracebacks
+from nb_durable.state.describers import cached_properties, containers, handles, omissions, sentinels, tracebacks
 from nb_durable.state.describers.containers import flatten, pairs
 from nb_durable.state.values import library
 from nb_durable.state.values.forms import FORMS, InstanceForm, TupleForm
@@ -131,7 +131,7 @@ def by_attributes(cls: Any, *, ignore: frozenset[str] = frozenset()) -> Callable
             if attributes is vars(owner).get(table) and attributes is not None:
                 return Shape(make_instance, (cls, base), fill_shared, (owner, table, *flatten(attributes.items())))
         if copied and attributes is not None:
-            attributes = {name: None if name in unhashed else v for name, v in attributes.items() if name not in ignore}
+            attributes = {name: None if name in unhashed else v for name, v in _without(ignore, obj, attributes)}
         values = _slot_values(obj, slots) if slots else None
         if values and unhashed_slots:
             values = flatten((position, None if position in unhashed_slots else v) for position, v in pairs(values))
@@ -302,7 +302,7 @@ def _by_pickling_unless_lossy(describe: Callable[[Any], Any], ignore: frozenset[
     shape = by_pickling(obj)
     if type(shape) is not Shape or shape.fill is not fill_reduced or shape.args[0] not in (*_BLANK, type(obj)):
         return shape  # a function of the library's may look the object up
-    attributes = {name: value for name, value in attributes_of(obj).items() if name not in ignore}
+    attributes = dict(_without(ignore, obj, attributes_of(obj)))
     omissions.put_back_functions(attributes, shape.state[1])
     if rest := flatten(omissions.blanks_left_out(attributes, shape.state[1])):
         _save_with(shape, rest)
@@ -345,7 +345,7 @@ def describer_for(cls: type, describe: Callable[[Any], Any]) -> Describer:
     if not (visible or (base.__module__ == "builtins" and issubclass(base, BaseException))):
         return by_pickling
     hooks = [each for each in cls.__mro__ if each not in base.__mro__ and not vars(each).keys().isdisjoint(_HOOKS)]
-    ignore = frozenset(name for each in cls.__mro__ if not locality.is_users(each) for name in _cached_properties(each))
+    ignore = cached_properties.names_in(cls)
     if _reducer(cls) or any(
         not locality.is_users(each) and each.__module__ not in ("collections", "enum") for each in hooks
     ):
@@ -375,5 +375,6 @@ def _shows_its_dict(cls: type, base: type) -> bool:
     return is_plain and cls.__getattribute__ is base.__getattribute__
 
 
-def _cached_properties(cls: type) -> list[str]:
-    return [name for name, member in vars(cls).items() if locality.is_a(member, functools.cached_property)]
+def _without(ignore: frozenset[str], obj: object, attributes: dict[str, Any]) -> list[tuple[str, Any]]:
+    items = attributes.items()
+    return [each for each in items if each[0] not in ignore or cached_properties.is_state(obj, *each, attributes_of)]
