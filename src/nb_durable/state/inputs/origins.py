@@ -210,7 +210,8 @@ def _identity(secret: Secret) -> str:
 
 def _environment(words: Iterable[str]) -> dict[str, object]:
     environment = getattr(os.environ, "_data", {})  # looking here is not a read of the environment
-    return {word: environment[key] for word in sorted(words) if (key := os.environ.encodekey(word)) in environment}
+    names = sorted(filter(str.isascii, words))  # the locale may be unable to spell others
+    return {name: environment[key] for name in names if (key := os.environ.encodekey(name)) in environment}
 
 
 def _is_plain(value: object) -> bool:
