@@ -130,7 +130,8 @@ class FileVersions:
         """The files that stand as this step once left them, with the step above whose version they should be."""
         paths = {path for path, writers in self.writers.items() if writers[-1].step is step and step.results}
         paths |= {change.path for change in self.unsettled.of_step(step.key) if change.kind is ChangeKind.REPLACED}
-        return [(path, writer) for path in sorted(paths) if (writer := self.outdated(path)) and writer.step is not step]
+        others = (path for path in sorted(paths) if (above := self.writer(path)) and above.step is not step)
+        return [(path, writer) for path in others if (writer := self.outdated(path))]
 
     def changed(self, inputs: Inputs, seq: int) -> list[InputKey]:
         """The outside inputs that no longer hold, of an execution recorded at `seq`."""
