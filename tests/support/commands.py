@@ -10,9 +10,12 @@ import psutil
 from support.lab import split
 
 # Waits in the first kernel, for a test to stop it.
-HOLD = """witness.ran("holding")
-while not witness.count("#restarted"):
-    __import__("time").sleep(0.02)
+# In a function, so that no checkpoint lets a later attempt skip its first line.
+HOLD = """def hold():
+    witness.ran("holding")
+    while not witness.count("#restarted"):
+        __import__("time").sleep(0.02)
+hold()
 """
 
 
