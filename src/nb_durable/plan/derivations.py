@@ -114,7 +114,9 @@ class Derivations:
             )
         if kind in PATH_KINDS or kind is InputKind.WATCH:
             found = self._at(self._file_key(subject))
-            return found._replace(doubt=found.doubt or self._named.get(os.path.basename(subject), ""))
+            if found.doubt or not self._named:
+                return found
+            return found._replace(doubt=self._named.get(os.path.basename(subject), ""))
         if kind in _SET_UP_KINDS:
             return self._of_set_up(key)
         return self._at(key) if kind is InputKind.ENVIRONMENT else self._of_library(subject)

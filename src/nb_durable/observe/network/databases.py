@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import re
 import zlib
 
 from nb_durable.observe.databases.statements import change_on_server
 from nb_durable.observe.network.stream import LONGEST_HELD, Reads, SentBytes
 from nb_durable.observe.places import Places
+from nb_durable.patterns import regex
 
 # Matched against a command and its first argument.
-_REDIS_READS = re.compile(
+_REDIS_READS = regex(
     r"(AUTH|HELLO|PING|ECHO|SELECT|QUIT|RESET|READONLY|READWRITE|ASKING|MULTI|EXEC|DISCARD|(UN)?WATCH|WAIT|INFO|TIME|"
     r"ROLE|DBSIZE|LASTSAVE|COMMAND|PUBSUB|[PS]?(UN)?SUBSCRIBE|EXISTS|TYPE|KEYS|RANDOMKEY|DUMP|OBJECT|H?P?TTL|"
     r"H?P?EXPIRETIME|[HSZ]?SCAN|H?M?GET|GET(RANGE|BIT)|H?STRLEN|LCS|BIT(COUNT|POS)|H(GETALL|KEYS|VALS|EXISTS|RANDFIELD)|"
@@ -23,12 +23,12 @@ _REDIS_READS = re.compile(
 )
 _LONGEST_WORD = 64
 
-_MONGO_HANDSHAKE = re.compile(r"hello|ismaster|ping|sasl(start|continue)|authenticate|endsessions|killcursors")
-_MONGO_READS = re.compile(
+_MONGO_HANDSHAKE = regex(r"hello|ismaster|ping|sasl(start|continue)|authenticate|endsessions|killcursors")
+_MONGO_READS = regex(
     r"find|getmore|aggregate|count|distinct|explain|list[a-z]+|(db|coll)stats|buildinfo|(server|connection)status|"
     r"(commit|abort)transaction"
 )
-_MONGO_WRITING_STAGE = re.compile(rb"[\x02\x03]\$(out|merge)\0")
+_MONGO_WRITING_STAGE = regex(rb"[\x02\x03]\$(out|merge)\0")
 _OP_QUERY, _OP_COMPRESSED = 2004, 2012
 _ZLIB, _ZSTD = 2, 3
 

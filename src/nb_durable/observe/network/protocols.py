@@ -8,11 +8,12 @@ from collections.abc import Callable
 from nb_durable.observe.network import databases, http
 from nb_durable.observe.network.stream import Reads, SentBytes
 from nb_durable.observe.places import Places
+from nb_durable.patterns import regex
 
 _PIECE = 1 << 20  # so that a large send is never copied whole
-_MAIL_HANDSHAKE = re.compile(rb"(?i)(EHLO|HELO|AUTH|NOOP|RSET|QUIT)\b")
-_FTP_SET_UP = re.compile(rb"(?i)(CWD|CDUP|OPTS UTF8|PROT)\b")
-_FTP_READS = re.compile(
+_MAIL_HANDSHAKE = regex(rb"(?i)(EHLO|HELO|AUTH|NOOP|RSET|QUIT)\b")
+_FTP_SET_UP = regex(rb"(?i)(CWD|CDUP|OPTS UTF8|PROT)\b")
+_FTP_READS = regex(
     rb"(?i)(USER|PASS|ACCT|PBSZ|PROT|SYST|FEAT|OPTS|TYPE|PASV|EPSV|PORT|EPRT|CWD|CDUP|PWD|LIST|NLST|MLS[DT]|SIZE|MDTM|"
     rb"STAT|REST|RETR|ABOR|NOOP|QUIT)\b"
 )
@@ -56,7 +57,7 @@ _PROTOCOLS: dict[bytes, Callable[[SentBytes, Places], Reads[None]]] = {
     rb"(?i:EHLO|HELO) \S+\r\n": _read_mail,
     rb"USER \S+\r\n|AUTH (?:TLS|SSL)\r\n": _read_ftp,
 }
-_BEGINNINGS = re.compile(b"|".join(b"(%b)" % beginning for beginning in _PROTOCOLS), re.DOTALL)
+_BEGINNINGS = regex(b"|".join(b"(%b)" % beginning for beginning in _PROTOCOLS), re.DOTALL)
 _READERS = list(_PROTOCOLS.values())
 
 

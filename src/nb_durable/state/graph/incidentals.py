@@ -299,7 +299,7 @@ def _is_int(value: object) -> bool:
 
 def without_cells(parts: Sequence[Any]) -> list[Any] | None:
     """The parts, less the file names of cells. None if they have none."""
-    if len(parts) > _LONGEST or not any(map(_names_a_cell, parts)):
+    if len(parts) > _LONGEST or {str, tuple}.isdisjoint(map(type, parts)) or not any(map(_names_a_cell, parts)):
         return None
     return [_scrub(part) if _names_a_cell(part) else part for part in parts]
 
