@@ -60,6 +60,20 @@ def test_a_step_that_has_changed_its_input_goes_on_in_the_same_kernel(bench, fau
     assert (shown.stdout, bench.done()) == ("[0, 1, 2, 3, 4, 5, 6]\n", {"row": 7})
 
 
+def test_a_loop_that_fills_in_its_frame_goes_on_in_the_same_kernel(bench):
+    cells = split(f"""{WORK}import pandas as pd
+df = pd.DataFrame({{'n': [1, 2, 3]}})
+---
+%%step s
+for i, row in df.iterrows():
+    df.loc[i, 'n'] = row.n * 10
+    df.loc[i, 'width'] = len(row) * work('row')
+print(df.to_dict('list'))""")
+    bench.plan_fault("interrupt", 2)
+    shown = bench.in_shell(lambda shell: shell.run_all(cells) and shell.execute(cells[-1]))
+    assert (shown.stdout, bench.done()) == ("{'n': [10, 20, 30], 'width': [1.0, 1.0, 1.0]}\n", {"row": 4})
+
+
 def test_a_typo_below_a_loop_is_mended_in_the_same_kernel_with_no_work_done_again(bench):
     cells = split(WORK + COUNT.replace("print(rows)", "rows.append(9); print(rws)"))
     shown = bench.in_shell(lambda shell: shell.run_all(cells) and shell.execute(cells[-1].replace("rws", "rows")))

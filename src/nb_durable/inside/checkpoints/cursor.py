@@ -10,7 +10,7 @@ from itertools import chain, compress, repeat
 from typing import Any, NamedTuple
 
 from nb_durable.analysis.points import Point
-from nb_durable.inside.checkpoints import layouts
+from nb_durable.inside.checkpoints import frames, layouts
 from nb_durable.inside.checkpoints.producer import Producer
 from nb_durable.inside.context import CallContext
 
@@ -60,11 +60,11 @@ class Cursor:
         self._take(self._wrapping(iterable))
         if not self.layout:
             self.producer = Producer(self._context, self.point)
-            self.producer.look_for_frame()
 
     def _wrapping(self, iterable: Any) -> layouts.Wrapping:
         named = {id(self._namespace.get(name)): name for name in self.point.head_names}
-        return layouts.Wrapping(self._namespace, iterable, named, is_new=isinstance(self.point.head.iter, ast.Call))
+        inner, is_new = frames.layout_of(self.point, self._namespace), isinstance(self.point.head.iter, ast.Call)
+        return layouts.Wrapping(self._namespace, iterable, named, inner, is_new=is_new)
 
     def _take(self, wrapping: layouts.Wrapping) -> None:
         self.layout, self.total, self._has_bar = wrapping.layout, wrapping.total or None, wrapping.has_bar

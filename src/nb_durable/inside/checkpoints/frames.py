@@ -16,7 +16,7 @@ from typing import Any
 
 from nb_durable.analysis.points import Point
 from nb_durable.analysis.usage import globals_behind
-from nb_durable.inside.checkpoints.layouts import passes_items_on
+from nb_durable.inside.checkpoints.layouts import Layout, passes_items_on
 
 _LOOKING = ("shape", "to_csv", "to_excel", "to_feather", "to_json", "to_parquet", "to_pickle")
 _UNCHANGING_CELLS = ("string", "bytes", "empty", "boolean", "integer", "floating", "date", "datetime", "decimal")
@@ -37,28 +37,37 @@ def parts_used(loop: Point, name: str, value: Any) -> object:
     return list(parts.values()) if parts and len(parts) == loop.head_names.count(name) else value
 
 
-def frame_of_rows(loop: Point, namespace: dict[str, Any]) -> str | None:
-    """The name of a frame whose rows or groups the loop is given just as they were at its start."""
-    items, target = loop.head.iter, loop.head.target
-    while isinstance(items, ast.Call) and items.args and passes_items_on(ast.unparse(items.func), namespace):
-        if ast.unparse(items.func) == "enumerate":
+def layout_of(loop: Point, namespace: dict[str, Any]) -> Layout | None:
+    """For a loop that is given a frame's rows or groups just as they were at its start."""
+    call, target = loop.head.iter, loop.head.target
+    while isinstance(call, ast.Call) and call.args and passes_items_on(ast.unparse(call.func), namespace):
+        if ast.unparse(call.func) == "enumerate":
             target = target.elts[-1] if isinstance(target, ast.Tuple) else None
-        items = items.args[0]
-    match items:
+        call = call.args[0]
+    match call:
         case ast.Call(ast.Attribute(ast.Name(name), "iterrows"), [], []) if isinstance(target, ast.Tuple):
             label = ast.unparse(target.elts[0])
         case ast.Call(ast.Attribute(ast.Name(name), "itertuples"), [], []) if isinstance(target, ast.Name):
             label = f"{target.id}.Index"
-        case ast.Call(ast.Attribute(ast.Name(name), "groupby")) if _has_only_literals(items):
-            return name if _has_separate_rows(namespace.get(name)) else None
+        case ast.Call(ast.Attribute(ast.Name(name), "groupby")) if _has_only_literals(call):
+            label = ""
         case _:
             return None
-    frame = namespace.get(name)
-    if not (_has_separate_rows(frame) and _keeps_to_its_row(body := ast.parse(loop.body_source), name, label)):
+    frame: Any = namespace.get(name)
+    if not _has_separate_rows(frame):
         return None
-    others = globals_behind({node.id for node in ast.walk(body) if isinstance(node, ast.Name)} - {name}, namespace)
-    values = list(map(namespace.get, others))
-    return None if any(each is frame for each in (*values, *gc.get_referents(*values))) else name
+    body = ast.parse(loop.body_source)
+    names = {node.id for node in ast.walk(body) if isinstance(node, ast.Name)}
+    others = list(map(namespace.get, globals_behind(names - {name}, namespace)))
+    if any(each is frame for each in (*others, *gc.get_referents(*others))):
+        return None
+    if label and not _keeps_to_its_row(body, name, label):
+        return None
+    return "frame", [], frame.copy(deep=not _copies_on_write()) if name in names else frame, name, ast.unparse(call)
+
+
+def _copies_on_write() -> bool:
+    return int(sys.modules["pandas"].__version__.partition(".")[0]) >= 3
 
 
 def _is_frame(value: object) -> bool:
@@ -75,7 +84,7 @@ def _has_separate_rows(frame: Any) -> bool:
     if not (_is_frame(frame) and frame.index.is_unique):
         return False
     pandas = sys.modules["pandas"]
-    is_copied = int(pandas.__version__.partition(".")[0]) >= 3 or frame.dtypes.nunique() > 1
+    is_copied = _copies_on_write() or frame.dtypes.nunique() > 1
     columns = (column for _, column in frame.items() if column.dtype == object)
     return is_copied and all(pandas.api.types.infer_dtype(column) in _UNCHANGING_CELLS for column in columns)
 

@@ -5,13 +5,13 @@ A layout is a tuple that can be saved: a kind, its parts, and facts of its own.
 
 from __future__ import annotations
 
+import builtins
 import gc
 import inspect
 import operator
-import sys
 from collections.abc import Iterator, Mapping
 from itertools import chain, islice
-from types import GeneratorType
+from types import FunctionType, GeneratorType, ModuleType
 from typing import Any
 
 from nb_durable.inside.checkpoints import bars
@@ -39,9 +39,14 @@ _COLLECTIONS = {
 class Wrapping:
     """Looks through `enumerate`, `zip`, tqdm and `durable.loop`, and takes no item."""
 
-    def __init__(self, namespace: dict[str, Any], iterable: Any, named: Mapping[int, str], *, is_new: bool) -> None:
-        """`named`: the variables that the loop's head mentions, by the id of their values. `is_new`: a call made it."""
-        self._namespace = namespace
+    def __init__(
+        self, namespace: dict[str, Any], iterable: Any, named: Mapping[int, str], inner: Layout | None, *, is_new: bool
+    ) -> None:
+        """`named`: the variables that the loop's head mentions, by the id of their values. `is_new`: a call made it.
+
+        `inner`: the layout of what is wrapped, where the head's code tells that.
+        """
+        self._namespace, self._inner = namespace, inner
         self._named = named if is_new else {id(iterable): ""} | dict(named)
         self.explicit: loop[Any] | None = None
         self.has_bar = False
@@ -64,7 +69,7 @@ class Wrapping:
             _, parts, *strict = source.__reduce__()
             layout = self._wrap("zip", parts, *strict) if kind is zip else self._wrap("enumerate", parts[:1], parts[1])
         else:
-            layout = self._describe_collection(source)
+            layout = self._inner or self._describe_collection(source)
         if not hasattr(kind, "__next__"):
             return layout
         # Something else may hold this iterator, and the two must move as one.
@@ -104,11 +109,11 @@ def _is_array(value: Any) -> bool:
 
 def passes_items_on(call: str, namespace: dict[str, Any]) -> bool:
     """Whether the function that this text names is one of those that only hand their items on."""
-    try:
-        function = all(map(str.isidentifier, call.split("."))) and eval(call, namespace)
-    except (NameError, AttributeError):
-        return False
-    is_tqdm = str(getattr(function, "__module__", "")).startswith("tqdm") and "tqdm" in sys.modules
+    first, *attributes = call.split(".")
+    function = namespace.get(first, getattr(builtins, first, None))
+    for attribute in attributes:  # of modules only, since a property is the user's code
+        function = getattr(function, attribute, None) if isinstance(function, ModuleType) else None
+    is_tqdm = isinstance(function, type | FunctionType) and str(function.__module__).startswith("tqdm")
     return is_tqdm or any(function is each for each in (loop, range, enumerate))
 
 
@@ -144,6 +149,9 @@ def rest_of(
         if type(whole) is range:
             return iter(whole[first + taken :])
         return islice(getattr(whole, view)() if view else whole, first + taken, None)
+    if kind == "frame":
+        frame, name, call = facts
+        return islice(eval(call, {name: frame}), taken, None)
     if kind == "iterator":
         return chain(facts[0])
     if kind == "zip":

@@ -19,7 +19,7 @@ from nb_durable.analysis.points import Point
 from nb_durable.analysis.usage import globals_behind
 from nb_durable.faults import contained
 from nb_durable.inside.checkpoints import bars
-from nb_durable.inside.checkpoints.frames import frame_of_rows, parts_used
+from nb_durable.inside.checkpoints.frames import parts_used
 from nb_durable.inside.checkpoints.loop import loop
 from nb_durable.inside.checkpoints.pace import guess_cost
 from nb_durable.inside.context import CallContext
@@ -63,17 +63,12 @@ class Producer:
         heads = (globals_behind([name], self._namespace) - {name} for name in point.head_names)
         self._behind_head = set[str]().union(*heads)  # those that its functions use
         self._sources: dict[str, str] | None = None  # not until a checkpoint, since most loops are over too soon
-        self._is_frame = False  # as `frames.py` describes: its items need no watching
         self._start_digest()
         self._began = self._last_taken = clock.now()
         self._spent, self._is_leisurely = 0.0, True
         self._streams: object = None  # as the item that is being made found them
         self._file_count = 0  # likewise
         self.held: list[Any] | None = []  # what `difference` has taken, unless that was too much to hold
-
-    def look_for_frame(self) -> None:
-        if name := frame_of_rows(self._point, self._namespace):
-            self._is_frame, self._sources = True, {name: self._scope.fingerprint(self._namespace[name])}
 
     # Making checkpoints
 
@@ -82,8 +77,7 @@ class Producer:
 
     def check_sources(self) -> None:
         """Sets `obstacle` if a later execution could not be given the same."""
-        if not self._is_frame:
-            self._compare_sources(self._fingerprints())
+        self._compare_sources(self._fingerprints())
 
     def _compare_sources(self, found: dict[str, str]) -> None:
         self._sources = found if self._sources is None else self._sources
@@ -120,7 +114,7 @@ class Producer:
                 yield iterator
 
         self._began = self._last_taken = clock.now()
-        return iterator if self._is_frame else chain.from_iterable(stretches())
+        return chain.from_iterable(stretches())
 
     def _before_item(self) -> bool:
         """Whether it is to be watched."""
@@ -165,10 +159,7 @@ class Producer:
     def objection(self, given: Given, rebound: Collection[str], before: BeforeHead) -> str | None:
         """To asking for the finished items. `rebound`: the variables that a restore will set."""
         with self._observer.quiet(), contained(self._note_obstacle):
-            found = (self._sources or {}) if self._is_frame else self._fingerprints()
-            if found.keys() != (given.sources or {}).keys() and self._is_frame:
-                return "its first items are not the same"
-            self._sources = given.sources
+            found, self._sources = self._fingerprints(), given.sources
             self._compare_sources(found)
             if self.reads_from(rebound) and not self.obstacle:
                 has_iterator = any(_is_iterator(self._namespace[name]) for name in self._names)
@@ -187,10 +178,9 @@ class Producer:
                 self.held = self.held if (room := room - guess_cost([item])) > 0 or count == 1 else None
             if count == 1:
                 streams = self._scope.process.seeded_streams()
-            if not self._is_frame:
-                self._add(item)
-                if count in expected and self._digest.hexdigest() != expected[count]:
-                    break
+            self._add(item)
+            if count in expected and self._digest.hexdigest() != expected[count]:
+                break
         if count > 1 and self._scope.process.seeded_streams() != streams:
             self.held = None  # the body was to have drawn between them
             return _DRAWS
@@ -210,7 +200,7 @@ class Producer:
 
     def reads_from(self, names: Collection[str]) -> bool:
         """Whether its iterator may hold on to objects that these variables held."""
-        sources = () if self._is_frame else self._sources or ()
+        sources = self._sources or ()
         return any(name in names and not isinstance(self._namespace[name], _UNCHANGING) for name in sources)
 
     def make_again(self, make: Callable[[], Iterable[Any]], given: Given, before: BeforeHead) -> Iterator[Any] | None:

@@ -376,7 +376,7 @@ class Progress:
             where = f"the loop on line {point.loops[0].line} went on from its checkpoint"
         else:
             where = f"went on from line {point.line}" if point.statements else "went on from its end"
-        context.notes.add(f"{where}, which saved {age(self.saved)}" if record.point else where)
+        context.notes.add(f"{where}, which saved {age(self.saved)}" if record.point and self.saved >= 0.01 else where)
 
     def _go_on_in(self, cursor: Cursor, iterator: Iterator[Any]) -> Iterator[Any]:
         """The next hop starts where this loop has its iterator, which must first give the finished items again."""

@@ -235,8 +235,8 @@ def summary_of(items: range, taken: int) -> str:
 
 
 def _opens_to_append(code: Code) -> bool:
-    calls = (name for name in code.attributes | code.mentions if name.startswith(("open", "to_", "write")))
-    return not code.words.isdisjoint(("a", "ab", "at")) and any(calls)
+    opens = any(name.startswith(("open", "to_csv", "to_json", "write_")) for name in code.attributes | code.mentions)
+    return opens and not code.words.isdisjoint(("a", "ab", "at"))
 
 
 def _is_between(point: Point) -> bool:
