@@ -56,6 +56,7 @@ bench: .venv/.dev
 .venv/.demo .venv/.dev .venv/.libraries: .venv/.%: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	$(BIN)/python -m compileall -q src
 	touch $@
 
 .venv-colab/.ready: pyproject.toml tests/platforms/colab.txt
