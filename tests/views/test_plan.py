@@ -248,3 +248,8 @@ def test_what_a_cell_further_down_has_set_in_a_library_makes_a_step_conditional(
         kernel.run_all(cells)
     shown = lab.run("\n---\n".join(cells[1:]))
     assert " if " in lines(shown[0])["show"] and "ran again" in shown[2].said
+
+
+def test_a_cell_that_does_not_parse_is_named(lab):
+    lab.run("rate = 1\n---\n%%step fit\nx = rate")
+    assert "will stop at a cell that does not parse: rate = *" in lab.run("rate = *\n---\n%%step fit\nx = rate")[0].said

@@ -26,6 +26,7 @@ from nb_durable.settings import Settings, load_settings
 if TYPE_CHECKING:  # the planner is imported only once there is a run to plan
     from nb_durable.plan.forecast import KernelView
     from nb_durable.plan.model import Plan
+from nb_durable.state.storage.load import no_collection
 
 _IPYTHONS = re.compile(
     r"_{1,3}|_i{1,3}|_i?\d+|_[iod]h|_exit_code"
@@ -96,7 +97,7 @@ class ShellBinding:
     def plan(self, earlier: KernelView | None = None) -> Plan | None:
         """Of the run that this kernel has joined, or would join. What `earlier` found on servers is not asked again."""
         session, notebook = self.session, self.notebook
-        with session.observer.quiet():
+        with session.observer.quiet(), no_collection():
             follow(notebook, session)
             with self._look() as archive:
                 if archive is None:

@@ -6,6 +6,7 @@ import math
 import os
 from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from nb_durable.errors import DurableError
 from nb_durable.inputs import (
@@ -79,12 +80,11 @@ class Forecast(Present):
     def compare(self, record: str, inputs: Inputs, found: Container[InputKey]) -> tuple[list[InputKey], Doubts]:
         """The inputs that will not hold, and the condition of each that may. `found` are those that differ now."""
         known = self.notes.stamps.get(record)
-        changed, doubts = [], {}
+        changed, doubts, name = [], {}, partial(name_input, workspace=self.files.workspace)
         for key, derivation in (
             compared(self.derivations, inputs) if self.derivations else ((key, Derivation()) for key in inputs)
         ):
             stamp, before = self.notes.stamp(derivation), (known or {}).get(key, _NO_STAMP)
-            name, kind = name_input(key, self.files.workspace), kind_of(key)
             if derivation.doubt and not (derivation.doubt == UNSAVED and self.has_met_unsaved_cells):
                 doubts[key] = derivation.doubt
             elif derivation.constant and stamp not in before and any(each.startswith(CONSTANT) for each in before):
@@ -92,13 +92,13 @@ class Forecast(Present):
             elif (
                 self.derivations and known is not None and (stamp not in before or (key, stamp) in self.notes.unsteady)
             ):
-                doubts[key] = f"{name} comes out the same"
+                doubts[key] = f"{name(key)} comes out the same"
             elif key not in found or (stamp and known is not None and self._is_made_again(key)):
                 continue
-            elif kind is InputKind.ENVIRONMENT and subject_of(key) not in os.environ:
-                doubts[key] = UNKNOWN if key == _ALL_VARIABLES else f"{name} is set as before"
-            elif stamp or kind in INSTALLED_KINDS:  # a cell above may yet put it right
-                doubts[key] = f"{name} is put back as it was"
+            elif kind_of(key) is InputKind.ENVIRONMENT and subject_of(key) not in os.environ:
+                doubts[key] = UNKNOWN if key == _ALL_VARIABLES else f"{name(key)} is set as before"
+            elif stamp or kind_of(key) in INSTALLED_KINDS:  # a cell above may yet put it right
+                doubts[key] = f"{name(key)} is put back as it was"
             else:
                 changed.append(key)
         if self.derivations and known is None:

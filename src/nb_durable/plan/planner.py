@@ -49,6 +49,9 @@ def make_plan(
         planner.take(entry)
     notes = [*archive.reader.notes, *death_notes(archive, planner.notes), *notes_for_plan(archive)]
     notes += [f"A plain cell will execute again, and it {m[0]}: {label}" for label, m in run.plain_writes.items() if m]
+    ahead = outline.cells if outline and not planner.over else ()
+    if broken := next((cell for cell in ahead if not cell.code), None):
+        notes.append(f"Run All will stop at a cell that does not parse: {broken.label}")
     if planner.unmet and run.status is not Status.COMPLETED and any(step.auto for step in [*run.steps.values()]):
         notes.append(f"Auto mode lists a cell once it has proved slow. Cells not executed yet: {planner.unmet:,}.")
     if resuming and run.status is Status.RUNNING:

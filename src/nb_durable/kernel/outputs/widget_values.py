@@ -7,15 +7,14 @@ import threading
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
-from typing import Any
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
 
 from nb_durable.analysis.cells import Cell
 from nb_durable.errors import Refusal
 from nb_durable.faults import contained
 from nb_durable.inside.context import CallContext
 from nb_durable.kernel.notebook.tracing import Tracer
-from nb_durable.kernel.outputs.callback_changes import CallbackChanges
 from nb_durable.kernel.outputs.redaction import redact_bundle
 from nb_durable.kernel.outputs.screen import IPythonScreen
 from nb_durable.kernel.outputs.widget_traits import LARGEST, callbacks_of, set_quietly, values_of
@@ -24,6 +23,9 @@ from nb_durable.plan.stamps import derive
 from nb_durable.redact import redact_data, redact_output
 from nb_durable.session.session import Session
 from nb_durable.state.values.placeholder import NotRecorded
+
+if TYPE_CHECKING:
+    from nb_durable.kernel.outputs.callback_changes import CallbackChanges
 
 _SETTLING = 1.0  # seconds: a slider that is being dragged draws many pictures
 _LOST = "this result of a widget's callback was not saved: move the widget to make it again"
@@ -34,8 +36,14 @@ class WidgetValues:
         self._session, self._tracer, self._shell, self._screen = session, tracer, shell, screen
         self._moved: tuple[str, dict[str, Any]] | None = None  # since the last cell: whose widgets, and those
         self._waiting = False
-        self._callbacks = CallbackChanges(session.scope, tracer, screen)
+        self._has_met_widgets = False
         self._lock = threading.RLock()  # a front end's messages may come on a thread of their own
+
+    @cached_property
+    def _callbacks(self) -> CallbackChanges:
+        from nb_durable.kernel.outputs.callback_changes import CallbackChanges
+
+        return CallbackChanges(self._session.scope, self._tracer, self._screen)
 
     def before_code(self) -> None:
         if self._moved:
@@ -46,6 +54,9 @@ class WidgetValues:
 
     def after_cell(self, cell: Cell, made: list[Any], *, afresh: bool) -> list[str]:
         """Returns remarks. `afresh`: the user has executed the cell again, which resets its widgets."""
+        self._has_met_widgets |= bool(made)
+        if not self._has_met_widgets:
+            return []
         moved: dict[str, Any] = {}
         if widgets := _by_likeness(made):
             if afresh:
