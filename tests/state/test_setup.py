@@ -144,6 +144,14 @@ def swap_native(value):
     old = _native[0]
     set_native(value)
     return old
+def exchange(value): return swap_native(value)
+def apply(options): set_native(options.level)
+_labels = []
+def _label():
+    _labels.append(f"label {len(_labels)}")
+    return _labels[-1]
+class Labelled:
+    def __init__(self): self.numbers = _label()
 def set_zone(zone): set_native(zone.utcoffset(None).days + zone.utcoffset(None).seconds)
 class Single:
     _only, x = None, 0
@@ -174,6 +182,9 @@ MODULES = {
     "site-packages/over.py": "def state():\n    import knobs\n    return knobs.state()\n",
     "site-packages/apart.py": "def one(): return 1\n",
     "site-packages/plugin.py": "import knobs\nprint('plugged in')\nknobs.set_level(knobs._level + 5)\n",
+    "site-packages/addon7.py": "from knobs import named\n@named('f')\ndef f(): return 7\n",
+    "site-packages/addon8.py": "import knobs\nknobs.options['x'] = 8\n",
+    "site-packages/user.py": "import knobs\nnine = knobs.square(3)\nclass Mine(knobs.Theme): pass\n",
     "own.py": "import knobs\ndef prepare(n): knobs.set_level(n)\ndef prepare_native(n): knobs.set_native(n)\n"
     "def wrap(f):\n    def wrapper(n): f(n)\n    return wrapper\n@wrap\ndef decorated(n): knobs.set_native(n)\n",
     "at_import7.py": "import knobs\nknobs.set_level(7)\n",
@@ -243,6 +254,24 @@ FORMS = [
     "import own\nown.decorated(7)",
     "def make(n):\n    def setup(): knobs.set_native(n)\n    return setup\nmake(7)()",
     "getattr(knobs, 'set_' + 'native')(7)",
+    "old = knobs.exchange(7)",
+    "knobs.apply(knobs.Theme(7))",
+    "import functools\nput = functools.partial(knobs.set_native, 7)\nput()",
+    "import functools\nput = functools.partial(knobs.set_native, 7)\n---\nput()",
+    "class Job: knobs.set_native(7)",
+    "class Job:\n    def __init__(self): knobs.set_native(7)\njob = Job()",
+    "class Job:\n    def __init__(self): self.go()\n    def go(self): knobs.set_native(7)\n---\njob = Job()",
+    "put = lambda n: knobs.set_native(n)\nput(7)",
+    "put, other = lambda n: knobs.set_native(n), lambda n: knobs.set_native(-n)\n---\nother(7)",
+    "list(map(knobs.set_native, [7]))",
+    "def setup(library): library.set_native(7)\nsetup(knobs)",
+    "def setup(put): put(7)\nsetup(knobs.set_native)",
+    "class Job:\n    def __init__(self): self.c = knobs.config\n    def go(self): self.c.x = 7\nJob().go()",
+    "class Job:\n    def __init__(self): self.c = knobs.options\n    def go(self): self.c['x'] = 7\n---\nJob().go()",
+    "from unittest import mock\nmock.patch('knobs._level', 7).start()",
+    "from unittest import mock\nmock.patch.object(knobs.config, 'x', 7).start()",
+    "from unittest import mock\nmock.patch.dict(knobs.options, x=7).start()",
+    "import addon7",
     "import at_import7",
     "import native7",
 ]
@@ -324,6 +353,9 @@ def test_what_a_registered_function_reads_is_an_input(fresh):
         "knobs.Other()",
         "list(map(knobs.square, [3]))",
         "y = knobs.set_of(3)",
+        "y = knobs.state()",
+        "import user",
+        "from unittest import mock\nwith mock.patch('knobs._level', 3): pass",
         "knobs.send('a')",
         "knobs.set_level(1); knobs.set_level(7)",
         "knobs.config.x = 1; knobs.config.x = 0",
@@ -373,7 +405,7 @@ def test_a_librarys_seeded_generator_goes_on_after_a_replay(fresh, seed):
     assert_resumes(cells, between=fresh)
 
 
-@pytest.mark.parametrize("make", ["knobs.Thing()", "knobs.Other()", "knobs.Listed()"])
+@pytest.mark.parametrize("make", ["knobs.Thing()", "knobs.Other()", "knobs.Listed()", "knobs.Labelled()"])
 def test_numbering_goes_on_after_a_replay(fresh, make):
     cells = f"import knobs\n---\n#step a\nmade = [{make}, {make}]\n---\nprint({make}.numbers)"
     assert_resumes(cells, between=fresh)
@@ -433,6 +465,21 @@ def test_a_module_that_the_step_loaded_is_loaded_again_in_silence(fresh, capsys,
             session.step("a", route)
     assert (session.executed, session.names["knobs"]._level) == ([], 5)
     assert capsys.readouterr().out == "plugged in\n"
+
+
+def test_a_module_that_is_executed_by_hand_is_an_input_and_is_executed_again(fresh):
+    load = "import importlib.util as u\nspec = u.find_spec('addon7'); spec.loader.exec_module(u.module_from_spec(spec))"
+    assert_resumes(using(load), edit=("7", "8"), reruns=["use"], between=fresh)
+    fresh()
+    cells = f"import knobs\n---\n#step a\n{load}\n---\nprint(knobs.state())"
+    assert "`exec_module` of `addon7`" in assert_resumes(cells, reruns=["a"], between=fresh).obstacle["a"]
+
+
+def test_a_patch_that_a_later_step_starts_is_restored(fresh):
+    cells = (
+        "import knobs\nfrom unittest import mock\npatch = mock.patch('knobs._level', 7)\n---\n#step a\npatch.start()"
+    )
+    assert_resumes(f"{cells}\n---\nprint(knobs.state())", between=fresh)
 
 
 def test_a_native_call_is_not_repeated_where_nothing_tells_what_it_touched(fresh, monkeypatch):

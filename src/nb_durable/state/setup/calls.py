@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import copy
+import dis
 import os
 import re
 import sys
 import time
 from contextlib import suppress
 from enum import Enum, IntEnum
-from types import BuiltinFunctionType, FrameType, FunctionType, MethodType, ModuleType
+from types import BuiltinFunctionType, FrameType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
 from nb_durable.locality import attributes_of, is_a
 from nb_durable.state.describers.by_name import is_atom
-from nb_durable.state.setup.places import Place, peek
+from nb_durable.state.setup.places import Place, dotted, is_spared, library_of, peek
 from nb_durable.state.setup.scopes import identify, is_users
 from nb_durable.state.values.atoms import ATOMS
 
@@ -26,8 +28,12 @@ _OURS = ("nb_durable.state", "nb_durable.inside", "nb_durable.kernel")  # an ada
 _ACTS = frozenset({"sleep", "start_new_thread", "start_joinable_thread", "print", "notify", "emit"})
 _HARMLESS = frozenset({"fspath", "getpid", "cpu_count", "_path_normpath", "getdefaulttimeout", "setdefaulttimeout"})
 _LOOKS = ("open", "read", "stat", "lstat", "fstat", "getcwd", "listdir", "scandir", "close", "__exit__", "text_enc")
-# A call that returns something is taken for a question, unless it has such a name or is seen to set something.
-is_named_as_setter = re.compile(r"(?i)(set|swap|enable|disable|register|use_|signal$)").match
+_KNOWN = sys.stdlib_module_names | {"numpy", "scipy", "pandas", "polars", "sklearn", "torch", "jax", "sympy"}
+_SETTER = re.compile(r"(?i)(set|swap|enable|disable|register|use_|signal$)")
+_QUESTION = re.compile(r"(?i)(get|is|has|list|show|find|current)|.*(version|count|available|info|name|cc)$")
+_TEXT = re.compile(r"\s|://|.{65}")  # a message or an address, rather than the name of an option
+_FOREIGN = re.compile(r"ctypes\.|_cffi_backend\.|.*cython_function")
+_MOST_FIELDS = 50
 
 
 class SetUpCall(NamedTuple):
@@ -46,6 +52,17 @@ class Conduct(IntEnum):
     ACTED = 2  # it wrote, sent, showed, waited, or ran the user's code
 
 
+def is_named_as_setter(place: Place) -> bool:
+    return bool(_SETTER.match(dotted(place).rpartition(".")[2]))
+
+
+def is_question(place: Place) -> bool:
+    """Spares a call that returns something from being taken for set-up. In the libraries that we know, few are."""
+    if library_of(place) in _KNOWN:
+        return not is_named_as_setter(place)
+    return bool(_QUESTION.match(dotted(place).rpartition(".")[2]))
+
+
 def key_of(value: Any) -> object:
     """Equal for equal arguments. Raises ValueError for data, which a call works on rather than keeps."""
     kind = type(value)
@@ -61,7 +78,17 @@ def key_of(value: Any) -> object:
         with suppress(TypeError):  # it cannot be hashed
             if hash(value) not in (id(value), object.__hash__(value)):
                 return kind, value  # it is a value in its own right, as a time zone or a data type is
+    if is_record(value):
+        return key_of(kind), key_of(vars(value))
     raise ValueError(kind)
+
+
+def is_record(value: object) -> bool:
+    """Whether it is a few attributes and nothing more, as an object of options is."""
+    kind = type(value)
+    is_bare = all(vars(each).keys().isdisjoint(("__new__", "__slots__", "__del__")) for each in kind.__mro__[:-1])
+    fields = peek(value, "__dict__") if is_bare or kind is SimpleNamespace else None
+    return type(fields) is dict and 0 < len(fields) <= _MOST_FIELDS
 
 
 def may_be_a_setting(value: object) -> bool:
@@ -71,6 +98,9 @@ def may_be_a_setting(value: object) -> bool:
 def copy_of(value: Any) -> Any:
     if type(value) is dict:
         return {key: copy_of(each) for key, each in value.items()}
+    if is_record(value) and not identify(value, {}).place and not is_a(value, Enum | ModuleType | type):
+        vars(twin := copy.copy(value)).update(copy_of(vars(value)))
+        return twin
     return type(value)(map(copy_of, value)) if type(value) in (tuple, list, set) else value
 
 
@@ -82,6 +112,7 @@ class Probe:
         self._events, self._has_imported, self._ran_an_extension = 0, False, False
         self._skipped: FrameType | None = None
         self._is_native = type(callee) not in (FunctionType, MethodType) and not is_a(callee, type)
+        self._left_python = self._is_native  # for a place where a setting could be kept
         self._has_path = any(map(_is_path, args))
         own = peek(callee.__self__, "__dict__") if type(callee) is MethodType else None
         self._module = _Attributes(attributes_of(sys.modules.get(getattr(callee, "__module__", ""))))
@@ -98,6 +129,8 @@ class Probe:
         self._events += 1
         if event == "c_call":
             self._native(arg)
+            if self._events < _FEW_EVENTS and type(arg.__self__) is ModuleType and _drops_result(frame):
+                self._left_python |= not is_spared((arg.__self__.__name__.lstrip("_"),))
         elif event == "call":
             self._python(frame)
         if self._conduct is Conduct.ACTED or self._events > _MOST_EVENTS:
@@ -128,6 +161,8 @@ class Probe:
             module.startswith(_OURS) or module.partition(".")[0] in _DOORS or code.co_name in _ACTS or is_users(module)
         ):
             self._conduct = Conduct.ACTED
+        elif self._events < _FEW_EVENTS:  # a profiler is not told of calls through ctypes or to Cython
+            self._left_python |= any(map(_is_foreign, map(frame.f_globals.get, code.co_names)))
 
     def conduct(self) -> Conduct:
         """Once the call has returned."""
@@ -160,6 +195,13 @@ class Probe:
         """As `signal.signal` does."""
         return may_be_a_setting(result) and bool(self._args) and self._events < _FEW_EVENTS
 
+    def may_be_a_native_setter(self, result: object) -> bool:
+        """Nothing tells one that returns a status, or the old value, from a question with a plain answer."""
+        is_quick = self._conduct is Conduct.REPEATABLE and self._events < _FEW_EVENTS
+        values = (result, *self._args)
+        are_settings = all(may_be_a_setting(each) and not (type(each) is str and _TEXT.search(each)) for each in values)
+        return self._left_python and is_quick and are_settings
+
 
 class _Attributes:
     def __init__(self, names: dict[str, Any]) -> None:
@@ -168,6 +210,22 @@ class _Attributes:
     def changed(self) -> list[tuple[Any, Any]]:
         """The old value and the new one."""
         return [(old, new) for name, old in self._before.items() if (new := self._names.get(name)) is not old]
+
+
+def _drops_result(frame: FrameType) -> bool:
+    """Of the call that it is making."""
+    following = frame.f_code.co_code[frame.f_lasti + 2 :: 2].lstrip(b"\0")  # less the room for caches
+    return following[:1] == bytes([dis.opmap["POP_TOP"]])
+
+
+def _is_foreign(value: object) -> bool:
+    """Whether it is a library's native module, or something that calls into one."""
+    if type(value) is BuiltinFunctionType:
+        value = value.__self__
+    if is_a(value, ModuleType):
+        names = attributes_of(value)
+        return str(names.get("__file__")).endswith((".so", ".pyd")) and names["__name__"] not in sys.stdlib_module_names
+    return bool(_FOREIGN.match(f"{type(value).__module__}.{type(value).__name__}"))
 
 
 def _is_path(value: Any) -> bool:

@@ -21,7 +21,16 @@ from nb_durable.analysis.facts import FILLERS
 from nb_durable.locality import is_a
 from nb_durable.state.adapters.setting import GONE
 from nb_durable.state.setup.places import ATTRIBUTE, CONTENT, CONTEXT, ITEM, STATE, Place, dotted, is_spared, peek
-from nb_durable.state.setup.scopes import Aliases, NameScope, Resolved, attribute, function_of, identify, is_users
+from nb_durable.state.setup.scopes import (
+    FIELD,
+    Aliases,
+    NameScope,
+    Resolved,
+    attribute,
+    function_of,
+    identify,
+    is_users,
+)
 from nb_durable.state.setup.sketch import Sketch, is_short, last_name, parse, sketch_of
 from nb_durable.state.values.atoms import ATOMS
 
@@ -63,7 +72,9 @@ class Finder:
     def __init__(self, aliases: Aliases, calls: TargetsByCall) -> None:
         self._aliases, self._calls = aliases, calls
         self._seen: set[object] = set()
+        self._fields: dict[str, Resolved] = {}
         self.targets: set[Target] = set()
+        self.lent: set[Target] = set()  # what it points out to a library, which may set it in any later cell
         self.callees: dict[int, object] = {}  # the libraries' functions and classes that the user's code calls
         self.effects: list[tuple[Place, ast.Call, NameScope]] = []  # the calls to libraries whose results it drops
         self.unrepeatable: list[str] = []
@@ -75,6 +86,7 @@ class Finder:
     def _read_users(self, scope: NameScope, *, is_text: bool = False) -> NameScope:
         """`is_text`: it is a string that is given to `exec`, where nothing else looks for patches."""
         sketch = scope.sketch
+        scope.assigned |= self._fields
         for node in sketch.acts:
             for store in _stores(node, scope):
                 # A method that is added to a class is a patch, which bears only on the steps that name it.
@@ -83,6 +95,9 @@ class Finder:
             if isinstance(node, ast.Call):
                 callee = scope.resolve(node.func)
                 self._users_call(callee, is_dropped=node in sketch.dropped, call=(node, scope))
+                scope.assigned |= self._fields
+                if callee.place and not is_spared(callee.place):
+                    self.lent.update(_pointed_out(node, scope))
                 self.is_incomplete |= callee.value is GONE and last_name(node.func) in sketch.defined
                 if node in sketch.dropped and callee.place and not is_spared(callee.place):
                     self.effects.append((callee.place, node, scope))
@@ -104,6 +119,7 @@ class Finder:
             if type(handed.value) in (FunctionType, MethodType, partial):
                 self._users_call(handed, is_dropped=False)
         self.is_incomplete |= scope.is_incomplete
+        self._fields |= {name: each for name, each in scope.assigned.items() if name.startswith(FIELD)}
         return scope
 
     def _subclassed(self, base: Any) -> None:
@@ -192,7 +208,9 @@ class Finder:
         may_set = most is Source.GIVEN or (
             chain.for_effect and (most is Source.DERIVED or node in scope.sketch.dropped)
         )
-        if not may_set:
+        helper = scope.names.get(last_name(node.func))
+        may_number = type(helper) is FunctionType and {"len", "append"}.issubset(helper.__code__.co_names)
+        if not (may_set or may_number):
             return
         callee = scope.resolve(node.func)
         function = None if callee.place and is_spared(callee.place) else function_of(callee)
@@ -291,6 +309,24 @@ def _assignment(target: ast.AST, value: ast.AST, scope: NameScope) -> Iterator[_
             yield _Store(found, (ITEM, key) if is_keyed else None, last_name(owner), value)
 
 
+def _pointed_out(call: ast.Call, scope: NameScope) -> Iterator[Target]:
+    """As in `patch("library.level", 1)`, `patch.object(library, "level", 1)` and `patch.dict(library.options)`."""
+    first, *rest = [scope.resolve(each) for each in call.args[:2]] or [Resolved(GONE)]
+    if type(first.value) is str and "." in first.value:
+        top, *path, last = first.value.split(".")
+        first, names = identify(sys.modules.get(top, GONE), {}), [last]
+        for name in path if first.place else ():
+            first = attribute(first, name, {})
+    else:
+        names = [each.value for each in rest if type(each.value) is str] or [each.arg or "" for each in call.keywords]
+        if first.place and type(first.value) is dict and not is_spared(first.place):
+            yield Target(first.place, is_table=True, from_user=True)
+    for name in names if first.place else ():
+        found, place = peek(first.value, name), (*(first.place or ()), (ATTRIBUTE, name))
+        if found is not GONE and type(found) is not property and (callable(found) or not is_spared(place)):
+            yield Target(place, is_table=False, from_user=True)
+
+
 def _is_a_classes_dict(found: Resolved) -> bool:
     return type(found.value) is MappingProxyType and bool(found.place and found.place[-1] == (ATTRIBUTE, "__dict__"))
 
@@ -300,6 +336,8 @@ def _is_setting(store: _Store, source: Source, sketch: Sketch, chain: _Chain) ->
     is_item, is_tested = store.move is None, store.name in chain.tested
     if is_item and _is_a_classes_dict(store.owner):  # it adds a member under a name that it was given
         return source >= Source.DERIVED
+    if is_item and store.name in sketch.measured and is_a(store.owner.value, list):
+        return True
     if source is Source.GIVEN:
         return chain.for_effect or not (is_item and is_tested)
     if source is Source.ELSEWHERE or is_tested or (is_item and store.name in sketch.looked_up):

@@ -36,6 +36,7 @@ class Ledger:
         self.originals: dict[Place, Any] = {}  # what each place held before the notebook set it
         self.calls: dict[object, SetUpCall] = {}  # by their keys, the latest last
         self.on_import: dict[str, list[tuple[Place, object]]] = {}  # the calls that each local module makes
+        self.plug_ins: dict[str, list[str]] = {}  # the libraries that each imported module has set something in
         # These three are of the cell that is executing.
         self.unrepeatable: list[str] = []
         self.faults: list[str] = []
@@ -47,7 +48,7 @@ class Ledger:
             each.clear()
 
     def is_empty(self) -> bool:
-        return not (self.originals or self.calls or any(self.on_import.values()))
+        return not (self.originals or self.calls or self.plug_ins or any(self.on_import.values()))
 
     def contents(self) -> dict[Place, str]:
         """The fingerprints of the values that a library may change in place, such as a random generator."""
@@ -79,6 +80,9 @@ class Ledger:
                 values.setdefault(library_of(place), []).append(self._fingerprint((place, value)))
         for callee, text in chain(*self.on_import.values()):
             values.setdefault(library_of(callee), []).append(self._fingerprint(text))
+        for name, hosts in self.plug_ins.items():
+            for host in hosts:
+                values.setdefault(host, []).append(name)
         for each in values.values():
             each.sort()
         for call in list(self.calls.values()):
@@ -106,6 +110,7 @@ class Ledger:
         for place, value, _ in sorted(changes.get("values", ()), key=lambda each: not places.is_property(each[0])):
             places.write(place, value)
             self.add_place(place, UNKNOWN)
+        self.plug_ins.update(changes.get("plug-ins", ()))
         for place, count in changes.get("counters", ()):
             counters.advance(place, count)
 
@@ -120,6 +125,7 @@ class LedgerStart:
     def __init__(self, ledger: Ledger, step: str) -> None:
         self._ledger, self._step = ledger, step
         self.tokens = ledger.tokens(step)
+        self._plug_ins = set(ledger.plug_ins)
         self._values = {place: places.read(place) for place in ledger.originals}
         self._contents, self._calls, self._modules = ledger.contents(), dict(ledger.calls), set(ledger.on_import)
 
@@ -142,6 +148,7 @@ class LedgerStart:
             "calls": [tuple(call) for call in self._new_calls().values()],
             "values": [(place, value, originals[place] is UNKNOWN) for place, value in self._changed().items()],
             "held": held,
+            "plug-ins": [each for each in self._ledger.plug_ins.items() if each[0] not in self._plug_ins],
             "counters": list(counters.read([*classes, *self._ledger.makers.values()]).items()),
         }
         return {name: part for name, part in parts.items() if part}
@@ -154,7 +161,7 @@ class LedgerStart:
         return next((places.dotted(call.callee) for call in older), None)
 
     def end(self) -> None:
-        imported = self._ledger.on_import.keys() - self._modules
+        imported = self._ledger.on_import.keys() - self._modules | self._ledger.plug_ins.keys() - self._plug_ins
         self._ledger.note_left(self._step, self.tokens, {*self._changed(), *self._new_calls(), *imported})
 
     def undo(self) -> None:

@@ -10,7 +10,7 @@ from types import FunctionType
 from typing import Any, NamedTuple
 
 from nb_durable.locality import is_a
-from nb_durable.state.setup.calls import key_of
+from nb_durable.state.setup.calls import is_record, key_of
 
 
 class LoanReport(tuple[Any, ...]):
@@ -48,4 +48,4 @@ def _is_object(value: object) -> bool:
         key_of(value)
     except (ValueError, RecursionError):
         return True
-    return False
+    return is_record(value)

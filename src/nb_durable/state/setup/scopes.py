@@ -24,6 +24,7 @@ Aliases = dict[int, tuple[object, Place]]
 """By id, the libraries' objects that variables hold, as after `options = library.get_options()`."""
 
 _DISPLAYS = (ast.List, ast.Dict, ast.Set, ast.ListComp, ast.DictComp, ast.SetComp)
+FIELD = "."  # in `assigned`, before an attribute of the user's object, as after `self.options = library.options`
 _DEEPEST = 3  # getters within getters
 
 
@@ -145,6 +146,9 @@ class NameScope:
                 # No later look could find such a container to be a library's, so filling it is nothing to wait for.
                 is_own = self.function and self.is_users and isinstance(value, _DISPLAYS)
                 self.assigned[name] = Resolved(()) if is_own else self.resolve(value)
+            case ast.Assign(targets=[ast.Attribute(attr=name)], value=value):
+                if self.is_users and (found := self.resolve(value)).place:
+                    self.assigned[FIELD + name] = found
 
     def resolve(self, node: ast.AST) -> Resolved:
         match node:
@@ -156,7 +160,7 @@ class NameScope:
                 found = attribute(self.resolve(owner), name, self.aliases)
                 if type(found.value) is property and found.owner:
                     return found._replace(value=self._result(found._replace(value=found.value.fget)).value, owner=None)
-                return found
+                return found if found.place or found.value is not GONE else self.assigned.get(FIELD + name, found)
             case ast.Subscript(value=owner, slice=index):
                 table, key = self.resolve(owner), self.resolve(index).value
                 if table.place and (type(key) in ATOMS or is_a(key, type)):

@@ -39,6 +39,7 @@ class Sketch:
         # An assignment comes after the calls within it, and a loop before its body.
         self.acts: list[ast.AST] = sorted(self._all(*_ACTS, *_BINDERS), key=_position)
         self.dropped = {node.value for node in self._all(ast.Expr)}
+        self.dropped |= {node.body for node in self.dropped if type(node) is ast.Lambda}
         self.decorators = [each for node in self._all(*_DECORATED) for each in node.decorator_list]
         self.defined = {node.name for node in self._all(*_DECORATED)}
         self.bases = [each for node in self._all(ast.ClassDef) for each in node.bases]
@@ -65,6 +66,16 @@ class Sketch:
         items = [node for node in self._all(ast.Subscript) if isinstance(node.ctx, ast.Load)]
         methods = [node for node in self._all(ast.Attribute) if node.attr in ("get", "setdefault")]
         return {last_name(node.value) for node in items + methods}
+
+    @cached_property
+    def measured(self) -> set[str]:
+        """What it takes the length of and does not test: the sign of a list that numbers things."""
+        lengths = (node for node in self._all(ast.Call) if last_name(node.func) == "len")
+        return {last_name(each) for node in lengths for each in node.args} - self.tested - {""}
+
+    @cached_property
+    def lambdas(self) -> list[ast.Lambda]:
+        return self._all(ast.Lambda)
 
     @cached_property
     def is_procedure(self) -> bool:
@@ -111,8 +122,8 @@ def sketch_of(function: FunctionType) -> Sketch | None:
 @lru_cache(maxsize=4096)
 def _sketch(code: CodeType, file: str) -> Sketch | None:
     if code.co_name == "<lambda>":  # its own lines may be no whole statement
-        lambdas = Sketch(parse("".join(linecache.getlines(file))))._all(ast.Lambda)
-        return Sketch([ast.Expr(each.body) for each in lambdas if each.lineno == code.co_firstlineno])
+        lambdas = Sketch(parse("".join(linecache.getlines(file)))).lambdas
+        return Sketch([ast.Expr(each) for each in lambdas if each.lineno == code.co_firstlineno])
     first, last = code.co_firstlineno, max((end or 0 for _, end, _, _ in code.co_positions()), default=0)
     lines = linecache.getlines(file)[first - 1 : last]
     is_indented = bool(lines) and lines[0][0].isspace()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import builtins
+import importlib.util
 import sys
 import threading
 from collections import Counter
@@ -14,15 +15,17 @@ from types import FrameType, FunctionType, MappingProxyType, ModuleType
 from typing import Any, NamedTuple
 
 from nb_durable.faults import contained
-from nb_durable.locality import is_a
+from nb_durable.locality import attributes_of, is_a
+from nb_durable.patching import Patcher
 from nb_durable.state.adapters.setting import GONE
-from nb_durable.state.setup import places
+from nb_durable.state.setup import places, plug_ins
 from nb_durable.state.setup.calls import (
     Conduct,
     Probe,
     SetUpCall,
     copy_of,
     is_named_as_setter,
+    is_question,
     key_of,
     may_be_a_setting,
 )
@@ -30,8 +33,8 @@ from nb_durable.state.setup.finder import Finder, Target, TargetsByCall
 from nb_durable.state.setup.ledger import UNKNOWN, Ledger
 from nb_durable.state.setup.loans import Loan, LoanReport
 from nb_durable.state.setup.places import ITEM, Place, is_same
-from nb_durable.state.setup.rewriting import WATCH, Rewriter
-from nb_durable.state.setup.scopes import Aliases, NameScope, identify
+from nb_durable.state.setup.rewriting import USED, WATCH, Rewriter
+from nb_durable.state.setup.scopes import Aliases, NameScope, identify, is_users
 from nb_durable.state.setup.sketch import Definition, Sketch, parse
 from nb_durable.state.values.atoms import ATOMS
 
@@ -45,6 +48,7 @@ class _Begun(NamedTuple):
     given: object  # the arguments themselves, which it may change
     caller: FrameType
     probe: Probe
+    is_dropped: bool
 
 
 class SetUpWatch:
@@ -55,6 +59,7 @@ class SetUpWatch:
         self._by_call: TargetsByCall = {}
         self._sketchs: list[Sketch] = []  # a cell may execute others
         self._before: dict[Target, Any] = {}
+        self._lent: set[Target] = set()
         self._rewriter = Rewriter(self.aliases)
         self._begun: _Begun | None = None
         self.unwatched: set[str] = set()  # the text of callees that have been probed enough in this cell
@@ -63,15 +68,20 @@ class SetUpWatch:
         self._probed, self._judged = Counter[Place](), set[object]()
         self._modules, self._is_incomplete, self._thread = 0, False, 0
         self._contained = contained(ledger.faults.append)
+        self._imports_read: set[str] = set()
+        self._made_by_hand: list[ModuleType] = []
+        self._patcher = Patcher()
+        self._patcher.around(importlib.util, "module_from_spec", self._make_module)
 
     def close(self) -> None:
+        self._patcher.undo()
         if vars(builtins).get(WATCH) is self:
             delattr(builtins, WATCH)
 
     @contextmanager
     def watching(self, statements: list[ast.stmt]) -> Iterator[list[ast.stmt]]:
         """Gives the statements to execute in their place."""
-        sketch, outer = None, len(self._sketchs)
+        sketch, outer, written = None, len(self._sketchs), statements
         with self.quiet(), self._contained:
             vars(builtins)[WATCH], self._thread = self, threading.get_ident()
             self._sketchs.append(sketch := Sketch(statements))
@@ -82,6 +92,9 @@ class SetUpWatch:
             self._stop_probe()
             with self.quiet(), self._contained:
                 self.catch_up()
+                self._read_imports(written)
+                while self._made_by_hand:
+                    self._read_module_made_by_hand(attributes_of(self._made_by_hand.pop()))
             del self._sketchs[outer:]
             if not outer:
                 self._before, self._callees, self._rewriter = {}, {}, Rewriter(self.aliases)
@@ -98,12 +111,37 @@ class SetUpWatch:
 
     def loaded(self, module: ModuleType) -> None:
         """A local module's own statements have executed. An import repeats its calls, so they are only inputs."""
-        with self.quiet(), self._contained, open(str(module.__file__), encoding="utf-8", errors="replace") as file:
+        with self.quiet(), self._contained:
             finder = Finder(self.aliases, self._by_call)
-            self._find(Sketch(list(filter(_runs_on_import, parse(file.read())))), vars(module), finder, late=True)
+            statements = plug_ins.on_import(plug_ins.source_of(vars(module)))
+            self._read_imports(statements)
+            statements = [each for each in statements if not isinstance(each, Definition | ast.ClassDef)]
+            self._find(Sketch(statements), vars(module), finder, late=True)
             self._ledger.on_import[module.__name__] = [
                 (place, _spelt(call, scope)) for place, call, scope in finder.effects
             ]
+
+    def _read_imports(self, statements: list[ast.stmt]) -> None:
+        for name in set(plug_ins.imported_by(statements)) - self._imports_read:
+            self._imports_read.add(name)
+            if hosts := plug_ins.hosts_of(name):
+                self._ledger.plug_ins[name] = hosts
+
+    def _make_module(self, make: Callable[..., ModuleType], *args: Any, **kwargs: Any) -> ModuleType:
+        module = make(*args, **kwargs)
+        if is_users(sys._getframe(2).f_globals.get("__name__")):
+            self._made_by_hand.append(module)
+        return module
+
+    def _read_module_made_by_hand(self, names: dict[str, Any]) -> None:
+        """No import would execute it again."""
+        name, source = str(names.get("__name__")), plug_ins.source_of(names)
+        if hosts := plug_ins.libraries_set_by(source, names):
+            text = ast.dump(ast.Module(parse(source), []))
+            self._ledger.on_import[name] = [((host,), text) for host in sorted(hosts)]
+            self._ledger.unrepeatable.append(
+                f"a replay cannot repeat `exec_module` of `{name}`, which sets something up"
+            )
 
     def _find(
         self, sketch: Sketch, names: dict[str, Any], finder: Finder | None = None, *, late: bool = False
@@ -115,6 +153,8 @@ class SetUpWatch:
         ledger.makers |= finder.callees
         ledger.unrepeatable += (f"a replay cannot repeat {what}" for what in finder.unrepeatable)
         ledger.claim([target.place for target in finder.targets])
+        self._lent |= finder.lent
+        self._before |= {target: _look(target) for target in self._lent - self._before.keys() - finder.targets}
         for target in finder.targets - self._before.keys():
             self._before[target] = value = _look(target)
             if late and target.from_user and not target.is_table and value is not GONE:
@@ -148,12 +188,13 @@ class SetUpWatch:
                 self._by_call.clear()
                 self._find(self._sketchs[-1], self._namespace)
 
-    def copy(self, function: Any) -> Any:
-        if type(function) is FunctionType and function in self._copies:
+    def copy(self, function: Any, *args: Any) -> Any:
+        is_kept = type(function) in (FunctionType, type) and not args
+        if is_kept and function in self._copies:
             return self._copies[function]
         with self.quiet(), self._contained:
-            made = self._rewriter.copy(function)
-            if type(function) is FunctionType and len(self._copies) < _MOST_COPIES:
+            made = self._rewriter.copy(function, args)
+            if is_kept and len(self._copies) < _MOST_COPIES:
                 self._copies[function] = made
             return made
         return function
@@ -161,7 +202,9 @@ class SetUpWatch:
     def begin(self, text: str, callee: Any, /, *args: Any, **kwargs: Any) -> Any:
         if not callable(callee):
             return callee  # calling it raises the usual error
-        if (copy := self.copy(callee)) is not callee:
+        if type(callee) is partial:
+            callee, args, kwargs = callee.func, (*callee.args, *args), callee.keywords | kwargs
+        if (copy := self.copy(callee, *args)) is not callee:
             return partial(copy, *args, **kwargs)
         call = partial(callee, *args, **kwargs)
         if self._sketchs and threading.get_ident() == self._thread:
@@ -197,25 +240,27 @@ class SetUpWatch:
         if not place or self._probed[place] > _MOST_CALLS:
             self.unwatched.add(text)
             return None
+        if loan := Loan.of(text.removesuffix(USED), callee, (*args, *kwargs.values())):
+            self._probed[place] += 1
+            self._compare()
+            return loan
         try:
             key = place, key_of((args, kwargs))
         except (ValueError, RecursionError):
-            self._probed[place] += 1
-            if loan := Loan.of(text, callee, (*args, *kwargs.values())):
-                self._compare()
-            return loan
+            self._probed[place] += 1 if not text.endswith(USED) else _MOST_CALLS // 4
+            return None
         if key in self._judged:
             if known := self._ledger.calls.get(key):
                 self._ledger.add_call(known)
             return None
         if sys.getprofile():
-            self._ledger.unrepeatable.append(f"`{text}` could not be watched under a profiler")
+            self._ledger.unrepeatable += [f"`{text}` could not be watched under a profiler"] * (not text.endswith(USED))
             return None
         self._compare()
         self._probed[place] += 1
         call = SetUpCall(place, copy_of(args), copy_of(kwargs), is_input=True)
         probe = Probe(callee, (*args, *kwargs.values()), SetUpWatch.end.__code__)
-        return _Begun(call, key, (args, kwargs), caller, probe)
+        return _Begun(call, key, (args, kwargs), caller, probe, is_dropped=not text.endswith(USED))
 
     def _place_of(self, text: str, callee: object, caller: FrameType) -> Place | None:
         site = (caller.f_code.co_filename, text)
@@ -232,9 +277,15 @@ class SetUpWatch:
     def _judge(self, begun: _Begun, result: object) -> None:
         call, probe, ledger = begun.call, begun.probe, self._ledger
         conduct, is_visible, name = probe.conduct(), self._compare(), places.dotted(call.callee)
+        is_for_result = not (begun.is_dropped or is_named_as_setter(call.callee) or result is None)
+        if is_for_result and not probe.may_be_a_native_setter(result):  # the finder follows what Python can see
+            self._probed[call.callee] += _MOST_CALLS // 4
+            return
         is_for_effect = result is None or any(callable(each) and each is result for each in call.args)
-        if is_named_as_setter(name.rpartition(".")[2]):
+        if is_named_as_setter(call.callee):
             is_for_effect |= may_be_a_setting(result) or type(result) in (dict, tuple)
+        elif not is_question(call.callee):
+            is_for_effect |= probe.may_be_a_native_setter(result)
         is_input = not is_visible and (is_for_effect or probe.has_set_something())
         if known := ledger.calls.get(begun.key):  # to make it again changes nothing
             is_input = known.is_input
@@ -247,17 +298,12 @@ class SetUpWatch:
                 ledger.unrepeatable.append(f"a replay cannot repeat `{name}`, which reads files or takes time")
                 ledger.add_call(call)
         elif self._probed[call.callee] <= _MOST_CALLS:
-            if is_input or is_visible or known or probe.may_return_what_it_replaced(result):
+            if is_input or is_visible or known or (begun.is_dropped and probe.may_return_what_it_replaced(result)):
                 ledger.add_call(call._replace(is_input=is_input))
         elif is_input:
             ledger.unrepeatable.append(f"it called `{name}` in too many ways for a replay to repeat")
         else:  # the values are all that is kept
             ledger.calls = {key: each for key, each in ledger.calls.items() if each.callee != call.callee}
-
-
-def _runs_on_import(node: ast.stmt) -> bool:
-    is_for_scripts = isinstance(node, ast.If) and ast.unparse(node.test) == "__name__ == '__main__'"
-    return not (is_for_scripts or isinstance(node, Definition | ast.ClassDef))
 
 
 def _spelt(call: ast.Call, scope: NameScope) -> tuple[object, ...]:
