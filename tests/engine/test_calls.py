@@ -407,3 +407,26 @@ def test_a_librarys_model_may_set_its_mode_but_not_learn(lab):
         assert lab.counts() == {"predict": 3}
         for change in changes:
             assert "changes `net`" in kernel.execute(f"@durable.step\ndef f():\n    {change}\nf()").error, change
+
+
+def test_a_variable_that_a_calls_string_names_is_an_input_of_that_call(lab):
+    notebook = """
+import pandas as pd
+floor, text, held = 7, 7, "@floor"
+def render(template):
+    witness.ran(template)
+    return pd.DataFrame({"n": [1]}).eval(template) if template.startswith("@") else template
+@durable.step
+def given(text):
+    return render(text)
+@durable.step
+def holding():
+    return render(held + "*2")
+---
+%%step ask
+print(given("@floor"), holding(), given("the floor"), given("{text}"))
+raise ConnectionError
+"""
+    lab.run(notebook)
+    lab.run(notebook.replace("7", "8"))
+    assert lab.counts() == {"@floor": 2, "@floor*2": 2, "the floor": 1, "{text}": 1}

@@ -42,3 +42,9 @@ def test_a_restored_set_says_that_its_order_differs_only_under_another_seed(lab)
 def test_a_traceback_from_a_with_block_shows_only_the_line_that_failed(lab):
     shown = lab.run("%%step fail\nwith open(__import__('os').devnull):\n    x = 1\n    1 / 0")[-1]
     assert shown.traceback.count("->") == 1 and "-> 4" in shown.traceback
+
+
+def test_a_restored_set_within_a_value_says_that_its_order_differs(lab):
+    notebook = "%%step words\nwords = {'en': [{'a', 'b', 'c'}]}\n---\nlist(words)"
+    lab.run(notebook, PYTHONHASHSEED=1)
+    assert "a set in `words` has another order" in lab.run(notebook, PYTHONHASHSEED=2)[1].said

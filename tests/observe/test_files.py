@@ -216,3 +216,10 @@ def test_names_bound_earlier_are_seen_and_close_undoes_everything(notebook):
     assert all(now is then for now, then in zip((open, os.listdir, Path.glob), real, strict=True))
     assert notebook.names["listdir"] is os.listdir and notebook.names["scandir"] is os.scandir
     assert type(os.scandir) is type(len)
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows does not tell a descriptor's file")
+@pytest.mark.parametrize("write", ["os.write(out, b'x')", "os.writev(out, [b'x'])", "open(os.dup(out), 'a').close()"])
+def test_an_append_through_a_descriptor_from_an_earlier_cell_is_marked(notebook, write):
+    notebook.plain("import os; out = os.open('sent', os.O_WRONLY | os.O_APPEND | os.O_CREAT)")
+    assert notebook.step(f"{write}; os.close(out)").marks == ["appended to sent"]

@@ -3,7 +3,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from nb_durable.observe import narrow_modules
+from nb_durable.inputs import InputKind
+from nb_durable.observe import Observer, narrow_modules
 from nb_durable.validity.check import Evidence, Present, first_difference
 
 FILES = {
@@ -119,3 +120,16 @@ def test_a_secret_that_the_first_release_recorded_as_present_is_not_said_to_have
 def test_a_secret_that_was_present_and_is_now_unset_has_changed(monkeypatch):
     monkeypatch.delenv("API_TOKEN", raising=False)
     assert why_it_runs_again("present") == "$API_TOKEN changed"
+
+
+def test_what_a_library_looked_up_before_the_hooks_were_there_is_an_input(notebook, monkeypatch):
+    notebook.observer.close()
+    notebook.write({"site-packages/cloud.py": "import os\nREGION = os.environ.get('MAP_REGION')"})
+    monkeypatch.syspath_prepend(notebook.root / "site-packages")
+    notebook.plain("import cloud")
+    notebook.observer = Observer(notebook.names, ignore=[])
+    seen = notebook.step("cloud.REGION")
+    seen.inputs |= seen.variables.remembered({InputKind.LIBRARY.key("cloud"): "1"})
+    assert notebook.changed(seen) == set()
+    monkeypatch.setenv("MAP_REGION", "south")
+    assert notebook.changed(seen) == {"env:MAP_REGION"}

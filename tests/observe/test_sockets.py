@@ -230,3 +230,22 @@ def test_what_pyopenssl_encrypts_is_judged_too(notebook, tls):
         "    secure.send(GET); secure.sendall(POST)"
     )
     assert seen.marks == ["sent POST to shop"]
+
+
+@pytest.mark.parametrize(
+    ("opening", "sending"),
+    [
+        ("import _socket; bare = _socket.socket(); bare.connect(address)", "bare.sendall(b'pay'); bare.close()"),
+        ("import _socket; bare = _socket.socket(type=socket.SOCK_DGRAM)", "bare.sendto(b'pay', address); bare.close()"),
+        ("bare = socket.create_connection(address).detach()", "os.write(bare, b'pay'); os.close(bare)"),
+        ("from multiprocessing.connection import Client; bare = Client(address)", "bare.send('pay'); bare.close()"),
+    ],
+)
+def test_a_send_that_goes_round_the_socket_module_is_marked(notebook, peer, opening, sending):
+    notebook.plain(opening)
+    assert notebook.step(sending).marks == [f"sent data to {peer}"]
+
+
+def test_a_send_to_the_notebooks_own_processes_is_not_marked(notebook):
+    notebook.plain("import multiprocessing; here, there = multiprocessing.Pipe()")
+    assert not notebook.step("here.send(1)\nwith multiprocessing.Manager() as manager: manager.list().append(1)").marks

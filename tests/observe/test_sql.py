@@ -1,6 +1,6 @@
 import pytest
 
-from nb_durable.observe import file_version, same_version
+from nb_durable.observe import Observer, file_version, same_version
 from nb_durable.observe.databases.statements import change_made_by, change_on_server
 
 
@@ -164,3 +164,21 @@ def test_a_plain_cell_that_only_moves_a_databases_log_into_it_changes_nothing(no
     notebook.plain("import sqlite3, time\ncon = sqlite3.connect('d.db')\ncon.execute('pragma journal_mode = wal')")
     (path,) = notebook.step("con.execute('create table t (x)'); time.sleep(0.05)").wrote
     assert notebook.step("con.execute('pragma wal_checkpoint(truncate)')", only={path}, digest=None).wrote == {}
+
+
+def test_a_write_to_a_file_attached_to_a_database_in_memory_is_marked(notebook):
+    notebook.plain("import sqlite3; db = sqlite3.connect(':memory:'); db.execute('attach ? as shop', ['shop.db'])")
+    notebook.plain("db.execute('create table shop.orders (n)')")
+    assert not notebook.step("db.execute('create table mine as select * from shop.orders')").marks
+    assert notebook.step("db.execute('insert into orders values (1)'); db.close()").marks == ["ran INSERT on shop.db"]
+    script = "attach 'shop.db' as shop; delete from orders"
+    assert notebook.step(f"sqlite3.connect(':memory:').executescript({script!r})").marks == ["ran DELETE on shop.db"]
+
+
+def test_a_write_through_a_connection_that_is_older_than_the_hooks_is_marked(notebook):
+    notebook.observer.close()
+    notebook.plain("import sqlite3; db = sqlite3.connect('shop.db'); cursor = db.execute('create table orders (n)')")
+    notebook.observer = Observer(notebook.names, ignore=[])
+    assert not notebook.step("db.execute('select * from orders')").marks
+    assert notebook.step("cursor.execute('insert into orders values (1)')").marks == ["ran INSERT on shop.db"]
+    assert notebook.step("db.execute('delete from orders'); db.close()").marks == ["ran DELETE on shop.db"]

@@ -12,6 +12,10 @@ _FILE_OR_URL = regex(
     r"https?://\S*|[\w./\\:~*-]*\.(csv|tsv|txt|parquet|feather|jsonl?|xlsx?|pkl|joblib|np[yz]|pth?|h5|png|pdf|zip|gz)"
 )
 _names_by_their_signs = regex(r"(?i)(?:\b(?:from|join)\s+|[@{]\s*)([^\W\d]\w*)").findall
+_may_be_a_query = regex(r"[@{~]|[Ff](?:rom|ROM)\s").search
+_is_sql_or_formula = regex(r"(?i)\s*(select\s|with\s+\w+\s+as\b)|[\w.()+ ]+~").match
+_names_after_at_or_brace = regex(r"(?:(?<!\w)@|\{\s*)([^\W\d]\w*)").findall
+_LONGEST_QUERY = 20_000
 _BEFORE_A_NAME = frozenset(keyword.kwlist) | {"join", "table", "pivot", "unpivot", "describe", "summarize", "using"}
 
 
@@ -23,6 +27,13 @@ def names_in(text: str) -> list[str]:
 def names_in_file(path: str, text: str) -> list[str]:
     """Most files are data, so outside SQL a name counts only where a query or a template would put it."""
     return words_in(text) if path.endswith(".sql") else _names_by_their_signs(text)
+
+
+def names_in_data(text: str) -> list[str]:
+    """Of a string that a recorded call is given, which is most often a prompt: only a query or a formula names any."""
+    if len(text) > _LONGEST_QUERY or not _may_be_a_query(text):
+        return []
+    return names_outside_prose(text) if _is_sql_or_formula(text) else _names_after_at_or_brace(text)
 
 
 def names_outside_prose(text: str) -> list[str]:

@@ -15,6 +15,7 @@ from nb_durable.faults import contained
 from nb_durable.inputs import shorten
 from nb_durable.observe.files.listings import Listing, files_under
 from nb_durable.observe.files.log import Act, FileLog
+from nb_durable.observe.files.open_files import file_behind
 from nb_durable.observe.files.versions import ABSENT
 from nb_durable.observe.files.worker_reports import ReportingLog, WorkerReports
 from nb_durable.observe.hooking import quiet
@@ -263,6 +264,17 @@ class EventHub(WatchedWorld):
                     watch.read(path)
                     watch.files.change(path, certain=False)
             self.changing(path, Act.APPEND if appends else Act.UPDATE)
+
+    def writing_descriptor(self, descriptor: object, *, appends: bool = False) -> None:
+        """An earlier cell may have opened it."""
+        if not (found := file_behind(descriptor)):
+            return
+        path, appends = found[0], appends or found[1]
+        if path.endswith(_BY_PRODUCTS) or all(path in watch.files.changes for watch in self.watches):
+            return
+        place = self.places.of(path)
+        if self._counts(path, place) and (place is not Place.TEMP or self._named_by_user(path)):
+            self.writing_open_file(path, appends and self._change_lasts(path))
 
     def use_database(self, path: str, verb: str | None) -> None:
         """A statement is about to run on that file; `verb` is None for a query."""

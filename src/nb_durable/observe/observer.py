@@ -17,11 +17,11 @@ from nb_durable.observe.files.worker_reports import open_report
 from nb_durable.observe.hooking import HookPatcher, quiet
 from nb_durable.observe.hooks import environment, native_files, standard_files, workers
 from nb_durable.observe.modules import local_modules
-from nb_durable.observe.network import logins, sockets
+from nb_durable.observe.network import bare, logins, sockets
 from nb_durable.observe.variables import Digest
 from nb_durable.observe.watch import Watch
 
-_HOOKS = (standard_files, environment, commands, sockets, logins, sqlite, native_files, duck, workers)
+_HOOKS = (standard_files, environment, commands, sockets, bare, logins, sqlite, native_files, duck, workers)
 
 
 class Observer:

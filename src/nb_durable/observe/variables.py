@@ -8,10 +8,15 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Callable, Iterable
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
 from nb_durable.inputs import InputKey, InputKind, Inputs, kind_of, subject_of
+from nb_durable.locality import attributes_of
+from nb_durable.observe.hooking import quiet
 from nb_durable.patterns import regex
 from nb_durable.secrets.keyring import keyring
 from nb_durable.secrets.known import known
@@ -22,6 +27,7 @@ Digest = Callable[[bytes], str]
 ALL_NAMES = "*"  # the code went through the whole environment, so a new variable is a change; it may follow a prefix
 USER = ""  # in place of a library's name
 _VARIABLE_NAME = regex(r"[A-Z][A-Z0-9_]{1,60}")
+_LOOKED_UP = regex(r"""env\w*(?:\.get|\.setdefault)?[(\[]\s*["']([A-Z][A-Z0-9_]+)["']""").findall
 _ON_IMPORT = "@import"  # after a library's name
 
 # These tell one kernel, login or job from the next. They are inputs only where the user's code asks for them by name.
@@ -76,6 +82,7 @@ class EnvironmentHistory:
         self._assignments: dict[str, _Assignment] = {}
         self._on_import: dict[str, dict[str, str | None]] = {}  # by library: the values that it found
         self._later: dict[str, dict[str, str]] = {}  # by library: the one that read each variable on its behalf
+        self.unwatched: set[str] = set()  # the libraries that were imported before the hooks were there
 
     def note_assignment(self, name: str, by: str, value: str | None) -> None:
         self._assignments[name] = _Assignment(by, self.given_to(by, name), value)
@@ -105,6 +112,11 @@ class EnvironmentHistory:
 
     def looked_up_by(self, library: str) -> dict[str, str]:
         """The reader of each variable, as its token names it."""
+        if library in self.unwatched:
+            self.unwatched.discard(library)
+            with quiet():
+                for name in sought_in_copy(library, _names_in_source(library)):
+                    self.note_lookup((), name, library)
         return self._later.get(library, {}) | dict.fromkeys(self._on_import.get(library, ()), library + _ON_IMPORT)
 
 
@@ -160,6 +172,14 @@ def sought_in_copy(library: str, texts: Iterable[str]) -> list[str]:
             names.add(text.upper() + ALL_NAMES * text.endswith("_"))
     names.update(*[_matching(name) for name in names if name.endswith(ALL_NAMES)])
     return sorted(name for name in names if counts_for_libraries(name) and not known.has(name))
+
+
+def _names_in_source(library: str) -> Iterator[str]:
+    """The variables that its loaded modules can be seen to look up."""
+    for name, module in list(sys.modules.items()):
+        if name.partition(".")[0] == library and (file := str(attributes_of(module).get("__file__"))).endswith(".py"):
+            with suppress(OSError):
+                yield from _LOOKED_UP(Path(file).read_text("latin-1"))
 
 
 def _matching(pattern: str) -> list[str]:

@@ -7,9 +7,12 @@ from itertools import islice
 from typing import Any
 
 from nb_durable.inputs import InputKey, InputKind, kind_of, subject_of
+from nb_durable.locality import is_a, is_users
 from nb_durable.runs.recording import Recording
 
 _WAY_OUT = "use `sorted`, or set PYTHONHASHSEED for the kernel"
+_SETS = (set, frozenset)
+_DEEPEST, _MOST_PARTS = 2, 12
 
 
 def hash_seed() -> int:
@@ -22,9 +25,12 @@ def on_replay(
     """A restored set no longer has the order of an index that was built from it."""
     if recording.hash_seed in (0, hash_seed()):
         return []
-    sets = [name for name in recording.names if _holds_texts(variables.get(name), (set, frozenset))]
+    sets = [name for name in recording.names if _holds_a_set(variables.get(name))]
     name = needed(sets) if sets else None
-    return [f"the set `{name}` has another order in this kernel (if that matters, {_WAY_OUT})"] if name else []
+    if not name:
+        return []
+    which = f"the set `{name}`" if type(variables[name]) in _SETS else f"a set in `{name}`"
+    return [f"{which} has another order in this kernel (if that matters, {_WAY_OUT})"]
 
 
 def on_drift(recording: Recording, variables: Mapping[str, Any], changed: Iterable[InputKey]) -> list[str]:
@@ -35,6 +41,17 @@ def on_drift(recording: Recording, variables: Mapping[str, Any], changed: Iterab
         if _holds_texts(value := variables.get(name), (list, tuple, dict)) and _are_distinct(value):
             return [f"if `{name}` comes from a set, its order differs in each kernel ({_WAY_OUT})"]
     return []
+
+
+def _holds_a_set(value: Any, depth: int = 0) -> bool:
+    """Itself, or among the first few parts of a container or of an object of the user's."""
+    kind = type(value)
+    if kind in _SETS or depth > _DEEPEST:
+        return _holds_texts(value, _SETS)
+    if is_users(kind):
+        value = getattr(value, "__dict__", ())
+    parts = dict.values(value) if is_a(value, dict) else value if type(value) in (list, tuple) else ()
+    return any(_holds_a_set(each, depth + 1) for each in islice(parts, _MOST_PARTS))
 
 
 def _holds_texts(value: Any, kinds: tuple[type, ...]) -> bool:

@@ -133,6 +133,7 @@ class CallLog:
     def _identify(self, call: Call, function: Any, args: Sequence[object], kwargs: Mapping[str, object]) -> None:
         reach = CallReach(self._session.namespace)
         reach.add("", function)
+        reach.found += reach.named_in([*args, *kwargs.values(), *[each.value for each in reach.found]])
         digest = self._digest(call, reach, argument=False)
         found = reach.found
         if not kwargs and CONSTANT.issuperset(map(type, args)):

@@ -7,11 +7,12 @@ import dis
 import functools
 import types
 import typing
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from nb_durable.analysis import Code, analyse_function
 from nb_durable.analysis.facts import FILLERS
+from nb_durable.analysis.strings import names_in_data
 from nb_durable.errors import DurableError, Problem
 from nb_durable.inside.value_traits import CONSTANT, generator_accessors, is_data
 from nb_durable.locality import is_local_file, is_users
@@ -36,7 +37,7 @@ class Found(NamedTuple):
 class CallReach:
     """`parts` stands for the code that was opened, and `found` lists the values that it leads to."""
 
-    __slots__ = ("_assigners", "_namespace", "_seen", "attributes", "found", "imports", "parts", "written")
+    __slots__ = ("_assigners", "_locals", "_namespace", "_seen", "attributes", "found", "imports", "parts", "written")
 
     def __init__(self, namespace: dict[str, Any]) -> None:
         self.parts: list[str] = []
@@ -46,6 +47,7 @@ class CallReach:
         self.written: frozenset[str] = frozenset()  # the variables that it is seen to change in place
         self._namespace = namespace
         self._seen: dict[int, str] = {}  # by id: in which turn it was opened
+        self._locals: tuple[str, ...] = ()  # a template's `{text}` means these, not the variables of the same names
         self._assigners: list[tuple[str, str]] = []
 
     def add(self, name: str, value: Any, depth: int = 0, *, method: bool = False) -> None:
@@ -77,6 +79,19 @@ class CallReach:
         else:
             self.found.append(Found(name, value))
 
+    def named_in(self, values: Iterable[object]) -> list[Found]:
+        """The variables that these strings name, or those in these small containers, as in `df.query(text)`."""
+        names: set[str] = set()
+        for value in values:
+            if type(value) is str:
+                names.update(names_in_data(value))
+            elif type(value) in _CONTAINERS and len(value) <= _SMALL:  # type: ignore[arg-type]
+                names.update(*(names_in_data(part) for _, part in _fields(value) if type(part) is str))
+        if not names:
+            return []
+        wanted = sorted(name for name in names - set(self._locals) if not name.startswith("_"))
+        return [Found(name, self._namespace[name]) for name in wanted if name in self._namespace]
+
     def refuse_assignments(self) -> None:
         for function, variable in self._assigners:
             if function in ("__init__", "__call__") or function in self.attributes:
@@ -102,6 +117,7 @@ class CallReach:
         if written:
             self.written |= written
         self.parts.append(code.digest)
+        self._locals += function.__code__.co_varnames
         if code.dynamic:
             self.found.append(Found(f"what {function.__name__} looks up", function))
         for name in names:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import gc
 import io
 import os
+import stat
+import sys
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from types import BuiltinMethodType
@@ -50,6 +52,21 @@ def follow(handles: Iterable[object], before_write: Callable[[str, bool], None])
         ):
             found.append(OpenFile(file, raw, before_write))
     return found
+
+
+def file_behind(descriptor: object) -> tuple[str, bool] | None:
+    """The path of the ordinary file that it is open on, and whether it appends. Windows tells neither."""
+    if sys.platform != "win32" and type(descriptor) is int and descriptor > 2:
+        import fcntl
+
+        with suppress(OSError):
+            if stat.S_ISREG((status := os.fstat(descriptor)).st_mode) and status.st_nlink:
+                if sys.platform == "darwin":
+                    path = os.fsdecode(fcntl.fcntl(descriptor, fcntl.F_GETPATH, bytes(1024)).rstrip(b"\0"))
+                else:
+                    path = os.readlink(f"/proc/self/fd/{descriptor}")
+                return path, bool(fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_APPEND)
+    return None
 
 
 def files_behind(handle: object) -> list[Any]:

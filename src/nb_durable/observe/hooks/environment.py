@@ -203,6 +203,7 @@ def _being_imported(frame: FrameType | None) -> Iterator[str]:
 
 def _note_earlier_reads(events: EventHub) -> None:
     """Code may have run before the hooks were there. IPython keeps the text of each cell in a variable too."""
+    history.unwatched = {name for name in sys.modules.keys() - sys.stdlib_module_names if "." not in name}
     if secrets := known.secrets().values():
         scopes = [events.namespace, *(names for _, names in local_modules())]
         texts = [value for names in scopes for value in list(names.values()) if type(value) is str]

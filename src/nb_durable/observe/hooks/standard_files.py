@@ -46,6 +46,7 @@ def install(patcher: HookPatcher, events: EventHub) -> None:
         patcher.wrap(os, name, hooks.listing, when=events.keeping_inputs)
     changes: dict[str, Hook] = {
         "open": hooks.open_descriptor,
+        **dict.fromkeys(("writev", "pwrite"), hooks.write_descriptor),  # `write` has its hook among the sockets'
         "mkdir": hooks.make_folder,
         **dict.fromkeys(("remove", "unlink", "rmdir"), partial(hooks.change, Access.REMOVE, 0, "path")),
         "truncate": partial(hooks.change, Access.UPDATE, 0, "path"),
@@ -70,6 +71,8 @@ class _FileHooks:
 
     def open(self, args: Args, kwargs: Kwargs) -> After | None:
         mode = args[1] if len(args) > 1 else kwargs.get("mode", "r")
+        if args and type(args[0]) is int and Access.of_mode(mode) is not Access.READ:
+            self._events.writing_descriptor(args[0], appends="a" in mode)
         if not isinstance(mode, str) or ("a" not in mode and not self._events.tracks_files()):
             return None
         # An opener chooses the real path and goes through os.open.
@@ -88,6 +91,9 @@ class _FileHooks:
         else:
             access = Access.READ
         self._events.file(path, access)
+
+    def write_descriptor(self, args: Args, kwargs: Kwargs) -> None:
+        self._events.writing_descriptor(argument(args, kwargs, 0))
 
     def stat(self, detail: int | None, args: Args, kwargs: Kwargs) -> None:
         """Libraries probe for files all the time, so theirs count for less than the user's own checks."""

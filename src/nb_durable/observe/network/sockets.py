@@ -15,7 +15,7 @@ from nb_durable.observe.databases.drivers import Drivers
 from nb_durable.observe.events import EventHub
 from nb_durable.observe.hooking import ALWAYS, After, Args, HookPatcher, Kwargs, argument, hooked
 from nb_durable.observe.native_classes import wrap_method
-from nb_durable.observe.network import logins
+from nb_durable.observe.network import bare, logins
 from nb_durable.observe.network.protocols import Conversation
 from nb_durable.observe.places import Packages, Places
 from nb_durable.state.describers.connections import note_set_up
@@ -126,8 +126,13 @@ class _SocketHooks:
             self._send_unknown(self._connection(args[0]), _name_of(args[-1]))
 
     def write_descriptor(self, args: Args, kwargs: Kwargs) -> After | None:
-        sender = self._socket_at(argument(args, kwargs, 0))
-        return self._offer(sender, args[1:2]) if sender else None
+        sender = self._socket_at(descriptor := argument(args, kwargs, 0))
+        if sender:
+            return self._offer(sender, args[1:2])
+        self._events.writing_descriptor(descriptor)
+        if type(descriptor) is int and descriptor > 2 and self._places.only_through(_TRANSPORTS):
+            bare.mark_send(self._events, bare.peer_of(descriptor))
+        return None
 
     def send_file(self, args: Args, kwargs: Kwargs) -> None:
         if sender := self._socket_at(argument(args, kwargs, 0, "out_fd")):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import dis
 import os
-import re
 import sys
 import time
 from contextlib import suppress
@@ -14,6 +13,7 @@ from types import BuiltinFunctionType, FrameType, FunctionType, MethodType, Modu
 from typing import Any, NamedTuple
 
 from nb_durable.locality import attributes_of, is_a
+from nb_durable.patterns import regex
 from nb_durable.state.describers.by_name import is_atom
 from nb_durable.state.setup.places import Place, dotted, is_spared, library_of, peek
 from nb_durable.state.setup.scopes import identify, is_users
@@ -29,10 +29,10 @@ _ACTS = frozenset({"sleep", "start_new_thread", "start_joinable_thread", "print"
 _HARMLESS = frozenset({"fspath", "getpid", "cpu_count", "_path_normpath", "getdefaulttimeout", "setdefaulttimeout"})
 _LOOKS = ("open", "read", "stat", "lstat", "fstat", "getcwd", "listdir", "scandir", "close", "__exit__", "text_enc")
 _KNOWN = sys.stdlib_module_names | {"numpy", "scipy", "pandas", "polars", "sklearn", "torch", "jax", "sympy"}
-_SETTER = re.compile(r"(?i)(set|swap|enable|disable|register|use_|signal$)")
-_QUESTION = re.compile(r"(?i)(get|is|has|list|show|find|current)|.*(version|count|available|info|name|cc)$")
-_TEXT = re.compile(r"\s|://|.{65}")  # a message or an address, rather than the name of an option
-_FOREIGN = re.compile(r"ctypes\.|_cffi_backend\.|.*cython_function")
+_SETTER = regex(r"(?i)(set|swap|enable|disable|register|use_|signal$)")
+_QUESTION = regex(r"(?i)(get|is|has|list|show|find|current)|.*(version|count|available|info|name|cc)$")
+_TEXT = regex(r"\s|://|.{65}")  # a message or an address, rather than the name of an option
+_FOREIGN = regex(r"ctypes\.|_cffi_backend\.|.*cython_function")
 _MOST_FIELDS = 50
 
 
