@@ -148,4 +148,5 @@ def test_a_dask_cluster_loses_a_worker_and_then_the_kernel(lab):
     before, recorded = lab.counts(), lab.plan().spend["tokens"]
     assert before["worker died"] and 80 <= recorded <= 150
     assert attempt().stdout == "True\n"
-    assert (lab.counts() - before).total() == 200 - recorded
+    # The kill may fall between one result's spend and its record.
+    assert (lab.counts() - before).total() - (200 - recorded) in (0, 1)
