@@ -394,6 +394,11 @@ def test_more_set_up_calls_than_are_kept_run_again(fresh):
     assert "too many" in assert_resumes(cells, reruns=["a"], between=fresh).obstacle["a"]
 
 
+def test_a_native_function_that_answers_for_many_values_is_no_set_up(fresh):
+    cells = "import knobs\n---\n#step a\nanswers = [knobs.exchange(n) for n in range(300)]\n---\nprint(answers)"
+    assert_resumes(cells, between=fresh)
+
+
 def test_a_value_that_a_long_loop_sets_is_restored(fresh):
     cells = "import knobs\n---\n#step a\nfor n in range(300): knobs.set_level(n)\n---\nprint(knobs.state())"
     assert_resumes(cells, between=fresh)

@@ -81,7 +81,8 @@ def _install_sqlite(patcher: HookPatcher, events: EventHub, module: ModuleType) 
 
 def _has_older_connection(module: ModuleType, events: EventHub) -> bool:
     """Looking through all objects takes time, so that is done only if the notebook has made any."""
-    if all(name.startswith("_") or name in _IPYTHONS_NAMES for name in events.namespace):
+    variables = (name for name, value in events.namespace.items() if type(value) is not ModuleType)
+    if all(str(name).startswith("_") or name in _IPYTHONS_NAMES for name in variables):
         return False
     older = [each for each in gc.get_referrers(module.Connection) if type(each) is module.Connection]
     return any(not str(_files_of(module, each).get("main")).endswith("history.sqlite") for each in older)

@@ -30,7 +30,10 @@ _HARMLESS = frozenset({"fspath", "getpid", "cpu_count", "_path_normpath", "getde
 _LOOKS = ("open", "read", "stat", "lstat", "fstat", "getcwd", "listdir", "scandir", "close", "__exit__", "text_enc")
 _KNOWN = sys.stdlib_module_names | {"numpy", "scipy", "pandas", "polars", "sklearn", "torch", "jax", "sympy"}
 _SETTER = regex(r"(?i)(set|swap|enable|disable|register|use_|signal$)")
-_QUESTION = regex(r"(?i)(get|is|has|list|show|find|current)|.*(version|count|available|info|name|cc)$")
+_QUESTION = regex(
+    r"(?i)(get|is|has|list|show|find|current|parse|dump|(en|de)code|(un)?escape|from_)|.*(hash|digest|to_)"
+    r"|.*(version|count|available|info|name|fourcc|distance|ratio|percent)$"
+)
 _TEXT = regex(r"\s|://|.{65}")  # a message or an address, rather than the name of an option
 _FOREIGN = regex(r"ctypes\.|_cffi_backend\.|.*cython_function")
 _MOST_FIELDS = 50

@@ -67,6 +67,9 @@ class Ledger:
         self.calls[key] = call
         self.claim([key])
 
+    def forget_calls(self, callee: Place) -> None:
+        self.calls = {key: each for key, each in self.calls.items() if each.callee != callee}
+
     def claim(self, entries: Collection[object]) -> None:
         """Code is setting these, perhaps to the values that a step had left there."""
         if self._left:

@@ -39,6 +39,7 @@ from nb_durable.state.setup.sketch import Definition, Sketch, parse
 from nb_durable.state.values.atoms import ATOMS
 
 _MOST_CALLS = 200  # of one function in one cell: beyond that a loop is not slowed
+_MOST_ANSWERS = 8  # that one cell may take from a native setter
 _MOST_COPIES = 1000  # a loop may make a new closure each time
 
 
@@ -65,7 +66,7 @@ class SetUpWatch:
         self.unwatched: set[str] = set()  # the text of callees that have been probed enough in this cell
         self._copies: dict[FunctionType, object] = {}
         self._callees: dict[tuple[str, str], tuple[object, Place | None]] = {}
-        self._probed, self._judged = Counter[Place](), set[object]()
+        self._probed, self._asked, self._judged = Counter[Place](), Counter[Place](), set[object]()
         self._modules, self._is_incomplete, self._thread = 0, False, 0
         self._contained = contained(ledger.faults.append)
         self._imports_read: set[str] = set()
@@ -98,7 +99,7 @@ class SetUpWatch:
             del self._sketchs[outer:]
             if not outer:
                 self._before, self._callees, self._rewriter = {}, {}, Rewriter(self.aliases)
-                for each in self._probed, self._judged, self.unwatched, self._copies:
+                for each in self._probed, self._asked, self._judged, self.unwatched, self._copies:
                     each.clear()
 
     def catch_up(self) -> None:
@@ -250,6 +251,7 @@ class SetUpWatch:
             self._probed[place] += 1 if not text.endswith(USED) else _MOST_CALLS // 4
             return None
         if key in self._judged:
+            self._probed[place] += text.endswith(USED) and not is_named_as_setter(place)  # a loop regains its speed
             if known := self._ledger.calls.get(key):
                 self._ledger.add_call(known)
             return None
@@ -281,6 +283,12 @@ class SetUpWatch:
         if is_for_result and not probe.may_be_a_native_setter(result):  # the finder follows what Python can see
             self._probed[call.callee] += _MOST_CALLS // 4
             return
+        if is_for_result:
+            self._asked[call.callee] += 1
+            if self._asked[call.callee] > _MOST_ANSWERS:  # it computes, as a hash does for each word
+                self._probed[call.callee] += _MOST_CALLS
+                ledger.forget_calls(call.callee)
+                return
         is_for_effect = result is None or any(callable(each) and each is result for each in call.args)
         if is_named_as_setter(call.callee):
             is_for_effect |= may_be_a_setting(result) or type(result) in (dict, tuple)
@@ -303,7 +311,7 @@ class SetUpWatch:
         elif is_input:
             ledger.unrepeatable.append(f"it called `{name}` in too many ways for a replay to repeat")
         else:  # the values are all that is kept
-            ledger.calls = {key: each for key, each in ledger.calls.items() if each.callee != call.callee}
+            ledger.forget_calls(call.callee)
 
 
 def _spelt(call: ast.Call, scope: NameScope) -> tuple[object, ...]:
