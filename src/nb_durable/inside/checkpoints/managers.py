@@ -6,7 +6,7 @@ from nb_durable.inside.checkpoints.bars import is_bar
 
 # By module, or by module and name. Whatever these hold that cannot be saved is checked as any live value is.
 _SAFE = (
-    *("_io.", "gzip.", "bz2.", "lzma.", "zipfile.ZipFile", "tarfile.TarFile", "h5py._hl.files.File"),
+    *("_io.", "gzip.", "bz2.", "lzma.", "zipfile.ZipFile", "tarfile.TarFile", "h5py._hl.files.File", "jsonlines."),
     *("concurrent.futures.", "multiprocessing.pool.", "joblib.parallel.", "loky.", "threadpoolctl."),
     *("contextlib.nullcontext", "contextlib.suppress", "contextlib.closing", "warnings.catch_warnings"),
     *("torch.autograd.grad_mode.", "torch.amp.", "torch.cuda.amp.", "torch.nn.attention.", "tqdm.contrib.logging."),
