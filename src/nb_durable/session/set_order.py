@@ -48,8 +48,8 @@ def _holds_a_set(value: Any, depth: int = 0) -> bool:
     kind = type(value)
     if kind in _SETS or depth > _DEEPEST:
         return _holds_texts(value, _SETS)
-    if is_users(kind):
-        value = getattr(value, "__dict__", ())
+    if is_users(kind) and kind.__dictoffset__ and not is_a(value, type):
+        value = object.__getattribute__(value, "__dict__")  # its own hooks may raise
     parts = dict.values(value) if is_a(value, dict) else value if type(value) in (list, tuple) else ()
     return any(_holds_a_set(each, depth + 1) for each in islice(parts, _MOST_PARTS))
 
