@@ -15,6 +15,7 @@ from nb_durable.state.describers.by_name import is_atom
 from nb_durable.state.values import atoms
 from nb_durable.state.values.chunks import identical
 from nb_durable.state.values.forms import FORMS
+from nb_durable.state.values.leaves import LENDERS
 from nb_durable.state.values.shape import Describer, Shape, call
 from nb_durable.state.values.stable_ids import stable_id
 
@@ -97,6 +98,11 @@ def fill_bytearray(obj: bytearray, content: bytes) -> None:
 
 def fill_array(obj: array.array[Any], content: bytes) -> None:
     obj[:] = array.array(obj.typecode, content)
+
+
+def _describe_array(obj: array.array[Any]) -> Shape:
+    LENDERS[obj.buffer_info()[0]] = obj
+    return Shape(array.array, (obj.typecode,), fill_array, (obj.tobytes(),))
 
 
 def content_of(member: Any) -> Any:
@@ -197,5 +203,5 @@ EXACT: dict[type, Describer] = {
     **BASES,
     **dict.fromkeys(map(type, _VIEWS), _describe_view),
     MappingProxyType: _describe_proxy,
-    array.array: lambda obj: Shape(array.array, (obj.typecode,), fill_array, (obj.tobytes(),)),
+    array.array: _describe_array,
 }

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from threading import RLock
 from typing import Any
+from weakref import WeakValueDictionary
 
 import xxhash
 
@@ -14,6 +15,8 @@ from nb_durable.state.values import atoms
 # A buffer or a text of this many bytes is worth remembering the digest of.
 LARGE = 1 << 16
 _WORTH_A_THREAD = 8 << 20
+# The storages and `array.array`s last described, by address, for the tensors that borrow their memory.
+LENDERS: WeakValueDictionary[int, Any] = WeakValueDictionary()
 
 
 class Leaf:

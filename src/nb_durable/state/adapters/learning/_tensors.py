@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import array
 import ctypes
 import sys
 from collections.abc import Iterator
@@ -12,7 +13,7 @@ import torch
 
 from nb_durable.state.describers import objects
 from nb_durable.state.values import library
-from nb_durable.state.values.leaves import Data, LazyBytes
+from nb_durable.state.values.leaves import LENDERS, Data, LazyBytes
 from nb_durable.state.values.shape import Describer, Description, Shape, atom
 
 _ARRAYS = "nb_durable.state.adapters.arrays._arrays"  # by name, since torch works without NumPy
@@ -40,8 +41,31 @@ def make_storage(size: int, device: str, misalignment: int = 0, pinned: bool = F
     return torch.UntypedStorage(size, device=device)
 
 
-def make_borrowed(array: Any) -> Any:
-    return torch.from_numpy(library.find(_ARRAYS, "bytes_of")(array)).untyped_storage()
+def make_borrowed(owner: Any) -> Any:
+    return torch.from_numpy(library.find(_ARRAYS, "bytes_of")(owner)).untyped_storage()
+
+
+def make_lent(lender: Any, size: int) -> Any:
+    """The first bytes of another storage, or of an `array.array`."""
+    whole = _as_storage(lender)
+    LENDERS[whole.data_ptr()] = lender
+    return whole[:size]
+
+
+def _as_storage(lender: Any) -> Any:
+    return torch.frombuffer(lender, dtype=torch.uint8).untyped_storage() if type(lender) is array.array else lender
+
+
+def _lender_of(storage: Any) -> Any:
+    """Memory that can be resized is a storage's own, and it may lend that, as through DLPack."""
+    if storage.device.type != "cpu" or not storage.nbytes():
+        return None
+    if storage.resizable():
+        LENDERS[storage.data_ptr()] = storage
+    elif (lender := LENDERS.get(storage.data_ptr())) is not None and len(lender):
+        whole = _as_storage(lender)
+        return lender if whole.data_ptr() == storage.data_ptr() and whole.nbytes() >= storage.nbytes() else None
+    return None
 
 
 def fill_storage(storage: Any, stored: Any) -> None:
@@ -60,6 +84,8 @@ def _describe_storage(storage: Any) -> Shape:
     lender = arrays.OWNERS.get(storage.data_ptr()) if arrays and not storage.resizable() else None
     if lender is not None and lender.nbytes == size:
         return Shape(make_borrowed, (lender,), key=(data,))
+    if (lender := _lender_of(storage)) is not None:
+        return Shape(make_lent, (lender, size), key=(data,))
     # Weights that are mapped from a file lie anywhere, and the last bits of a product depend on where.
     misalignment = storage.data_ptr() % _ALIGNMENT if device.type == "cpu" and size else 0
     pinned = device.type == "cpu" and torch.cuda.is_initialized() and storage.is_pinned()
@@ -142,7 +168,17 @@ def fill_tensor(tensor: Any, requires_grad: bool, grad: Any, attributes: Any, ho
         tensor._backward_hooks = hooks
 
 
+def make_leaf(detached: Any) -> Any:
+    return detached.detach().requires_grad_()
+
+
+def fill_leaf(tensor: Any, grad: Any) -> None:
+    tensor.grad = grad
+
+
 def _describe_tensor(tensor: Any) -> Description:
+    if type(tensor) is torch.Tensor and tensor.is_nested and tensor.requires_grad and tensor.is_leaf:
+        return Shape(make_leaf, (tensor.detach(),), fill_leaf, (tensor.grad,))  # unpickled, it would be a result
     if tensor.layout != torch.strided or tensor.is_quantized or tensor.is_nested:
         return objects.by_pickling(tensor)
     storage = tensor.untyped_storage()
