@@ -253,3 +253,22 @@ def test_what_a_cell_further_down_has_set_in_a_library_makes_a_step_conditional(
 def test_a_cell_that_does_not_parse_is_named(lab):
     lab.run("rate = 1\n---\n%%step fit\nx = rate")
     assert "will stop at a cell that does not parse: rate = *" in lab.run("rate = *\n---\n%%step fit\nx = rate")[0].said
+
+
+def test_a_copy_of_a_saved_cell_is_a_cell_that_is_not_saved(lab):
+    cells = [LOAD, "n = [0]", "n[0] += 1", "%%step fit\nx = n[0]"]
+    lab.save(cells)
+    with lab.kernel() as kernel:
+        kernel.run_all(cells)
+        kernel.run_all(cells[:3])
+        kernel.execute(cells[2], "copy")
+        assert plan(kernel)["fit"] == "✓ replay, if the cells that are not saved leave its inputs the same"
+
+
+def test_a_cell_that_is_not_saved_may_seed_a_stream_for_any_step(lab):
+    cells = [LOAD, "import random\nrandom.seed(0)", "%%step draw\nx = random.random()", "%%step other\ny = 1"]
+    lab.save(cells)
+    with lab.kernel() as kernel:
+        kernel.run_all(cells)
+        kernel.execute("random.seed(1)", "new")
+        assert " if " in plan(kernel)["draw"] and " if " not in plan(kernel)["other"]

@@ -142,7 +142,9 @@ class Story:
         return {"its code": cell.source.partition("\n")[2], "data.txt": (self.lab.work / "data.txt").read_text()}
 
     def plan(self):
-        text = self.kernel.execute("%durable plan", "asking").ours[0]["data"]["text/plain"]
+        """The last: an update that was under way may come first."""
+        shown = self.kernel.execute("%durable plan", "asking").ours
+        text = [each for each in shown if each["metadata"]["nb_durable"]["event"] == "plan"][-1]["data"]["text/plain"]
         return text, {name: (mark, reason) for mark, name, reason in ROW.findall(text)}
 
     def edit(self):

@@ -241,8 +241,15 @@ class Derivations:
             if not found.imported:
                 self._variables[name] = found._replace(derivation=Derivation(found.derivation.stamp, doubt))
                 self._groups.change(found.group, Derivation(0, doubt))
-        for path in paths:
-            self._add(self._file_key(path), Derivation(0, doubt))
+        self.doubt_outside(map(self._file_key, paths), doubt)
+
+    def changed_outside(self) -> list[str]:
+        """All but the variables that the cell which has arrived has changed."""
+        return list(self._passed[self._cell])
+
+    def doubt_outside(self, keys: Iterable[str], doubt: str) -> None:
+        for key in keys:
+            self._add(key, Derivation(0, doubt))
 
     def has_set_up(self, tokens: Inputs) -> None:
         """The cell that has arrived leaves these, for all settings and libraries that are not at their defaults."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -23,6 +23,7 @@ class UnsavedEdit(NamedTuple):
     at: float
     names: list[str]  # that it may change
     deleted: bool
+    outside: Sequence[str] = ()  # what else it has changed: files, streams, libraries and the environment
 
 
 class Memory(NamedTuple):

@@ -96,6 +96,7 @@ class _Planner:
         step, cell, gone = entry
         if cell:
             self.derivations.arrive(cell)
+            self.derivations.doubt_outside((key for edit in self.unsaved.values() for key in edit.outside), UNSAVED)
         self.derivations.cast_doubt((name for edit in self.unsaved.values() for name in edit.names), (), UNSAVED)
         self.derivations.cast_doubt(self._set_by_callbacks, (), CALLBACKS)
         if cell and (cell.options or cell.key not in self.view.executed):

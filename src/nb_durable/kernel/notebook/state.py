@@ -208,7 +208,8 @@ class Notebook:
             return True
         if cell.id in self._saved_sources:
             return self._saved_sources[cell.id] == cell.source
-        return any(source_of(saved) == cell.source for saved in self._runnable)
+        has_the_files_ids = any(key in self._saved_sources for key in self._way if key)
+        return not has_the_files_ids and any(source_of(saved) == cell.source for saved in self._runnable)
 
     def edited(self) -> set[str]:
         """The ids of the saved cells that `as_edited` has replaced or left out."""

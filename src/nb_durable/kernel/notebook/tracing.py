@@ -22,6 +22,7 @@ from nb_durable.plan.deaths import place_of_death
 from nb_durable.plan.derivations import Derivations, StreamUse, Touched
 from nb_durable.plan.effects import may_change, may_set_up
 from nb_durable.plan.notes import LOG, CallbackChange, Memory, PlanNotes, compared
+from nb_durable.redact import redact
 from nb_durable.runs import records
 from nb_durable.runs.archive import Archive
 from nb_durable.runs.attempt import Attempt
@@ -111,6 +112,9 @@ class Tracer:
             unsteady = bool(passed and passed.unsteady and not cell.auto)
             touched = self._touch(cell, paths, unsteady=unsteady, streams=self._use_of_streams())
             self.derivations.execute(cell, touched, salt=self._began if failed else "")
+        outside = [key for key in self.derivations.changed_outside() if redact(key) == key]
+        if outside and cell.id and not self._notebook.is_saved(cell):
+            self._note("edited", cell.id, [self._began, may_change(cell), False, outside])
 
     def _note_set_up(self) -> None:
         scope = self._session.scope
