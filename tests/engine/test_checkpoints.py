@@ -108,6 +108,12 @@ def test_a_file_counts_only_for_the_statements_from_the_one_that_reads_it(bench,
     assert (shown.stdout.strip(), bench.done()) == (shows, {"first": again, "second": 2, "last": 2})
 
 
+def test_a_file_that_is_saved_below_a_slow_statement_does_not_cost_that_statement(bench):
+    text = WORK + "---\n%%step s\nmodel = work('fit')\nopen('model.txt', 'w').write('x')\nprint(modle)"
+    assert bench.run(text).error
+    assert (bench.run(text.replace("modle", "model")).stdout, bench.done()) == ("1\n", {"fit": 1})
+
+
 def test_what_the_skipped_statements_set_in_libraries_is_restored(bench):
     text = """import csv, decimal, os, numpy as np
 ---

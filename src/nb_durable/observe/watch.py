@@ -140,6 +140,13 @@ class Watch:
                 elif missing := native.handed_over(text):
                     (self._patterns if glob.has_magic(missing) else self.sought).add(missing)
 
+    def seek_those_named(self, statements: list[ast.stmt], paths: Collection[str]) -> None:
+        """Of these missing files, the statements may look for those that they name."""
+        with quiet():
+            found = texts_in_source(ast.Module(statements, []), self._world.namespace)
+            names = {os.path.basename(text) for text, _ in found}
+        self.sought.update(path for path in paths if os.path.basename(path) in names)
+
     def add_values(self, values: Iterable[object]) -> None:
         """What the code can reach: native code may use the paths in there."""
         with quiet():

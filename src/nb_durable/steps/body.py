@@ -104,6 +104,9 @@ class Body:
         points = route.points if route else Points(shell.statements, self._at.cell.digest)
         self.watch.note_streams()
         progress = Progress(self.context, points, self, route)
+        # A file that only the code below names may be that code's output, and is no input of a checkpoint above it.
+        outside = self.watch.outside
+        missing, outside.sought = outside.sought, set()
         try:
             with progress.following():
                 for point in points.top:
@@ -111,9 +114,13 @@ class Body:
                         break
                     # A `__future__` import changes how the shell compiles what follows.
                     is_wanted = progress.reach(point.id)
+                    if missing:
+                        with contained(self.note_fault):
+                            outside.seek_those_named(point.statements, missing)
                     if point.statements and (is_wanted or getattr(point.node, "module", None) == "__future__"):
                         await self._run_statement(point, progress, last=point is points.top[-2])
         finally:
+            outside.sought |= missing
             self.work, self.started = progress.pace.work, self.started - progress.saved
             if route and route.reading and not progress.has_arrived:
                 self.note_fault("it could not go on from its checkpoint, and had changed its own inputs")
