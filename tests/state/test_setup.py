@@ -50,6 +50,12 @@ def go_fast(on=True):
     global _fast
     if _fast != bool(on): _fast = not _fast
 def set_native(value): struct.pack_into("i", _native, 0, value)
+def register_native(cls, scale=1):
+    set_native(cls.n * scale)
+    return cls
+def extend(cls):
+    cls.n += 1
+    return cls
 def seed_native(value): set_native(value)
 def set_local(value): _local.x = value
 def set_context(value): _context.set(value)
@@ -219,6 +225,8 @@ FORMS = [
     "n = 7; knobs.set_native(n + 1); del n",
     "def f(): return 7\nknobs.register('f', f)",
     "@knobs.hook\ndef f(): return 7",
+    "@knobs.register_native\nclass A: n = 7",
+    "from functools import partial\n@partial(knobs.register_native, scale=7)\nclass A: n = 1",
     "@knobs.named('f')\ndef f(): return 7",
     "for name, n in [('x', 1), ('y', 7)]: knobs.set_option(name, n)",
     "for n in (1, 7): knobs.set_native(n)",
@@ -512,3 +520,7 @@ def test_filling_a_functions_own_container_does_not_have_the_cell_read_again_at_
             session.plain(f"rows = [make(n) for n in range({laps})]")
             counts.append(len(readings))
     assert counts[0] >= counts[1] > 0
+
+
+def test_a_decorator_that_alters_its_class_is_not_repeated(fresh):
+    assert_resumes("import knobs\n---\n#step a\n@knobs.extend\nclass A: n = 1\n---\nprint(A.n)", between=fresh)

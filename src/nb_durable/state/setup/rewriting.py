@@ -115,6 +115,7 @@ class _Block:
             self._defined |= {node.name} if inner.calls else set()
             return node
         if isinstance(node, ast.ClassDef):
+            node = _with(node, decorator_list=[part for each in node.decorator_list for part in self._decorator(each)])
             self._defined.discard("__init__")
             node = _with(node, body=self.rewrite(node.body))
             self._defined |= {node.name} if "__init__" in self._defined else set()
@@ -152,6 +153,16 @@ class _Block:
     def _may_be_a_librarys(self, node: ast.expr) -> bool:
         is_imported_here = last_name(node.value if isinstance(node, ast.Attribute) else node) in self._imported
         return is_imported_here or _may_set_up(self._scope.resolve(node).value)
+
+    def _decorator(self, node: ast.expr) -> list[ast.expr]:
+        """It may register the class where Python cannot see, as `jax.tree_util.register_static` does."""
+        is_partial = isinstance(node, ast.Call) and last_name(node.func) == "partial"
+        callee = next(iter(getattr(node, "args", ())), node) if is_partial else node
+        place = self._scope.resolve(callee).place
+        if not isinstance(callee, ast.Name | ast.Attribute) or (place and is_spared(place)):
+            return [node]
+        parts = _method("end"), _hook("decorator", node), _hook("before_decorator", ast.Constant(ast.unparse(callee)))
+        return [_located(each, node) for each in parts]
 
     def _call(self, call: ast.Call, *, is_dropped: bool) -> ast.expr | None:
         callee, root = self._scope.resolve(call.func), call.func

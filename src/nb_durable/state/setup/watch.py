@@ -18,6 +18,7 @@ from nb_durable.faults import contained
 from nb_durable.locality import attributes_of, is_a
 from nb_durable.patching import Patcher
 from nb_durable.state.adapters.setting import GONE
+from nb_durable.state.describers.containers import flatten
 from nb_durable.state.setup import places, plug_ins
 from nb_durable.state.setup.calls import (
     Conduct,
@@ -37,6 +38,7 @@ from nb_durable.state.setup.rewriting import USED, WATCH, Rewriter
 from nb_durable.state.setup.scopes import Aliases, NameScope, identify, is_users
 from nb_durable.state.setup.sketch import Definition, Sketch, parse
 from nb_durable.state.values.atoms import ATOMS
+from nb_durable.state.values.chunks import identical
 
 _MOST_CALLS = 200  # of one function in one cell: beyond that a loop is not slowed
 _MOST_ANSWERS = 8  # that one cell may take from a native setter
@@ -50,6 +52,7 @@ class _Begun(NamedTuple):
     caller: FrameType
     probe: Probe
     is_dropped: bool
+    decorated: tuple[type, dict[str, Any]] | None = None  # the class, with its members
 
 
 class SetUpWatch:
@@ -63,6 +66,7 @@ class SetUpWatch:
         self._lent: set[Target] = set()
         self._rewriter = Rewriter(self.aliases)
         self._begun: _Begun | None = None
+        self._decorator: list[object] = []
         self.unwatched: set[str] = set()  # the text of callees that have been probed enough in this cell
         self._copies: dict[FunctionType, object] = {}
         self._callees: dict[tuple[str, str], tuple[object, Place | None]] = {}
@@ -181,7 +185,7 @@ class SetUpWatch:
                 self._ledger.add_place(place, original)
         return stored
 
-    # Rewritten code calls these four.
+    # Rewritten code calls these.
 
     def imported(self) -> None:
         if self._sketchs and self._modules != len(sys.modules) and threading.get_ident() == self._thread:
@@ -228,8 +232,30 @@ class SetUpWatch:
         if (begun := self._begun) and begun.caller is sys._getframe(1):
             self._stop_probe()
             with self.quiet(), self._contained:
-                self._judge(begun, result)
+                if not (begun.decorated and _has_altered(*begun.decorated, result)):
+                    self._judge(begun, result)
         return result
+
+    def decorator(self, decorator: object) -> object:
+        """With `before_decorator` beneath it and `end` above, a class's decorator is watched as a call is."""
+        self._decorator.append(decorator)
+        return decorator
+
+    def before_decorator(self, text: str) -> Callable[[Any], Any]:
+        return partial(self._begin_decorator, text, self._decorator.pop())
+
+    def _begin_decorator(self, text: str, decorator: Any, cls: Any) -> Any:
+        if is_a(cls, type) and self._sketchs and threading.get_ident() == self._thread:
+            self._stop_probe()
+            with self.quiet(), self._contained:
+                call = partial(decorator, cls)  # which takes a partial apart
+                if str(getattr(call.func, "__module__", "")).partition(".")[0] not in sys.stdlib_module_names:
+                    begun = self._prepare(text, call.func, call.args, call.keywords, sys._getframe(1))
+                    if isinstance(begun, _Begun):
+                        self._begun = begun._replace(decorated=(cls, dict(vars(cls))))
+            if self._begun:
+                sys.setprofile(self._begun.probe)
+        return cls
 
     def _stop_probe(self) -> None:
         self._begun = None
@@ -318,6 +344,11 @@ def _spelt(call: ast.Call, scope: NameScope) -> tuple[object, ...]:
     """Its text, and the plain values that it names."""
     values = (scope.resolve(part).value for part in ast.walk(call) if isinstance(part, ast.Name | ast.Attribute))
     return ast.unparse(call), *(value for value in values if type(value) in ATOMS)
+
+
+def _has_altered(cls: type, members: dict[str, Any], result: object) -> bool:
+    """Then that was the decorator's purpose, and the record has it. To repeat it might do harm."""
+    return result is not cls or not identical(flatten(members.items()), flatten(vars(cls).items()))
 
 
 def _is_unchanged(begun: _Begun) -> bool:
