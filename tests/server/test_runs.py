@@ -93,5 +93,6 @@ def test_on_a_unix_socket_a_run_outlives_its_server_and_a_cut_stream_resumes_wit
         pieces += [next(rest) for _ in range(7)]
         uncut = [next(whole) for _ in pieces]
     assert sorted(pieces, key=str) == sorted(uncut, key=str)
-    story = [f"{event.get('step', 'run')} {event['status']}" for event in pieces if event["run"] == run]
+    changes = (event for event in pieces if event["run"] == run and "status" in event)
+    story = [f"{event.get('step', 'run')} {event['status']}" for event in changes]
     assert ", ".join(story) == "run pending, run running, a running, a completed, b running, b stopped, run stopped"

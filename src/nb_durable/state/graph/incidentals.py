@@ -376,6 +376,8 @@ def _is_computed_with(each: Incidental, mentioned: Collection[str] | None) -> bo
     """A temporary path is left to the files that the step is seen to use."""
     if each.role not in _IDLE_USES or (type(each.value) is str and os.sep in each.value):
         return False
+    if each.owner.key_row:  # an adapter has said which of its parts decide a result
+        return False
     holders, node = [type(each.owner.obj)], each.owner
     while node.owner:
         node = node.owner
