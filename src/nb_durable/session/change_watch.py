@@ -32,6 +32,7 @@ class ChangeWatch:
         self._only_appended: dict[str, bool] = {}
         self._lock, self._stopped = threading.Lock(), threading.Event()
         self._heart: threading.Thread | None = None
+        self._alive_until = math.inf
         self._unsettled.close()
         watch.files.on_change, watch.files.run = self.changing, session.files
 
@@ -49,6 +50,8 @@ class ChangeWatch:
             with self._lock:
                 if path not in self._changes:
                     self._note(self._first_change(path, act))
+        if self._heart and time.time() + self._interval() > self._alive_until:  # its thread is being kept waiting
+            self._vouch()
 
     def _keep(self, path: str, kind: ChangeKind) -> None:
         """The file now holds work that another execution would not do again, so it must not be put back."""
@@ -106,7 +109,7 @@ class ChangeWatch:
     def _start_heart(self) -> None:
         if not self._heart:
             facts = {"step": self._step.key, "attempt": self._archive.run.attempt, "began": self._began}
-            self._unsettled.note(**facts, alive_until=time.time() + 2 * self._interval())
+            self._vouch(**facts)
             self._heart = threading.Thread(target=self._beat, name="nb_durable heartbeat", daemon=True)
             self._heart.start()
 
@@ -116,7 +119,14 @@ class ChangeWatch:
     def _beat(self) -> None:
         execution = self._unsettled.execution
         while not self._stopped.wait(self._interval()) and self._unsettled.execution is execution:
-            self._unsettled.note(alive_until=time.time() + 2 * self._interval())
+            self._vouch()
+
+    def _vouch(self, **facts: object) -> None:
+        """After a late beat the next may be late too, so it vouches for longer."""
+        now, interval = time.time(), self._interval()
+        late = min(max(now + interval - self._alive_until, 0), _LONGEST_BEAT)
+        self._alive_until = now + 2 * interval + late
+        self._unsettled.note(**facts, alive_until=self._alive_until)
 
     def stop(self, seen: Seen) -> Seen:
         """An input that this step's earlier, unfinished execution changed gets its version from before that change."""
