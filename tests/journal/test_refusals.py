@@ -11,6 +11,7 @@ from support.journals import FIRST, refused
 
 from nb_durable.journal import Store
 from nb_durable.journal.chain import MAX_RECORD
+from nb_durable.journal.signed import FORMAT
 
 RECORDS = [FIRST, *({"type": "step", "number": number} for number in range(3))]
 
@@ -82,8 +83,11 @@ TAMPERING = {
     "a pack is cut": ("0020", edit("blobs/*.pack", lambda data: data[:-1])),
     "the last line is null": ("0021", edit("journal.ndjson", lambda data: data + b"null\n")),
     "a pack is gone": ("0020", delete("blobs/*.pack")),
-    "a newer format": ("0027", lines(lambda them: [*them, b'{"v":3,"anything":[]}\n'])),
-    "a newer meta": ("0027", edit("meta.json", lambda data: data.replace(b'"v":2', b'"v":3'))),
+    "a newer format": ("0027", lines(lambda them: [*them, b'{"v":%d,"anything":[]}\n' % (FORMAT + 1)])),
+    "a newer meta": (
+        "0027",
+        edit("meta.json", lambda data: data.replace(b'"v":%d' % FORMAT, b'"v":%d' % (FORMAT + 1))),
+    ),
     "the journal is a FIFO": ("0020", replace_with("journal.ndjson", lambda path, _: os.mkfifo(path))),
     **{
         f"{name} is a symlink": ("0020", replace_with(name, lambda path, moved: path.symlink_to(moved)))

@@ -101,9 +101,7 @@ for n in range(2):
     marks.append(fresh())
 print(marks)
 ---
-@durable.step(shared=True)
-def once(n):
-    return fresh()
+once = durable.step(shared=True)(lambda n: fresh())
 print(once(1), once(1), calendar.firstweekday(), socket.getdefaulttimeout(), next(rest))
 """)
 CELLS = {
