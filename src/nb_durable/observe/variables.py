@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from nb_durable.inputs import InputKey, InputKind, Inputs, kind_of, subject_of
-from nb_durable.locality import attributes_of
+from nb_durable.locality import attributes_of, is_local
 from nb_durable.observe.hooking import quiet
 from nb_durable.patterns import regex
 from nb_durable.secrets.keyring import keyring
@@ -175,8 +175,8 @@ def sought_in_copy(library: str, texts: Iterable[str]) -> list[str]:
 
 
 def _names_in_source(library: str) -> Iterator[str]:
-    """The variables that its loaded modules can be seen to look up."""
-    for name, module in list(sys.modules.items()):
+    """The variables that its loaded modules can be seen to look up. What a local module kept is an input already."""
+    for name, module in [] if is_local(library) else list(sys.modules.items()):
         if name.partition(".")[0] == library and (file := str(attributes_of(module).get("__file__"))).endswith(".py"):
             with suppress(OSError):
                 yield from _LOOKED_UP(Path(file).read_text("latin-1"))
