@@ -112,7 +112,7 @@ class EnvironmentHistory:
 
     def looked_up_by(self, library: str) -> dict[str, str]:
         """The reader of each variable, as its token names it."""
-        if library in self.unwatched:
+        if library in self.unwatched and not is_local(library):  # what a local module kept is an input already
             self.unwatched.discard(library)
             with quiet():
                 for name in sought_in_copy(library, _names_in_source(library)):
@@ -175,8 +175,8 @@ def sought_in_copy(library: str, texts: Iterable[str]) -> list[str]:
 
 
 def _names_in_source(library: str) -> Iterator[str]:
-    """The variables that its loaded modules can be seen to look up. What a local module kept is an input already."""
-    for name, module in [] if is_local(library) else list(sys.modules.items()):
+    """The variables that its loaded modules can be seen to look up."""
+    for name, module in list(sys.modules.items()):
         if name.partition(".")[0] == library and (file := str(attributes_of(module).get("__file__"))).endswith(".py"):
             with suppress(OSError):
                 yield from _LOOKED_UP(Path(file).read_text("latin-1"))
