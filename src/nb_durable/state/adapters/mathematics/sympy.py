@@ -10,7 +10,7 @@ from sympy.core.singleton import Singleton
 from nb_durable.state.adapters.interface import Adapter
 from nb_durable.state.describers import objects
 from nb_durable.state.describers.containers import flatten, pairs
-from nb_durable.state.values.shape import Description, Shape
+from nb_durable.state.values.shape import Description, Shape, call
 
 
 def make_expression(cls: Any, *flat: Any) -> Any:
@@ -37,4 +37,9 @@ def _describe(expression: Any) -> Description:
     return Shape(make_expression, args, frozen=frozen, alike=(cls, expression) if frozen else None)
 
 
-ADAPTER = Adapter(values={"Basic": _describe}, numbered=(Dummy,))
+def _describe_facts(facts: Any) -> Shape:
+    """As they were given. SymPy deduces the rest, in a random order, by rules that all of them share."""
+    return Shape(call, (type(facts), dict(sorted(facts.generator.items()))), frozen=True)
+
+
+ADAPTER = Adapter(values={"Basic": _describe, "StdFactKB": _describe_facts}, numbered=(Dummy,))
