@@ -30,7 +30,7 @@ lint: .venv/.dev
 PLATFORM_CASES := basics: state: inputs: progress:
 PLATFORM_TESTS := -m pytest -n $(JOBS) -q -m "not slow" tests/test_cases.py tests/platforms tests/kernel/test_transparency.py \
 	-k "$(PLATFORM_CASES:%=% or) not test_cases"
-PLATFORM_PACKAGES := matplotlib pandas polars pyarrow pytest pytest-timeout tqdm
+PLATFORM_PACKAGES := duckdb matplotlib pandas polars pyarrow pytest pytest-timeout tqdm
 
 # Colab's versions, which are also the oldest kernel, shell, widgets and pandas that are supported.
 test-colab: .venv-colab/.ready
