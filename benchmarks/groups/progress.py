@@ -16,8 +16,8 @@ from benchmarks.tools import Durable, Plain
 from benchmarks.work import Step, new_place
 
 PAUSE = 0.1  # seconds an iteration
-# Each iteration notes when it began and ended, on a descriptor that no tool takes for a file of the notebook's.
-OPEN_LOG = "(os := __import__('os')).dup2(os.open('../iterations', os.O_WRONLY | os.O_APPEND | os.O_CREAT), 199)"
+# Each iteration notes when it began and ended, in a log, which no tool takes for a file of the notebook's.
+OPEN_LOG = "os.dup2(os.open('../iterations.log', os.O_WRONLY | os.O_APPEND | os.O_CREAT), 199)"
 SET_UP = """import os, time, numpy as np
 def rest(began):
     time.sleep(max(0, began + {pause} - time.time()))
@@ -65,14 +65,14 @@ def _ready(tool, place, code):
     cells = [tool.load, SET_UP.format(pause=PAUSE), tool.cell(0, Step(code))]
     place.save(cells)
     with Kernel(tool.python, place.work, place.env) as kernel:
-        kernel.evaluate(OPEN_LOG)  # before any tool is loaded
         for cell in cells[:-1]:
             kernel.execute(cell)
+        kernel.evaluate(OPEN_LOG)
         yield kernel, cells[-1]
 
 
 def _iterations(place):
-    return [tuple(map(float, line.split())) for line in (place.root / "iterations").read_text().splitlines()]
+    return [tuple(map(float, line.split())) for line in (place.root / "iterations.log").read_text().splitlines()]
 
 
 def _kills(name, code, check, count, tools, rounds):
