@@ -43,11 +43,6 @@ _GENERATORS: dict[tuple[str, str], Accessors] = {
 }
 
 
-def is_constant(value: object) -> bool:
-    """Safe for any value: hashing its class would ask the metaclass."""
-    return type(type(value)) is type and type(value) in CONSTANT
-
-
 def library_of(kind: type) -> str:
     return str(kind.__module__).partition(".")[0]
 

@@ -61,7 +61,7 @@ class SetUpWatch:
         self.aliases: Aliases = {}
         self.quiet: Callable[[], AbstractContextManager[object]] = nullcontext  # around our own use of files
         self._by_call: TargetsByCall = {}
-        self._sketchs: list[Sketch] = []  # a cell may execute others
+        self._sketches: list[Sketch] = []  # a cell may execute others
         self._before: dict[Target, Any] = {}
         self._lent: set[Target] = set()
         self._rewriter = Rewriter(self.aliases)
@@ -86,10 +86,10 @@ class SetUpWatch:
     @contextmanager
     def watching(self, statements: list[ast.stmt]) -> Iterator[list[ast.stmt]]:
         """Gives the statements to execute in their place."""
-        sketch, outer, written = None, len(self._sketchs), statements
+        sketch, outer, written = None, len(self._sketches), statements
         with self.quiet(), self._contained:
             vars(builtins)[WATCH], self._thread = self, threading.get_ident()
-            self._sketchs.append(sketch := Sketch(statements))
+            self._sketches.append(sketch := Sketch(statements))
             statements = self._rewriter.cell(statements, self._find(sketch, self._namespace))
         try:
             yield statements
@@ -100,7 +100,7 @@ class SetUpWatch:
                 self._read_imports(written)
                 while self._made_by_hand:
                     self._read_module_made_by_hand(attributes_of(self._made_by_hand.pop()))
-            del self._sketchs[outer:]
+            del self._sketches[outer:]
             if not outer:
                 self._before, self._callees, self._rewriter = {}, {}, Rewriter(self.aliases)
                 for each in self._probed, self._asked, self._judged, self.unwatched, self._copies:
@@ -111,8 +111,8 @@ class SetUpWatch:
         if threading.get_ident() != self._thread:  # another thread would find other values in a thread-local
             return
         self._compare()
-        if self._sketchs and (self._is_incomplete or self._modules != len(sys.modules)):
-            self._find(self._sketchs[-1], self._namespace, late=True)
+        if self._sketches and (self._is_incomplete or self._modules != len(sys.modules)):
+            self._find(self._sketches[-1], self._namespace, late=True)
 
     def loaded(self, module: ModuleType) -> None:
         """A local module's own statements have executed. An import repeats its calls, so they are only inputs."""
@@ -188,10 +188,10 @@ class SetUpWatch:
     # Rewritten code calls these.
 
     def imported(self) -> None:
-        if self._sketchs and self._modules != len(sys.modules) and threading.get_ident() == self._thread:
+        if self._sketches and self._modules != len(sys.modules) and threading.get_ident() == self._thread:
             with self.quiet(), self._contained:
                 self._by_call.clear()
-                self._find(self._sketchs[-1], self._namespace)
+                self._find(self._sketches[-1], self._namespace)
 
     def copy(self, function: Any, *args: Any) -> Any:
         is_kept = type(function) in (FunctionType, type) and not args
@@ -212,7 +212,7 @@ class SetUpWatch:
         if (copy := self.copy(callee, *args)) is not callee:
             return partial(copy, *args, **kwargs)
         call = partial(callee, *args, **kwargs)
-        if self._sketchs and threading.get_ident() == self._thread:
+        if self._sketches and threading.get_ident() == self._thread:
             self._stop_probe()
             with self.quiet(), self._contained:
                 begun = self._prepare(text, callee, args, kwargs, sys._getframe(1))
@@ -245,7 +245,7 @@ class SetUpWatch:
         return partial(self._begin_decorator, text, self._decorator.pop())
 
     def _begin_decorator(self, text: str, decorator: Any, cls: Any) -> Any:
-        if is_a(cls, type) and self._sketchs and threading.get_ident() == self._thread:
+        if is_a(cls, type) and self._sketches and threading.get_ident() == self._thread:
             self._stop_probe()
             with self.quiet(), self._contained:
                 call = partial(decorator, cls)  # which takes a partial apart
@@ -293,7 +293,7 @@ class SetUpWatch:
     def _place_of(self, text: str, callee: object, caller: FrameType) -> Place | None:
         site = (caller.f_code.co_filename, text)
         if site not in self._callees or not is_same(self._callees[site][0], callee):
-            scope = NameScope(self._sketchs[-1], caller.f_globals, self.aliases)
+            scope = NameScope(self._sketches[-1], caller.f_globals, self.aliases)
             if caller.f_locals is not caller.f_globals:
                 scope.names = caller.f_globals | dict(caller.f_locals)
             place = scope.resolve(ast.parse(text, mode="eval").body).place or identify(callee, self.aliases).place
